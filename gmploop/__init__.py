@@ -1,0 +1,1 @@
+"""An asyncio event loop with Go's G/M/P scheduler."""

@@ -1,0 +1,15 @@
+"""How any thread gets a callback run beside a waiting task."""
+
+import asyncio
+from collections.abc import Callable
+
+Post = Callable[..., object]
+"""``post(callback, *args)``: thread-safe. Raises RuntimeError once the loop is closed."""
+
+
+def post_here() -> Post:
+    """Return a function that schedules callbacks where the calling task runs.
+
+    Those callbacks never overlap the task, so they may complete its futures.
+    """
+    return asyncio.get_running_loop().call_soon_threadsafe
