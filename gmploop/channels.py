@@ -113,8 +113,7 @@ class Chan(Generic[T]):
 
     def recv_blocking(self, timeout: float | None = None) -> T:
         """Receive on a thread that runs no event loop. Raises TimeoutError if time runs out."""
-        item: T | Status
-        _, item = park_thread((self._receiving(),), timeout)
+        item: T | Status = park_thread((self._receiving(),), timeout)[1]
         if item is NOT_READY:
             raise TimeoutError(f"the channel gave no item within {timeout} seconds")
         return _unwrap(item)

@@ -10,6 +10,7 @@ channel's lock, so that the peer keeps its item if the waiter's loop turns out t
 
 import asyncio
 import enum
+import math
 import random
 import threading
 from collections import OrderedDict
@@ -135,7 +136,7 @@ async def park_task(
     If the operation can be reversed, ``undo`` is called and the cancellation goes ahead instead.
     """
     task = task_here()
-    if task in _postponed:
+    while task in _postponed:
         # Let it land first, or a quick peer could win every race and postpone it for ever.
         await asyncio.sleep(0)
     earlier_requests = task.cancelling() if task else 0
@@ -217,5 +218,5 @@ def check_timeout(timeout: float | None) -> None:
     """Refuse anything but None or a number. As in asyncio, a negative one has already passed."""
     if timeout is not None and not isinstance(timeout, int | float):
         raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}")
-    if timeout != timeout:
+    if timeout is not None and math.isnan(timeout):
         raise ValueError("timeout must not be NaN")
