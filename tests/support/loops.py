@@ -1,6 +1,7 @@
 """The loops that the tests run on."""
 
 import asyncio
+import importlib.util
 import pkgutil
 
 import gmploop
@@ -24,7 +25,8 @@ def factories_for(test):
     factories = {"asyncio": stock_loop, "gmploop": gmp_loop}
     if test.get_closest_marker("gmploop_only"):
         del factories["asyncio"]
-    if test.get_closest_marker("uvloop_too"):
+    if test.get_closest_marker("uvloop_too") and importlib.util.find_spec("uvloop"):
+        uv_loop().close()  # libuv's first loop opens a pipe for good, which is no test's leak.
         factories["uvloop"] = uv_loop
     return factories
 
@@ -39,4 +41,4 @@ def import_name(factory):
 
 
 def on_gmploop():
-    return isinstance(asyncio.get_running_loop(), gmploop.Loop)
+    return type(asyncio.get_running_loop()).__module__.startswith("gmploop")

@@ -1,0 +1,1 @@
+"""Runs other projects' test suites on stock asyncio and on gmploop: ``python -m outside``."""

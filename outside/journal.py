@@ -1,0 +1,27 @@
+"""A file of test results, one to a line, that survives the death of its writer."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+# Worst first: a test's outcome is the worst of its set-up, call and teardown.
+OUTCOMES = ("failed", "skipped", "passed")
+
+
+class Result(NamedTuple):
+    test: str
+    outcome: str
+    loops_made: int = 0
+    request_places: Sequence[str] = ()
+
+
+def append(path: Path, result: Result) -> None:
+    with path.open("a") as file:
+        print(json.dumps(result), file=file)
+
+
+def read(path: Path) -> dict[str, Result]:
+    """Return the last result of each test."""
+    results = (Result(*json.loads(line)) for line in path.read_text().splitlines())
+    return {result.test: result for result in results}

@@ -1,0 +1,103 @@
+"""The pytest plugin that runs inside a suite: it chooses tests and journals their outcomes."""
+
+import asyncio
+import importlib
+import inspect
+import os
+import re
+import sys
+import threading
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from types import CodeType
+
+import pytest
+
+from outside import journal
+
+swap = importlib.import_module("sitecustomize")
+
+JOURNAL = Path(os.environ["OUTSIDE_JOURNAL"])
+# These repeat the epoll classes' tests on other selectors, or test uvloop itself.
+OTHER_LOOPS = re.compile(r"(Poll|Select)EventLoopTests|.*UV")
+OTHER_HOSTS = re.compile(r"\w\.(com|org|net|io|it|ua|example)\b|\b0\.0\.0\.0\b")
+MONITORING_TOOL = 4
+
+# Any thread adds to this; the main thread empties it between tests.
+request_places: set[str] = set()
+
+
+def strings_in(code: CodeType) -> Iterator[str]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from strings_in(constant)
+        elif isinstance(constant, str):
+            yield constant
+
+
+def is_wanted(test: pytest.Function) -> bool:
+    if test.cls and OTHER_LOOPS.match(test.cls.__name__):
+        return False
+    function = inspect.unwrap(test.function)
+    strings = {test.name, *strings_in(function.__code__)} - {function.__doc__}
+    return not any(map(OTHER_HOSTS.search, strings))
+
+
+def point_at_loop(test_class: type) -> None:
+    """Make a test class that names the stock loop use the loop under test."""
+    for hook in ("create_event_loop", "new_loop"):
+        if hasattr(test_class, hook):
+            setattr(test_class, hook, staticmethod(swap.new_loop))
+    # uvloop's tests expect uvloop's own behaviour of any loop defined outside asyncio.
+    for hook in {"is_asyncio_loop"}.intersection(dir(test_class)):
+        setattr(test_class, hook, staticmethod(lambda: True))
+
+
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    done = journal.read(JOURNAL)
+    items[:] = [test for test in items if test.nodeid not in done and is_wanted(test)]
+    for test_class in {test.cls for test in items if test.cls}:
+        point_at_loop(test_class)
+
+
+def note_request(code: CodeType, offset: int) -> None:
+    here = threading.get_ident()
+    home = swap.home_threads.get(asyncio.get_running_loop(), here)
+    request_places.add("home" if home == here else "away")
+
+
+def pytest_sessionstart() -> None:
+    # Monitoring leaves aiohttp's classes as they are; a patch would keep every request at home.
+    from aiohttp.web import RequestHandler
+
+    start = sys.monitoring.events.PY_START
+    sys.monitoring.use_tool_id(MONITORING_TOOL, "outside")
+    sys.monitoring.register_callback(MONITORING_TOOL, start, note_request)
+    sys.monitoring.set_local_events(MONITORING_TOOL, RequestHandler.finish_response.__code__, start)
+
+
+class Recorder:
+    """Journals each test as it starts, so that one that kills the process counts as failed."""
+
+    def __init__(self) -> None:
+        self.outcomes: set[str] = set()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        journal.append(JOURNAL, journal.Result(item.nodeid, "failed"))
+        for record in (self.outcomes, request_places, swap.loops_made):
+            record.clear()
+        result = yield
+        outcome = next(name for name in journal.OUTCOMES if name in self.outcomes)
+        places = sorted(request_places)
+        journal.append(JOURNAL, journal.Result(item.nodeid, outcome, len(swap.loops_made), places))
+        return result
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.outcomes.add(report.outcome)
+        if report.failed:  # At once: the process may not live to print a summary.
+            print(f"\nFAILED {report.nodeid}\n{report.longreprtext}", flush=True)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Recorder())

@@ -1,0 +1,61 @@
+"""Runs one suite on one loop, in a network namespace that has only loopback."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from outside import journal
+from outside.suites import PROJECT, PYTHON, Suite
+
+LOOPS = {"asyncio": "asyncio:SelectorEventLoop", "gmploop": "gmploop:new_event_loop"}
+TEST_SECONDS = 30
+
+# The process namespace ends whatever a hung test left running. The shell stays as its first
+# process, because that one is immune to the signals that tests send themselves.
+ISOLATE = [
+    *("unshare", "--net", "--pid", "--mount-proc", "--kill-child"),
+    *(["--map-root-user"] if os.geteuid() else []),
+    *("sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"),
+]
+PYTEST = [
+    *(str(PYTHON), "-m", "pytest", "-q", "--tb=short", "--no-summary", "--capture=sys"),
+    *("-p", "outside.plugin", "-p", "no:cacheprovider", "--rootdir=.", "--confcutdir=."),
+    *("-c", "pytest.ini", "-o", "addopts=", "-o", "timeout=0"),
+    # Unlike an alarm, this ends any hang, and leaves the signals to the tests.
+    *("-o", f"faulthandler_timeout={TEST_SECONDS}", "-o", "faulthandler_exit_on_timeout=true"),
+]
+
+
+def run(suite: Suite, loop: str, *, reuse: bool) -> dict[str, journal.Result]:
+    """Return the suite's results. With ``reuse``, run only the tests that have none yet."""
+    results = suite.folder / f"{loop}.jsonl"
+    log = results.with_suffix(".log")
+    if not reuse:
+        results.unlink(missing_ok=True)
+        log.unlink(missing_ok=True)
+    results.touch()
+    (suite.folder / "pytest.ini").touch()
+    environment = os.environ | {
+        "OUTSIDE_LOOP": LOOPS[loop],
+        "OUTSIDE_JOURNAL": str(results),
+        "PYTHONPATH": os.pathsep.join([str(PROJECT / "outside" / "site"), str(PROJECT)]),
+    }
+    print(f"{suite.name} on {loop}: see {log.relative_to(PROJECT)}", flush=True)
+    # A test that hangs or crashes ends the process, so go on until no test is left.
+    while True:
+        size = results.stat().st_size
+        with log.open("a") as output:
+            status = subprocess.call(
+                [*ISOLATE, *PYTEST, *suite.files],
+                cwd=suite.folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        if status == pytest.ExitCode.NO_TESTS_COLLECTED and size:
+            return journal.read(results)
+        if results.stat().st_size == size:
+            sys.exit(f"pytest ended with status {status} and ran no test: see {log}")
