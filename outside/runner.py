@@ -20,7 +20,7 @@ ISOLATE = [
     *("sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"),
 ]
 PYTEST = [
-    *(str(PYTHON), "-m", "pytest", "-q", "--tb=short", "--no-summary", "--capture=sys"),
+    *(str(PYTHON), "-m", "pytest", "-q", "--tb=short", "--no-summary", "--capture=no"),
     *("-p", "outside.plugin", "-p", "no:cacheprovider", "--rootdir=.", "--confcutdir=."),
     *("-c", "pytest.ini", "-o", "addopts=", "-o", "timeout=0"),
     # Unlike an alarm, this ends any hang, and leaves the signals to the tests.
