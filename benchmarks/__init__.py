@@ -1,0 +1,1 @@
+"""Times gmploop beside other event loops. Run ``python -m benchmarks --help``."""
