@@ -19,7 +19,7 @@ Rows = dict[str, Result]
 def conditions(rows: Rows) -> str:
     runs: dict[str, list[str]] = {}
     for name, result in rows.items():
-        sentence = "Measured on {date}: {machine}; {software}; {rounds} rounds of {seconds} s"
+        sentence = "Measured on {date}: {machine}; {software}; rounds: {rounds} of {seconds} s"
         runs.setdefault(sentence.format_map(result["conditions"]), []).append(f"`{name}`")
     usual, *others = sorted(runs, key=lambda run: -len(runs[run]))
     return "\n\n".join([f"{usual}.", *(f"{run}: {', '.join(runs[run])}." for run in others)])

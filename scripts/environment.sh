@@ -62,14 +62,14 @@ prepare() {
     fi
     if ! cmp -s pyproject.toml "$stamp"; then
         say "Installing gmploop and the '$group' dependencies"
-        install 'pip>=25.1' # The first that reads dependency groups.
-        install --editable . --group "$group"
+        pip_install 'pip>=25.1' # The first that reads dependency groups.
+        pip_install --editable . --group "$group"
         cp pyproject.toml "$stamp"
     fi
     PATH=$envs/$version/bin:$PATH
 }
 
-install() {
+pip_install() {
     local log
     log=$("$python" -m pip install --quiet --disable-pip-version-check "$@" 2>&1) || {
         say "$log"

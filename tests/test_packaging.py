@@ -19,7 +19,8 @@ PUBLIC_NAMES = {
     *("GMPPolicy", "Loop", "new_event_loop", "run", "stats"),
     *("at_home", "go", "parallel", "threadsafe"),
     *("Chan", "ChanClosed", "ChanEmpty", "ChanFull", "Lock"),
-    *("Closed", "Received", "Recv", "Send", "Sent", "TimedOut", "select"),
+    *("Closed", "Default", "Received", "Recv", "Send", "Sent", "TimedOut"),
+    *("select", "select_blocking"),
 }
 
 
