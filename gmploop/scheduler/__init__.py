@@ -1,0 +1,1 @@
+"""G, P and M. `scheduler.py` opens with how they fit together."""

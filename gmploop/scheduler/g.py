@@ -1,0 +1,242 @@
+"""G: a serial unit of work, with its own callbacks, timers and descriptors."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable
+from math import inf
+from typing import TYPE_CHECKING, Final
+
+from gmploop.netpoller import READ, READABLE, WRITABLE, Poller, Watch
+from gmploop.scheduler.handles import AnyHandle, Ready, make_handle
+from gmploop.scheduler.timers import Timers
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.ordered import OrderedRound
+    from gmploop.scheduler.p import Alarm, P
+    from gmploop.scheduler.permits import Permit
+    from gmploop.scheduler.scheduler import Scheduler
+
+# The states of a G. Small integers, because looking up an enum's members is slow.
+IDLE: Final = 0  # Has nothing to run.
+QUEUED: Final = 1  # Is in a run queue.
+WAITING: Final = 2  # Has work, but waits for a reader's turn or a spare thread.
+HELD: Final = 3  # Is in another G's hands: being made, run in order, or on its way to a merge.
+RUNNING: Final = 4
+MERGED: Final = 5  # Has given all it had to `successor`, for good.
+
+
+class G:
+    """Only the thread that runs or holds a G, its owner, may touch the unguarded fields."""
+
+    __slots__ = (
+        "__weakref__", "alarm", "inbox", "leaving", "lock", "muted", "on_arrival", "ordered", "p",
+        "permit", "refusals", "scheduler", "state", "successor", "tasks_inside", "timers", "turn",
+        "watches",
+    )  # fmt: skip
+
+    def __init__(self, scheduler: Scheduler, permit: Permit | None = None) -> None:
+        self.scheduler = scheduler
+        self.lock = threading.Lock()
+        self.state: int = HELD  # Guarded by lock.
+        self.inbox: list[AnyHandle] = []  # Guarded by lock.
+        self.turn = 0  # Guarded by lock: how many times it has been started.
+        self.watches: dict[int, Watch] = {}  # Written by the owner, under lock.
+        self.muted = False  # Guarded by lock: some watch was taken out of the poller.
+        self.p: P | None = None  # Written by the owner, under lock: has its watches and alarm.
+        self.successor: G | None = None  # Written once, under lock.
+        self.leaving: G | None = None  # Written by anyone, under lock: the G to merge into.
+        self.tasks_inside = False  # Only ever set; home reads it to learn whom to recall.
+        self.on_arrival: Callable[[], object] | None = None
+        self.permit = permit
+        self.refusals = 0
+        self.ordered: OrderedRound | None = None
+        self.timers = Timers()
+        self.alarm: Alarm | None = None
+        scheduler.gs.add(weakref.ref(self, scheduler.forget))
+
+    def current(self) -> G:
+        """Return the G that now has what this one had."""
+        g = self
+        while g.successor is not None:
+            g = g.successor
+        return g
+
+    # From any thread.
+
+    def post(self, handle: AnyHandle) -> None:
+        with self.lock:
+            state = self.state
+            if state != MERGED:
+                self.inbox.append(handle)
+                if state != IDLE:
+                    return
+                self.state = QUEUED
+        if state == IDLE:
+            self.scheduler.enqueue(self)
+        else:
+            self.current().post(handle)
+
+    def call(self, callback: Callable[..., object], *args: object) -> None:
+        self.post(make_handle(self.scheduler.loop, callback, args))
+
+    def rouse(self, *, from_state: int) -> bool:
+        """Move to QUEUED if in the given state. If it returns True, put the G in a run queue."""
+        with self.lock:
+            if self.state != from_state:
+                return False
+            self.state = QUEUED
+            return True
+
+    def deliver(self, watch: Watch, mask: int) -> bool:
+        """Queue the callbacks for an event. If it returns True, put the G in a run queue."""
+        with self.lock:
+            state = self.state
+            if state > QUEUED:
+                # Nobody can consume the event yet, so the poller would report it without pause.
+                if watch.events and self.p is not None:
+                    self.p.poller.update(watch, 0)
+                    self.muted = True
+                return False
+            if watch.turn != self.turn:
+                watch.turn = self.turn
+                if mask & READABLE and watch.reader is not None:
+                    self.inbox.append(watch.reader)
+                if mask & WRITABLE and watch.writer is not None:
+                    self.inbox.append(watch.writer)
+            self.state = QUEUED
+            return state == IDLE
+
+    def seize(self) -> bool:
+        """Take hold of the G if it has nothing to do."""
+        with self.lock:
+            if self.state != IDLE:
+                return False
+            self.state = HELD
+            return True
+
+    def leave_for(self, successor: G) -> None:
+        """Merge into another G instead of running again. Home is never turned down for another."""
+        with self.lock:
+            if self.leaving is not self.scheduler.home:
+                self.leaving = successor
+
+    # From the owner.
+
+    def poller(self) -> Poller:
+        if self.p is None:
+            self.p = self.scheduler.next_p()
+        return self.p.poller
+
+    def watch(self, fd: int, file: object, event: int, handle: AnyHandle | None) -> AnyHandle:
+        """Set or remove the reader or the writer of a descriptor, and return the previous one."""
+        watch = self.watches.get(fd)
+        if watch is None:
+            if handle is None:
+                return None
+            watch = Watch(self, fd, file)
+        poller = self.poller()
+        with self.lock:
+            others = watch.wanted() & ~event
+            events = others if handle is None else others | event
+            if not poller.update(watch, events) and events:
+                poller.update(watch, events)
+            if event == READ:
+                previous, watch.reader = watch.reader, handle
+            else:
+                previous, watch.writer = watch.writer, handle
+            if events:
+                self.watches[fd] = watch
+            else:
+                del self.watches[fd]
+        return previous
+
+    def move_to(self, p: P) -> None:
+        """Take the descriptors and timers along to another P."""
+        self._disarm()
+        with self.lock:
+            old, self.p = self.p, p
+            if old is not None:
+                for watch in self.watches.values():
+                    if old.poller.update(watch, 0):
+                        _listen(p.poller, watch)
+
+    def release(self, unfinished: Ready | None = None) -> bool:
+        """End a run or a hold. If it returns True, put the G in a run queue."""
+        heap = self.timers.heap
+        if heap:
+            if self.alarm is None or heap[0][0] < self.alarm._when or self.alarm.timers is None:
+                self._arm()
+        elif self.alarm is not None and not self.watches:
+            self._disarm()
+        with self.lock:
+            if unfinished:
+                self.inbox[:0] = filter(None, unfinished)
+                unfinished.clear()
+            successor = self.leaving
+            if successor is None:
+                if self.muted:
+                    self.muted = False
+                    for watch in self.watches.values():
+                        if not watch.events:
+                            _listen(self.poller(), watch)
+                self.state = QUEUED if self.inbox else IDLE
+                return self.state == QUEUED
+            self.state = HELD
+        successor.call(self.merge_here)
+        return False
+
+    def merge_here(self) -> bool:
+        """Merge into the G that the calling thread is running. False while this one runs."""
+        here = self.scheduler.here
+        successor = here.g
+        with self.lock:
+            if self.state >= RUNNING:
+                return self.state == MERGED
+            self.successor = successor
+            self.state = MERGED
+            inbox, self.inbox = self.inbox, []
+            watches = [w for w in self.watches.values() if self.poller().update(w, 0)]
+            self.watches.clear()
+        self._disarm()
+        successor.tasks_inside |= self.tasks_inside
+        for watch in watches:
+            successor.adopt(watch)
+        for timer in self.timers.take_due(inf):
+            successor.timers.add(timer)
+        if (arrived := self.on_arrival) is not None:
+            self.on_arrival = None
+            arrived()
+        here.ready.extend(inbox)
+        return True
+
+    def adopt(self, watch: Watch) -> None:
+        """Take over the callbacks of a watch that is in no poller."""
+        own = Watch(self, watch.fd, watch.file)
+        own.reader, own.writer = watch.reader, watch.writer
+        with self.lock:
+            self.watches[own.fd] = own
+            if self.state == HELD:
+                self.muted = True
+            else:
+                _listen(self.poller(), own)
+
+    def _arm(self) -> None:
+        self._disarm()
+        if (when := self.timers.earliest()) < inf:
+            if self.p is None:
+                self.p = self.scheduler.next_p()
+            self.alarm = self.p.set_alarm(when, self)
+
+    def _disarm(self) -> None:
+        if self.alarm is not None:
+            self.alarm.cancel()
+            self.alarm = None
+
+
+def _listen(poller: Poller, watch: Watch) -> None:
+    # A descriptor that was closed while watched has no more events, as on asyncio.
+    with contextlib.suppress(OSError):
+        poller.update(watch, watch.wanted())

@@ -1,0 +1,116 @@
+"""Home: the G of everything that is not isolated, locked to the thread that runs the loop."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from time import get_clock_info, monotonic
+from typing import TYPE_CHECKING
+
+from gmploop import netpoller
+from gmploop.netpoller import READABLE, WRITABLE, Poller
+from gmploop.scheduler.g import RUNNING, G
+from gmploop.scheduler.handles import AnyHandle, Ready, drop_marks
+from gmploop.scheduler.threads import CpuClock
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.scheduler import Scheduler
+
+_RESOLUTION = get_clock_info("monotonic").resolution
+
+
+class Excuse:
+    """Marks the time in which home waits for an M, so that it is not reported as blocked."""
+
+    depth = 0  # Written by home. The monitor reads it as a hint.
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
+
+
+class Home(G):
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__(scheduler)
+        self.state = RUNNING
+        self._poller = netpoller.DefaultPoller()
+        # Guarded by deque's atomic operations. Anyone appends; only home takes.
+        self.ready: Ready = deque()
+        # Home sets it and then looks at `ready`; a poster appends and then looks at it.
+        self.parked = False
+        self.stopping = False  # Set by anyone, cleared by home.
+        self.quiet_watches = 0  # With no more watches than this, a poll can find nothing.
+
+        # Written by home. The monitor and statistics read them as hints.
+        self.rounds = 0
+        self.parked_time = 0.0
+        self.parked_since = 0.0
+        self.thread = 0
+        self.clock: CpuClock | None = None
+        self.excused = Excuse()
+
+    def poller(self) -> Poller:
+        return self._poller
+
+    def post(self, handle: AnyHandle) -> None:
+        self.ready.append(handle)
+        if self.parked:
+            self.parked = False
+            self._poller.wake()
+
+    def run(self, clock: Callable[[], float]) -> None:
+        """Run rounds in asyncio's order until `stopping` is set."""
+        self.thread = threading.get_ident()
+        self.clock = CpuClock()
+        scheduler, ready, timers, watches = self.scheduler, self.ready, self.timers, self.watches
+        turns, heap = scheduler.turns, timers.heap
+        try:
+            while True:
+                if not ready and not self.stopping:
+                    self._park(timers.earliest() - clock() if heap else None)
+                else:
+                    if turns.waiting and turns.overdue():
+                        turns.end_home()
+                    if len(watches) > self.quiet_watches:
+                        self._poll(0)
+                if heap and heap[0][0] <= (now := clock() + _RESOLUTION):
+                    ready.extend(timers.take_due(now))
+                if ready:
+                    if not turns.epoch & 1:
+                        turns.begin_home()
+                    self.rounds += 1
+                    scheduler.run_round(ready)
+                if self.stopping:
+                    return
+        finally:
+            self.parked = False
+            self.parked_since = 0.0
+            drop_marks(ready)
+
+    def _park(self, timeout: float | None) -> None:
+        scheduler = self.scheduler
+        scheduler.turns.end_home()
+        self.parked = True
+        self.parked_since = started = monotonic()
+        self._poll(0 if self.ready or (timeout is not None and timeout < 0) else timeout)
+        self.parked = False
+        self.parked_since = 0.0
+        self.parked_time += monotonic() - started
+        if scheduler.monitor.asleep:
+            scheduler.monitor.wake()
+
+    def _poll(self, timeout: float | None) -> None:
+        poller, watches, append = self._poller, self.watches, self.ready.append
+        for fd, mask in poller.poll(timeout, len(watches) + 1):
+            watch = watches.get(fd)
+            if watch is None:
+                if fd == poller.wake_fd:
+                    poller.clear_wake()
+                continue
+            if mask & READABLE and watch.reader is not None:
+                append(watch.reader)
+            if mask & WRITABLE and watch.writer is not None:
+                append(watch.writer)

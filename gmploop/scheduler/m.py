@@ -1,0 +1,295 @@
+"""M: a thread's tenure of a P. It finds Gs and runs them, until it loses the P or is not needed."""
+
+from __future__ import annotations
+
+import resource
+import threading
+from collections import deque
+from math import inf
+from time import monotonic
+from typing import TYPE_CHECKING, NoReturn
+
+from gmploop.scheduler import threads
+from gmploop.scheduler.g import QUEUED, RUNNING, WAITING, G
+from gmploop.scheduler.handles import Ready
+from gmploop.scheduler.p import QUEUE_SIZE, P, take
+from gmploop.scheduler.permits import LONG_STEP, Permit
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.lanes import Lane
+    from gmploop.scheduler.scheduler import Scheduler
+    from gmploop.scheduler.turns import Turns
+
+GLOBAL_TICK = 61  # A prime, so that it falls in step with no pattern in the program.
+RUNNEXT_IN_A_ROW = 3
+_ROUNDS_IN_A_STEP = 4  # Enough for a request to be read and answered.
+_POLL_INTERVAL = 0.01
+_BLOCKING_STEP = 0.0003  # A shorter sleep is not worth another thread.
+_REFUSALS = 8  # A reader that misses this many turns in a row moves home.
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", None)
+
+
+class M:
+    def __init__(self, scheduler: Scheduler, p: P) -> None:
+        self.scheduler = scheduler
+        self.p = p
+        # Unlocked during a step. Whoever locks it then, other than to end the step, takes the P.
+        self.grip = threading.Lock()
+        self.grip.acquire()
+        self.has_p = True  # Cleared by whoever takes it.
+        self.lane: Lane | None = None  # Guarded by the scheduler's lock.
+        self.ended = False  # Guarded by the scheduler's lock.
+
+        # Written by this M. The monitor reads them as hints.
+        self.thread = 0
+        self.clock: threads.CpuClock | None = None
+        self.permit: Permit | None = None
+
+        self._ready: Ready = deque()
+        self._reading = False
+        self._sleeps = -1  # The thread's count of them as the step began, if it may block.
+        self._refused_by: Lane | Turns | None = None
+        self._cut_short = False
+        self._runnext_streak = 0
+        self._polled = 0.0
+        self._last_events = 0
+
+    def run(self) -> None:
+        scheduler = self.scheduler
+        self.thread = threading.get_ident()
+        self.clock = threads.CpuClock()
+        with scheduler.thread_set_up(self, self._ready):
+            while self.has_p and scheduler.running and (g := self._find_work()) is not None:
+                self._execute(g)
+
+    # Finding work.
+
+    def _find_work(self) -> G | None:
+        p, scheduler = self.p, self.scheduler
+        while True:
+            now = monotonic()
+            if p.next_alarm <= now:
+                p.ring_alarms()
+                self._share_backlog(now)
+            try:
+                if p.steps % GLOBAL_TICK == 0 and scheduler.queue:
+                    return scheduler.queue.popleft()
+                if now - self._polled > _POLL_INTERVAL or p.steps % GLOBAL_TICK == 1:
+                    self._poll(0)  # Or Gs that are always ready would starve those with I/O.
+                if p.runnext:
+                    self._runnext_streak += 1
+                    if self._runnext_streak <= RUNNEXT_IN_A_ROW:
+                        return p.runnext.popleft()
+                    p.push(p.runnext.popleft())
+                self._runnext_streak = 0
+                if p.queue:
+                    return p.queue.popleft()
+            except IndexError:
+                continue  # A peer was quicker.
+            if not self._search():
+                return None
+
+    def _search(self) -> bool:
+        """Fill the local queue, parking if need be. False if this M should end."""
+        p, scheduler = self.p, self.scheduler
+        if self._take_from_global() or (self._last_events > 1 and self._poll(0)):
+            return True
+        # Say so first, then look once more: whoever adds work later is bound to see this P idle.
+        scheduler.searching.discard(p)
+        scheduler.idle.add(p)
+        try:
+            if p.queue or p.runnext or self._take_from_global() or self._steal():
+                return True
+            return scheduler.running and self._park()
+        finally:
+            scheduler.idle.discard(p)
+            if p in scheduler.searching and (p.queue or scheduler.queue):
+                self._take_from_global()
+                scheduler.searching.discard(p)
+                if scheduler.queue or len(p.queue) > 1:
+                    scheduler.wake_one()
+
+    def _take_from_global(self) -> bool:
+        scheduler = self.scheduler
+        if not scheduler.queue:
+            return False
+        share = len(scheduler.queue) // scheduler.procs + 1
+        self.p.queue.extend(take(scheduler.queue, min(share, QUEUE_SIZE // 2)))
+        if scheduler.queue:
+            scheduler.searching.discard(self.p)
+            scheduler.idle.discard(self.p)
+            scheduler.wake_one()
+        return True
+
+    def _steal(self) -> bool:
+        p, now = self.p, monotonic()
+        for victim in self.scheduler.peers(p):
+            if self.scheduler.worth_stealing(p, victim.backlog(now)) and p.steal_from(victim):
+                return True
+        return False
+
+    def _park(self) -> bool:
+        p, scheduler = self.p, self.scheduler
+        started = monotonic()
+        if p.next_alarm < inf:
+            timeout = max(p.next_alarm - started, 0)
+        else:
+            timeout = threads.IDLE_SECONDS
+        worked = started - self._polled
+        self._poll(timeout if p.poller.watches else min(timeout, threads.IDLE_SECONDS))
+        rested = self._polled - started
+        weight = min((worked + rested) * 50, 1)  # The mean covers some 20 ms.
+        p.idle_share += (rested / (worked + rested + 1e-9) - p.idle_share) * weight
+        if scheduler.monitor.asleep and (p.queue or scheduler.queue or p.next_alarm < inf):
+            scheduler.monitor.wake()
+        return rested < threads.IDLE_SECONDS or not scheduler.retire(p)
+
+    def _poll(self, timeout: float) -> int:
+        p = self.p
+        with p.polling:
+            count, woken = p.poll(timeout)
+        # A wake-up is left for the poll that parks, which would otherwise sleep through it.
+        if woken and timeout:
+            p.poller.clear_wake()
+        self._polled = now = monotonic()
+        self._last_events = count
+        if count > 1:
+            self._share_backlog(now)
+        return count
+
+    def _share_backlog(self, now: float) -> None:
+        if self.scheduler.idle:
+            self.scheduler.idle.discard(self.p)
+            self.scheduler.offer(self.p.backlog(now))
+
+    # Running a G.
+
+    def _execute(self, g: G) -> None:
+        p, scheduler, ready = self.p, self.scheduler, self._ready
+        with g.lock:
+            if g.state != QUEUED:
+                return  # It was recalled while in the queue.
+            g.state = RUNNING
+            g.turn += 1
+            if (ordered := g.ordered) is None:
+                ready.extend(g.inbox)
+                g.inbox.clear()
+            else:
+                ready.extend(ordered.handles)
+                ordered.thread = self.thread
+        if g.p is not p:
+            g.move_to(p)
+        p.steps += 1
+        p.step_started = started = monotonic()
+        if (heap := g.timers.heap) and heap[0][0] <= started and ordered is None:
+            ready.extend(g.timers.take_due(started))
+
+        scheduler.here.g = g
+        self.permit = None
+        self._cut_short = False
+        self.grip.release()
+        try:
+            if g.permit is None or self.admit(g, g.permit):
+                rounds = _ROUNDS_IN_A_STEP if ordered is None else 1
+                while rounds and ready and not self._cut_short:
+                    scheduler.run_round(ready)
+                    rounds -= 1
+                self._refused_by = None  # One within the step is repeated as the next one begins.
+            elif self._refused_by is None:
+                g.leave_for(scheduler.home)
+                ready.append(None)
+        except (SystemExit, KeyboardInterrupt) as error:
+            self._refused_by = None
+            scheduler.home.call(_raise, error)
+        elapsed = monotonic() - started
+        if self.grip.acquire(False):
+            p.step_started = 0.0
+            p.step_cost += (elapsed - p.step_cost) / 8
+            p.busy_time += elapsed
+        else:
+            self.has_p = False
+
+        if self._reading:
+            self._reading = False
+            scheduler.turns.end_reading(elapsed)
+        if self.permit is not None:
+            self._learn(self.permit, elapsed)
+        if scheduler.trace is not None:
+            scheduler.trace.step(self.permit.cost.name if self.permit else "I/O", started, elapsed)
+        scheduler.here.g = scheduler.home  # Or the G would stay alive.
+
+        if self._refused_by is not None:
+            self._make_wait(g, self._refused_by)
+        elif (ordered is None or not ordered.finish(ready)) and g.release(ready):
+            p.push(g)
+            if not self.has_p:
+                scheduler.wake(p)
+            elif len(p.queue) > 1:
+                self._share_backlog(started + elapsed)
+
+    def admit(self, g: G, permit: Permit) -> bool:
+        """Meet the terms of a permit, before or during a step. If not, its code must not run."""
+        scheduler = self.scheduler
+        turns = scheduler.turns
+        cost = permit.cost
+        self._refused_by = None
+        if permit.reads and not self._reading:
+            if g.refusals > _REFUSALS or not (turns.pay() or g.ordered):
+                return False
+            if not turns.begin_reading():
+                self._refused_by = turns
+                return False
+            self._reading = True
+        if permit.checked != turns.epoch and not turns.still_holds(permit):
+            return False
+        if permit.may_block or cost.mean > LONG_STEP:
+            blocks = cost.blocking > 0.5
+            if (blocks or cost.mean > LONG_STEP) and self.has_p:
+                lane = scheduler.blocked if blocks else scheduler.busy
+                if not lane.enter(in_turn=g.refusals > 0):
+                    self._refused_by = lane
+                    return False
+                scheduler.hand_off(self, lane)
+            if permit.may_block and _THIS_THREAD is not None:
+                self._sleeps = resource.getrusage(_THIS_THREAD).ru_nvcsw
+        g.refusals = 0
+        self.permit = permit
+        return True
+
+    def must_go_home(self) -> bool:
+        """After a refusal in `admit`: say whether waiting would be no use."""
+        return self._refused_by is None
+
+    def cut_short(self) -> None:
+        """End the step as soon as the current handle returns."""
+        if not self._cut_short:
+            self._cut_short = True
+            self._ready.appendleft(None)
+
+    def _learn(self, permit: Permit, elapsed: float) -> None:
+        # Every P would fight over the cache line if each short step of a busy route wrote to it.
+        if elapsed > _BLOCKING_STEP or self.p.steps % 16 == 0 or not permit.cost.known():
+            permit.cost.record(elapsed)
+        elif permit.cost.mean > _BLOCKING_STEP / 2:
+            permit.cost.record(elapsed)
+        if permit.may_block:
+            slept = elapsed > _BLOCKING_STEP
+            if slept and _THIS_THREAD is not None:
+                slept = resource.getrusage(_THIS_THREAD).ru_nvcsw > self._sleeps
+            permit.cost.record_blocking(slept)
+
+    def _make_wait(self, g: G, gate: Lane | Turns) -> None:
+        self._refused_by = None
+        g.refusals += 1
+        with g.lock:
+            if g.ordered is None:
+                g.inbox[:0] = self._ready
+            g.state = WAITING
+        self._ready.clear()
+        if gate is self.scheduler.blocked:
+            self.scheduler.warn_of_thread_cap()
+        gate.wait(g)
+
+
+def _raise(error: BaseException) -> NoReturn:
+    raise error

@@ -1,0 +1,161 @@
+"""The monitor: takes Ps from steps that last too long, and reports what holds home up."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from gmploop.scheduler.p import take
+from gmploop.scheduler.permits import LONG_STEP
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.m import M
+    from gmploop.scheduler.p import P
+    from gmploop.scheduler.scheduler import Scheduler
+
+_SHORTEST_TICK = 0.001
+_LONGEST_TICK = 0.01
+_HOME_ONLY_TICK = 0.025
+_SLOW_STEP = 0.0002  # While a step is younger, its P's other Gs can wait for it.
+_QUIET_SECONDS = 0.2  # After this long without work, the monitor gives its thread back.
+
+
+class Monitor:
+    """Has a thread only while the loop has work."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._lock = threading.Lock()
+        self.asleep = True  # Written under _lock.
+        self._wanted = False  # Guarded by _lock.
+        self._tick = _SHORTEST_TICK  # A hint; anyone may shorten it.
+        self._nudged = threading.Event()
+        self._ended = threading.Event()
+        self._ended.set()
+        # Each is called on every tick, with the time. It returns True if it needs more ticks.
+        self.duties: list[Callable[[float], bool]] = []
+        self._seen: dict[M, tuple[float, float]] = {}
+        _monitors.add(self)
+
+    def wake(self) -> None:
+        with self._lock:
+            if not self.asleep or not self._scheduler.running:
+                return
+            self.asleep, self._wanted = False, True
+            self._ended = ended = threading.Event()
+        if not self._scheduler.threads.start(self._run, ended.set):
+            self.asleep = True
+            ended.set()
+
+    def hurry(self) -> None:
+        """Look often for a while: steps of unknown length are about to begin."""
+        if self.asleep:
+            self._tick = _SHORTEST_TICK
+            self.wake()
+        elif self._tick > 2 * _SHORTEST_TICK:
+            self._tick = _SHORTEST_TICK
+            self._nudged.set()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._wanted = False
+            ended = self._ended
+        self._nudged.set()
+        ended.wait()
+
+    def _run(self) -> None:
+        scheduler = self._scheduler
+        progress, active = -1, monotonic()
+        while self._wanted:
+            if self._nudged.wait(self._tick if scheduler.ms else _HOME_ONLY_TICK):
+                self._nudged.clear()
+                continue
+            now = monotonic()
+            acted = self._watch_ps(now)
+            self._tick = _SHORTEST_TICK if acted else min(self._tick * 1.1, _LONGEST_TICK)
+            needed = [duty(now) for duty in self.duties]
+            if progress != (progress := scheduler.progress()) or any(needed):
+                active = now
+            elif now - active > _QUIET_SECONDS:
+                # Say so first, then look once more, as a P does before it parks.
+                with self._lock:
+                    self.asleep = True
+                    if not scheduler.at_work():
+                        return
+                    self.asleep = False
+                active = now
+        with self._lock:
+            self.asleep = True
+
+    def _watch_ps(self, now: float) -> bool:
+        scheduler = self._scheduler
+        acted = False
+        seen, self._seen = self._seen, {}
+        for m in scheduler.ms.copy():
+            started = m.p.step_started if m.has_p else -1.0
+            if not started or m.clock is None or (m.lane is scheduler.blocked):
+                continue
+            if m.has_p and now - started < _SLOW_STEP:
+                continue
+            same_step, since = seen.get(m, (0.0, now))
+            if not m.has_p and same_step == started and now - since < 2 * _LONGEST_TICK:
+                self._seen[m] = (started, since)
+                continue
+            blocked = m.clock.stood_still(now - since) and same_step == started
+            self._seen[m] = (started, now)
+            if m.has_p:
+                acted |= self._relieve(m, now - started, blocked=blocked)
+            elif blocked:
+                scheduler.change_lane(m, scheduler.blocked)
+        for lane in (scheduler.blocked, scheduler.busy):
+            lane.rouse_one()
+        scheduler.man_ps()  # In case a thread could not be started earlier.
+        return acted
+
+    def _relieve(self, m: M, elapsed: float, *, blocked: bool) -> bool:
+        scheduler, permit = self._scheduler, m.permit
+        may_block = permit is not None and permit.may_block
+        # A thread that waits for a CPU looks blocked too. Code that cannot block is doing that.
+        lane = scheduler.blocked if blocked and may_block else scheduler.busy
+        if lane is scheduler.blocked or elapsed > 2 * LONG_STEP:
+            if permit is not None and lane is scheduler.blocked:
+                permit.cost.blocking = 1.0
+            if lane.enter() and scheduler.hand_off(m, lane):
+                return True
+        return self._share(m.p) or may_block
+
+    def _share(self, p: P) -> bool:
+        """Find the Gs that wait behind a slow step, and have an idle P steal them."""
+        scheduler = self._scheduler
+        if not scheduler.idle and len(scheduler.ps) == scheduler.procs:
+            return False
+        p.queue.extend(take(p.runnext, 1))
+        if p.next_alarm <= monotonic():
+            p.ring_alarms()
+        if p.polling.acquire(False):
+            try:
+                p.poll(0)
+            finally:
+                p.polling.release()
+        if not p.queue:
+            return False
+        scheduler.wake(p)  # Its step may have ended meanwhile.
+        scheduler.offer(p.backlog(monotonic()))
+        return True
+
+
+_monitors: weakref.WeakSet[Monitor] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for monitor in list(_monitors):
+        if not monitor._scheduler.ms:
+            monitor.stop()
+
+
+# These hooks run in reverse order, so the thread is idle by the time that the cache's hook runs.
+os.register_at_fork(before=_before_fork)

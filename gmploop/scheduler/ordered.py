@@ -1,0 +1,47 @@
+"""One round of a G that keeps its place in its creator's FIFO."""
+
+from __future__ import annotations
+
+import threading
+
+from gmploop.scheduler.g import HELD, G
+from gmploop.scheduler.handles import AnyHandle, Ready
+
+
+class OrderedRound:
+    """An M runs exactly these handles, and hands the G back with whatever they scheduled."""
+
+    __slots__ = ("dropped", "g", "handles", "ran", "settled", "thread")
+
+    def __init__(self, g: G, handles: list[AnyHandle]) -> None:
+        self.g = g
+        # Belongs to whoever has the G. Afterwards: what the round did not get to, then None if
+        # there was any, then what it scheduled.
+        self.handles = handles
+        self.ran = False  # Guarded by g.lock.
+        self.dropped = False  # Guarded by g.lock.
+        self.thread = 0  # Set by the M that runs it.
+        self.settled = threading.Lock()  # Released when `ran` is set.
+        self.settled.acquire()
+
+    def finish(self, left: Ready) -> bool:
+        """Hand the G back to its creator. False if that has stopped waiting for it."""
+        g = self.g
+        with g.lock:
+            if self.dropped:
+                return False
+            self.handles = list(left)
+            self.ran = True
+            g.ordered = None
+            g.state = HELD
+        left.clear()
+        self.settled.release()
+        return True
+
+    def drop(self) -> bool:
+        """Stop waiting for a round that has begun, and set the G free. False if it has ended."""
+        with self.g.lock:
+            if not self.ran:
+                self.dropped = True
+                self.g.ordered = None
+            return self.dropped

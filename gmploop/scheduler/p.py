@@ -1,0 +1,150 @@
+"""P: a run queue of Gs, a timer heap and a poller. An M needs one to start a step."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from math import inf
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from gmploop import netpoller
+from gmploop.scheduler.g import IDLE, G
+from gmploop.scheduler.timers import Timers
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.m import M
+    from gmploop.scheduler.scheduler import Scheduler
+
+QUEUE_SIZE = 256
+
+
+class Alarm:
+    """Has a P wake a G for its earliest timer."""
+
+    __slots__ = ("_cancelled", "_lock", "_when", "g", "timers")
+
+    def __init__(self, when: float, g: G, lock: threading.Lock) -> None:
+        self._when = when
+        self._lock = lock
+        # The rest is guarded by _lock, which is the P's.
+        self._cancelled = False
+        self.g: G | None = g
+        self.timers: Timers | None = None
+
+    def __lt__(self, other: Alarm) -> bool:
+        return False
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._cancelled = True
+            self.g = None
+            if self.timers is not None:
+                self.timers.note_cancelled()
+
+
+class P:
+    def __init__(self, scheduler: Scheduler, number: int) -> None:
+        self.scheduler = scheduler
+        self.number = number
+        self.poller = netpoller.DefaultPoller()
+        self.polling = threading.Lock()  # Held for a poll, by the P's M or by the monitor.
+        self.m: M | None = None  # Written under the scheduler's lock.
+
+        # Guarded by deque's atomic operations. Anyone pushes, and anyone takes from the front.
+        self.queue: deque[G] = deque()
+        # The G that a step has just made ready. It runs next, on a warm cache, and is not stolen.
+        self.runnext: deque[G] = deque()
+
+        self._timer_lock = threading.Lock()
+        self._alarms = Timers()  # Guarded by _timer_lock.
+        self.next_alarm = inf  # Written under _timer_lock. Never later than the earliest alarm.
+
+        # Written by the P's M. Peers, the monitor and statistics read them as hints.
+        self.step_started = 0.0  # Zero between steps.
+        self.step_cost = 0.0  # A running mean.
+        self.idle_share = 1.0  # A running mean.
+        self.steps = 0
+        self.steals = 0
+        self.busy_time = 0.0
+
+    def push(self, g: G) -> None:
+        self.queue.append(g)
+        if len(self.queue) > QUEUE_SIZE:
+            self.scheduler.queue.extend(take(self.queue, QUEUE_SIZE // 2))
+            self.scheduler.wake_one()
+
+    def backlog(self, now: float) -> float:
+        """Estimate how many seconds the last G in the queue has yet to wait."""
+        if not self.queue:
+            return 0.0
+        started = self.step_started
+        if not started:
+            return (len(self.queue) - 1) * self.step_cost
+        return len(self.queue) * max(self.step_cost, now - started)
+
+    def steal_from(self, victim: P) -> bool:
+        stolen = take(victim.queue, (len(victim.queue) + 1) // 2)
+        if stolen:
+            self.queue.extend(stolen)
+            self.steals += 1
+            if (trace := self.scheduler.trace) is not None:
+                trace.mark("steal", {"from": victim.number, "to": self.number, "Gs": len(stolen)})
+        return bool(stolen)
+
+    def poll(self, timeout: float | None) -> tuple[int, bool]:
+        """Queue the Gs that have events. Hold `polling`. Return their count, and whether woken."""
+        poller = self.poller
+        events = poller.poll(timeout, max(QUEUE_SIZE // 2, 2))
+        find, this_poll = poller.watches.get, poller.polls
+        count, woken = 0, False
+        for fd, mask in events:
+            watch = find(fd)
+            if watch is None:
+                woken = woken or fd == poller.wake_fd
+            # After a change, an event may be about an older socket with the same number. If it is
+            # not, the next poll reports it again.
+            elif watch.since < this_poll and watch.owner.deliver(watch, mask):
+                self.push(watch.owner)
+                count += 1
+        return count, woken
+
+    def set_alarm(self, when: float, g: G) -> Alarm:
+        alarm = Alarm(when, g, self._timer_lock)
+        with self._timer_lock:
+            self._alarms.add(alarm)
+            sooner = when < self.next_alarm
+            if sooner:
+                self.next_alarm = when
+        if sooner:
+            self.scheduler.wake(self)
+        return alarm
+
+    def ring_alarms(self) -> None:
+        with self._timer_lock:
+            due = [alarm.g for alarm in self._alarms.take_due(monotonic())]
+            self.next_alarm = self._alarms.earliest()
+        for g in due:
+            # A G that is not idle finds its own timers due, or sets a new alarm, when released.
+            if g.rouse(from_state=IDLE):
+                self.push(g)
+
+    def has_gs(self) -> bool:
+        return bool(self.queue or self.runnext or self.poller.watches or self._alarms.heap)
+
+    def close(self) -> None:
+        self.queue.clear()
+        self.runnext.clear()
+        self._alarms.clear()
+        self.poller.close()
+
+
+def take(queue: deque[G], count: int) -> list[G]:
+    """Take up to `count` Gs from the front of a queue that others may be emptying."""
+    taken = []
+    try:
+        for _ in range(count):
+            taken.append(queue.popleft())
+    except IndexError:
+        pass
+    return taken

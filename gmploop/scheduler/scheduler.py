@@ -1,0 +1,359 @@
+"""The scheduler: Go's G, M and P, around a home thread.
+
+A G is a serial unit: its callbacks run in FIFO order, on one thread at a time. Home is the G of
+all code that is not shown to be isolated. It has the thread that runs the loop to itself, with its
+own poller and timers, and takes no part in what follows.
+
+Every other G that has work sits in the local queue of a P or in the global queue. A P also polls
+the descriptors and keeps the alarms of the Gs that last ran on it. An M is a thread that holds a
+P. It looks for a G in this order: due alarms, the global queue on every 61st step, `runnext`, the
+local queue, a share of the global queue, the poller, half of a peer's queue. Then it parks in its
+P's poller. Ps are made, and given an M, only when there is work for them.
+
+No wake-up is lost, because both sides write before they read. Whoever adds work does so first,
+and then looks for an idle P. A P says that it is idle first, and then looks at the queues again.
+
+Python cannot preempt a step. So a step that blocks or computes for long keeps its thread and loses
+its P to a new M: the monitor takes it, or the step gives it up if such steps did so before.
+
+Lock order: the scheduler's, a G's, then a poller's. The locks of turns, lanes, alarms, the monitor
+and the thread cache are leaves. No lock is held while application code runs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+import random
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from gmploop.scheduler import finalizers, handles
+from gmploop.scheduler.g import G
+from gmploop.scheduler.handles import Ready
+from gmploop.scheduler.home import Home
+from gmploop.scheduler.lanes import Lane
+from gmploop.scheduler.m import M
+from gmploop.scheduler.monitor import Monitor
+from gmploop.scheduler.p import P, take
+from gmploop.scheduler.threads import ThreadCache
+from gmploop.scheduler.turns import Turns
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.trace import Trace
+
+logger = logging.getLogger("gmploop")
+
+MAX_BLOCKED_THREADS = 512
+SPARE_BUSY_THREADS = 2
+
+# A stolen connection costs two system calls and a cold cache. A P that is idle only for a moment
+# leaves its peers alone unless their backlog is long.
+_STEAL_WHEN_IDLE = 0.0001
+_STEAL_WHEN_BUSY = 0.003
+_MOSTLY_BUSY = 0.25  # A share of idle time.
+
+_pick = random.Random().randrange  # Not the module's generator, which a program may have seeded.
+
+
+class Here(threading.local):
+    """What the calling thread is running. A thread that is not an M speaks for home."""
+
+    def __init__(self, home: Home) -> None:
+        self.g: G = home
+        self.ready: Ready = home.ready
+        self.m: M | None = None
+        self.task: Any = None  # The task whose coroutine is being driven, if any.
+
+
+class Scheduler:
+    def __init__(
+        self,
+        loop: object,
+        procs: int,
+        enter_loop: Callable[[], contextlib.AbstractContextManager[object]],
+    ) -> None:
+        self.loop = loop
+        self.procs = procs
+        self._enter_loop = enter_loop
+        self.run_round: Callable[[Ready], None] = handles.run_round
+        self.trace: Trace | None = None
+
+        # Each of these is guarded by its own atomic operations.
+        self.gs: set[weakref.ref[G]] = set()
+        self.queue: deque[G] = deque()
+        self.idle: set[P] = set()  # Parked or about to park, or without an M.
+        self.searching: set[P] = set()  # Woken to look for work, and yet to find it.
+        self.forget = self.gs.discard
+
+        self.lock = threading.RLock()
+        self._m_ended = threading.Condition(self.lock)
+        self.ps: list[P] = []  # Appended to under lock.
+        self.ms: set[M] = set()  # Written under lock.
+        self.handoffs = 0  # Guarded by lock.
+        self.running = False  # Written by home, under lock.
+        self.abandoned = False  # Set by home: it has given up on steps that would not end.
+        self._warned = False  # Guarded by lock.
+        self._rotation = itertools.count()
+
+        self.threads = ThreadCache()
+        self.turns = Turns(self)
+        self.blocked = Lane(self, MAX_BLOCKED_THREADS)
+        self.busy = Lane(self, procs + SPARE_BUSY_THREADS)
+        self.monitor = Monitor(self)
+        self.home = Home(self)
+        self.here = Here(self.home)
+
+    # Making work known. Any thread may call these.
+
+    def enqueue(self, g: G) -> None:
+        """Put a G that has just become QUEUED where it will be found."""
+        m = self.here.m
+        if g.watches and (p := g.p) is not None:
+            p.push(g)  # Stay with the descriptors.
+            self.wake(p)
+        elif m is not None and m.has_p and m.p.step_cost < _STEAL_WHEN_IDLE:
+            p = m.p
+            for displaced in take(p.runnext, 1):
+                p.push(displaced)
+                self.offer(p.backlog(time.monotonic()))
+            p.runnext.append(g)
+            if not m.has_p:
+                self.wake(p)
+        else:
+            self.submit(g)
+
+    def submit(self, g: G) -> None:
+        """Put a QUEUED G in the global queue, for whichever P is free first."""
+        self.queue.append(g)
+        self.wake_one()
+
+    def wake(self, p: P) -> None:
+        if p.m is None:
+            self._man(p)
+        elif p in self.idle:
+            p.poller.wake()
+
+    def wake_one(self) -> None:
+        """Have one more P look for work, unless one is already looking."""
+        if self.searching:
+            return
+        try:
+            p = self.idle.pop()
+        except KeyError:
+            if (new := self._add_p()) is None:
+                return
+            p = new
+        self._wake_searcher(p)
+
+    def offer(self, backlog: float) -> None:
+        """Wake a P that would steal from a backlog of so many seconds."""
+        if backlog < _STEAL_WHEN_IDLE or self.searching:
+            return
+        for p in self.idle.copy():
+            if self.worth_stealing(p, backlog):
+                self.idle.discard(p)
+                self._wake_searcher(p)
+                return
+        if (new := self._add_p()) is not None:
+            self._wake_searcher(new)
+
+    def _wake_searcher(self, p: P) -> None:
+        self.searching.add(p)
+        # The flag is cleared before every park, and this wake-up ends the next one if need be.
+        p.poller.wake()
+        if p.m is None and not self._man(p):
+            self.searching.discard(p)
+
+    @staticmethod
+    def worth_stealing(thief: P, backlog: float) -> bool:
+        busy = thief.idle_share < _MOSTLY_BUSY and thief.poller.watches
+        return backlog >= (_STEAL_WHEN_BUSY if busy else _STEAL_WHEN_IDLE)
+
+    def peers(self, p: P) -> list[P]:
+        ps = self.ps
+        first = _pick(len(ps)) if len(ps) > 2 else 0
+        return [peer for peer in ps[first:] + ps[:first] if peer.queue and peer is not p]
+
+    # Ps and Ms.
+
+    def next_p(self) -> P:
+        """Deal the Ps out in rotation, for new descriptors. Call `available` first."""
+        number = next(self._rotation) % self.procs
+        p = self.ps[number] if number < len(self.ps) else self._add_p() or self.ps[0]
+        return p if p.m is not None or self._man(p) else self.ps[0]
+
+    def available(self) -> bool:
+        """Say whether work can leave home: the system may refuse descriptors or threads."""
+        if not self.ps and self._add_p() is None:
+            return False
+        return self.ps[0].m is not None or not self.running or self._man(self.ps[0])
+
+    def _add_p(self) -> P | None:
+        if len(self.ps) == self.procs:
+            return None
+        with self.lock:
+            if len(self.ps) == self.procs:
+                return None
+            try:
+                p = P(self, len(self.ps))
+            except OSError:
+                return None
+            self.ps.append(p)
+            self.idle.add(p)
+            finalizers.install()
+            return p
+
+    def _man(self, p: P) -> bool:
+        with self.lock:
+            return p.m is not None or (self.running and self._start_m(p))
+
+    def _start_m(self, p: P) -> bool:
+        m, previous = M(self, p), p.m
+        p.m = m
+        self.ms.add(m)
+        if self.threads.start(m.run, lambda: self._end_m(m)):
+            self.monitor.hurry()
+            return True
+        p.m = previous
+        self.ms.discard(m)
+        if previous is None:
+            self.idle.add(p)
+        return False
+
+    def _end_m(self, m: M) -> None:
+        with self.lock:
+            m.ended = True
+            self.ms.discard(m)
+            lane, m.lane = m.lane, None
+            if m.p.m is m:
+                m.p.m = None
+            if m.p.m is None:
+                self.searching.discard(m.p)
+                self.idle.add(m.p)
+            self._m_ended.notify_all()
+        if lane is not None:
+            lane.leave()
+        if m.p.m is None:
+            self.man_ps()
+
+    def man_ps(self) -> None:
+        for p in self.ps:
+            if p.m is None and p.has_gs():
+                self._man(p)
+        if self.queue:
+            self.wake_one()
+
+    def retire(self, p: P) -> bool:
+        """Say whether the M of a P that has long been idle should end."""
+        return not p.has_gs() and not self.queue
+
+    def hand_off(self, m: M, lane: Lane) -> bool:
+        """Give the P of an M that is in a step to a new M. The caller has a place in `lane`."""
+        with self.lock:
+            if self.running and m.grip.acquire(False):
+                p = m.p
+                m.has_p, m.lane = False, lane
+                p.busy_time += time.monotonic() - p.step_started
+                p.step_started = 0.0
+                self.handoffs += 1
+                if not self._start_m(p):
+                    p.m = None  # It gets an M again when this one ends, at the latest.
+                if self.trace is not None:
+                    self.trace.mark("handoff", {"P": p.number}, m.thread)
+                return True
+        lane.leave()
+        return False
+
+    def change_lane(self, m: M, lane: Lane) -> None:
+        if not lane.enter():
+            return
+        with self.lock:
+            if m.lane is not None:
+                m.lane, lane = lane, m.lane
+        lane.leave()
+
+    def warn_of_thread_cap(self) -> None:
+        if self.blocked.running < self.blocked.cap:
+            return
+        with self.lock:
+            warned, self._warned = self._warned, True
+        if not warned:
+            message = "%d threads are in blocking calls, which is the cap: further calls queue"
+            self.home.call(logger.warning, message, self.blocked.cap)
+
+    @contextlib.contextmanager
+    def thread_set_up(self, m: M, ready: Ready) -> Iterator[None]:
+        here = self.here
+        here.m, here.ready = m, ready
+        finalizers.this_thread.scheduler = self
+        try:
+            with self._enter_loop():
+                yield
+        finally:
+            finalizers.this_thread.scheduler = None
+            here.m, here.ready, here.g = None, self.home.ready, self.home
+
+    def progress(self) -> int:
+        return self.home.rounds + sum(p.steps for p in self.ps)
+
+    def at_work(self) -> bool:
+        ps = self.ps
+        return (
+            not self.home.parked_since
+            or len(self.ms) > sum(p.m is not None for p in ps)
+            or any(p not in self.idle or (p.m is None and p.has_gs()) for p in ps)
+        )
+
+    # For home only.
+
+    def recall(self, wanted: Callable[[G], bool]) -> None:
+        """Merge these Gs into home now, after the steps that they are in."""
+        home = self.home
+        while gs := [
+            g
+            for reference in self.gs.copy()
+            if (g := reference()) is not None and g is not home and not g.successor and wanted(g)
+        ]:
+            for g in gs:
+                g.leave_for(home)
+            with home.excused:
+                while gs := [g for g in gs if not g.merge_here()]:
+                    if self.abandoned:
+                        return
+                    time.sleep(0.0002)
+
+    def resume(self) -> None:
+        with self.lock:
+            self.running = True
+        self.man_ps()
+        self.monitor.wake()
+        if self.ps and not self.ms and len(self.gs) > 1 and not self.available():
+            self.recall(lambda g: True)
+
+    def pause(self, timeout: float | None) -> bool:
+        """Let the steps that have begun end, and start no more. False if time ran out."""
+        with self.lock:
+            self.running = False
+        for p in self.ps:
+            p.poller.wake()
+        self.monitor.stop()
+        with self.lock:
+            if not self._m_ended.wait_for(lambda: not self.ms, timeout):
+                return False
+        self.turns.begin_home()
+        return True
+
+    def close(self) -> None:
+        self.queue.clear()
+        self.turns.waiting.clear()
+        for p in self.ps:
+            p.close()
+        self.home.timers.clear()
+        self.home.watches.clear()
+        self.threads.close()

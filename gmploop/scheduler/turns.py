@@ -1,0 +1,126 @@
+"""The turns that home takes with Gs that read shared data.
+
+Home may write anything, so it runs callbacks only while no reader is in a step. Readers never
+block a thread: one that is turned away waits as a G. Home waits for the steps that have begun,
+which on asyncio would have run before it anyway.
+"""
+
+from __future__ import annotations
+
+import threading
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from gmploop.scheduler.g import WAITING, G
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.permits import Permit
+    from gmploop.scheduler.scheduler import Scheduler
+
+_LONGEST_HOME_TURN = 0.005  # While readers wait.
+_SWITCH_COST = 0.0003  # Roughly what the cores lose each time that the turn changes hands.
+_TURNS_PER_REVIEW = 64
+_REST = 1.0  # How long readers stay at home once turns have not paid.
+
+
+class Turns:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._lock = threading.Lock()
+        self._readers = 0  # Guarded by _lock.
+        self._home_waits = False  # Guarded by _lock.
+        self._drained = threading.Lock()  # Released for home by the last reader.
+        self._drained.acquire()
+        self.waiting: list[G] = []  # Guarded by _lock.
+        self._waiting_since = 0.0  # Guarded by _lock.
+        # Odd while home has or wants the turn. Written by home, under _lock.
+        self.epoch = 1
+        self._gain = 0.0  # Guarded by _lock: reading done in parallel, less what that cost.
+        self._turns = 0  # Guarded by _lock: home's turns that got in the way of readers.
+        self._rest_until = 0.0  # Written by home.
+
+    def pay(self) -> bool:
+        """Say whether readers should run away from home at present."""
+        return not self._rest_until or monotonic() > self._rest_until
+
+    def still_holds(self, permit: Permit) -> bool:
+        """Check a permit, unless home has not run since the last check."""
+        epoch = self.epoch
+        if permit.checked == epoch:
+            return True
+        started = monotonic()
+        if not permit.holds():
+            return False
+        if not epoch & 1:
+            permit.checked = epoch
+        if permit.reads:
+            with self._lock:
+                self._gain -= 2 * (monotonic() - started)  # It also passes for reading.
+        return True
+
+    # For readers.
+
+    def begin_reading(self) -> bool:
+        with self._lock:
+            if self.epoch & 1:
+                return False
+            self._readers += 1
+            return True
+
+    def end_reading(self, seconds: float) -> None:
+        with self._lock:
+            self._readers -= 1
+            self._gain += seconds
+            if self._home_waits and not self._readers:
+                self._home_waits = False
+                self._drained.release()
+
+    def wait(self, g: G) -> None:
+        with self._lock:
+            if self.epoch & 1:
+                if not self.waiting:
+                    self._waiting_since = monotonic()
+                self.waiting.append(g)
+                return
+        self._rouse([g])
+
+    # For home.
+
+    def begin_home(self) -> None:
+        with self._lock:
+            self.epoch |= 1
+            if self._gain:
+                self._review()
+            if not self._readers:
+                return
+            self._home_waits = True
+        # An interrupted wait may have left a release behind, so the count is what decides.
+        with self._scheduler.home.excused:
+            while self._readers and not self._scheduler.abandoned:
+                self._drained.acquire(timeout=0.1)
+        with self._lock:
+            self._home_waits = False
+            self._drained.acquire(False)
+
+    def end_home(self) -> None:
+        with self._lock:
+            self.epoch += self.epoch & 1
+            if not self.waiting:
+                return
+            waiting, self.waiting = self.waiting, []
+        self._rouse(waiting)
+
+    def overdue(self) -> bool:
+        return monotonic() - self._waiting_since > _LONGEST_HOME_TURN
+
+    def _review(self) -> None:
+        self._turns += 1
+        if self._turns == _TURNS_PER_REVIEW:
+            paid = self._gain > _TURNS_PER_REVIEW * _SWITCH_COST
+            self._rest_until = 0.0 if paid else monotonic() + _REST
+            self._turns, self._gain = 0, 0.0
+
+    def _rouse(self, gs: list[G]) -> None:
+        for g in gs:
+            if g.rouse(from_state=WAITING):
+                self._scheduler.enqueue(g)
