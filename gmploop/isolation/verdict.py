@@ -49,6 +49,8 @@ class Verdict:
     uses_request_state: bool = False
     tiny: bool = False
     shares_arguments: bool = False
+    weight: int = 0
+    """How many shared objects `holds` looks at, at some tens of nanoseconds each."""
     holds: Callable[[], bool] = _always
     blocks_at: Callable[[FrameType], bool] = _never
     covers: Callable[[CodeType], bool] = _never

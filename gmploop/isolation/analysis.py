@@ -1,0 +1,240 @@
+"""The state of one analysis: its abstract heap, what it has found, and what that rests on.
+
+The heap ignores order: a cell holds all that is ever stored in it. So the code is interpreted
+again until a pass stores nothing new in a cell that the same pass had already read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from itertools import count
+from types import CodeType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from gmploop.isolation import bytecode, marks
+from gmploop.isolation.guards import Guards
+from gmploop.isolation.rules import Effect, Kind
+from gmploop.isolation.shared import Path, Source
+from gmploop.isolation.values import (
+    FIRST_SERIAL,
+    NOTHING,
+    NUMBER,
+    SCALAR,
+    SLICE,
+    Atom,
+    Bound,
+    Cell,
+    Constant,
+    Literal,
+    Method,
+    Own,
+    Value,
+    only,
+)
+from gmploop.isolation.verdict import Reason
+
+if TYPE_CHECKING:
+    from gmploop.isolation.interpreter import Frame
+
+A = TypeVar("A", bound=Atom)
+
+MAXIMUM_PASSES = 30
+MAXIMUM_STEPS = 200_000
+MAXIMUM_CALL_DEPTH = 48
+
+VOUCH = "if it is safe on any thread, mark the function with @gmploop.parallel"
+DECLARE = "make it local, or if it is safe on any thread, declare it with gmploop.threadsafe()"
+
+
+class OffenceError(Exception):
+    """Ends the analysis: the code must stay home."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
+class Analysis:
+    def __init__(self, subject: CodeType | None) -> None:
+        self.subject = subject
+        """Where to point when a reason arises outside any frame."""
+        self.guards = Guards()
+        self.guards.item(marks.generation, "marks")
+        self.roots: list[tuple[Path, Source | None]] = []
+        """Paths into shared data. One without a source starts at a guarded constant."""
+        self.argument_roots: dict[int, Path] = {}
+        self.reading: Reason | None = None
+        self.effects = Effect.NONE
+        self.tiny = True
+        self.codes: dict[int, CodeType] = {}
+        self.blocking_lines: set[tuple[int, int]] = set()
+        self.trusts = False
+        """Whether it calls code that the user vouched for, which may then run anything."""
+
+        self.frames: list[Frame] = []
+        self.steps = 0
+        self.current_pass = 0
+        self.unsettled = False
+        self.memory: dict[Hashable, Any] = {}
+        """Whatever is made once in an analysis, by key."""
+        self.this_pass: dict[Hashable, Any] = {}
+        self.returned: dict[Hashable, Value] = {}
+        """The results of the calls made so far in this pass."""
+        self.apps: tuple[object, ...] = ()
+        """Mappings that vouched-for code can reach through the request that it is given."""
+        self.scalars: set[Atom] = {*SCALAR, *NUMBER, *SLICE}
+        self._literals: set[Atom] = set()
+        self._serials = count(FIRST_SERIAL)
+
+        self.sent = Cell()
+        """All that is sent into generators."""
+        self.raised = Cell()
+        """All that the code raises itself."""
+        self.error = self.own("error")
+        """Any exception that the interpreter or a library raises."""
+        self.store(self.error.items, SCALAR | only(self.error))
+
+    def settle(self, run: Callable[[], None]) -> None:
+        for self.current_pass in range(1, MAXIMUM_PASSES + 1):
+            self.unsettled = False
+            self.this_pass.clear()
+            self.returned.clear()
+            run()
+            if not self.unsettled:
+                return
+        self.too_large()
+
+    def read(self, cell: Cell) -> Value:
+        cell.read_in = self.current_pass
+        return cell.value
+
+    def write(self, cell: Cell, value: Value) -> None:
+        if not value <= cell.value:
+            cell.value |= value
+            if cell.read_in == self.current_pass:
+                self.unsettled = True
+
+    def store(self, cell: Cell, value: Value) -> None:
+        """Write into a container, where exact strings would only make values large."""
+        if not self._literals.isdisjoint(value):
+            value = (value - self._literals) | SCALAR
+        self.write(cell, value)
+
+    def field(self, owner: Own, name: str) -> Cell:
+        if name not in owner.fields:
+            owner.fields[name] = Cell()
+            if ("fields", owner) in self.this_pass:
+                self.unsettled = True
+        return owner.fields[name]
+
+    def all_fields(self, owner: Own) -> Value:
+        self.this_pass["fields", owner] = True
+        return NOTHING.union(*map(self.read, owner.fields.values()))
+
+    def caught(self) -> Value:
+        return self.read(self.raised) | SCALAR | only(self.error)
+
+    def site(self) -> Hashable:
+        return (self.frames[-1].context, self.frames[-1].offset) if self.frames else None
+
+    def atom(self, cls: type[A], key: Hashable, **attributes: object) -> A:
+        """The atom with this key, made with these attributes if it is new."""
+        made: A | None = self.memory.get((cls, key))
+        if made is None:
+            made = self.memory[cls, key] = cls(next(self._serials))
+            vars(made).update(attributes)
+        return made
+
+    def own(self, tag: Hashable, *, cls: type | None = None, kind: Kind | None = None) -> Own:
+        """The objects made at the current instruction. The tag tells several of them apart."""
+        made = self.atom(Own, (self.site(), tag, id(cls), kind))
+        if not vars(made):
+            made.items, made.keys, made.fields, made.cls, made.kind = Cell(), Cell(), {}, cls, kind
+        return made
+
+    def container(self, items: Value, tag: Hashable = "list", kind: Kind | None = None) -> Value:
+        made = self.own(tag, kind=kind)
+        self.store(made.items, items)
+        return only(made)
+
+    def dictionary(self, keys: Value, items: Value, tag: Hashable = "dict") -> Value:
+        made = self.own(tag)
+        made.is_dict = True
+        self.store(made.keys, keys)
+        self.store(made.items, items)
+        return only(made)
+
+    def record(self, *parts: Value) -> Value:
+        """A tuple of known length."""
+        made = self.own(("tuple", len(parts)))
+        if made.shape is None:
+            made.shape, made.is_frozen = tuple(Cell() for _ in parts), True
+        for cell, part in zip(made.shape, parts, strict=True):
+            self.write(cell, part)
+            self.store(made.items, part)
+        return only(made)
+
+    def plain(self, contents: Value = NOTHING, tag: Hashable = "plain") -> Value:
+        """New data of any depth: a scalar, or containers of scalars and of these contents."""
+        made = self.own(tag)
+        value = SCALAR | only(made)
+        self.store(made.items, value | contents)
+        return value
+
+    def literal(self, value: str | bool | None) -> Value:
+        made: Value | None = self.memory.get((Literal, value, "value"))
+        if made is None:
+            made = only(self.atom(Literal, value, value=value))
+            self.memory[Literal, value, "value"] = made
+            self._literals |= made
+            self.scalars |= made
+        return made
+
+    def constant(self, target: object) -> Constant:
+        return self.atom(Constant, id(target), target=target)
+
+    def bound(self, function: Value, receiver: Atom) -> Value:
+        return frozenset(
+            self.atom(Bound, (each, receiver), function=each, receiver=receiver)
+            for each in function
+        )
+
+    def method(self, receiver: Atom, name: str) -> Value:
+        return only(self.atom(Method, (receiver, name), receiver=receiver, name=name))
+
+    def affect(self, effects: Effect, name: str = "") -> None:
+        self.effects |= effects
+        if Effect.READS_FILES in effects:
+            self.reads(name, f"reads the file system with {name}", "load the file at start-up")
+        if Effect.BLOCKS in effects and self.frames:
+            code, offset = self.frames[-1].code, self.frames[-1].offset
+            self.blocking_lines.add((id(code), bytecode.line_at(code, offset)))
+
+    def effects_of(self, run: Callable[[], Value]) -> tuple[Value, Effect]:
+        """Run a part of the analysis, and keep its effects apart from the rest."""
+        outer = self.effects, self.returned
+        self.effects, self.returned = Effect.NONE, {}
+        value, effects = run(), self.effects
+        self.effects, self.returned = outer
+        return value, effects
+
+    def reason(self, name: str, why: str, fix: str) -> Reason:
+        places = [(frame.code, bytecode.line_at(frame.code, frame.offset)) for frame in self.frames]
+        # Generated code, such as a dataclass's __init__, has no line that the user could look at.
+        places = [each for each in places if each[0].co_filename != "<string>"] or places
+        chain = tuple(f"{code.co_qualname} ({code.co_filename}:{line})" for code, line in places)
+        if not places and self.subject is not None:
+            places = [(self.subject, self.subject.co_firstlineno)]
+        file, line = (places[-1][0].co_filename, places[-1][1]) if places else ("", 0)
+        return Reason(file, line, name, why, chain, fix)
+
+    def reads(self, name: str, why: str = "", fix: str = "") -> None:
+        if self.reading is None:
+            fix = fix or "make it a constant: a tuple, frozenset or frozen dataclass, set once"
+            self.reading = self.reason(name, why or f"reads the shared {name}", fix)
+
+    def refuse(self, name: str, why: str, fix: str = VOUCH) -> NoReturn:
+        raise OffenceError(self.reason(name, why, fix))
+
+    def too_large(self) -> NoReturn:
+        name = self.subject.co_qualname if self.subject else "the code"
+        self.refuse(name, "reaches more code than the analysis follows")

@@ -1,0 +1,476 @@
+"""Reads and writes attributes of abstract values, following Python's rules for descriptors."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import types
+from typing import Any, NoReturn
+
+from gmploop.isolation import calls, catalogue, classes, kinds, live, looks, marks, operations
+from gmploop.isolation import rebinding, vouching
+from gmploop.isolation.analysis import DECLARE, Analysis
+from gmploop.isolation.classes import MISSING
+from gmploop.isolation.rules import Call, Kind, Look
+from gmploop.isolation.shared import Step
+from gmploop.isolation.values import (
+    NOTHING,
+    SCALAR,
+    SOME_CLASS,
+    Arguments,
+    Atom,
+    Constant,
+    Method,
+    Own,
+    Shared,
+    Super,
+    Value,
+    join,
+    only,
+)
+
+(_A_SCALAR,) = SCALAR
+_NAMES = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__traceback__"})
+_CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
+_INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj"})
+_COPYING = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__new__")
+_TUPLE_FIELD = type(vars(collections.namedtuple("Probe", "field"))["field"])
+_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.FunctionType)
+_SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+
+
+def class_of(atom: Atom) -> type | None:
+    return atom.cls if type(atom) is Own or type(atom) is Shared else None
+
+
+def kind_of(atom: Atom) -> Kind | None:
+    if type(atom) is Constant:
+        return catalogue.kind_of(type(atom.target))
+    if type(atom) is Own and atom.cls is None:
+        return atom.kind
+    cls = class_of(atom)
+    return cls and (catalogue.kind_of(cls) or catalogue.inherited_kind(cls))
+
+
+def type_of(analysis: Analysis, value: Value) -> Value:
+    found = [class_of(atom) for atom in value]
+    return join(only(analysis.constant(cls)) if cls else SOME_CLASS for cls in found)
+
+
+def is_ordinary(analysis: Analysis, cls: object) -> bool:
+    key = "ordinary", id(cls)
+    if key not in analysis.memory:
+        analysis.memory[key] = classes.is_class(cls) and catalogue.is_ordinary(cls)
+    return bool(analysis.memory[key])
+
+
+def has_fields(atom: Atom) -> bool:
+    cls = class_of(atom)
+    return cls is not None and cls not in classes.CONTAINERS and not live.is_enum(cls)
+
+
+def is_copied_by_fields(analysis: Analysis, cls: type) -> bool:
+    """Whether a copy of an instance is just a new instance with the same attributes."""
+    if not catalogue.is_application_class(cls) or live.is_enum(cls) or classes.container_base(cls):
+        return False
+    return not any(_find(analysis, cls, name)[1] for name in _COPYING)
+
+
+def _require_understood(analysis: Analysis, atom: Atom) -> None:
+    if type(atom) is not Shared or catalogue.kind_of(atom.cls) or is_ordinary(analysis, atom.cls):
+        return
+    name, what = atom.path.name, classes.name_of(atom.cls)
+    fix = "make one for each task" if catalogue.is_home_bound(atom.cls) else DECLARE
+    analysis.refuse(name, f"uses the shared {name}, a {what}", fix)
+
+
+def _refuse(analysis: Analysis, atom: Atom, name: str) -> NoReturn:
+    owner = live.label(atom)
+    analysis.refuse(name, f"uses .{name} of {owner}, which is not known to be safe on any thread")
+
+
+def _find(analysis: Analysis, cls: type, name: str, after: type | None = None) -> tuple[Any, bool]:
+    """A class attribute, and whether it is the application's."""
+    key = "find", id(cls), name, id(after)
+    if key not in analysis.memory:
+        bases = classes.mro(cls)
+        analysis.memory[key] = MISSING, False
+        for base in bases[bases.index(after) + 1 :] if after else bases:
+            namespace, sealed = classes.namespace_of(base), classes.is_sealed(base)
+            found = namespace.get(name, MISSING) if sealed else analysis.guards.item(namespace, name)
+            if found is not MISSING:
+                patched = not sealed and callable(found) and not catalogue.is_genuine(found)
+                analysis.memory[key] = found, patched or catalogue.is_application_class(base)
+                break
+    known: tuple[Any, bool] = analysis.memory[key]
+    return known
+
+
+def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom | None) -> Value:
+    """What an attribute of an application's class gives, on an instance or on the class."""
+    label, instance = f"{classes.name_of(cls).rpartition('.')[2]}.{name}", NOTHING
+    if receiver is not None:
+        instance = only(receiver)
+    if type(found) is staticmethod:
+        return live.constant(analysis, found.__func__, label)
+    if type(found) is classmethod:
+        function = live.constant(analysis, found.__func__, label)
+        return analysis.bound(function, analysis.constant(cls))
+    if type(found) in (types.FunctionType, calls.CACHED_FUNCTION):
+        function = only(analysis.constant(found))
+        return function if receiver is None else analysis.bound(function, receiver)
+    if receiver is not None:
+        if type(found) is property:
+            return calls.call_with(analysis, live.constant(analysis, found.fget, label), instance)
+        if type(found) is functools.cached_property:
+            value = calls.call_with(analysis, live.constant(analysis, found.func, label), instance)
+            put_field(analysis, receiver, name, value)
+            return value
+        if type(found) is _TUPLE_FIELD:
+            return operations.stored(analysis, receiver, Step.VALUES)
+        if type(found) in _SLOTS:
+            return NOTHING
+    if live.is_enum(cls) and name in classes.find(cls, "_member_map_"):
+        return live.constant(analysis, classes.find(cls, "_member_map_")[name], label)
+    if rebinding.is_rebound_on_class(cls, name):
+        source = functools.partial(classes.find, cls, name)
+        value = live.variable(analysis, (id(cls), name), source, label)
+    else:
+        value = live.constant(analysis, found, label)
+    if classes.find(type(found), "__get__") is MISSING or type(found) is types.MethodType:
+        return value
+    owner = only(analysis.constant(cls))
+    return calls.call_method(analysis, value, "__get__", instance or SCALAR, owner)
+
+
+def defined(analysis: Analysis, cls: type, name: str, receiver: Atom | None) -> Value | None:
+    """An attribute of a class, if it is the application that defines it."""
+    found, is_applications = _find(analysis, cls, name)
+    return _member(analysis, cls, name, found, receiver) if is_applications else None
+
+
+def special(analysis: Analysis, atom: Atom, name: str) -> Value | None:
+    """A special method that the application or a table defines. None means plain behaviour."""
+    cls = class_of(atom)
+    if cls is not None:
+        _require_understood(analysis, atom)
+        method = defined(analysis, cls, name, atom)
+        if method is not None:
+            return method
+    elif type(atom) is Constant and classes.is_class(atom.target):
+        metaclass = type(atom.target)
+        if not classes.has_ordinary_metaclass(atom.target):
+            if catalogue.is_application_class(metaclass) or not catalogue.is_library(
+                classes.module_of(metaclass)
+            ):
+                _refuse(analysis, atom, name)
+    kind = kind_of(atom)
+    if kind is None or name not in kind.methods:
+        return None
+    if type(atom) is Shared:
+        live.touch(analysis, atom)
+    return analysis.method(atom, name)
+
+
+def members(analysis: Analysis, cls: type) -> Value:
+    name = classes.name_of(cls)
+    everyone = analysis.memory.setdefault(
+        ("members", id(cls)), tuple(classes.find(cls, "_member_map_").values())
+    )
+    return operations.elements(analysis, live.constant(analysis, everyone, name))
+
+
+def get(analysis: Analysis, value: Value, name: str, to_call: bool = False) -> Value:
+    if name == "__class__":
+        return type_of(analysis, value)
+    return join([_get(analysis, atom, name, to_call) for atom in value])
+
+
+def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
+    if atom in analysis.scalars:
+        if name in _NAMES or name == "__dict__":
+            return SCALAR
+        if name in _INTO_THE_INTERPRETER and name != "obj":
+            _refuse(analysis, atom, name)
+        if name in catalogue.scalar_methods or name in ("copy", "getall"):
+            method = _plain_method(analysis, atom, name)
+            return method if to_call else method | SCALAR
+        return SCALAR
+    if live.is_vouched(atom):
+        analysis.trusts = True
+        return live.vouched(analysis)
+    if type(atom) is Super:
+        return _get_inherited(analysis, atom, name)
+    if name in _NAMES:
+        return SCALAR
+    cls, kind = class_of(atom), kind_of(atom)
+    if cls is not None and catalogue.kind_of(cls) is None:
+        return _get_from_instance(analysis, atom, cls, name)
+    if kind is not None:
+        return _get_described(analysis, atom, kind, name, to_call)
+    if type(atom) is Own:
+        return _get_plain(analysis, atom, name, to_call)
+    if type(atom) is Constant:
+        return _get_live(analysis, atom, name)
+    if type(atom) is Method and not name.startswith("_"):
+        return NOTHING  # It was data and not a method, and the data is beside it in the value.
+    _refuse(analysis, atom, name)
+
+
+def _plain_method(analysis: Analysis, atom: Atom, name: str) -> Value:
+    if name.startswith("__") and name not in catalogue.plain_methods:
+        _refuse(analysis, atom, name)
+    return analysis.method(atom, name)
+
+
+def field(analysis: Analysis, atom: Atom, name: str) -> Value:
+    """What an instance itself holds under a name."""
+    if type(atom) is Own:
+        return analysis.read(analysis.field(atom, name)) | analysis.read(analysis.field(atom, "*"))
+    assert type(atom) is Shared
+    has_slot = type(classes.find(atom.cls, name)) is types.MemberDescriptorType
+    if has_slot or classes.find(atom.cls, "__dict__") is not MISSING:
+        return live.follow(analysis, atom, Step.ATTRIBUTE, name)
+    return NOTHING
+
+
+def _get_plain(analysis: Analysis, atom: Own, name: str, to_call: bool) -> Value:
+    if name in _INTO_THE_INTERPRETER:
+        _refuse(analysis, atom, name)
+    if name == "__dict__":
+        return namespace(analysis, atom)
+    value = field(analysis, atom, name)
+    if name in _CAUSES:
+        return value | analysis.caught() | analysis.container(analysis.caught())
+    value |= _plain_method(analysis, atom, name)
+    if to_call and name in catalogue.plain_methods:
+        return value
+    # A library's object may keep what it was given under any name, alone or in a container.
+    items = analysis.read(atom.items)
+    return value | items if to_call else value | items | SCALAR | only(atom)
+
+
+def _get_described(analysis: Analysis, atom: Atom, kind: Kind, name: str, to_call: bool) -> Value:
+    if type(atom) is Shared:
+        live.touch(analysis, atom)
+    assigned = field(analysis, atom, name) if type(atom) is Own else NOTHING
+    if name in kind.attributes:
+        return assigned | kind.attributes[name](Call(analysis, Arguments((only(atom),)), name))
+    if name in kind.methods and name not in ("__iter__", "__aiter__", "__await__"):
+        return assigned | analysis.method(atom, name)
+    is_known = name in catalogue.plain_methods or name in catalogue.scalar_methods
+    if kind is kinds.FOREIGN and name not in catalogue.plain_methods:
+        if not is_known:  # It could be a property of any class.
+            _refuse(analysis, atom, name)
+        return NOTHING
+    if kind.otherwise_plain and type(atom) is Own:
+        return _get_plain(analysis, atom, name, to_call)
+    if name in kind.settable or (assigned and "*" in kind.settable):
+        return assigned | SCALAR
+    _refuse(analysis, atom, name)
+
+
+def namespace(analysis: Analysis, atom: Atom) -> Value:
+    """An instance's `__dict__`, for reading."""
+    if type(atom) is Own:
+        values = analysis.all_fields(atom)
+    elif type(atom) is Shared:
+        _require_understood(analysis, atom)
+        analysis.reads(atom.path.name)
+        values = live.follow(analysis, atom, Step.GRAPH)
+    else:
+        _refuse(analysis, atom, "__dict__")
+    return analysis.container(values | SCALAR, "namespace", kinds.FOREIGN)
+
+
+def _get_from_instance(analysis: Analysis, atom: Atom, cls: type, name: str) -> Value:
+    _require_understood(analysis, atom)
+    if name == "__dict__":
+        return namespace(analysis, atom)
+    if name in ("name", "value") and live.is_enum(cls):
+        if not _find(analysis, cls, name)[1]:
+            name = f"_{name}_"
+    found, is_applications = _find(analysis, cls, name)
+    if is_applications:
+        value = _member(analysis, cls, name, found, atom)
+        overrides = type(found) in (property, _TUPLE_FIELD) or name.startswith("__")
+        return value if overrides else value | field(analysis, atom, name)
+    value = field(analysis, atom, name)
+    if found is not MISSING:
+        return value | _get_from_base(analysis, atom, name, found)
+    kind = kind_of(atom)
+    if kind is not None and name in kind.attributes:
+        value |= _get_described(analysis, atom, kind, name, False)
+    elif type(atom) is Own and classes.inherits(cls, BaseException) and not value:
+        value = analysis.read(atom.items) | analysis.plain()  # A library's base class may set it.
+    fallback = special(analysis, atom, "__getattr__")
+    return value | calls.call_with(analysis, fallback or NOTHING, analysis.literal(name))
+
+
+def _get_from_base(analysis: Analysis, atom: Atom, name: str, found: object) -> Value:
+    """An attribute that an instance inherits from a library's class."""
+    kind = kind_of(atom)
+    if kind is not None and (name in kind.methods or not name.startswith("__")):
+        return _get_described(analysis, atom, kind, name, False)
+    if type(atom) is Own:
+        return _get_plain(analysis, atom, name, callable(found))
+    assert type(atom) is Shared
+    if live.is_enum(atom.cls) and not name.startswith("__"):
+        return _get(analysis, _A_SCALAR, name, False)
+    if not callable(found) and name != "maxlen":
+        _refuse(analysis, atom, name)
+    live.touch(analysis, atom)
+    return _plain_method(analysis, atom, name)
+
+
+def _get_inherited(analysis: Analysis, atom: Super, name: str) -> Value:
+    receiver, instance = atom.receiver, None
+    if type(receiver) is Constant:
+        cls = receiver.target
+    else:
+        cls, instance = class_of(receiver), receiver
+    if not classes.is_class(cls) or atom.after not in classes.mro(cls):
+        return NOTHING
+    found, is_applications = _find(analysis, cls, name, atom.after)
+    if is_applications:
+        return _member(analysis, cls, name, found, instance)
+    if instance is None or name == "__new__":
+        return live.constant(analysis, found, name)
+    return _get_from_base(analysis, instance, name, found)
+
+
+def _get_live(analysis: Analysis, atom: Constant, name: str) -> Value:
+    target = atom.target
+    if marks.is_threadsafe(target) and type(target) is not types.ModuleType:
+        return live.vouched(analysis)
+    if classes.is_class(target):
+        return _get_from_class(analysis, atom, name)
+    if type(target) is object:
+        return NOTHING
+    names = classes.instance_dict(target)
+    if type(target) in (types.ModuleType, types.FunctionType) and not name.startswith("__"):
+        label = f"{classes.name_of(target)}.{name}"
+        value = live.entry(analysis, names, name, label)
+        if value or (type(target) is types.FunctionType):
+            return value
+    _refuse(analysis, atom, name)
+
+
+def _get_from_class(analysis: Analysis, atom: Constant, name: str) -> Value:
+    cls = atom.target
+    special(analysis, atom, name)
+    if name == "__members__" and live.is_enum(cls):
+        return analysis.dictionary(SCALAR, members(analysis, cls))
+    found, is_applications = _find(analysis, cls, name)
+    if is_applications and name != "__dict__":
+        return _member(analysis, cls, name, found, None)
+    if live.is_enum(cls) and name in classes.find(cls, "_member_map_"):
+        return SCALAR
+    if found is MISSING and not hasattr(type, name):
+        if rebinding.is_rebound_on_class(cls, name):
+            return _member(analysis, cls, name, found, None)
+        return NOTHING
+    is_unbound = type(found) in _UNBOUND
+    if type(found) in (classmethod, staticmethod):
+        found = found.__func__
+    if catalogue.rule_for(found) is not None or name == "__new__":
+        return only(analysis.constant(found))
+    if is_unbound and (catalogue.is_scalar(cls) or is_ordinary(analysis, cls)):
+        return _unbound(analysis, name, found)
+    if catalogue.is_scalar(cls):
+        return _get(analysis, _A_SCALAR, name, False)
+    if catalogue.is_scalar(type(found)) and found is not MISSING:
+        return SCALAR
+    _refuse(analysis, atom, name)
+
+
+def _unbound(analysis: Analysis, name: str, found: object) -> Value:
+    def run(arguments: Arguments) -> Value:
+        methods = join(
+            _get_from_base(analysis, atom, name, found)
+            if class_of(atom)
+            else _get(analysis, atom, name, True)
+            for atom in arguments.get(0)
+        )
+        return calls.call(analysis, methods, arguments.without(1))
+
+    return calls.native(analysis, name, run)
+
+
+def builtin_method(analysis: Analysis, target: Any) -> Value:
+    """A builtin type's method that was put in a variable, as in `lower = str.lower`."""
+    if type(target) in _UNBOUND[:2]:
+        return _get_from_class(analysis, analysis.constant(target.__objclass__), target.__name__)
+    if type(target) is types.BuiltinFunctionType and type(target.__self__) is not types.ModuleType:
+        if target.__self__ is not None:
+            owner = live.constant(analysis, target.__self__, f"the owner of {target.__name__}")
+            return get(analysis, owner, target.__name__, True)
+    return NOTHING
+
+
+def put(analysis: Analysis, owner: Value, name: str, value: Value | None, hooks: bool = True) -> None:
+    """Assign to an attribute, or delete it if the value is None."""
+    given = () if value is None else (value,)
+    for atom in owner - analysis.scalars:
+        cls = class_of(atom)
+        if live.is_vouched(atom) or (type(atom) is Constant and marks.is_threadsafe(atom.target)):
+            vouching.use(analysis, Arguments(given))
+            continue
+        if type(atom) is Own and cls is not None:
+            hook = special(analysis, atom, "__setattr__" if given else "__delattr__")
+            if hook and hooks:
+                calls.call_with(analysis, hook, analysis.literal(name), *given)
+                continue
+            found, is_applications = _find(analysis, cls, name)
+            if is_applications and type(found) is property:
+                setter = live.constant(analysis, found.fset if given else found.fdel, name)
+                calls.call_with(analysis, setter, only(atom), *given)
+                continue
+            method = "__set__" if given else "__delete__"
+            is_descriptor = classes.find(type(found), method) is not MISSING
+            if is_applications and is_descriptor and type(found) not in (*_SLOTS, _TUPLE_FIELD):
+                descriptor = live.constant(analysis, found, name)
+                calls.call_method(analysis, descriptor, method, only(atom), *given)
+                continue
+        put_field(analysis, atom, name, value or NOTHING)
+
+
+def put_field(analysis: Analysis, atom: Atom, name: str, value: Value) -> None:
+    if type(atom) is Method:
+        return
+    if type(atom) in (Shared, Constant):
+        live.refuse_write(analysis, atom, f".{name}")
+    if type(atom) is not Own or name in ("__class__", "__dict__"):
+        _refuse(analysis, atom, name)
+    operations.change(analysis, only(atom))
+    if atom.kind is not None:
+        if not atom.kind.settable & {name, "*"}:
+            _refuse(analysis, atom, name)
+        looks.look(analysis, value, Look.DEEP)
+    if name in _CAUSES:
+        analysis.write(analysis.raised, value)
+    analysis.write(analysis.field(atom, name), value)
+
+
+def match_class(
+    analysis: Analysis, subject: Value, pattern: Value, count: int, names: tuple[str, ...]
+) -> Value:
+    """The tuple of attributes that a class pattern takes out of its subject, or None."""
+    parts = [NOTHING] * (count + len(names))
+    for atom in pattern:
+        if type(atom) is not Constant or not classes.is_class(atom.target):
+            _refuse(analysis, atom, "__match_args__")
+        special(analysis, atom, "__instancecheck__")
+        cls, matching = atom.target, subject
+        if type(cls) is type and catalogue.is_application_class(cls):
+            matching = frozenset(
+                each
+                for each in subject
+                if classes.inherits(class_of(each) or object, cls) or kind_of(each)
+            )
+        positional = _find(analysis, cls, "__match_args__")[0]
+        positional = positional[:count] if type(positional) is tuple else ("",) * count
+        for index, name in enumerate((*positional, *names)):
+            parts[index] |= get(analysis, matching, name) if name else matching
+    return analysis.record(*parts) | SCALAR

@@ -1,0 +1,242 @@
+"""Finds the table entry for a live object. A table is loaded once its library has been imported."""
+
+import datetime
+import enum
+import functools
+import importlib
+import sys
+import threading
+import types
+from typing import Any
+
+from gmploop.isolation import classes, marks
+from gmploop.isolation.classes import MISSING
+from gmploop.isolation.rules import Kind, Library, Refusal, Rule
+
+_TABLES = {
+    "builtins": (
+        "containers", "builtins", "standard", "functional", "system", "asyncio", "streams",
+        "logging", "gmploop",
+    ),
+    "aiohttp": ("aiohttp_server", "aiohttp_client"),
+    "requests": ("requests",),
+}  # fmt: skip
+"""The modules of `libraries`, by the import that makes them relevant."""
+
+_BY_IDENTITY = (
+    types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType, type,
+    types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType,
+    functools.partial, type(functools.cache(len)),
+)  # fmt: skip
+
+# All guarded by _lock while they are written. They only grow, and readers do single look-ups.
+_lock = threading.RLock()
+_modules_seen = 0
+_pending: dict[str, list[tuple[str, dict[int, Any], object]]] = {}
+_alive: list[object] = []
+_functions: dict[int, Rule | Refusal] = {}
+_instances: dict[int, Kind] = {}
+_scalars: dict[int, bool] = {}
+_bases: dict[int, Kind | None] = {}
+_home_bound: dict[int, bool] = {}
+_inner_functions: dict[str, Rule | Refusal] = {}
+_analysed: set[str] = set()
+_packages: set[str] = set()
+plain_methods: dict[str, Rule] = {}
+scalar_methods: set[str] = set()
+blocking_modules: set[str] = set()
+simple_scalars: set[type] = {
+    str, bytes, int, float, bool, complex, range, type(None), type(...), type(NotImplemented),
+    classes.Missing,
+}  # fmt: skip
+"""The scalar types whose instances need no look inside."""
+
+
+def describe(library: Library) -> None:
+    """Add a table. Its entries take effect as their modules are imported."""
+    global _modules_seen
+    sections: list[tuple[dict[int, Any], Any]] = [
+        (_functions, library.functions),
+        (_instances, library.instances),
+        (_scalars, dict.fromkeys(library.scalars, True)),
+        (_bases, library.bases),
+        (_home_bound, dict.fromkeys(library.home_bound, True)),
+    ]
+    with _lock:
+        _packages.update(library.packages)
+        blocking_modules.update(library.blocking_modules)
+        plain_methods.update(library.plain_methods)
+        _analysed.update(library.analysed)
+        for index, entries in sections:
+            for name, entry in entries.items():
+                module, _, path = name.partition(":")
+                if "<locals>" in path:
+                    _inner_functions[name] = entry
+                else:
+                    _pending.setdefault(module, []).append((path, index, entry))
+        _modules_seen = 0
+
+
+def register(library: Library) -> None:
+    """Add a table from outside gmploop, and make the verdicts reached without it stale."""
+    describe(library)
+    marks.generation["marks"] = object()
+
+
+def _locate(module: object, path: str) -> Any:
+    target = module
+    for name in path.split("."):
+        if classes.is_class(target):
+            target = classes.find(target, name)
+        else:
+            target = classes.instance_dict(target).get(name, MISSING)
+    return target.__func__ if type(target) in (classmethod, staticmethod) else target
+
+
+def locate(name: str) -> Any:
+    """The live object with a table's name, from a module that is imported."""
+    module, _, path = name.partition(":")
+    return _locate(sys.modules[module], path)
+
+
+def is_genuine(target: object) -> bool:
+    """Whether a library's name still holds library code, and not a patch."""
+    if type(target) is _BY_IDENTITY[-1]:
+        target = classes.instance_dict(target).get("__wrapped__")
+    module = classes.module_of(target)
+    if type(target) in (functools.partial, types.MethodType) or module == "unittest.mock":
+        return False
+    return is_library(module) or module.startswith("namedtuple_")
+
+
+def _add_scalar(cls: type) -> None:
+    if cls not in (datetime.datetime, datetime.time):  # These can hold an application's tzinfo.
+        simple_scalars.add(cls)
+    for base in classes.mro(cls):
+        members = classes.namespace_of(base).items()
+        scalar_methods.update(
+            name for name, member in members if callable(member) or type(member) is classmethod
+        )
+
+
+def _resolve(module: str) -> None:
+    patched = []
+    for path, index, entry in _pending.pop(module):
+        target = _locate(sys.modules[module], path)
+        if target is MISSING:
+            continue
+        if not is_genuine(target):
+            patched.append((path, index, entry))
+            continue
+        _alive.append(target)
+        index[id(target)] = entry
+        if index is _scalars:
+            _add_scalar(target)
+    if patched:
+        _pending[module] = patched
+
+
+def refresh() -> None:
+    global _modules_seen
+    with _lock:
+        if _modules_seen == len(sys.modules):
+            return
+        for trigger in [trigger for trigger in _TABLES if trigger in sys.modules]:
+            for table in _TABLES.pop(trigger):
+                describe(importlib.import_module(f"{__package__}.libraries.{table}").LIBRARY)
+        count = len(sys.modules)
+        for module in [module for module in _pending if module in sys.modules]:
+            specification = classes.instance_dict(sys.modules[module]).get("__spec__")
+            if not classes.instance_dict(specification).get("_initializing"):
+                _resolve(module)
+            if module in _pending:
+                count = 0  # It is half imported, or patched for now: look again next time.
+        _modules_seen = count
+
+
+def is_library(module: str) -> bool:
+    """Whether this module is known through tables, and not by analysis."""
+    return module.partition(".")[0] in _packages or classes.is_standard(module)
+
+
+def is_library_code(code: types.CodeType) -> bool:
+    """Whether code comes from the standard library or a described package, or was generated."""
+    file = code.co_filename
+    if file.startswith("<"):
+        return file.startswith(("<frozen ", "<string>", "<attrs "))
+    if "-packages" not in file and file.startswith(classes.STANDARD_DIRECTORY):
+        return True
+    places = (classes.instance_dict(sys.modules.get(name)).get("__file__") for name in [*_packages])
+    return file.startswith(tuple(each.removesuffix("__init__.py") for each in places if each))
+
+
+def rule_for(target: object) -> Rule | Refusal | None:
+    rule = _functions.get(id(target))
+    if rule is None and type(target) is types.FunctionType:
+        return _inner_functions.get(_qualified(target))
+    return rule
+
+
+def _qualified(function: types.FunctionType) -> str:
+    return f"{classes.module_of(function)}:{function.__code__.co_qualname}"
+
+
+def is_analysed(function: types.FunctionType) -> bool:
+    module = classes.module_of(function)
+    return not is_library(module) or module in _analysed or _qualified(function) in _analysed
+
+
+def is_home_bound(cls: type) -> bool:
+    return any(id(base) in _home_bound for base in classes.mro(cls))
+
+
+def kind_of(cls: type) -> Kind | None:
+    return _instances.get(id(cls))
+
+
+def is_scalar(cls: type) -> bool:
+    if cls in simple_scalars or id(cls) in _scalars:
+        return True
+    return classes.inherits(cls, enum.Enum) and is_library(classes.module_of(cls))
+
+
+def is_known_by_identity(cls: type) -> bool:
+    if cls is object or cls in _BY_IDENTITY or classes.inherits(cls, type):
+        return True
+    kind = _instances.get(id(cls))
+    return kind is not None and kind.by_identity
+
+
+def is_application_class(cls: type) -> bool:
+    module = classes.module_of(cls)
+    # `make_dataclass` and `type()` may leave a class with the name of the module that made it.
+    generated = module in ("types", "abc") and cls not in vars(sys.modules[module]).values()
+    is_python = generated or module in _analysed or not is_library(module)
+    return is_python and not classes.is_compiled(cls)
+
+
+def is_base(cls: type) -> bool:
+    if id(cls) in _bases:
+        return True
+    return classes.inherits(cls, BaseException) and is_library(classes.module_of(cls))
+
+
+def inherited_kind(cls: type) -> Kind | None:
+    return next(filter(None, (_bases.get(id(base)) for base in classes.mro(cls))), None)
+
+
+def is_ordinary(cls: type) -> bool:
+    """Whether the analysis can follow all that instances of this class do."""
+    if not classes.has_ordinary_metaclass(cls):
+        return False
+    for base in classes.mro(cls):
+        if is_application_class(base):
+            if not {"__getattribute__", "__class__"}.isdisjoint(classes.namespace_of(base)):
+                return False
+        elif not is_base(base):
+            return False
+    dictionary = classes.find(cls, "__dict__")
+    return dictionary is MISSING or type(dictionary) in (
+        types.GetSetDescriptorType,
+        types.MemberDescriptorType,
+    )

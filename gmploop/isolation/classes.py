@@ -1,0 +1,142 @@
+"""Looks at live classes and functions without running any of their code."""
+
+import abc
+import collections
+import enum
+import functools
+import gc
+import os
+import sys
+import types
+import typing
+from typing import Any
+
+
+class Missing:
+    """The type of `MISSING`, which stands for an absent name, key or cell."""
+
+
+MISSING = Missing()
+
+STANDARD_DIRECTORY = os.path.dirname(os.__file__)
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+_TYPE = type.__dict__
+_C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+_METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
+
+CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
+
+
+def mro(cls: type) -> tuple[type, ...]:
+    return typing.cast("tuple[type, ...]", _TYPE["__mro__"].__get__(cls))
+
+
+def inherits(cls: type, base: type) -> bool:
+    return type.__subclasscheck__(base, cls)
+
+
+def is_class(target: object) -> typing.TypeGuard[type]:
+    return inherits(type(target), type)
+
+
+def namespace_of(cls: type) -> dict[str, Any]:
+    """The dictionary behind a class's read-only view, so that guards can read it at C speed."""
+    return typing.cast("dict[str, Any]", gc.get_referents(_TYPE["__dict__"].__get__(cls))[0])
+
+
+def find(cls: type, name: str) -> Any:
+    for base in mro(cls):
+        found = namespace_of(base).get(name, MISSING)
+        if found is not MISSING:
+            return found
+    return MISSING
+
+
+def instance_dict(target: object) -> dict[str, Any]:
+    descriptor = find(type(target), "__dict__")
+    if type(descriptor) in (types.GetSetDescriptorType, types.MemberDescriptorType):
+        found = descriptor.__get__(target)
+        if type(found) is dict:
+            return found
+    return {}
+
+
+def module_of(target: object) -> str:
+    """Where a function or class was really defined, whatever `functools.wraps` says."""
+    name: object
+    if type(target) is types.FunctionType:
+        name = target.__globals__.get("__name__")
+    elif type(target) is types.BuiltinFunctionType:
+        name = target.__module__ or "builtins"
+    else:
+        cls = target if is_class(target) else type(target)
+        try:
+            name = _TYPE["__module__"].__get__(cls)
+        except AttributeError:
+            name = ""
+    return name if type(name) is str else ""
+
+
+def name_of(target: object) -> str:
+    if type(target) is types.FunctionType:
+        name = target.__code__.co_qualname
+    elif type(target) is types.BuiltinFunctionType:
+        name = target.__name__
+    elif type(target) in _C_METHODS:
+        name = typing.cast("types.MethodDescriptorType", target).__qualname__
+    elif type(target) is types.ModuleType:
+        return str(vars(target).get("__name__"))
+    else:
+        name = _TYPE["__qualname__"].__get__(target if is_class(target) else type(target))
+    module = module_of(target)
+    return name if module in ("builtins", "__main__", "") else f"{module}.{name}"
+
+
+@functools.cache
+def is_standard(module: str) -> bool:
+    """Whether this is the standard library's module, and not an application's of that name."""
+    root = module.partition(".")[0]
+    if root not in sys.stdlib_module_names:
+        return False
+    file = instance_dict(sys.modules.get(root)).get("__file__")
+    return type(file) is not str or file.startswith(STANDARD_DIRECTORY) or file.endswith(".so")
+
+
+def is_sealed(cls: type) -> bool:
+    """Whether the class's attributes can never be assigned."""
+    return bool(_TYPE["__flags__"].__get__(cls) & _IMMUTABLE_TYPE)
+
+
+@functools.lru_cache(maxsize=1024)
+def is_compiled(cls: type) -> bool:
+    if is_sealed(cls) or not _TYPE["__flags__"].__get__(cls) & _HEAP_TYPE:
+        return True
+    return any(
+        (type(member) in _C_METHODS and member.__objclass__ is cls)
+        or (type(member) is types.BuiltinFunctionType and member.__self__ is cls)
+        for member in list(namespace_of(cls).values())
+    )
+
+
+def has_ordinary_metaclass(cls: type) -> bool:
+    return any(type(cls) is metaclass for metaclass in _METACLASSES)
+
+
+def container_base(cls: type) -> type | None:
+    return next((base for base in CONTAINERS if inherits(cls, base)), None)
+
+
+def is_frozen_dataclass(cls: type) -> bool:
+    parameters = namespace_of(cls).get("__dataclass_params__")
+    return module_of(parameters) == "dataclasses" and bool(getattr(parameters, "frozen", False))
+
+
+def closure_of(function: types.FunctionType) -> dict[str, types.CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def cell_contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING

@@ -1,0 +1,96 @@
+"""The facts that a verdict rests on, in a form that is quick to check again."""
+
+from collections.abc import Callable, Collection
+from itertools import repeat
+from operator import is_
+from typing import Any
+
+from gmploop.isolation.classes import MISSING
+
+_ABSENT = repeat(MISSING)
+
+
+class Snapshot:
+    """The exact contents of a live list or view of a dictionary's values."""
+
+    def __init__(self, live: Collection[object]) -> None:
+        self._live = live
+        self._contents = tuple(live)
+
+    def __call__(self) -> bool:
+        live, contents = self._live, self._contents
+        return len(live) == len(contents) and all(map(is_, live, contents))
+
+
+class Guards:
+    """Filled by one analysis and only read afterwards, so any thread may check it."""
+
+    def __init__(self) -> None:
+        self._known: set[tuple[int, object]] = set()
+        self._dictionaries: list[dict[Any, Any]] = []
+        self._keys: list[object] = []
+        self._values: list[object] = []
+        self._owners: list[object] = []
+        self._names: list[str] = []
+        self._attributes: list[object] = []
+        self._sized: list[dict[Any, Any]] = []
+        self._sizes: list[int] = []
+        self._checks: list[Callable[[], bool]] = []
+
+    def _is_new(self, owner: object, key: object) -> bool:
+        size = len(self._known)
+        self._known.add((id(owner), key))
+        return len(self._known) > size
+
+    def item(self, dictionary: dict[Any, Any], key: object) -> Any:
+        """Read an entry, which may be `MISSING`, and rely on it."""
+        value = dict.get(dictionary, key, MISSING)
+        if self._is_new(dictionary, key):
+            self._dictionaries.append(dictionary)
+            self._keys.append(key)
+            self._values.append(value)
+        return value
+
+    def attribute(self, owner: object, name: str) -> Any:
+        """Read an attribute of a function or cell, and rely on it."""
+        value = getattr(owner, name)
+        if self._is_new(owner, name):
+            self._owners.append(owner)
+            self._names.append(name)
+            self._attributes.append(value)
+        return value
+
+    def contents(self, container: list[Any] | dict[Any, Any]) -> None:
+        """Rely on all that is in a list, or among a dictionary's values."""
+        if self._is_new(container, ...):
+            self._checks.append(
+                Snapshot(container.values() if isinstance(container, dict) else container)
+            )
+
+    def size(self, dictionary: dict[Any, Any]) -> None:
+        """Rely on a dictionary gaining no entry."""
+        if self._is_new(dictionary, len):
+            self._sized.append(dictionary)
+            self._sizes.append(len(dictionary))
+
+    def check(self, check: Callable[[], bool]) -> None:
+        if self._is_new(check, None):
+            self._checks.append(check)
+
+    def hold(self) -> bool:
+        try:
+            found = map(dict.get, self._dictionaries, self._keys, _ABSENT)
+            if not all(map(is_, found, self._values)):
+                return False
+            if self._owners and not all(
+                map(is_, map(getattr, self._owners, self._names), self._attributes)
+            ):
+                return False
+            if self._sized and list(map(len, self._sized)) != self._sizes:
+                return False
+            for check in self._checks:
+                if not check():
+                    return False
+        except (ValueError, RuntimeError):  # A cell was emptied, or a dictionary is changing.
+            return False
+        return True

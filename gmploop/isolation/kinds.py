@@ -1,0 +1,54 @@
+"""The kinds of object that the language itself makes.
+
+The analysis ignores when things happen, so the body of a coroutine or generator is interpreted at
+the call. The object that the call gives only holds what the body returns or yields.
+"""
+
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.rules import Call, Kind, each, hook
+from gmploop.isolation.values import SCALAR, Own, Value, join, only
+
+
+def held(call: Call) -> Value:
+    """What the receiver holds."""
+    return join(call.analysis.read(atom.items) for atom in call.first if type(atom) is Own)
+
+
+def _send(call: Call) -> Value:
+    call.analysis.write(call.analysis.sent, call.arguments.everything(1))
+    return held(call)
+
+
+def _throw(call: Call) -> Value:
+    if any(type(atom) is not Own for atom in call.arguments.everything(1) - SCALAR):
+        call.analysis.refuse(call.name, "throws something other than a new exception")
+    call.analysis.write(call.analysis.raised, call.arguments.everything(1))
+    return held(call)
+
+
+COROUTINE = Kind("a coroutine", methods=each("__await__ close", hook(held, tiny=True)), stays=True)
+GENERATOR = Kind(
+    "a generator",
+    methods={
+        **each("__iter__ __aiter__ close", hook(held)),
+        **each("send __next__", hook(_send)),
+        **each("asend __anext__ aclose", hook(_send, awaitable=True)),
+        "throw": hook(_throw),
+        "athrow": hook(_throw, awaitable=True),
+    },
+    stays=True,
+)
+FOREIGN = Kind("data that other code holds too", otherwise_plain=True, read_only=True)
+
+
+def awaitable(analysis: Analysis, result: Value) -> Value:
+    made = analysis.own("awaitable", kind=COROUTINE)
+    analysis.write(made.items, result)
+    return only(made)
+
+
+def foreign(analysis: Analysis) -> Value:
+    """Plain data of any depth, which may be read but not changed."""
+    made = analysis.own("foreign", kind=FOREIGN)
+    analysis.write(made.items, SCALAR | only(made))
+    return SCALAR | only(made)

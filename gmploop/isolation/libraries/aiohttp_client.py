@@ -1,0 +1,82 @@
+"""aiohttp's client, with a session that the code makes itself."""
+
+import sys
+
+from gmploop.isolation import catalogue, patches, results
+from gmploop.isolation.libraries.aiohttp_server import WEBSOCKET
+from gmploop.isolation.libraries.asyncio import WAITS
+from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.streams import READER
+from gmploop.isolation.results import INERT, held, holding
+from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each, hook
+from gmploop.isolation.values import Value
+
+RESPONSE = Kind(
+    "a client response",
+    methods={
+        **context(results.first),
+        **each("read text wait_for_close", WAITS),
+        "json": Rule(lambda call: results.mixed(call) - call.first, awaitable=True),
+        **each("raise_for_status release close get_encoding", INERT),
+    },
+    attributes={
+        **each(
+            "status reason ok method url real_url host version headers raw_headers content_type"
+            " charset content_length closed",
+            results.scalar,
+        ),
+        "cookies": results.part,
+        "content": READER,
+        "history": lambda call: call.analysis.container(call.first),
+    },
+    stays=True,
+)
+CLIENT_WEBSOCKET = Kind(
+    "a client websocket",
+    methods={
+        name: rule.but(effects=Effect.NONE) for name, rule in WEBSOCKET.methods.items()
+    } | context(results.first),
+    attributes=WEBSOCKET.attributes,
+    stays=True,
+)
+PENDING = Kind("a client request", methods=context(held) | {"__await__": hook(held)}, stays=True)
+
+
+def _connecting(returns: Result) -> Rule:
+    def connect(call: Call) -> Value:
+        for name in ("client:ClientSession", "connector:TCPConnector", "client_reqrep:ClientResponse"):
+            patches.watch(call.analysis, catalogue.locate(f"aiohttp.{name}"))
+        if "aiodns" in sys.modules:
+            why = "resolves names with aiodns, whose resolver all sessions of a loop share"
+            call.analysis.refuse("aiodns", why)
+        return returns(call)
+
+    return Rule(connect, effects=Effect.USES_TASK | Effect.VARIES)
+
+
+_REQUEST = _connecting(holding(PENDING, RESPONSE))
+SESSION = Kind(
+    "a client session",
+    methods={
+        **context(results.first),
+        **each("request get head post put patch delete options", _REQUEST),
+        "ws_connect": _connecting(holding(PENDING, CLIENT_WEBSOCKET)),
+        "close": WAITS,
+    },
+    attributes={"closed": results.scalar, **each("headers cookie_jar", results.part)},
+    stays=True,
+)
+CONNECTOR = Kind("a connector", methods=context(results.first) | {"close": WAITS}, stays=True)
+
+LIBRARY = Library(
+    packages=("aiohappyeyeballs", "idna"),
+    read_against="aiohttp 3.14.5",
+    functions={
+        "aiohttp.client:ClientSession": _connecting(SESSION),
+        "aiohttp.client:request": _REQUEST,
+        **each("TCPConnector UnixConnector", _connecting(CONNECTOR), "aiohttp.connector"),
+        **each("CookieJar DummyCookieJar", results.FRESH, "aiohttp.cookiejar"),
+        "aiohttp.formdata:FormData": Rule(results.mixed),
+    },
+    scalars=("aiohttp.client:ClientTimeout", "aiohttp.helpers:BasicAuth"),
+)

@@ -1,0 +1,409 @@
+"""aiohttp's server: what it runs for a request, and the objects that it gives the application."""
+
+import sys
+from functools import partial
+from typing import Any, NamedTuple
+
+from gmploop.isolation import attributes, calls, catalogue, classes, kinds, live, looks
+from gmploop.isolation import operations, patches, results
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.libraries import logging
+from gmploop.isolation.libraries.asyncio import CURRENT_TASK, LOOP, WAITS
+from gmploop.isolation.libraries.streams import EXTRA_INFO, READER, TRANSPORT
+from gmploop.isolation.libraries.standard import BUFFER
+from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, affecting, held
+from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Result, Rule, each, hook
+from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Own, Value, join, only
+
+_CONNECTION, _STATE = Effect.USES_CONNECTION, Effect.USES_REQUEST_STATE
+_VERBS = ("get", "post", "put", "patch", "delete", "head", "options", "trace", "connect", "query")
+_RUN_FOR_EVERY_REQUEST = (
+    "aiohttp.web_app:Application",
+    "aiohttp.web_request:Request",
+    "aiohttp.web_response:Response",
+    "aiohttp.web_protocol:RequestHandler",
+    "aiohttp.http_writer:StreamWriter",
+)
+
+
+class Route(NamedTuple):
+    handler: object
+    apps: tuple[Any, ...]
+    middlewares: tuple[object, ...] = ()
+    expect_handler: object = None
+    access_log_class: type | None = None
+    loggers: tuple[object, ...] = ()
+    alone: bool = True
+    immutable_state: bool = False
+
+
+def _route(call: Call) -> Route:
+    route: Route = call.analysis.memory["route"]
+    return route
+
+
+def _mapping(value: Result, **settings: Any) -> dict[str, Rule]:
+    """The reading methods of a mapping whose keys are scalars. `value` is given the key."""
+
+    def any_value(call: Call) -> Value:
+        return value(Call(call.analysis, Arguments((call.first, SCALAR)), call.name))
+
+    def items(call: Call) -> Value:
+        return call.analysis.container(call.analysis.record(SCALAR, any_value(call)))
+
+    def present(call: Call) -> Value:
+        value(call) if call.arguments.get(1) else any_value(call)
+        return SCALAR
+
+    rule = partial(Rule, looks=Look.COMPARE, calls_back=False, **settings)
+    return {
+        "__getitem__": rule(value),
+        "get": rule(lambda call: value(call) | call.arguments.get(2, "default") | SCALAR),
+        **each("__contains__ __len__ __iter__", rule(present)),
+        "keys": rule(lambda call: call.analysis.container(present(call))),
+        "values": rule(lambda call: call.analysis.container(any_value(call))),
+        "items": rule(items),
+    }
+
+
+def _app_state(call: Call) -> Value:
+    apps = [atom.target for atom in call.first if type(atom) is Constant] or _route(call).apps
+    analysis, found = call.analysis, NOTHING
+    for app in apps:
+        state = live.constant(analysis, analysis.guards.item(vars(app), "_state"), "app")
+        found |= operations.get_item(analysis, state, call.arguments.get(1))
+    return found
+
+
+def _apps(call: Call) -> Value:
+    return join(live.constant(call.analysis, app, "app") for app in _route(call).apps)
+
+
+def _app_logger(call: Call) -> Value:
+    apps = [atom.target for atom in call.first if type(atom) is Constant]
+    loggers = [call.analysis.guards.item(vars(app), "logger") for app in apps]
+    return join(live.constant(call.analysis, logger, "app.logger") for logger in loggers)
+
+
+def _url_for(call: Call) -> Value:
+    if "filename" in call.arguments.keywords:  # It may hash the file, to append a version.
+        call.analysis.affect(Effect.READS_FILES, "url_for")
+    return SCALAR
+
+
+RESOURCE = Kind("a route", methods={"url_for": PURE.but(returns=_url_for)}, threadsafe=True)
+RESOURCE.attributes = {**each("name method canonical", results.scalar), "resource": RESOURCE}
+ROUTER = Kind("the router", methods=_mapping(RESOURCE), threadsafe=True)
+APPLICATION = Kind(
+    "app",
+    methods=_mapping(_app_state),
+    attributes={"router": ROUTER, "logger": _app_logger, "loop": LOOP, "debug": results.scalar},
+    by_identity=True,
+)
+CONFIGURATION = Kind("request.config_dict", methods=_mapping(_app_state), read_only=True)
+MATCH_INFO = Kind(
+    "request.match_info",
+    methods=_mapping(results.scalar),
+    attributes={"route": RESOURCE, "http_exception": lambda call: call.analysis.caught()},
+    read_only=True,
+)
+KEY = Kind("a key", by_identity=True)
+
+
+def _slots(call: Call) -> list[str]:
+    """Where the request keeps what is stored under a key, which may be any of them."""
+    key = call.arguments.get(1)
+    known = [f"[{int(atom)}]" for atom in key if operations.exact_key(atom) is not classes.MISSING]
+    return known if len(known) == len(key) else ["*"]
+
+
+def _request_state(call: Call) -> Value:
+    analysis, route, found = call.analysis, _route(call), SCALAR
+    if route.alone and not route.immutable_state:
+        analysis.reads("request[...]", "reads what a middleware at home stored in the request")
+        found |= kinds.foreign(analysis)
+    for atom in call.first:
+        assert type(atom) is Own
+        for slot in _slots(call):
+            found |= analysis.all_fields(atom) if slot == "*" else attributes.field(analysis, atom, slot)
+    return found
+
+
+def _set_request_state(call: Call) -> Value:
+    value = call.arguments.get(2, "default")
+    for atom in operations.change(call.analysis, call.first):
+        for slot in _slots(call):
+            call.analysis.write(call.analysis.field(atom, slot), value)
+    return _request_state(call) if call.name in ("setdefault", "pop") else SCALAR
+
+
+def _decoded(call: Call) -> Value:
+    return results.fresh(call) | calls.call_back(call.analysis, results.rest(call), SCALAR)
+
+
+def _form(call: Call) -> Value:
+    return call.analysis.container(SCALAR | UPLOAD(call), "form")
+
+
+UPLOAD = Kind(
+    "an uploaded file",
+    attributes={**each("name filename content_type headers", results.scalar), "file": BUFFER},
+    otherwise_plain=True,
+)
+PARTS = Kind("a multipart reader", stays=True)
+PARTS.methods = {
+    "next": hook(results.first, awaitable=True),
+    "__aiter__": hook(results.first),
+    **each("read read_chunk readline text json form release", WAITS.but(returns=results.fresh)),
+    **each("at_eof decode", CONVERTS),
+}
+PARTS.attributes = each("name filename headers", results.scalar)
+_FIXED_PARTS = """method scheme secure host remote version url rel_url path path_qs raw_path query
+    query_string headers raw_headers cookies content_type charset content_length keep_alive
+    forwarded http_range if_modified_since if_unmodified_since if_match if_none_match if_range
+    body_exists can_read_body has_body client_max_size"""
+REQUEST = Kind(
+    "the request",
+    methods={
+        **_mapping(_request_state, effects=_STATE),
+        **each("__setitem__ __delitem__ setdefault pop", hook(_set_request_state, effects=_STATE)),
+        **each("read text", WAITS),
+        "json": hook(_decoded, awaitable=True),
+        "post": hook(_form, awaitable=True),
+        "multipart": hook(PARTS, awaitable=True, effects=_CONNECTION),
+        "release": WAITS.but(effects=_CONNECTION),
+        "get_extra_info": EXTRA_INFO.but(effects=_CONNECTION),
+        "clone": PURE.but(returns=results.first),
+        "__bool__": INERT,
+    },
+    attributes={
+        **each(_FIXED_PARTS, results.scalar),
+        "match_info": MATCH_INFO,
+        "app": _apps,
+        "config_dict": CONFIGURATION,
+        "loop": LOOP,
+        "content": affecting(_CONNECTION, READER),
+        "transport": affecting(_CONNECTION, TRANSPORT),
+        "task": affecting(_CONNECTION, CURRENT_TASK),
+    },
+    stays=True,
+)
+
+_SENDS = Rule(results.scalar, mutates=(0,), awaitable=True, effects=_CONNECTION)
+_PREPARE = hook(results.scalar, mutates=(0,), awaitable=True, effects=_CONNECTION | Effect.USES_TASK)
+_SETTINGS = "set_status set_cookie del_cookie force_close enable_chunked_encoding enable_compression"
+_PROPERTIES = """status reason content_type charset content_length last_modified etag prepared
+    keep_alive chunked compression body_length text"""
+
+
+def _new_response(call: Call) -> Value:
+    """A response copies its headers, and keeps its body."""
+    made = RESPONSE(call)
+    operations.add(call.analysis, made, call.arguments.get(None, "body"))
+    return made
+
+
+RESPONSE = Kind(
+    "a response",
+    methods={
+        **each(_SETTINGS, PURE.but(mutates=(0,))),
+        **each("write write_eof drain", _SENDS),
+        "prepare": _PREPARE,
+        "__init__": PURE.but(stores=lambda call: call.arguments.get(None, "body")),
+        "__bool__": INERT,
+    },
+    attributes={
+        **each(_PROPERTIES, results.scalar),
+        **each("headers cookies", results.part),
+        "body": lambda call: held(call) | SCALAR,
+        "task": affecting(_CONNECTION, CURRENT_TASK),
+    },
+    settable=frozenset({"body", *_PROPERTIES.split()}),
+    otherwise_plain=True,
+)
+MESSAGE = Kind(
+    "a websocket message",
+    methods={"json": hook(_decoded), **each("__iter__ __getitem__", INERT)},
+    attributes=each("type data extra size", results.scalar),
+)
+_RECEIVES = hook(_decoded, awaitable=True, effects=_CONNECTION)
+WEBSOCKET = Kind(
+    "a websocket",
+    methods={
+        **each("send_str send_bytes send_json send_json_bytes send_frame ping pong close", _SENDS),
+        **each("receive_str receive_bytes receive_json", _RECEIVES),
+        **each("receive __anext__", _RECEIVES.but(returns=MESSAGE)),
+        "__aiter__": hook(MESSAGE, effects=_CONNECTION),
+        "prepare": _PREPARE,
+        "can_prepare": hook(results.fresh),
+        "exception": hook(lambda call: call.analysis.caught()),
+        "get_extra_info": EXTRA_INFO,
+        **each(_SETTINGS, PURE),
+        "__bool__": INERT,
+    },
+    attributes={
+        **RESPONSE.attributes,
+        **each("closed close_code ws_protocol protocol compress", results.scalar),
+    },
+    stays=True,
+)
+
+
+def _keep_request(call: Call) -> Value:
+    results.keep(call, "request", results.rest(call))
+    return SCALAR
+
+
+def _dispatch(call: Call) -> Value:
+    methods = join(attributes.get(call.analysis, call.first, verb, True) for verb in _VERBS)
+    return operations.wait(call.analysis, results.invoke(call, methods))
+
+
+def _await_view(call: Call) -> Value:
+    return operations.wait(call.analysis, calls.call_method(call.analysis, call.first, "_iter"))
+
+
+VIEW = Kind(
+    "a view",
+    methods={
+        "__init__": hook(_keep_request),
+        "_iter": hook(_dispatch, awaitable=True),
+        "__await__": hook(_await_view),
+        "_raise_allowed_methods": INERT,
+    },
+    attributes=each("request _request", lambda call: results.kept(call, "request")),
+)
+
+
+def _keep_logger(call: Call) -> Value:
+    results.keep(call, "logger", call.arguments.get(1, "logger"))
+    return SCALAR
+
+
+ACCESS_LOGGER = Kind(
+    "an access logger",
+    methods={"__init__": hook(_keep_logger), "log": INERT},
+    attributes={
+        "logger": lambda call: results.kept(call, "logger"),
+        **each("log_format enabled", results.scalar),
+    },
+)
+
+
+def _pass_on(call: Call) -> Value:
+    return results.invoke(call, call.arguments.get(1, "handler"), call.first)
+
+
+def _serve_file(call: Call) -> Value:
+    patches.watch(call.analysis, catalogue.locate("aiohttp.web_fileresponse:FileResponse"))
+    return RESPONSE(call)
+
+
+def enter(analysis: Analysis, route: Route) -> Value:
+    """Begin the analysis of a request, and give the request."""
+    analysis.memory["route"], analysis.apps = route, route.apps
+    for name in _RUN_FOR_EVERY_REQUEST:
+        patches.watch(analysis, catalogue.locate(name))
+    return only(analysis.own("request", kind=REQUEST))
+
+
+def _handler(analysis: Analysis, route: Route) -> Value:
+    if route.handler is None:
+        return calls.native(analysis, "no route", lambda _: kinds.awaitable(analysis, SCALAR))
+    return live.constant(analysis, route.handler, "the handler")
+
+
+def _wrap(analysis: Analysis, middleware: object, inner: Value) -> Value:
+    function = live.constant(analysis, middleware, "a middleware")
+    given = Arguments(keywords={"handler": inner})
+    return calls.native(
+        analysis, id(middleware), lambda later: calls.call(analysis, function, given.then(later)), inner
+    )
+
+
+def send(analysis: Analysis, route: Route, request: Value, outcome: Value) -> None:
+    """Interpret the signal that aiohttp sends before a response's headers."""
+    response = outcome | only(analysis.own("response", kind=RESPONSE))
+    for app in route.apps:
+        signal = analysis.guards.item(vars(app), "_on_response_prepare")
+        for receiver in list(signal):
+            function = live.constant(analysis, receiver, "on_response_prepare")
+            operations.wait(analysis, calls.call_with(analysis, function, request, response))
+
+
+def serve(analysis: Analysis, route: Route) -> Value:
+    """Interpret one request, and give the response."""
+    request, handler = enter(analysis, route), _handler(analysis, route)
+    for middleware in () if route.alone else reversed(route.middlewares):
+        handler = _wrap(analysis, middleware, handler)
+    if route.expect_handler is not None and not route.alone:
+        handler |= live.constant(analysis, route.expect_handler, "the expect handler")
+    response = operations.wait(analysis, calls.call_with(analysis, handler, request))
+    if route.alone and _CONNECTION not in analysis.effects:
+        return response
+    send(analysis, route, request, response)
+    for atom in response | analysis.read(analysis.raised):
+        if type(atom) is Own and atom.cls is not None:
+            for name in ("prepare", "write_eof", "_start", "_prepare_headers", "_write_headers"):
+                method = attributes.defined(analysis, atom.cls, name, atom)
+                calls.call_with(analysis, method or NOTHING, request)
+    looks.look(analysis, analysis.read(analysis.raised), Look.TEXT)
+    _log(analysis, route, request, response)
+    return response
+
+
+def _log(analysis: Analysis, route: Route, request: Value, response: Value) -> None:
+    for logger in route.loggers:
+        if logger is not None:
+            for atom in live.constant(analysis, logger, "the server's logger"):
+                calls.call_method(analysis, only(atom), "info", SCALAR)
+    cls = route.access_log_class
+    if cls is not None and not catalogue.is_application_class(cls):
+        patches.watch(analysis, cls)
+    elif cls is not None:
+        loggers = join(live.constant(analysis, each, "the access log") for each in route.loggers)
+        made = calls.call_with(analysis, only(analysis.constant(cls)), loggers, SCALAR)
+        attributes.get(analysis, made, "enabled")
+        sent = response | only(analysis.own("response", kind=RESPONSE))
+        calls.call_method(analysis, made, "log", request, sent, SCALAR)
+
+
+_RESPONDS = Rule(_new_response)
+_MULTIPLE = Rule(results.mixed)
+
+LIBRARY = Library(
+    packages=("aiohttp", "aiosignal", "frozenlist", "multidict", "yarl", "propcache", "attr", "attrs"),
+    read_against="aiohttp 3.14.5",
+    functions={
+        **each(
+            "Response StreamResponse json_response json_bytes_response",
+            _RESPONDS,
+            "aiohttp.web_response",
+        ),
+        "aiohttp.web_fileresponse:FileResponse": _RESPONDS,
+        "aiohttp.web_ws:WebSocketResponse": Rule(WEBSOCKET),
+        "aiohttp.web_urldispatcher:StaticResource._handle": hook(_serve_file, awaitable=True),
+        "aiohttp.web_urldispatcher:_default_expect_handler": INERT.but(awaitable=True),
+        **each(
+            "_fix_request_current_app.<locals>.impl normalize_path_middleware.<locals>.impl",
+            hook(_pass_on),
+            "aiohttp.web_middlewares",
+        ),
+        **each("MultiDict CIMultiDict MultiDictProxy CIMultiDictProxy", _MULTIPLE, "multidict"),
+    },
+    instances={
+        "aiohttp.web_app:Application": APPLICATION,
+        **each("AppKey RequestKey ResponseKey", KEY, "aiohttp.helpers"),
+        **each("PlainResource DynamicResource StaticResource ResourceRoute", RESOURCE, "aiohttp.web_urldispatcher"),
+    },
+    scalars=("yarl:URL", "multidict:istr", "aiohttp.http_writer:HttpVersion", "aiohttp.helpers:ETag"),
+    bases={
+        **each("Response StreamResponse", RESPONSE, "aiohttp.web_response"),
+        **each("HeadersMixin CookieMixin", None, "aiohttp.helpers"),
+        "aiohttp.web_urldispatcher:View": VIEW,
+        "aiohttp.abc:AbstractView": VIEW,
+        "aiohttp.abc:AbstractAccessLogger": ACCESS_LOGGER,
+        "aiohttp.web_log:AccessLogger": ACCESS_LOGGER,
+    },
+    analysed=("aiohttp.web_urldispatcher:AbstractRoute.__init__.<locals>.handler_wrapper",),
+)  # fmt: skip

@@ -1,0 +1,255 @@
+"""asyncio's tasks, timers and primitives, and context variables.
+
+A future or a primitive is described only as one that the code makes. An existing one has no
+entry among `instances`, so it means home.
+"""
+
+from contextvars import ContextVar
+from functools import partial
+
+from gmploop.isolation import calls, kinds, live, looks, operations, results
+from gmploop.isolation.classes import MISSING
+from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.results import CONVERTS, INERT, held, holding
+from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Refusal, Rule, each, hook
+from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Cell, Constant, Value
+
+WAITS = CONVERTS.but(awaitable=True)
+_IN_A_TASK = Effect.USES_TASK
+
+
+def _keep_context(call: Call) -> None:
+    if "context" in call.arguments.keywords:
+        call.analysis.refuse("context", "runs code in a context that it was given")
+
+
+def _awaited(call: Call) -> Value:
+    _keep_context(call)
+    first = call.first | call.arguments.get(None, "coro") | call.arguments.get(None, "fut")
+    return operations.wait(call.analysis, first)
+
+
+def _caught(call: Call) -> Value:
+    return call.analysis.caught()
+
+
+def _set_exception(call: Call) -> Value:
+    operations.throw(call.analysis, results.rest(call))
+    return SCALAR
+
+
+def _when_done(call: Call) -> Value:
+    _keep_context(call)
+    results.invoke(call, call.arguments.get(1), call.first)
+    return SCALAR
+
+
+def _cancel(call: Call) -> Value:
+    message = results.rest(call)
+    looks.hand_over(call.analysis, message, "cancels with")
+    call.analysis.store(call.analysis.error.items, message)
+    return SCALAR
+
+
+FUTURE = Kind(
+    "a task or future",
+    methods={
+        **each("__await__ result", hook(held, tiny=True)),
+        **each("done cancelled cancelling uncancel get_name remove_done_callback", INERT),
+        "set_name": CONVERTS,
+        "cancel": hook(_cancel),
+        "exception": hook(_caught),
+        "set_result": hook(results.scalar, stores=results.rest),
+        "set_exception": hook(_set_exception),
+        "add_done_callback": hook(_when_done),
+    },
+    stays=True,
+)
+CURRENT_TASK = Kind(
+    "the current task",
+    methods={
+        name: FUTURE.methods[name]
+        for name in ("done", "cancelled", "cancelling", "uncancel", "get_name", "cancel")
+    },
+    stays=True,
+)
+_SPAWN = hook(holding(FUTURE, _awaited), effects=_IN_A_TASK)
+_SPAWN_METHOD = _SPAWN.but(returns=lambda call: _SPAWN.returns(results.shifted(call)))
+
+
+def _gathered(call: Call) -> Value:
+    outcomes = operations.wait(call.analysis, call.arguments.unnamed()) | SCALAR
+    if call.arguments.get(None, "return_exceptions"):
+        outcomes |= call.analysis.caught()
+    return call.analysis.container(outcomes)
+
+
+def _each_future(call: Call) -> Value:
+    given = operations.elements(call.analysis, call.arguments.get(0, "fs"))
+    return given | call.analysis.container(operations.wait(call.analysis, given), "each", FUTURE)
+
+
+def _done_and_pending(call: Call) -> Value:
+    futures = call.analysis.container(_each_future(call))
+    return call.analysis.record(futures, futures)
+
+
+def in_thread(call: Call, function: Value, arguments: Arguments) -> Value:
+    """What blocks in an executor does not block the task."""
+    analysis = call.analysis
+    result, effects = analysis.effects_of(partial(calls.call, analysis, function, arguments))
+    analysis.effects |= effects & ~(Effect.BLOCKS | Effect.RELEASES_GIL)
+    return result
+
+
+def _to_thread(call: Call) -> Value:
+    return in_thread(call, call.first, call.arguments.without(1))
+
+
+def _in_executor(call: Call) -> Value:
+    looks.look(call.analysis, call.arguments.get(1, "executor"), Look.TEXT)
+    return in_thread(call, call.arguments.get(2, "func"), call.arguments.without(3))
+
+
+HANDLE = Kind("a scheduled call", methods=each("cancel cancelled when", INERT), stays=True)
+
+
+def _schedule(position: int) -> Rule:
+    def schedule(call: Call) -> Value:
+        _keep_context(call)
+        given = call.arguments.without(position + 1)
+        callback = call.arguments.get(position, "callback")
+        calls.call(call.analysis, callback, Arguments(given.positional, more=given.more))
+        return HANDLE(call)
+
+    return hook(schedule)
+
+
+LOOP = Kind(
+    "the event loop",
+    methods={
+        **each("time is_running is_closed get_debug", INERT.but(effects=Effect.VARIES)),
+        "create_task": _SPAWN_METHOD,
+        "create_future": hook(FUTURE),
+        "call_soon": _schedule(1),
+        **each("call_later call_at", _schedule(2)),
+        "run_in_executor": hook(holding(FUTURE, _in_executor)),
+        **each("getaddrinfo getnameinfo", WAITS.but(returns=results.fresh)),
+        **each("sock_connect sock_sendall sock_recv", WAITS),
+    },
+    threadsafe=True,
+)
+TIMEOUT = Kind(
+    "a timeout", methods=context(results.first) | each("when reschedule expired", INERT), stays=True
+)
+TASK_GROUP = Kind(
+    "a task group", methods=context(results.first) | {"create_task": _SPAWN_METHOD}, stays=True
+)
+COMPLETIONS = Kind("as_completed", methods=each("__iter__ __aiter__", hook(held)), stays=True)
+_PUT = Rule(results.scalar, looks=Look.COMPARE, calls_back=False, stores=results.rest)
+QUEUE = Kind(
+    "a queue",
+    methods={
+        "put": _PUT.but(awaitable=True),
+        "put_nowait": _PUT,
+        "get": hook(held, awaitable=True),
+        "get_nowait": hook(held),
+        "join": INERT.but(awaitable=True),
+        **each("task_done qsize empty full shutdown", INERT),
+    },
+    attributes={"maxsize": results.scalar},
+    stays=True,
+)
+PRIMITIVE = Kind(
+    "a lock or event",
+    methods={
+        **context(results.scalar),
+        **each("acquire wait", WAITS),
+        **each("release locked set clear is_set notify notify_all", INERT),
+        "wait_for": hook(lambda call: results.invoke(call, results.rest(call)), awaitable=True),
+    },
+    stays=True,
+)
+
+
+def _set_so_far(call: Call, variable: Constant) -> Cell:
+    cell: Cell = call.analysis.memory.setdefault(("context variable", variable), Cell())
+    return cell
+
+
+def _get_variable(call: Call) -> Value:
+    analysis, found = call.analysis, results.rest(call)
+    for atom in call.first:
+        assert type(atom) is Constant
+        source, name = partial(_current, atom.target), f"context variable {atom.target.name}"
+        found |= live.inherited(analysis, atom, source, name)
+        found |= analysis.read(_set_so_far(call, atom))
+    return found
+
+
+def _current(variable: ContextVar[object]) -> object:
+    try:
+        return variable.get()
+    except LookupError:
+        return MISSING
+
+
+def _set_variable(call: Call) -> Value:
+    for atom in call.first:
+        assert type(atom) is Constant
+        call.analysis.write(_set_so_far(call, atom), results.rest(call))
+    return TOKEN(call)
+
+
+TOKEN = Kind("a context variable's token", methods=context(results.first))
+CONTEXT_VARIABLE = Kind(
+    "a context variable",
+    methods={
+        "get": hook(_get_variable, tiny=True),
+        "set": hook(_set_variable, tiny=True),
+        "reset": INERT,
+    },
+    attributes={"name": results.scalar},
+    by_identity=True,
+)
+
+LIBRARY = Library(
+    packages=(),
+    read_against="CPython 3.11 to 3.15",
+    functions={
+        "asyncio:sleep": WAITS.but(returns=lambda c: c.arguments.get(1, "result") | SCALAR, tiny=True),
+        **each("create_task ensure_future shield", _SPAWN, "asyncio"),
+        "asyncio:wait_for": hook(_awaited, awaitable=True, effects=_IN_A_TASK),
+        "asyncio:gather": hook(holding(FUTURE, _gathered), effects=_IN_A_TASK),
+        "asyncio:wait": hook(_done_and_pending, awaitable=True, effects=_IN_A_TASK),
+        "asyncio:as_completed": hook(holding(COMPLETIONS, _each_future), effects=_IN_A_TASK),
+        "asyncio:to_thread": hook(_to_thread, awaitable=True),
+        **each("timeout timeout_at", CONVERTS.but(returns=TIMEOUT, effects=_IN_A_TASK), "asyncio"),
+        "asyncio:TaskGroup": hook(TASK_GROUP, effects=_IN_A_TASK),
+        "asyncio:current_task": hook(CURRENT_TASK, effects=_IN_A_TASK, tiny=True),
+        **each("get_running_loop get_event_loop", hook(LOOP, tiny=True), "asyncio"),
+        "asyncio:Future": CONVERTS.but(returns=FUTURE),
+        **each("Queue LifoQueue PriorityQueue", CONVERTS.but(returns=QUEUE), "asyncio"),
+        **each(
+            "Lock Event Condition Semaphore BoundedSemaphore Barrier",
+            CONVERTS.but(returns=PRIMITIVE),
+            "asyncio",
+        ),
+        **each("iscoroutine isfuture iscoroutinefunction", INERT, "asyncio"),
+        "asyncio:all_tasks": Refusal("gives every task of the loop", "keep a list of its own tasks"),
+    },
+    instances={
+        "contextvars:ContextVar": CONTEXT_VARIABLE,
+        "concurrent.futures.thread:ThreadPoolExecutor": Kind("a thread pool", threadsafe=True),
+    },
+    home_bound=(
+        *each(
+            "Queue Lock Event Condition Semaphore Barrier Future TaskGroup StreamReader StreamWriter"
+            " BaseTransport AbstractServer",
+            None,
+            "asyncio",
+        ),
+        "asyncio.futures:_PyFuture",
+        "asyncio.subprocess:Process",
+    ),
+)  # fmt: skip

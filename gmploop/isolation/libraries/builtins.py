@@ -1,0 +1,236 @@
+"""The builtin functions."""
+
+from gmploop.isolation import attributes, calls, classes, looks, operations, results
+from gmploop.isolation.libraries.containers import attribute_names, compare_by_key, fill
+from gmploop.isolation.results import CONVERTS, INERT, PURE
+from gmploop.isolation.rules import Call, Library, Look, Refusal, Rule, each, hook
+from gmploop.isolation.values import (
+    NOTHING,
+    SCALAR,
+    SLICE,
+    Arguments,
+    Constant,
+    Super,
+    Value,
+    join,
+)
+
+
+def _sorted(call: Call) -> Value:
+    compare_by_key(call, results.element(call))
+    return results.listed(call)
+
+
+def _extreme(call: Call) -> Value:
+    arguments = call.arguments
+    items = arguments.unnamed() if len(arguments.positional) > 1 else results.element(call)
+    items |= arguments.unnamed() if arguments.more else NOTHING
+    compare_by_key(call, items)
+    if len(arguments.positional) < 2:
+        call.analysis.tiny = False
+    return items | arguments.get(None, "default")
+
+
+def _sum(call: Call) -> Value:
+    analysis, items = call.analysis, results.element(call)
+    total = analysis.own("total").items
+    start = analysis.read(total) | call.arguments.get(1, "start") | SCALAR
+    analysis.write(total, operations.binary(analysis, start, items, "add", False))
+    return total.value | start
+
+
+def _set(call: Call) -> Value:
+    looks.look(call.analysis, results.element(call), Look.COMPARE)
+    return results.listed(call)
+
+
+def _frozenset(call: Call) -> Value:
+    return results.frozen(call, operations.elements(call.analysis, _set(call)))
+
+
+def dictionary(call: Call) -> Value:
+    made = call.analysis.dictionary(NOTHING, NOTHING)
+    fill(call, made, call.arguments.unnamed())
+    return made
+
+
+def _from_keys(call: Call) -> Value:
+    keys = operations.elements(call.analysis, _set(call))
+    return call.analysis.dictionary(keys, call.arguments.get(1, "value") | SCALAR)
+
+
+def _columns(call: Call, start: int) -> Arguments:
+    """An element of each iterable argument."""
+    analysis, arguments = call.analysis, call.arguments
+    columns = tuple(operations.elements(analysis, each) for each in arguments.positional[start:])
+    return Arguments(columns, more=operations.elements(analysis, arguments.more))
+
+
+def _zip(call: Call) -> Value:
+    analysis, row = call.analysis, _columns(call, 0)
+    made = analysis.container(row.unnamed(), "row") if row.more else analysis.record(*row.positional)
+    return analysis.container(made)
+
+
+def _enumerate(call: Call) -> Value:
+    items = operations.elements(call.analysis, call.arguments.get(0, "iterable"))
+    looks.look(call.analysis, call.arguments.get(1, "start"), Look.TEXT)
+    return call.analysis.container(call.analysis.record(SCALAR, items))
+
+
+def _map(call: Call) -> Value:
+    return call.analysis.container(calls.call(call.analysis, call.first, _columns(call, 1)))
+
+
+def select(call: Call) -> Value:
+    items = operations.elements(call.analysis, call.arguments.get(1))
+    operations.truth(call.analysis, results.invoke(call, call.first, items) | items)
+    return call.analysis.container(items)
+
+
+def _any(call: Call) -> Value:
+    operations.truth(call.analysis, results.element(call))
+    return SCALAR
+
+
+def _bool(call: Call) -> Value:
+    operations.truth(call.analysis, call.first)
+    return SCALAR
+
+
+def _iter(call: Call) -> Value:
+    if not call.arguments.get(1):
+        return results.listed(call)
+    items = results.invoke(call, call.first)
+    looks.look(call.analysis, items | call.arguments.get(1), Look.COMPARE)
+    return call.analysis.container(items | (results.element(call) if call.arguments.more else items))
+
+
+def _reversed(call: Call) -> Value:
+    analysis = call.analysis
+    custom = join(attributes.special(analysis, a, "__reversed__") or NOTHING for a in call.first)
+    operations.unary(analysis, call.first, "__len__")
+    items = operations.elements(analysis, call.first | results.invoke(call, custom))
+    return analysis.container(items)
+
+
+def _anext(call: Call) -> Value:
+    return operations.async_elements(call.analysis, call.first) | results.rest(call)
+
+
+def _unary(name: str) -> Rule:
+    return hook(lambda call: operations.unary(call.analysis, call.first, name), tiny=True)
+
+
+def _is_instance(call: Call) -> Value:
+    analysis = call.analysis
+    for atom in call.first | looks.look(analysis, call.arguments.get(1), Look.COMPARE):
+        attributes.special(analysis, atom, "__instancecheck__")
+        if type(atom) is Constant and attributes.is_ordinary(analysis, atom.target):
+            check = attributes.defined(analysis, atom.target, "__subclasshook__", None)
+            if check and classes.module_of(atom.target) != "collections.abc":
+                results.invoke(call, check, attributes.type_of(analysis, call.first))
+    return SCALAR
+
+
+def _type(call: Call) -> Value:
+    if len(call.arguments.positional) > 1:
+        call.analysis.refuse("type", "makes a class")
+    return attributes.type_of(call.analysis, call.first)
+
+
+def _get_attribute(call: Call) -> Value:
+    found = join(attributes.get(call.analysis, call.first, name) for name in attribute_names(call))
+    return found | call.arguments.get(2) | SCALAR
+
+
+def _has_attribute(call: Call) -> Value:
+    _get_attribute(call)
+    return SCALAR
+
+
+def _set_attribute(call: Call) -> Value:
+    for name in attribute_names(call):
+        value = None if call.name == "delattr" else call.arguments.get(2)
+        attributes.put(call.analysis, call.first, name, value)
+    return SCALAR
+
+
+def _vars(call: Call) -> Value:
+    if not call.arguments.unnamed():
+        call.analysis.refuse("vars", "calls vars() without an argument")
+    return attributes.get(call.analysis, call.first, "__dict__")
+
+
+def _super(call: Call) -> Value:
+    analysis, frame = call.analysis, call.analysis.frames[-1]
+    owner, receiver = call.first, call.arguments.get(1)
+    if not call.arguments.positional:
+        owner = frame.contents(frame.program.variables.index("__class__"))
+        receiver = frame.contents(0)
+    if any(type(atom) is not Constant for atom in owner - analysis.scalars):
+        analysis.refuse("super", "calls super() with a class that is only known at run time")
+    return frozenset(
+        analysis.atom(Super, (cls, each), after=cls.target, receiver=each)
+        for cls in owner
+        if type(cls) is Constant
+        for each in receiver
+    )
+
+
+def _view(call: Call) -> Value:
+    """Writing through a view writes what it shows."""
+    return call.first | call.analysis.plain()
+
+
+_NO_REFLECTION = Refusal("can reach any variable", "name the variables that it needs")
+
+LIBRARY = Library(
+    packages=(),
+    read_against="CPython 3.11 to 3.15",
+    functions={
+        **each("str repr ascii format int float complex", CONVERTS.but(tiny=True), "builtins"),
+        **each("bin hex oct chr ord range", CONVERTS.but(tiny=True), "builtins"),
+        **each("bytes int.from_bytes str.maketrans bytes.maketrans", PURE, "builtins"),
+        **each("bytearray bytearray.fromhex", results.FRESH, "builtins"),
+        **each("round divmod", Rule(results.computed, calls_back=False, tiny=True), "builtins"),
+        **each("id callable object", INERT, "builtins"),
+        **each("isinstance issubclass", hook(_is_instance, tiny=True), "builtins"),
+        **each("min max", hook(_extreme, tiny=True), "builtins"),
+        **each("any all", hook(_any), "builtins"),
+        **each("setattr delattr", hook(_set_attribute, tiny=True), "builtins"),
+        **each("eval exec globals locals compile __import__", _NO_REFLECTION, "builtins"),
+        "builtins:pow": Rule(results.computed, calls_back=False),
+        "builtins:hash": CONVERTS.but(looks=Look.COMPARE),
+        "builtins:slice": CONVERTS.but(returns=lambda call: SLICE | call.arguments.everything()),
+        "builtins:bool": hook(_bool, tiny=True),
+        "builtins:len": _unary("__len__"),
+        "builtins:abs": _unary("__abs__"),
+        "builtins:list": hook(results.listed),
+        "builtins:tuple": hook(lambda call: results.frozen(call, results.element(call))),
+        "builtins:set": hook(_set),
+        "builtins:frozenset": hook(_frozenset),
+        "builtins:dict": hook(dictionary),
+        "builtins:dict.fromkeys": hook(_from_keys),
+        "builtins:sorted": hook(_sorted),
+        "builtins:sum": hook(_sum),
+        "builtins:zip": hook(_zip),
+        "builtins:enumerate": hook(_enumerate),
+        "builtins:map": hook(_map),
+        "builtins:filter": hook(select),
+        "builtins:iter": hook(_iter),
+        "builtins:reversed": hook(_reversed),
+        "builtins:next": hook(lambda call: results.element(call) | results.rest(call)),
+        "builtins:aiter": hook(results.first),
+        "builtins:anext": hook(_anext, awaitable=True),
+        "builtins:type": hook(_type, tiny=True),
+        "builtins:getattr": hook(_get_attribute, tiny=True),
+        "builtins:hasattr": hook(_has_attribute, tiny=True),
+        "builtins:vars": hook(_vars),
+        "builtins:super": hook(_super, tiny=True),
+        "builtins:memoryview": CONVERTS.but(returns=_view),
+        "builtins:print": Refusal("writes to a stream that all tasks share", "use a logger"),
+        "builtins:input": Refusal("reads a stream that all tasks share", "leave it at home"),
+    },
+    scalars=(*each("str bytes int float complex bool range", None, "builtins"),),
+)

@@ -1,0 +1,347 @@
+"""The standard library's tools for containers, functions and classes."""
+
+from collections.abc import Callable
+
+from gmploop.isolation import attributes, calls, classes, kinds, looks, operations, results
+from gmploop.isolation.libraries.builtins import dictionary, select
+from gmploop.isolation.libraries.containers import compare_by_key
+from gmploop.isolation.results import INERT, PURE, held, holding
+from gmploop.isolation.rules import Call, Kind, Library, Look, Result, Rule, each, hook
+from gmploop.isolation.shared import Step
+from gmploop.isolation.values import (
+    NOTHING,
+    SCALAR,
+    SOME_CLASS,
+    Arguments,
+    Own,
+    Value,
+    join,
+    only,
+)
+
+_MIXES = Rule(results.mixed)
+
+
+def _all_elements(call: Call) -> Value:
+    named = call.arguments.get(None, "iterable")
+    return operations.elements(call.analysis, call.arguments.unnamed() | named)
+
+
+def _chain(call: Call) -> Value:
+    return call.analysis.container(_all_elements(call))
+
+
+def _flatten(call: Call) -> Value:
+    return call.analysis.container(operations.elements(call.analysis, _all_elements(call)))
+
+
+def _groups(call: Call) -> Value:
+    items = _all_elements(call) | call.arguments.by_name()
+    return call.analysis.container(call.analysis.container(items, "group"))
+
+
+def _group_by(call: Call) -> Value:
+    analysis, items = call.analysis, results.element(call)
+    keys = results.invoke(call, call.arguments.get(1, "key"), items) | items
+    looks.look(analysis, keys, Look.COMPARE)
+    return analysis.container(analysis.record(keys, analysis.container(items, "group")))
+
+
+def _default_dictionary(call: Call) -> Value:
+    made = dictionary(Call(call.analysis, call.arguments.without(1), call.name))
+    operations.add(call.analysis, made, results.invoke(call, call.first))
+    for atom in made:
+        assert type(atom) is Own
+        call.analysis.field(atom, "<factory>")
+    return made
+
+
+def _counter(call: Call) -> Value:
+    keys, values = operations.pairs(call.analysis, call.first)
+    looks.look(call.analysis, keys, Look.COMPARE)
+    is_mapping = any(type(atom) is not Own or atom.is_dict or atom.cls for atom in call.first)
+    counts = values if is_mapping else NOTHING
+    return call.analysis.dictionary(keys, counts | SCALAR | call.arguments.by_name())
+
+
+def _namespace(call: Call) -> Value:
+    analysis, made = call.analysis, call.analysis.own("namespace")
+    for name, value in call.arguments.keywords.items():
+        analysis.write(analysis.field(made, name), value)
+    others = call.arguments.named | operations.contents(analysis, call.arguments.unnamed())
+    analysis.write(analysis.field(made, "*"), others)
+    return only(made)
+
+
+def _smallest(call: Call) -> Value:
+    items = operations.elements(call.analysis, call.arguments.get(1, "iterable"))
+    compare_by_key(call, items | results.invoke(call, call.arguments.get(2), items))
+    return call.analysis.container(items)
+
+
+def _partial(call: Call) -> Value:
+    analysis, function, given = call.analysis, call.first, call.arguments.without(1)
+    return _callable(call, lambda later: calls.call(analysis, function, given.then(later)))
+
+
+def _callable(call: Call, run: Callable[[Arguments], Value]) -> Value:
+    return calls.native(call.analysis, call.name, run, call.arguments.everything())
+
+
+def _item_getter(call: Call) -> Value:
+    analysis, keys, several = call.analysis, call.arguments.unnamed(), results.rest(call)
+
+    def run(arguments: Arguments) -> Value:
+        found = operations.get_item(analysis, arguments.get(0), keys)
+        return found | analysis.container(found) if several else found
+
+    return _callable(call, run)
+
+
+def _attribute_getter(call: Call) -> Value:
+    analysis, paths = call.analysis, results.strings(call.arguments.unnamed())
+    if paths is None:
+        analysis.refuse(call.name, "gets an attribute whose name is computed")
+
+    def run(arguments: Arguments) -> Value:
+        found = NOTHING
+        for path in paths:
+            value = arguments.get(0)
+            for name in path.split("."):
+                value = attributes.get(analysis, value, name)
+            found |= value
+        return found | analysis.container(found) if results.rest(call) else found
+
+    return _callable(call, run)
+
+
+def _compare_to_key(call: Call) -> Value:
+    def run(arguments: Arguments) -> Value:
+        results.invoke(call, call.first, arguments.get(0), arguments.get(0))
+        return SCALAR
+
+    return _callable(call, run)
+
+
+def _wraps(call: Call) -> Value:
+    return calls.native(call.analysis, "wraps", lambda arguments: arguments.get(0))
+
+
+def _cache(call: Call) -> Value:
+    """A cache made by the code is the code's own. Without a function, this is the decorator."""
+    analysis = call.analysis
+    functions = call.first - analysis.scalars
+
+    def cached(function: Value) -> Value:
+        def run(arguments: Arguments) -> Value:
+            looks.look(analysis, arguments.everything(), Look.COMPARE)
+            return calls.call(analysis, function, arguments)
+
+        return calls.native(analysis, "cached", run, function)
+
+    if functions:
+        return cached(functions)
+    return calls.native(analysis, "cache", lambda arguments: cached(arguments.get(0)))
+
+
+def _fields(call: Call, value: Value) -> Value:
+    instances = frozenset(filter(attributes.has_fields, value))
+    return operations.elements(call.analysis, attributes.get(call.analysis, instances, "__dict__"))
+
+
+def _graph(call: Call) -> Value:
+    """All that the first argument holds, also in attributes."""
+    seen, more = NOTHING, call.first
+    while not more <= seen:
+        seen |= looks.look(call.analysis, more, Look.DEEP)
+        more = _fields(call, seen)
+    return seen
+
+
+def deep_copy(call: Call) -> Value:
+    analysis = call.analysis
+    made, copies = analysis.plain(), []
+    for atom in _graph(call) - analysis.scalars:
+        cls = attributes.class_of(atom)
+        if cls is not None and attributes.is_copied_by_fields(analysis, cls):
+            copies.append(analysis.own("copy", cls=cls))
+        elif cls not in classes.CONTAINERS and (cls or type(atom) is not Own or atom.kind):
+            made |= only(atom)
+        elif type(atom) is Own and "<factory>" in atom.fields:
+            made |= only(atom)
+    made |= frozenset(copies)
+    for copy in copies:
+        analysis.write(analysis.field(copy, "*"), made)
+        analysis.store(copy.items, made)
+    return made | analysis.plain(made)
+
+
+def _copy(call: Call) -> Value:
+    analysis, made = call.analysis, SCALAR
+    for atom in call.first - analysis.scalars:
+        cls = attributes.class_of(atom)
+        if cls in classes.CONTAINERS:
+            made |= operations.copy(analysis, only(atom))
+        elif cls is not None and attributes.is_copied_by_fields(analysis, cls):
+            copy = analysis.own("copy", cls=cls)
+            analysis.write(analysis.field(copy, "*"), _fields(call, only(atom)))
+            made |= only(copy)
+        else:
+            made |= looks.look(analysis, only(atom), Look.DEEP) if cls else only(atom)
+    return made
+
+
+def _as_dict(call: Call) -> Value:
+    made = deep_copy(call)
+    return made | calls.call_back(call.analysis, results.rest(call), made)
+
+
+def _replace(call: Call) -> Value:
+    values = _fields(call, call.first) | results.rest(call)
+    cls = attributes.type_of(call.analysis, call.first) - SOME_CLASS
+    keywords = call.arguments.keywords
+    return calls.call(call.analysis, cls, Arguments(keywords=keywords, named=values)) | SCALAR
+
+
+def _tuple_contents(call: Call) -> Value:
+    return join(operations.stored(call.analysis, atom, Step.VALUES) for atom in call.first)
+
+
+def _replace_in_tuple(call: Call) -> Value:
+    cls = attributes.type_of(call.analysis, call.first) - SOME_CLASS
+    items = call.analysis.container(_tuple_contents(call) | results.rest(call))
+    return calls.allocate(call.analysis, Arguments((cls, items)))
+
+
+def _wrapped(name: str) -> Rule:
+    """A decorator's wrapper that only passes the call on."""
+    return hook(lambda c: calls.call(c.analysis, results.closed_over(c, name), c.arguments))
+
+
+def _managed(call: Call) -> Value:
+    generator = calls.call(call.analysis, results.closed_over(call, "func"), call.arguments)
+    yielded = frozenset(atom for atom in generator if attributes.kind_of(atom) is kinds.GENERATOR)
+    if generator - yielded:
+        call.analysis.refuse(call.name, "makes a context manager from something but a generator")
+    return operations.elements(call.analysis, generator)
+
+
+def _closing(call: Call) -> Value:
+    name = "aclose" if call.name.endswith("aclosing") else "close"
+    calls.call_method(call.analysis, call.first, name)
+    return call.first
+
+
+def _enter_context(call: Call) -> Value:
+    analysis, prefix = call.analysis, "a" if "async" in call.name else ""
+    manager, error = call.arguments.get(1), analysis.caught()
+    leave = operations.context_method(analysis, manager, f"__{prefix}exit__")
+    results.invoke(call, leave, attributes.type_of(analysis, error), error, SCALAR)
+    return results.invoke(call, operations.context_method(analysis, manager, f"__{prefix}enter__"))
+
+
+def _later(call: Call) -> Value:
+    calls.call(call.analysis, call.arguments.get(1), call.arguments.without(2))
+    return call.arguments.get(1)
+
+
+def context(entered: Result) -> dict[str, Rule]:
+    """The methods of a context manager of either sort."""
+    return {
+        "__enter__": hook(entered, tiny=True),
+        "__aenter__": hook(entered, awaitable=True),
+        "__exit__": INERT,
+        "__aexit__": INERT.but(awaitable=True),
+    }
+
+
+CONTEXT = Kind("a context manager", methods=context(held))
+EXIT_STACK = Kind(
+    "an exit stack",
+    methods={
+        **context(results.first),
+        **each("enter_context enter_async_context", hook(_enter_context)),
+        **each("callback push_async_callback", hook(_later)),
+        "close": INERT,
+        "aclose": INERT.but(awaitable=True),
+    },
+    stays=True,
+)
+_HEAP = Rule(results.element, looks=Look.COMPARE, calls_back=False, stores=results.rest)
+_OPERATORS = """add sub mul truediv floordiv mod pow neg pos abs and_ or_ xor not_ lshift rshift eq
+    ne lt le gt ge is_ is_not truth contains concat getitem index"""
+
+LIBRARY = Library(
+    packages=(),
+    read_against="CPython 3.11 to 3.15",
+    functions={
+        **each("chain islice cycle compress", hook(_chain), "itertools"),
+        **each("filterfalse takewhile dropwhile", hook(select), "itertools"),
+        **each(
+            "product permutations combinations combinations_with_replacement pairwise batched tee"
+            " zip_longest",
+            hook(_groups),
+            "itertools",
+        ),
+        **each("count repeat accumulate starmap", _MIXES, "itertools"),
+        "itertools:chain.from_iterable": hook(_flatten),
+        "itertools:groupby": hook(_group_by),
+        "collections:deque": hook(_chain),
+        "collections:OrderedDict": hook(dictionary),
+        "collections:defaultdict": hook(_default_dictionary),
+        "collections:Counter": hook(_counter),
+        "collections:namedtuple.<locals>._replace": hook(_replace_in_tuple),
+        "collections:namedtuple.<locals>._make": hook(
+            lambda call: calls.allocate(call.analysis, call.arguments)
+        ),
+        "collections:namedtuple.<locals>._asdict": hook(
+            lambda call: call.analysis.dictionary(SCALAR, _tuple_contents(call))
+        ),
+        "collections:namedtuple.<locals>.__repr__": INERT,
+        "collections:namedtuple.<locals>.__getnewargs__": hook(results.listed),
+        "types:SimpleNamespace": hook(_namespace),
+        "types:MappingProxyType": hook(results.first),
+        **each("heappush heappop heapify heapreplace heappushpop", _HEAP, "heapq"),
+        **each("nsmallest nlargest", hook(_smallest), "heapq"),
+        "heapq:merge": _MIXES,
+        **each("bisect_left bisect_right", PURE, "bisect"),
+        **each("insort_left insort_right", PURE.but(stores=lambda c: c.arguments.get(1, "x")), "bisect"),
+        **each(_OPERATORS, _MIXES.but(calls_back=False), "operator"),
+        "operator:itemgetter": hook(_item_getter, tiny=True),
+        "operator:attrgetter": hook(_attribute_getter, tiny=True),
+        "functools:reduce": _MIXES,
+        "functools:partial": hook(_partial, tiny=True),
+        "functools:cmp_to_key": hook(_compare_to_key),
+        "functools:wraps": hook(_wraps),
+        **each("cache lru_cache", hook(_cache), "functools"),
+        "copy:copy": hook(_copy),
+        "copy:deepcopy": hook(deep_copy),
+        **each("asdict astuple", hook(_as_dict), "dataclasses"),
+        **each("replace _replace", hook(_replace), "dataclasses"),
+        "dataclasses:is_dataclass": INERT,
+        "dataclasses:_recursive_repr.<locals>.wrapper": _wrapped("user_function"),
+        "reprlib:recursive_repr.<locals>.decorating_function.<locals>.wrapper": _wrapped(
+            "user_function"
+        ),
+        **each("_dataclass_getstate _dataclass_setstate", INERT, "dataclasses"),
+        "typing:cast": hook(lambda call: call.arguments.get(1, "val"), tiny=True),
+        **each(
+            "contextmanager.<locals>.helper asynccontextmanager.<locals>.helper",
+            hook(holding(CONTEXT, _managed)),
+            "contextlib",
+        ),
+        **each("closing aclosing", hook(holding(CONTEXT, _closing)), "contextlib"),
+        "contextlib:nullcontext": hook(holding(CONTEXT, lambda c: c.arguments.everything() | SCALAR)),
+        "contextlib:suppress": hook(holding(CONTEXT, results.scalar), tiny=True),
+        **each("ExitStack AsyncExitStack", hook(EXIT_STACK), "contextlib"),
+    },
+    analysed=(
+        *each(
+            "_gt_from_lt _le_from_lt _ge_from_lt _ge_from_le _lt_from_le _gt_from_le _lt_from_gt"
+            " _ge_from_gt _le_from_gt _le_from_ge _gt_from_ge _lt_from_ge",
+            None,
+            "functools",
+        ),
+    ),
+    scalars=("dataclasses:_HAS_DEFAULT_FACTORY_CLASS", "dataclasses:_MISSING_TYPE"),
+)  # fmt: skip

@@ -1,0 +1,40 @@
+"""requests. Each of its module's functions makes a session of its own."""
+
+from gmploop.isolation import results
+from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.system import BLOCKS
+from gmploop.isolation.rules import Kind, Library, Rule, each
+
+_VERBS = "request get head post put patch delete options"
+
+RESPONSE = Kind(
+    "a response of requests",
+    methods={
+        **context(results.first),
+        **each("iter_content iter_lines json", BLOCKS.but(returns=results.mixed)),
+        **each("raise_for_status close", results.PURE),
+    },
+    attributes=each(
+        "status_code ok reason url text content headers cookies elapsed encoding", results.part
+    ),
+    settable=frozenset({"encoding"}),
+)
+SESSION = Kind(
+    "a session of requests",
+    methods={
+        **context(results.first),
+        **each(_VERBS, BLOCKS.but(returns=RESPONSE)),
+        "close": results.PURE,
+    },
+    attributes=each("headers params cookies", results.part),
+    settable=frozenset({"verify", "trust_env"}),
+)
+
+LIBRARY = Library(
+    packages=("requests", "urllib3"),
+    read_against="requests 2.32",
+    functions={
+        **each(_VERBS, BLOCKS.but(returns=RESPONSE), "requests.api"),
+        "requests.sessions:Session": Rule(SESSION),
+    },
+)

@@ -1,0 +1,119 @@
+"""asyncio's transports, protocols and streams, as the code's own connection."""
+
+from gmploop.isolation import attributes, calls, live, looks, operations, results
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.libraries.asyncio import LOOP, WAITS
+from gmploop.isolation.libraries.system import SOCKET
+from gmploop.isolation.results import CONVERTS, INERT, PURE
+from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
+from gmploop.isolation.values import SCALAR, Arguments, Value, only
+
+_CALLBACKS = ("data_received", "eof_received", "pause_writing", "resume_writing", "buffer_updated")
+
+
+def _extra_info(call: Call) -> Value:
+    names = results.strings(call.arguments.get(1, "name"))
+    if names is None or {"ssl_object", "sslcontext"} & set(names):
+        call.analysis.refuse("get_extra_info", "may get the TLS objects behind a connection")
+    found = results.fresh(call) | call.arguments.get(2, "default")
+    return found | SOCKET(call) if "socket" in names else found
+
+
+EXTRA_INFO = hook(_extra_info)
+_WRITING = {
+    **each("write write_eof can_write_eof close is_closing", CONVERTS),
+    "writelines": PURE,
+    "get_extra_info": EXTRA_INFO,
+}
+TRANSPORT = Kind(
+    "a transport",
+    methods={
+        **_WRITING,
+        **each("abort pause_reading resume_reading is_reading", INERT),
+        **each("set_write_buffer_limits get_write_buffer_limits get_write_buffer_size", CONVERTS),
+    },
+    stays=True,
+)
+READER = Kind(
+    "a stream reader",
+    methods={
+        **each("read readline readexactly readuntil readany readchunk", WAITS),
+        **each("at_eof is_eof __aiter__", INERT),
+        **each("iter_chunked iter_any iter_chunks", CONVERTS.but(returns=results.first)),
+    },
+    attributes={"total_bytes": results.scalar},
+    stays=True,
+)
+WRITER = Kind(
+    "a stream writer",
+    methods={**_WRITING, **each("drain wait_closed", WAITS)},
+    attributes={"transport": TRANSPORT},
+    stays=True,
+)
+
+
+def _connect(analysis: Analysis, factory: Value) -> Value:
+    """Make a protocol, and call all that a transport calls."""
+    protocol = calls.call_with(analysis, factory)
+    transport = only(analysis.own("transport", kind=TRANSPORT))
+    for atom in operations.change(analysis, protocol):
+        if atom.cls is not None:
+            each = only(atom)
+            calls.call_method(analysis, each, "connection_made", transport)
+            calls.call_method(analysis, each, "connection_lost", analysis.caught())
+            operations.change(analysis, calls.call_method(analysis, each, "get_buffer", SCALAR))
+            for name in _CALLBACKS:
+                operations.truth(analysis, calls.call_method(analysis, each, name, SCALAR))
+    return analysis.record(transport, protocol)
+
+
+def accept(factory: object, analysis: Analysis) -> None:
+    """Interpret all that runs for one connection to a server with this protocol factory."""
+    _connect(analysis, live.constant(analysis, factory, "the protocol factory"))
+    looks.look(analysis, analysis.read(analysis.raised), Look.TEXT)
+    looks.hand_over(analysis, analysis.read(analysis.raised), "raises", to_others=False)
+
+
+def _create_connection(call: Call) -> Value:
+    looks.look(call.analysis, call.arguments.everything(2), Look.TEXT)
+    return _connect(call.analysis, call.arguments.get(1, "protocol_factory"))
+
+
+def _streams(call: Call) -> Value:
+    return call.analysis.record(READER(call), WRITER(call))
+
+
+def _serve_streams(call: Call) -> Value:
+    callback = results.closed_over(call, "client_connected_cb")
+    operations.wait(call.analysis, results.invoke(call, callback, READER(call), WRITER(call)))
+    return SCALAR
+
+
+LOOP.methods |= each(
+    "create_connection create_unix_connection",
+    hook(_create_connection, awaitable=True, effects=Effect.USES_TASK),
+)
+PROTOCOL = Kind(
+    "a protocol",
+    methods=each(
+        f"__init__ connection_made connection_lost get_buffer {' '.join(_CALLBACKS)}", INERT
+    ),
+)
+
+LIBRARY = Library(
+    packages=(),
+    read_against="CPython 3.11 to 3.15",
+    functions={
+        **each(
+            "open_connection open_unix_connection",
+            Rule(_streams, looks=Look.TEXT, awaitable=True, effects=Effect.USES_TASK),
+            "asyncio",
+        ),
+        **each(
+            "start_server.<locals>.factory start_unix_server.<locals>.factory",
+            hook(_serve_streams, effects=Effect.USES_TASK),
+            "asyncio.streams",
+        ),
+    },
+    bases=each("BaseProtocol Protocol BufferedProtocol", PROTOCOL, "asyncio"),
+)

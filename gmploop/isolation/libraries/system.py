@@ -1,0 +1,169 @@
+"""Clocks, files, sockets and the rest of the process."""
+
+import sys
+
+from gmploop.isolation import catalogue, classes, results
+from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
+from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, Result, Rule, each
+from gmploop.isolation.values import Value
+
+_CLOCK = CONVERTS.but(effects=Effect.VARIES, tiny=True)
+BLOCKS = PURE.but(effects=Effect.BLOCKS)
+_READS = FRESH.but(effects=Effect.READS_FILES | Effect.BLOCKS)
+_WRITES = Refusal("changes the file system, which all tasks share", "leave it at home")
+_PROCESS = Refusal("changes the state of the whole process", "leave it at home")
+
+FILE = Kind(
+    "a file",
+    methods={
+        **context(results.first),
+        **each("read readline readlines seek tell close __iter__ __next__", _READS),
+        "readinto": _READS.but(mutates=(1,)),
+    },
+    attributes=each("name closed", results.scalar),
+    stays=True,
+)
+
+
+def _open(call: Call) -> Value:
+    modes = results.strings(call.arguments.get(1, "mode"))
+    if modes is None or not all(set(mode) <= set("rbt") for mode in modes):
+        call.analysis.refuse("open", "may open a file for writing", "leave the writing at home")
+    return FILE(call)
+
+
+PATH = Kind("a path", threadsafe=True)
+_A_PATH = CONVERTS.but(returns=PATH)
+
+
+def _paths(call: Call) -> Value:
+    return call.analysis.container(PATH(call))
+
+
+PATH.methods = {
+    **each("__truediv__ __rtruediv__ joinpath with_name with_suffix with_stem relative_to", _A_PATH),
+    **each("as_posix as_uri is_absolute is_relative_to match __fspath__ __str__", CONVERTS),
+    **each("exists is_file is_dir is_symlink stat lstat read_text read_bytes", _READS),
+    **each("resolve absolute expanduser", _READS.but(returns=PATH)),
+    **each("iterdir glob rglob", _READS.but(returns=_paths)),
+    "open": _READS.but(returns=_open),
+}
+PATH.attributes = {
+    **each("name stem suffix parts anchor root", results.scalar),
+    "suffixes": results.fresh,
+    "parent": PATH,
+    "parents": _paths,
+}
+
+
+def _environment(returns: Result) -> Rule:
+    return CONVERTS.but(returns=reading("os.environ", returns))
+
+
+def _value_or_default(call: Call) -> Value:
+    return results.rest(call) | results.scalar(call)
+
+
+ENVIRONMENT = Kind(
+    "os.environ",
+    methods={
+        **each("get __getitem__ __contains__ __iter__ __len__", _environment(_value_or_default)),
+        **each("copy items keys values", _environment(results.fresh)),
+    },
+    threadsafe=True,
+)
+THREAD = Kind(
+    "a thread", attributes=each("name ident native_id daemon", results.scalar), threadsafe=True
+)
+TLS_CONTEXT = Kind("a TLS context", threadsafe=True)
+SOCKET = Kind(
+    "a socket",
+    methods={
+        **context(results.first),
+        **each("connect connect_ex send sendall sendto recv recvfrom", BLOCKS),
+        **each("settimeout setblocking setsockopt getsockopt getsockname getpeername", PURE),
+        **each("close shutdown fileno", PURE),
+        "recv_into": BLOCKS.but(mutates=(1, "buffer")),
+    },
+    attributes=each("family type proto", results.scalar),
+    stays=True,
+)
+HTTP_RESPONSE = Kind(
+    "an HTTP response",
+    methods={
+        **context(results.first),
+        **each("read readline readlines __iter__", BLOCKS.but(returns=results.fresh)),
+        **each("getcode geturl getheader getheaders info close", FRESH),
+    },
+    attributes=each("status code reason url headers", results.fresh),
+)
+SOCKET.methods["makefile"] = Rule(HTTP_RESPONSE)
+HTTP_CONNECTION = Kind(
+    "an HTTP connection",
+    methods={
+        **each("request connect close", BLOCKS),
+        "getresponse": BLOCKS.but(returns=HTTP_RESPONSE),
+    },
+)
+
+
+def _open_url(call: Call) -> Value:
+    opener = call.analysis.guards.item(vars(sys.modules["urllib.request"]), "_opener")
+    for handler in classes.instance_dict(opener).get("handlers", ()):
+        name = classes.name_of(handler)
+        if catalogue.is_application_class(type(handler)) or "Auth" in name or "Cookie" in name:
+            call.analysis.refuse(name, f"opens a URL through the installed {name}")
+    return HTTP_RESPONSE(call)
+
+
+def _socket_pair(call: Call) -> Value:
+    return call.analysis.container(SOCKET(call))
+
+
+_CLOCKS = """time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time
+    process_time_ns thread_time thread_time_ns clock_gettime gmtime localtime strftime ctime asctime
+    mktime strptime"""
+
+LIBRARY = Library(
+    packages=(),
+    read_against="CPython 3.11 to 3.15",
+    functions={
+        **each(_CLOCKS, _CLOCK, "time"),
+        "time:sleep": BLOCKS,
+        **each("get_ident get_native_id", _CLOCK, "threading"),
+        **each("current_thread main_thread", _CLOCK.but(returns=THREAD), "threading"),
+        **each("getpid getppid urandom cpu_count process_cpu_count", _CLOCK, "os"),
+        **each("fspath fsencode fsdecode strerror", CONVERTS, "os"),
+        "os:getenv": _environment(_value_or_default),
+        **each("stat lstat listdir walk access getcwd", _READS, "os"),
+        **each("remove unlink rename replace mkdir makedirs rmdir chmod", _WRITES, "os"),
+        **each("system putenv chdir kill fork", _PROCESS, "os"),
+        **each("run Popen call check_call check_output", _PROCESS, "subprocess"),
+        "signal:signal": _PROCESS,
+        **each("join basename dirname split splitext normpath isabs commonpath", PURE, "posixpath"),
+        **each("exists isfile isdir getsize getmtime abspath realpath", _READS, "posixpath"),
+        "glob:glob": _READS,
+        "builtins:open": _READS.but(returns=_open),
+        **each("Path PurePath PurePosixPath PosixPath", _A_PATH, "pathlib"),
+        "mimetypes:guess_type": CONVERTS,
+        **each("_is_gil_enabled getrecursionlimit intern getsizeof", INERT, "sys"),
+        **each("python_version system", INERT, "platform"),
+        "socket:socket": Rule(SOCKET),
+        "socket:socketpair": Rule(_socket_pair),
+        "socket:create_connection": BLOCKS.but(returns=SOCKET),
+        **each("getaddrinfo gethostbyname gethostname getfqdn", BLOCKS.but(returns=results.fresh), "socket"),
+        **each("inet_aton inet_ntoa inet_pton inet_ntop htons ntohs", CONVERTS, "socket"),
+        "ssl:create_default_context": BLOCKS.but(returns=TLS_CONTEXT),
+        "urllib.request:urlopen": BLOCKS.but(returns=_open_url),
+        "urllib.request:Request": Rule(results.mixed),
+        **each("HTTPConnection HTTPSConnection", Rule(HTTP_CONNECTION), "http.client"),
+    },
+    instances={
+        **each("PosixPath PurePosixPath", PATH, "pathlib"),
+        "os:_Environ": ENVIRONMENT,
+        "ssl:SSLContext": TLS_CONTEXT,
+    },
+    home_bound=("sqlite3:Connection", "sqlite3:Cursor"),
+    blocking_modules=("socket", "ssl", "http.client", "urllib.request"),
+)  # fmt: skip

@@ -1,0 +1,277 @@
+"""Turns live objects into abstract values, and records what that assumes."""
+
+from __future__ import annotations
+
+import enum
+import sys
+from functools import partial
+from types import CellType, CodeType, MappingProxyType, MethodType, ModuleType
+from typing import Any, NoReturn
+
+from gmploop.isolation import catalogue, classes, marks, rebinding
+from gmploop.isolation.analysis import DECLARE, Analysis
+from gmploop.isolation.classes import MISSING
+from gmploop.isolation.rules import Kind
+from gmploop.isolation.shared import MAXIMUM_OBJECTS, Path, Source, Step, TooLargeError
+from gmploop.isolation.values import (
+    NOTHING,
+    NUMBER,
+    SCALAR,
+    SLICE,
+    Atom,
+    Constant,
+    Own,
+    Shared,
+    Value,
+    join,
+    only,
+)
+
+_LONGEST_PATH = 7
+_CLOSURES = (Step.NESTED, Step.GRAPH)
+
+VOUCHED = Kind("an object declared thread-safe", threadsafe=True)
+"""Whatever comes out of it is vouched for too."""
+
+
+def vouched(analysis: Analysis) -> Value:
+    return _representative(analysis, VOUCHED) | SCALAR
+
+
+def is_vouched(atom: Atom) -> bool:
+    return type(atom) is Own and atom.kind is VOUCHED
+
+
+def _representative(analysis: Analysis, kind: Kind) -> Value:
+    if kind not in analysis.memory:
+        analysis.memory[kind] = analysis.container(SCALAR, "existing", kind)
+    value: Value = analysis.memory[kind]
+    return value
+
+
+def is_enum(cls: type) -> bool:
+    return classes.inherits(cls, enum.Enum)
+
+
+def is_immutable_class(cls: type) -> bool:
+    """Whether instances cannot change, though what they hold may."""
+    if cls is tuple or cls is frozenset or classes.inherits(cls, enum.Enum):
+        return True
+    if classes.inherits(cls, tuple):
+        return classes.find(cls, "__dict__") is MISSING
+    return classes.is_frozen_dataclass(cls)
+
+
+def _pinned(analysis: Analysis, target: Any, name: str) -> Value:
+    if type(target) is MethodType:
+        function = constant(analysis, target.__func__, name)
+        receivers = constant(analysis, target.__self__, "self")
+        return join(analysis.bound(function, receiver) for receiver in receivers)
+    if not catalogue.is_known_by_identity(type(target)):
+        return vouched(analysis)
+    return only(analysis.constant(target))
+
+
+def _atoms(analysis: Analysis, path: Path, owner: Path) -> Value:
+    """What lies at `path`. Further steps from it are taken from `owner`, which includes it."""
+    value = join(_pinned(analysis, target, path.name) for target in path.pinned)
+    for cls in path.types:
+        kind = catalogue.kind_of(cls)
+        if marks.is_threadsafe_class(cls):
+            value |= vouched(analysis)
+        elif kind is not None and kind.threadsafe:
+            value |= _representative(analysis, kind)
+        else:
+            value |= only(analysis.atom(Shared, (owner, id(cls)), path=owner, cls=cls))
+    return value
+
+
+def constant(analysis: Analysis, target: Any, name: str) -> Value:
+    """The value of an object whose identity is guarded."""
+    cls = type(target)
+    if cls is str or cls is bool or target is None:
+        return analysis.literal(target)
+    if cls is int or cls is float:
+        return NUMBER
+    if cls in catalogue.simple_scalars:
+        return NOTHING if target is MISSING else SCALAR
+    if cls in (tuple, frozenset) and catalogue.simple_scalars.issuperset(map(type, target)):
+        return SCALAR
+    if cls is slice:
+        return SLICE
+    if catalogue.is_known_by_identity(cls):
+        return _pinned(analysis, target, name)
+    key = "constant", id(target)
+    if key not in analysis.memory:
+        path = Path(name, [target], fixed=True)
+        analysis.roots.append((path, None))
+        analysis.memory[key] = _atoms(analysis, path, path) or SCALAR
+    value: Value = analysis.memory[key]
+    return value
+
+
+def variable(analysis: Analysis, key: tuple[int, str], source: Source, name: str) -> Value:
+    """The value of a name that some function assigns to."""
+    if key not in analysis.memory:
+        analysis.reads(name, f"reads {name}, which a function assigns to", "assign it only once")
+        path = Path(name, [source()], fixed=False)
+        analysis.roots.append((path, source))
+        analysis.memory[key] = _atoms(analysis, path, path) | SCALAR
+    value: Value = analysis.memory[key]
+    return value
+
+
+def inherited(analysis: Analysis, key: object, source: Source, name: str) -> Value:
+    """A value that each task gets from its creator, and that nobody else can replace."""
+    if key not in analysis.memory:
+        path = Path(name, [source()], fixed=True)
+        analysis.roots.append((path, source))
+        analysis.memory[key] = _atoms(analysis, path, path) | SCALAR
+    value: Value = analysis.memory[key]
+    return value
+
+
+def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed: bool) -> Value:
+    """The value of a task's argument. The verdict can be checked against another task's."""
+    if index not in analysis.argument_roots:
+        analysis.argument_roots[index] = Path(name, [target], fixed=fixed)
+    path = analysis.argument_roots[index]
+    if not fixed:
+        analysis.reads(name, f"reads {name}, which a function assigns to", "pass it as an argument")
+    return _atoms(analysis, path, path) | SCALAR
+
+
+def entry(analysis: Analysis, namespace: dict[str, Any], name: str, label: str = "") -> Value:
+    """The value of a global, or of an attribute of a module or function."""
+    target = namespace.get(name, MISSING)
+    if marks.is_threadsafe_module(namespace.get("__name__")) and type(target) is not ModuleType:
+        return vouched(analysis)
+    if rebinding.is_rebound(namespace, name) and not _is_library_namespace(namespace):
+        source = partial(namespace.get, name, MISSING)
+        return variable(analysis, (id(namespace), name), source, label or name)
+    return constant(analysis, analysis.guards.item(namespace, name), label or name)
+
+
+def _is_library_namespace(namespace: dict[str, Any]) -> bool:
+    name = namespace.get("__name__")
+    return type(name) is str and catalogue.is_library(name)
+
+
+def global_name(analysis: Analysis, namespace: dict[str, Any], name: str) -> Value:
+    key = id(namespace), name, "global"
+    if key not in analysis.memory:
+        value = entry(analysis, namespace, name)
+        if name not in namespace:
+            builtins = namespace.get("__builtins__", sys.modules["builtins"])
+            builtins = vars(builtins) if type(builtins) is ModuleType else builtins
+            value |= entry(analysis, builtins, name)
+        if not value:
+            analysis.refuse(name, f"uses the name {name}, which is not defined yet", "define it")
+        analysis.memory[key] = value
+    found: Value = analysis.memory[key]
+    return found
+
+
+def free_variable(analysis: Analysis, code: CodeType, name: str, cell: CellType) -> Value:
+    source = partial(classes.cell_contents, cell)
+    if source() is MISSING or is_rebound_variable(analysis, code, name):
+        return variable(analysis, (id(cell), ""), source, name)
+    return constant(analysis, analysis.guards.attribute(cell, "cell_contents"), name)
+
+
+def is_rebound_variable(analysis: Analysis, code: CodeType, name: str) -> bool:
+    key = id(code), name, "rebound"
+    if key not in analysis.memory:
+        analysis.memory[key] = rebinding.is_rebound_variable(code, name)
+    return bool(analysis.memory[key])
+
+
+def _child(analysis: Analysis, path: Path, cls: type, step: Step, key: Any, fixed: bool) -> Path:
+    try:
+        return path.child(cls, step, key, fixed=fixed)
+    except TooLargeError:
+        why = f"reads {path.name}, which has more than {MAXIMUM_OBJECTS:,} objects"
+        analysis.refuse(path.name, why, "if nothing writes it, declare it with gmploop.threadsafe()")
+
+
+def _owner(analysis: Analysis, path: Path, cls: type) -> Path:
+    """Where steps go on from. Code that walks a recursive structure must run out of paths."""
+    _, step, _ = path.edge
+    parent = path.parent
+    if step in _CLOSURES or parent is None:
+        return path
+    if parent.edge[1] is Step.GRAPH or (
+        parent.edge[1] is Step.NESTED and step is not Step.ATTRIBUTE
+    ):
+        return parent
+    repeated = step is Step.ATTRIBUTE and any(path.edge == each.edge for each in path.ancestors())
+    if repeated or path.depth >= _LONGEST_PATH:
+        return _closure(analysis, path, cls, Step.GRAPH)
+    return path
+
+
+def _closure(analysis: Analysis, path: Path, cls: type, step: Step) -> Path:
+    if path.edge[1] in (step, Step.GRAPH):
+        return path
+    child = _child(analysis, path, cls, step, None, True)
+    child.fixed = child.fixed and all(map(is_immutable_class, child.types))
+    return child
+
+
+def follow(analysis: Analysis, atom: Shared, step: Step, key: Any = None) -> Value:
+    """Take one step into shared data."""
+    memo = atom, step, key
+    if memo in analysis.memory:
+        known: Value = analysis.memory[memo]
+        return known
+    if step in _CLOSURES:
+        path = _closure(analysis, atom.path, atom.cls, step)
+        value = _atoms(analysis, path, path)
+    else:
+        path = _child(analysis, atom.path, atom.cls, step, key, _is_fixed(atom.cls, step, key))
+        value = _atoms(analysis, path, path)
+        value = frozenset(
+            _moved(analysis, each) if type(each) is Shared and each.path is path else each
+            for each in value
+        )
+    if not path.fixed:
+        analysis.reads(atom.path.name)
+    analysis.memory[memo] = value = value | SCALAR
+    return value
+
+
+def _moved(analysis: Analysis, atom: Shared) -> Shared:
+    owner = _owner(analysis, atom.path, atom.cls)
+    return analysis.atom(Shared, (owner, id(atom.cls)), path=owner, cls=atom.cls)
+
+
+def _is_fixed(cls: type, step: Step, key: Any) -> bool:
+    if step is Step.REFERENTS:
+        return cls is MappingProxyType
+    if step is not Step.ATTRIBUTE:
+        return classes.container_base(cls) in (tuple, frozenset)
+    if classes.inherits(cls, enum.Enum):
+        return not rebinding.is_assigned_after_construction(key)
+    return is_immutable_class(cls)
+
+
+def touch(analysis: Analysis, atom: Shared) -> None:
+    """Note a look at a shared object itself, such as at its length."""
+    if not is_immutable_class(atom.cls):
+        analysis.reads(atom.path.name)
+
+
+def refuse_write(analysis: Analysis, atom: Atom, what: str = "") -> NoReturn:
+    name = label(atom) + what
+    analysis.refuse(name, f"changes the shared {name}", DECLARE)
+
+
+def label(atom: Atom) -> str:
+    if type(atom) is Shared:
+        return atom.path.name
+    if type(atom) is Constant:
+        kind = catalogue.kind_of(type(atom.target))
+        return kind.name if kind else classes.name_of(atom.target)
+    if type(atom) is Own and atom.cls is not None:
+        return classes.name_of(atom.cls)
+    return atom.kind.name if type(atom) is Own and atom.kind else "an object"

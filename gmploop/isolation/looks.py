@@ -1,0 +1,180 @@
+"""What follows when compiled or described code looks into a value, or when a value is handed on."""
+
+from __future__ import annotations
+
+import collections
+import enum
+from collections.abc import Iterator
+from types import MappingProxyType
+
+from gmploop.isolation import attributes, calls, catalogue, classes, live, operations
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.rules import Look
+from gmploop.isolation.shared import Step
+from gmploop.isolation.values import (
+    NOTHING,
+    SCALAR,
+    Atom,
+    Bound,
+    Closure,
+    Constant,
+    Method,
+    Native,
+    Own,
+    Shared,
+    Value,
+    Variable,
+    join,
+    only,
+)
+
+
+def _dunders(names: str) -> frozenset[str]:
+    return frozenset(f"__{name}__" for name in names.split())
+
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow divmod matmul and or xor lshift rshift"
+_TEXT = _dunders("str repr format bytes int float complex index bool len fspath buffer missing")
+_COMPARE = _dunders("eq ne lt le gt ge hash index bool")
+_METHODS = {
+    Look.TEXT: _TEXT | {"__getitem__"},
+    Look.COMPARE: _COMPARE,
+    Look.DEEP: _TEXT
+    | _COMPARE
+    | _dunders("iter next reversed aiter anext getitem contains neg pos abs invert round trunc")
+    | _dunders("floor ceil copy deepcopy reduce reduce_ex getstate setstate getnewargs getattr")
+    | _dunders(_ARITHMETIC)
+    | _dunders(" ".join(f"r{name}" for name in _ARITHMETIC.split()))
+    | {"keys", "values", "items", "get", "read", "readline", "write"},
+}
+_GIVE_CONTENTS = _METHODS[Look.DEEP] - _TEXT - _COMPARE | {"__missing__"}
+_ITEM_ACCESS = ("__iter__", "__aiter__", "__getitem__")
+
+
+def _overridden(analysis: Analysis, cls: type, how: Look) -> list[str]:
+    """The methods of the application's that such a look may run."""
+    key = "overridden", id(cls), how
+    if key not in analysis.memory:
+        names: set[str] = set()
+        for base in classes.mro(cls):
+            if catalogue.is_application_class(base):
+                analysis.guards.size(classes.namespace_of(base))
+                names |= _METHODS[how].intersection(classes.namespace_of(base))
+        analysis.memory[key] = sorted(names)
+    found: list[str] = analysis.memory[key]
+    return found
+
+
+def _inside(analysis: Analysis, atom: Atom, how: Look) -> Value:
+    kind, found = attributes.kind_of(atom), NOTHING
+    if kind is not None and how is Look.DEEP:
+        for name in kind.methods.keys() & _ITEM_ACCESS:
+            found |= calls.call_with(analysis, analysis.method(atom, name), SCALAR)
+    if type(atom) is Own:
+        found |= analysis.read(atom.items) | analysis.read(atom.keys)
+        return found if atom.cls else found | analysis.all_fields(atom)
+    if type(atom) is Constant:
+        attributes.special(analysis, atom, "__repr__")
+        return found | operations.stored(analysis, atom, Step.KEYS) if how is Look.DEEP else found
+    if type(atom) is Bound:
+        return only(atom.receiver) if how is Look.TEXT else NOTHING
+    if type(atom) is not Shared:
+        return NOTHING
+    attributes.special(analysis, atom, "__repr__")
+    if classes.inherits(atom.cls, collections.defaultdict) and how is not Look.COMPARE:
+        operations.get_stored_item(analysis, atom, SCALAR)
+    if classes.container_base(atom.cls) or atom.cls is MappingProxyType:
+        return found | live.follow(analysis, atom, Step.NESTED)
+    if live.is_enum(atom.cls):
+        return attributes.field(analysis, atom, "_value_") if how is Look.TEXT else NOTHING
+    if kind is not None:
+        live.touch(analysis, atom)
+    elif not catalogue.is_application_class(atom.cls) or classes.inherits(
+        atom.cls, BaseException
+    ):
+        live.touch(analysis, atom)
+        found |= live.follow(analysis, atom, Step.GRAPH)
+    return found
+
+
+def look(analysis: Analysis, value: Value, how: Look, beside: Value = NOTHING) -> Value:
+    """Run the special methods that a look may run, and give all that it can reach.
+
+    What is `beside` may be passed to those methods, and is not looked at itself.
+    """
+    if how is Look.NOTHING or value <= analysis.scalars:
+        return value
+    seen, level = value, value - analysis.scalars
+    instances: list[tuple[Atom, type]] = []
+    done = NOTHING
+    while level:
+        analysis.steps += len(level)
+        found = join([_inside(analysis, atom, how) for atom in level])
+        instances += [(atom, cls) for atom in level if (cls := attributes.class_of(atom))]
+        level = found - seen - analysis.scalars
+        seen |= found
+        if not level and seen != done:
+            done = seen
+            found = join([_run_methods(analysis, *each, how, seen | beside) for each in instances])
+            level = found - seen - analysis.scalars
+            seen |= found
+    return seen
+
+
+def _run_methods(analysis: Analysis, atom: Atom, cls: type, how: Look, others: Value) -> Value:
+    found = NOTHING
+    for name in _overridden(analysis, cls, how):
+        method = attributes.special(analysis, atom, name) or NOTHING
+        result = calls.call_with(analysis, method, others | SCALAR, SCALAR)
+        if name in _GIVE_CONTENTS:
+            found |= result
+    return found
+
+
+def _held(analysis: Analysis, atom: Atom) -> Value:
+    if type(atom) is Own:
+        return analysis.read(atom.items) | analysis.read(atom.keys) | analysis.all_fields(atom)
+    if type(atom) is Shared and live.is_immutable_class(atom.cls):
+        is_enum = live.is_enum(atom.cls)
+        return NOTHING if is_enum else live.follow(analysis, atom, Step.GRAPH)
+    if type(atom) is Closure and atom.function is None:
+        return join(atom.cells) | analysis.read(atom.defaults)
+    if type(atom) is Variable:
+        return atom.load() if atom.load else analysis.read(atom.cell)
+    if isinstance(atom, Bound | Method):
+        return only(atom.receiver)
+    return atom.wraps if type(atom) is Native else NOTHING
+
+
+def reachable(analysis: Analysis, value: Value) -> Iterator[Atom]:
+    """All that whoever holds the value can reach. Mutable shared objects are not entered."""
+    seen = level = value - analysis.scalars
+    while level:
+        yield from sorted(level)
+        level = join([_held(analysis, atom) for atom in level]) - seen - analysis.scalars
+        seen |= level
+
+
+def hand_over(analysis: Analysis, value: Value, verb: str, *, to_others: bool = True) -> None:
+    """Check a value that leaves the analysed code, for another task or only for the framework."""
+    for atom in reachable(analysis, value):
+        name = live.label(atom)
+        if type(atom) is Shared and not live.is_immutable_class(atom.cls):
+            analysis.refuse(name, f"{verb} the shared {name}", "pass on a copy")
+        kind = attributes.kind_of(atom)
+        if to_others and kind is not None and kind.stays:
+            analysis.refuse(name, f"{verb} {name}, which belongs to this task", "pass on its data")
+
+
+def is_immutable(analysis: Analysis, value: Value) -> bool:
+    for atom in reachable(analysis, value):
+        cls = attributes.class_of(atom)
+        if cls is not None:
+            if not live.is_immutable_class(cls):
+                return False
+        elif type(atom) is Own:
+            if not (atom.is_frozen or (atom.kind is not None and atom.kind.threadsafe)):
+                return False
+        elif type(atom) is not Constant:
+            return False
+    return True

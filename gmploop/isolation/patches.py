@@ -1,0 +1,39 @@
+"""Notices monkeypatched library classes, which their tables no longer describe."""
+
+from types import FunctionType
+from typing import Any
+
+from gmploop.isolation import catalogue, classes
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.guards import Snapshot
+
+# Threads may race to fill an entry, and all compute the same one.
+_known: dict[type, tuple[Snapshot, tuple[str, object] | None]] = {}
+
+
+def _patch_in(namespace: dict[str, Any]) -> tuple[str, object] | None:
+    for name, member in namespace.copy().items():
+        if type(member) is property:
+            member = member.fget
+        elif type(member) in (classmethod, staticmethod):
+            member = member.__func__
+        if callable(member) and not classes.is_class(member) and not catalogue.is_genuine(member):
+            return name, member
+    return None
+
+
+def watch(analysis: Analysis, cls: type) -> None:
+    """Rely on every method of a library's class being the library's own."""
+    for base in classes.mro(cls):
+        if classes.is_sealed(base) or classes.module_of(base) in ("collections.abc", "typing", "abc"):
+            continue
+        if base not in _known or not _known[base][0]():
+            namespace = classes.namespace_of(base)
+            _known[base] = Snapshot(namespace.values()), _patch_in(namespace)
+        unchanged, patch = _known[base]
+        analysis.guards.check(unchanged)
+        if patch is not None:
+            name = f"{classes.name_of(base)}.{patch[0]}"
+            if type(patch[1]) is FunctionType and not analysis.frames:
+                analysis.subject = patch[1].__code__
+            analysis.refuse(name, f"relies on {name}, which is monkeypatched", "remove the patch")

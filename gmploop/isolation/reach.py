@@ -1,0 +1,192 @@
+"""Searches vouched-for code for objects that are bound to home.
+
+The user's word covers their own data, but not the insides of asyncio or of a library. This is a
+search by name and no proof: it follows the globals, variables and attribute names that the code
+mentions outside `at_home(...)`.
+"""
+
+import functools
+import gc
+import inspect
+import sys
+from collections import deque
+from collections.abc import Iterator
+from types import CodeType, CoroutineType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from gmploop.isolation import bytecode, catalogue, classes, marks
+from gmploop.isolation.bytecode import Instruction
+from gmploop.isolation.classes import MISSING
+from gmploop.isolation.guards import Guards
+from gmploop.isolation.rules import Effect, Rule
+from gmploop.isolation.verdict import Reason
+
+_MAXIMUM_OBJECTS = 50_000
+_ASYNC_LIBRARIES = frozenset(
+    """aiofiles aiohttp aiokafka aiomcache aiomysql aiopg aioredis aiosqlite aio_pika anyio asyncmy
+    asyncpg httpcore httpx motor psycopg psycopg_pool redis sqlalchemy websockets""".split()
+)
+_FIX = (
+    "run the call on the loop's thread with `await gmploop.at_home(...)`, make the object inside "
+    "the task, or use a gmploop.Chan or gmploop.Lock"
+)
+Place = tuple[CodeType, int] | None
+
+
+def is_async(function: object) -> bool:
+    return type(function) is FunctionType and bool(
+        function.__code__.co_flags & inspect.CO_COROUTINE
+    )
+
+
+def _is_home_bound(cls: type) -> bool:
+    if catalogue.is_home_bound(cls):
+        return True
+    return any(
+        classes.module_of(base).partition(".")[0] in _ASYNC_LIBRARIES
+        and any(map(is_async, list(classes.namespace_of(base).values())))
+        for base in classes.mro(cls)
+    )
+
+
+def _outside_at_home(code: CodeType, names: dict[str, Any]) -> Iterator[Instruction]:
+    """The instructions, less those that work out the argument of an `at_home` call."""
+    at_home = classes.instance_dict(sys.modules.get("gmploop.explicit")).get("at_home", MISSING)
+    variables, positions = bytecode.decode(code).variables, list(code.co_positions())
+    current, start, exempt = None, None, False
+    for instruction in bytecode.instructions(code):
+        operation, argument, offset = instruction
+        position = positions[offset // 2]
+        if exempt:
+            # The call's span is the first that reaches back to where the function was named.
+            exempt = not (operation == "call" and _covers(position, start))
+            continue
+        if operation in ("global", "load_cell"):
+            current = names.get(argument if operation == "global" else variables[argument])
+        elif operation in ("attribute", "method"):
+            current = vars(current).get(argument) if type(current) is ModuleType else None
+        elif operation != "null":
+            current = None
+        if current is at_home and at_home is not MISSING:
+            current, start, exempt = None, position, True
+        yield instruction
+
+
+def _covers(span: Any, inner: Any) -> bool:
+    return bool((span[0], span[2] or 0) <= (inner[1], (inner[3] or 1) - 1))
+
+
+class Search:
+    def __init__(self, guards: Guards, mappings: tuple[object, ...] = ()) -> None:
+        self.uses_task = False
+        self._guards = guards
+        self._pending: deque[tuple[Any, str, Place]] = deque()
+        self._seen: dict[int, object] = {}
+        self._names = {"__init__", "__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"}
+        self._holders: list[tuple[Any, str, Place, set[str]]] = []
+        self._keyed = [classes.instance_dict(each).get("_state", {}) for each in mappings]
+
+    def add(self, target: object, name: str, place: Place = None) -> None:
+        for state in self._keyed:
+            if type(target) is str or catalogue.kind_of(type(target)):
+                if catalogue.is_known_by_identity(type(target)) or type(target) is str:
+                    if classes.find(type(target), "__hash__") is not None and target in state:
+                        self._push(self._guards.item(state, target), f"app[{target!r}]", place)
+        self._push(target, name, place)
+
+    def _push(self, target: object, name: str, place: Place) -> None:
+        if type(target) not in catalogue.simple_scalars and id(target) not in self._seen:
+            self._seen[id(target)] = target
+            self._pending.append((target, name, place))
+
+    def add_code(self, code: CodeType, namespace: dict[str, Any], values: dict[str, Any]) -> None:
+        """Follow what some code mentions, given the values of its parameters and free variables."""
+        variables = bytecode.decode(code).variables
+        for operation, argument, offset in _outside_at_home(code, namespace | values):
+            place = code, offset
+            if operation == "global":
+                self.add(self._guards.item(namespace, argument), argument, place)
+            elif operation in ("attribute", "method", "super", "import_from"):
+                self._names.add(argument)
+            elif operation == "load_cell" or (
+                operation == "load" and variables[argument] not in code.co_cellvars + code.co_freevars
+            ):
+                self.add(values.get(variables[argument]), variables[argument], place)
+            elif operation == "import":
+                self.add(sys.modules.get(argument[0]), argument[0], place)
+                self.uses_task |= argument[0] not in sys.modules
+            elif operation == "constant" and type(argument) is CodeType:
+                inner = {name: values[name] for name in argument.co_freevars if name in values}
+                self.add_code(argument, namespace, inner)
+            elif operation == "constant":
+                self.add(argument, "", place)
+
+    def run(self) -> Reason | None:
+        while self._pending and len(self._seen) < _MAXIMUM_OBJECTS:
+            target, name, place = self._pending.popleft()
+            kind = catalogue.kind_of(type(target))
+            if marks.is_threadsafe(target):
+                self.uses_task = True
+            elif kind is not None and (kind.threadsafe or kind.by_identity):
+                self.uses_task |= any(Effect.USES_TASK in r.effects for r in kind.methods.values())
+            elif _is_home_bound(type(target)):
+                why = f"uses {name}, a {classes.name_of(type(target))} that is bound to home"
+                file, line = (place[0].co_filename, bytecode.line_at(*place)) if place else ("", 0)
+                return Reason(file, line, name, why, fix=_FIX)
+            else:
+                self._enter(target, name, place)
+            if not self._pending:
+                self._follow_names()
+        self.uses_task |= bool(self._pending)
+        return None
+
+    def _enter(self, target: Any, name: str, place: Place) -> None:
+        cls, rule = type(target), catalogue.rule_for(target)
+        if type(rule) is Rule:
+            self.uses_task |= Effect.USES_TASK in rule.effects
+            if cls is not FunctionType or not target.__closure__:
+                return
+        if cls is FunctionType:
+            self._enter_function(target, place)
+        elif cls in (MethodType, functools.partial, CoroutineType, property, classmethod, staticmethod):
+            for each in gc.get_referents(target):
+                self.add(each, name, place)
+        elif cls is ModuleType or classes.is_class(target):
+            self._holders.append((target, name, place, set()))
+            if cls is not ModuleType and catalogue.is_library(classes.module_of(target)):
+                self.uses_task |= _is_home_bound(target)
+        else:
+            if classes.container_base(cls):
+                for each in gc.get_referents(target)[:_MAXIMUM_OBJECTS]:
+                    self._push(each, f"{name}[...]", place)
+            if cls not in classes.CONTAINERS:
+                self._holders.append((target, name, place, set()))
+
+    def _enter_function(self, function: FunctionType, place: Place) -> None:
+        code, module = function.__code__, classes.module_of(function)
+        values = {
+            name: classes.cell_contents(cell) for name, cell in classes.closure_of(function).items()
+        }
+        if catalogue.is_library(module) or module.partition(".")[0] in _ASYNC_LIBRARIES:
+            self.uses_task |= not classes.is_standard(module) or module.startswith("asyncio")
+            for name, value in values.items():
+                if type(value) is FunctionType:
+                    self.add(value, name, place)
+            return
+        names = reversed(code.co_varnames[: code.co_argcount])
+        values.update(zip(names, reversed(function.__defaults__ or ()), strict=False))
+        self.add_code(code, function.__globals__, values | (function.__kwdefaults__ or {}))
+
+    def _follow_names(self) -> None:
+        for target, label, place, followed in self._holders:
+            cls = target if classes.is_class(target) else type(target)
+            own = {} if cls is target else classes.instance_dict(target)
+            for name in sorted(self._names - followed):
+                member = classes.find(cls, name)
+                if type(member) is MemberDescriptorType and cls is not target:
+                    try:
+                        member = member.__get__(target)
+                    except AttributeError:
+                        continue
+                self.add(own.get(name, member), f"{label}.{name}", place)
+            followed |= self._names

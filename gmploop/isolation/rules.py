@@ -1,0 +1,152 @@
+"""The format of the library tables. `docs/isolation.md` shows how to write an entry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, Flag, auto
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from gmploop.isolation.values import NOTHING, Arguments, Value
+
+if TYPE_CHECKING:
+    from gmploop.isolation.analysis import Analysis
+
+T = TypeVar("T")
+
+
+class Effect(Flag):
+    NONE = 0
+    BLOCKS = auto()
+    RELEASES_GIL = auto()
+    USES_TASK = auto()
+    USES_CONNECTION = auto()
+    USES_REQUEST_STATE = auto()
+    READS_FILES = auto()
+    VARIES = auto()
+    """The same arguments may give another result, as with a clock."""
+
+
+class Look(Enum):
+    """How far a call looks into its arguments, and so which of their special methods it runs."""
+
+    NOTHING = auto()
+    TEXT = auto()
+    """It converts or formats them, and all that is in them."""
+    COMPARE = auto()
+    """It compares or hashes them, and all that is in them."""
+    DEEP = auto()
+    """It may do all of that, and also iterate, subscript, copy and do arithmetic."""
+
+
+@dataclass(slots=True)
+class Call:
+    """One call of a described function. A method's receiver is its first argument."""
+
+    analysis: Analysis
+    arguments: Arguments
+    name: str
+    target: Any = None
+    """The live function or class that is called, unless it is a method of a `Kind`."""
+    seen: Value = NOTHING
+    """All that the call looked at, and all that its callbacks returned."""
+
+    @property
+    def first(self) -> Value:
+        return self.arguments.get(0)
+
+
+Result: TypeAlias = Callable[[Call], Value]
+"""Gives a call's result. One from `results`, a `Kind`, or a table's own hook."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What a library function does. It must touch nothing shared beyond what is said here."""
+
+    returns: Result
+    looks: Look = Look.DEEP
+    calls_back: bool = True
+    """Any callable argument may be called, with anything that the call looked at."""
+    mutates: tuple[int | str, ...] = ()
+    """Positions and keywords of the arguments that it changes, which must be private."""
+    stores: Result | None = None
+    """What it puts into its first argument, which it therefore changes."""
+    effects: Effect = Effect.NONE
+    awaitable: bool = False
+    """The result comes from awaiting what the call returns."""
+    tiny: bool = False
+
+    def but(self, **changes: Any) -> Rule:
+        return replace(self, **changes)
+
+
+def hook(returns: Result, **settings: Any) -> Rule:
+    """A rule that looks at nothing and calls nothing, except as `returns` does."""
+    return Rule(returns, **{"looks": Look.NOTHING, "calls_back": False, **settings})
+
+
+@dataclass(eq=False)
+class Kind:
+    """A described type. Whatever is not listed means home. As a `Result`, it is a new instance.
+
+    Among the methods, `__iter__` and `__aiter__` give the elements and `__await__` the result.
+    """
+
+    name: str
+    methods: dict[str, Rule] = field(default_factory=dict)
+    attributes: dict[str, Result] = field(default_factory=dict)
+    settable: frozenset[str] = frozenset()
+    """Attributes that may be assigned. The object keeps the value. "*" allows them all."""
+    otherwise_plain: bool = False
+    """Names that are not listed behave as they do on plain data."""
+    read_only: bool = False
+    """Other code may hold it too, so changing it means home."""
+    stays: bool = False
+    """It is tied to the task or connection that made it, and must not be handed to another."""
+    threadsafe: bool = False
+    """Existing instances may be used from any thread, and are all alike."""
+    by_identity: bool = False
+    """Existing instances are thread-safe, and hooks need to know which one they have."""
+
+    def __call__(self, call: Call) -> Value:
+        return frozenset((call.analysis.own(self.name, kind=self),))
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A function that means home, with a better explanation than "not described"."""
+
+    why: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Library:
+    """One library's table. Names are "module:attribute.attribute", and absent ones are skipped."""
+
+    packages: tuple[str, ...]
+    """Top-level packages whose code this table stands for. That code is never analysed."""
+    read_against: str
+    functions: Mapping[str, Rule | Refusal] = field(default_factory=dict)
+    """Functions, and classes as constructors. An inner function goes by its `__qualname__`."""
+    instances: Mapping[str, Kind] = field(default_factory=dict)
+    """Classes whose existing instances the code may reach."""
+    scalars: tuple[str, ...] = ()
+    """Deeply immutable classes, none of whose methods has an effect."""
+    bases: Mapping[str, Kind | None] = field(default_factory=dict)
+    """Classes that an application may subclass, each with the kind that describes what is
+    inherited, or None if that behaves as plain data."""
+    plain_methods: Mapping[str, Rule] = field(default_factory=dict)
+    """Methods of containers and scalars, by name."""
+    analysed: tuple[str, ...] = ()
+    """Functions, or whole modules, that are simple enough to analyse like the application's."""
+    home_bound: tuple[str, ...] = ()
+    """Classes whose instances belong to the loop's own thread, whatever the user vouches."""
+    blocking_modules: tuple[str, ...] = ()
+    """Modules in whose frames a thread waits during the table's blocking calls."""
+
+
+def each(names: str, entry: T, module: str = "") -> dict[str, T]:
+    """The same entry for several names, separated by spaces."""
+    return {f"{module}:{name}" if module else name: entry for name in names.split()}

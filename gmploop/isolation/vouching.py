@@ -1,0 +1,46 @@
+"""Calls of code that the user has vouched for, with `@parallel` or `threadsafe()`."""
+
+from __future__ import annotations
+
+from gmploop.isolation import attributes, calls, kinds, live, looks, operations, reach
+from gmploop.isolation.analysis import Analysis, OffenceError
+from gmploop.isolation.rules import Effect
+from gmploop.isolation.values import Arguments, Constant, Shared, Value
+
+_ANY_USE_OF_A_REQUEST = Effect.USES_CONNECTION | Effect.USES_REQUEST_STATE
+
+
+def _call(analysis: Analysis, given: Value) -> Value:
+    analysis.trusts, analysis.tiny = True, False
+    analysis.affect(Effect.BLOCKS | Effect.RELEASES_GIL)
+    return live.vouched(analysis) | calls.call_back(analysis, given, live.vouched(analysis) | given)
+
+
+def use(analysis: Analysis, arguments: Arguments) -> Value:
+    """Call or change a thread-safe object. It may keep what it is given, for any other task."""
+    looks.hand_over(analysis, arguments.everything(), "gives a thread-safe object")
+    return _call(analysis, arguments.everything())
+
+
+def call_trusted(analysis: Analysis, function: object, arguments: Arguments) -> Value:
+    given = arguments.everything()
+    search = reach.Search(analysis.guards, analysis.apps)
+    search.add(function, "")
+    for atom in looks.reachable(analysis, given):
+        if type(atom) is Shared:
+            for each in atom.path.objects:
+                search.add(each, atom.path.name)
+        elif type(atom) is Constant:
+            search.add(atom.target, "")
+        elif (kind := attributes.kind_of(atom)) is not None and kind.stays:
+            analysis.affect(_ANY_USE_OF_A_REQUEST)
+    reason = search.run()
+    if reason is not None:
+        raise OffenceError(reason)
+    result = _call(analysis, given)
+    if search.uses_task:
+        analysis.affect(Effect.USES_TASK)
+    own = result - live.vouched(analysis)
+    # The function may have awaited what its callbacks gave, so its own result can be awaited.
+    promised = live.vouched(analysis) | operations.wait(analysis, own)
+    return kinds.awaitable(analysis, promised) if reach.is_async(function) else result
