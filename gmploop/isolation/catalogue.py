@@ -19,6 +19,7 @@ _TABLES = {
         "logging", "gmploop",
     ),
     "aiohttp": ("aiohttp_server", "aiohttp_client"),
+    "bcrypt": ("bcrypt",),
     "requests": ("requests",),
 }  # fmt: skip
 """The modules of `libraries`, by the import that makes them relevant."""
