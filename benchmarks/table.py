@@ -2,7 +2,7 @@
 
 import socket
 
-from benchmarks import load, setups
+from benchmarks import load, setups, shop
 from benchmarks.machine import CORES
 from benchmarks.measures import (
     BothPlacements,
@@ -110,4 +110,4 @@ AT_HOME = [
     ]
 ]
 
-ROWS = [*HANDLERS, *TRAFFIC, *UNEVEN, *PROGRAMS, *AT_HOME]
+ROWS = [*HANDLERS, *shop.ROWS, *TRAFFIC, *UNEVEN, *PROGRAMS, *AT_HOME]

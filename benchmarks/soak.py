@@ -1,0 +1,147 @@
+"""Runs the example shop under mixed traffic, and reports errors and whether its resources grow."""
+
+import argparse
+import asyncio
+import collections
+import itertools
+import random
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import aiohttp
+import psutil
+
+from benchmarks import setups, shop
+from benchmarks.machine import HOST, PROJECT
+from benchmarks.processes import DidNotRun
+from tests.support import services
+
+VISITORS = 16
+SAMPLES = 40
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    statuses: tuple[int, ...] = (200,)
+    body: str | None = None
+
+
+class Resources(NamedTuple):
+    megabytes: float
+    descriptors: float
+    threads: float
+
+
+SLACK = Resources(megabytes=10, descriptors=VISITORS, threads=4)
+"""How far each may rise and still count as level. Visitors and idle threads come and go."""
+
+
+def traffic(dice: random.Random) -> Iterator[Request]:
+    while True:
+        product = dice.randint(1, 180)
+        yield dice.choice(
+            [
+                Request("GET", "/"),
+                Request("GET", "/categories/garden"),
+                Request("GET", f"/thumbnails/64/{product}.jpg"),
+                Request("GET", f"/api/products/{product}"),
+                Request("GET", "/api/categories"),
+                Request("GET", "/api/rates"),
+                Request("GET", "/metrics"),
+                Request("GET", "/absent", (404,)),
+                Request("POST", "/login", body=shop.LOGIN),
+                Request("POST", "/api/orders", (201, 409), f'{{"product_id": {product}}}'),
+                Request("POST", "/api/orders", (422,), "{}"),
+                Request("POST", "/api/announcements", body='{"text": "Sale!"}'),
+            ]
+        )
+
+
+async def visit(url: str, dice: random.Random, outcomes: collections.Counter[str]) -> None:
+    """Connect, listen to the feed, make some requests and leave."""
+    headers = dict([shop.OWNER.split(": ")])
+    async with (
+        asyncio.timeout(60),
+        aiohttp.ClientSession(url, headers=headers) as session,
+        session.ws_connect("/feed") as feed,
+    ):
+        await feed.receive_json()
+        for method, path, statuses, body in itertools.islice(traffic(dice), dice.randint(1, 50)):
+            async with session.request(method, path, data=body) as response:
+                await response.read()
+            is_right = response.status in statuses
+            outcomes["right" if is_right else f"{method} {path} gave {response.status}"] += 1
+
+
+async def visitor(url: str, seed: int, until: float, outcomes: collections.Counter[str]) -> None:
+    dice = random.Random(seed)
+    while time.monotonic() < until:
+        try:
+            await visit(url, dice, outcomes)
+        except (aiohttp.ClientError, OSError) as error:
+            outcomes[type(error).__name__] += 1
+            await asyncio.sleep(0.1)
+
+
+async def soak(
+    url: str, server: psutil.Process, seconds: float
+) -> tuple[collections.Counter[str], list[Resources]]:
+    outcomes: collections.Counter[str] = collections.Counter()
+    samples, until = [], time.monotonic() + seconds
+    async with asyncio.TaskGroup() as group:
+        for seed in range(VISITORS):
+            group.create_task(visitor(url, seed, until, outcomes))
+        for _ in range(SAMPLES):
+            megabytes = server.memory_info().rss / 2**20
+            samples.append(Resources(megabytes, server.num_fds(), server.num_threads()))
+            await asyncio.sleep(seconds / SAMPLES)
+    return outcomes, samples
+
+
+def report(outcomes: collections.Counter[str], samples: list[Resources]) -> bool:
+    """Print the findings, and say whether all is well. The first quarter is a warm-up."""
+    right = outcomes.pop("right", 0)
+    print(f"{right} requests answered, {outcomes.total()} errors")
+    for error, count in outcomes.most_common(10):
+        print(f"  {count} times: {error}")
+    quarter, is_well = len(samples) // 4, right > 0 and not outcomes
+    for name, series, slack in zip(
+        Resources._fields, zip(*samples, strict=True), SLACK, strict=True
+    ):
+        early, late = (
+            statistics.median(series[quarter:][:quarter]),
+            statistics.median(series[-quarter:]),
+        )
+        is_level = late <= early + slack
+        is_well &= is_level
+        trend = "level" if is_level else "GROWING"
+        print(f"{name:<12}{early:6.0f} in the second quarter,{late:6.0f} in the last: {trend}")
+    return is_well
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=20, help="default: %(default)s")
+    minutes = parser.parse_args().minutes
+    if not 0 < minutes < float("inf"):
+        parser.error("--minutes must be a positive number")
+    port, command = services.free_port(), [sys.executable, "-m", "examples.shop"]
+    try:
+        with shop.backends(port=port, **shop.QUICK) as settings:
+            server = services.server_process(
+                command, port, cwd=PROJECT, env=shop.environment(settings)
+            )
+            with setups.service(server) as process:
+                url = f"http://{HOST}:{port}"
+                findings = asyncio.run(soak(url, psutil.Process(process.pid), minutes * 60))
+    except DidNotRun as error:
+        sys.exit(str(error))
+    return 0 if report(*findings) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
