@@ -18,7 +18,6 @@ from gmploop.isolation.shared import Path, Source
 from gmploop.isolation.values import (
     FIRST_SERIAL,
     NOTHING,
-    NUMBER,
     SCALAR,
     SLICE,
     Atom,
@@ -62,6 +61,10 @@ class Analysis:
         self.roots: list[tuple[Path, Source | None]] = []
         """Paths into shared data. One without a source starts at a guarded constant."""
         self.argument_roots: dict[int, Path] = {}
+        self.context_roots: list[tuple[Path, Source]] = []
+        """Those of `roots` that start at a context variable."""
+        self.knows_context = True
+        """Whether the context variables now are those that the code will see."""
         self.reading: Reason | None = None
         self.effects = Effect.NONE
         self.tiny = True
@@ -74,17 +77,19 @@ class Analysis:
         self.steps = 0
         self.current_pass = 0
         self.unsettled = False
-        self.memory: dict[Hashable, Any] = {}
+        self.memory: dict[object, Any] = {}
         """Whatever is made once in an analysis, by key."""
         self.this_pass: dict[Hashable, Any] = {}
         self.returned: dict[Hashable, Value] = {}
         """The results of the calls made so far in this pass."""
         self.apps: tuple[object, ...] = ()
         """Mappings that vouched-for code can reach through the request that it is given."""
-        self.scalars: set[Atom] = {*SCALAR, *NUMBER, *SLICE}
+        self.scalars: set[Atom] = {*SCALAR, *SLICE}
         self._literals: set[Atom] = set()
         self._serials = count(FIRST_SERIAL)
 
+        self.background = Cell()
+        """All that is given to tasks and callbacks which may outlive the code."""
         self.sent = Cell()
         """All that is sent into generators."""
         self.raised = Cell()
@@ -136,7 +141,7 @@ class Analysis:
     def site(self) -> Hashable:
         return (self.frames[-1].context, self.frames[-1].offset) if self.frames else None
 
-    def atom(self, cls: type[A], key: Hashable, **attributes: object) -> A:
+    def atom(self, cls: type[A], key: Hashable, /, **attributes: object) -> A:
         """The atom with this key, made with these attributes if it is new."""
         made: A | None = self.memory.get((cls, key))
         if made is None:
@@ -149,6 +154,7 @@ class Analysis:
         made = self.atom(Own, (self.site(), tag, id(cls), kind))
         if not vars(made):
             made.items, made.keys, made.fields, made.cls, made.kind = Cell(), Cell(), {}, cls, kind
+            made.given = Cell()
         return made
 
     def container(self, items: Value, tag: Hashable = "list", kind: Kind | None = None) -> Value:

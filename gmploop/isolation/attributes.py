@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import collections
-import enum
 import functools
 import types
 from typing import Any, NoReturn
 
-from gmploop.isolation import calls, catalogue, classes, kinds, live, looks, marks, operations
-from gmploop.isolation import rebinding, vouching
+from gmploop.isolation import (
+    calls,
+    catalogue,
+    classes,
+    kinds,
+    live,
+    looks,
+    marks,
+    operations,
+    rebinding,
+    vouching,
+)
 from gmploop.isolation.analysis import DECLARE, Analysis
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.rules import Call, Kind, Look
@@ -20,8 +29,10 @@ from gmploop.isolation.values import (
     SOME_CLASS,
     Arguments,
     Atom,
+    Bound,
     Constant,
     Method,
+    Native,
     Own,
     Shared,
     Super,
@@ -34,6 +45,8 @@ from gmploop.isolation.values import (
 _NAMES = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__traceback__"})
 _CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
 _INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj"})
+_MAPPING_METHODS = frozenset({"copy", "get", "getall", "getone"})
+"""Those of a read-only mapping, such as a request's headers, that may give something mutable."""
 _COPYING = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__new__")
 _TUPLE_FIELD = type(vars(collections.namedtuple("Probe", "field"))["field"])
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.FunctionType)
@@ -50,7 +63,7 @@ def kind_of(atom: Atom) -> Kind | None:
     if type(atom) is Own and atom.cls is None:
         return atom.kind
     cls = class_of(atom)
-    return cls and (catalogue.kind_of(cls) or catalogue.inherited_kind(cls))
+    return None if cls is None else (catalogue.kind_of(cls) or catalogue.inherited_kind(cls))
 
 
 def type_of(analysis: Analysis, value: Value) -> Value:
@@ -97,8 +110,8 @@ def _find(analysis: Analysis, cls: type, name: str, after: type | None = None) -
         bases = classes.mro(cls)
         analysis.memory[key] = MISSING, False
         for base in bases[bases.index(after) + 1 :] if after else bases:
-            namespace, sealed = classes.namespace_of(base), classes.is_sealed(base)
-            found = namespace.get(name, MISSING) if sealed else analysis.guards.item(namespace, name)
+            names, sealed = classes.namespace_of(base), classes.is_sealed(base)
+            found = names.get(name, MISSING) if sealed else analysis.guards.item(names, name)
             if found is not MISSING:
                 patched = not sealed and callable(found) and not catalogue.is_genuine(found)
                 analysis.memory[key] = found, patched or catalogue.is_application_class(base)
@@ -112,12 +125,15 @@ def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom
     label, instance = f"{classes.name_of(cls).rpartition('.')[2]}.{name}", NOTHING
     if receiver is not None:
         instance = only(receiver)
+    is_rebound = rebinding.is_rebound_on_class(cls, name)
+    if is_rebound:
+        analysis.reads(label, f"reads {label}, which a function assigns to", "assign it only once")
     if type(found) is staticmethod:
         return live.constant(analysis, found.__func__, label)
     if type(found) is classmethod:
         function = live.constant(analysis, found.__func__, label)
         return analysis.bound(function, analysis.constant(cls))
-    if type(found) in (types.FunctionType, calls.CACHED_FUNCTION):
+    if type(found) in (types.FunctionType, classes.CACHED_FUNCTION):
         function = only(analysis.constant(found))
         return function if receiver is None else analysis.bound(function, receiver)
     if receiver is not None:
@@ -133,7 +149,7 @@ def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom
             return NOTHING
     if live.is_enum(cls) and name in classes.find(cls, "_member_map_"):
         return live.constant(analysis, classes.find(cls, "_member_map_")[name], label)
-    if rebinding.is_rebound_on_class(cls, name):
+    if is_rebound:
         source = functools.partial(classes.find, cls, name)
         value = live.variable(analysis, (id(cls), name), source, label)
     else:
@@ -150,6 +166,13 @@ def defined(analysis: Analysis, cls: type, name: str, receiver: Atom | None) -> 
     return _member(analysis, cls, name, found, receiver) if is_applications else None
 
 
+def _added_by_subclass(analysis: Analysis, atom: Constant, name: str) -> Value | None:
+    kind = kind_of(atom)
+    if kind is None or not kind.with_subclasses:
+        return None
+    return defined(analysis, type(atom.target), name, atom)
+
+
 def special(analysis: Analysis, atom: Atom, name: str) -> Value | None:
     """A special method that the application or a table defines. None means plain behaviour."""
     cls = class_of(atom)
@@ -160,11 +183,14 @@ def special(analysis: Analysis, atom: Atom, name: str) -> Value | None:
             return method
     elif type(atom) is Constant and classes.is_class(atom.target):
         metaclass = type(atom.target)
-        if not classes.has_ordinary_metaclass(atom.target):
-            if catalogue.is_application_class(metaclass) or not catalogue.is_library(
-                classes.module_of(metaclass)
-            ):
-                _refuse(analysis, atom, name)
+        is_known = classes.has_ordinary_metaclass(atom.target) or (
+            catalogue.is_library(classes.module_of(metaclass))
+            and not catalogue.is_application_class(metaclass)
+        )
+        if not is_known:
+            _refuse(analysis, atom, name)
+    elif type(atom) is Constant and (method := _added_by_subclass(analysis, atom, name)):
+        return method
     kind = kind_of(atom)
     if kind is None or name not in kind.methods:
         return None
@@ -187,13 +213,25 @@ def get(analysis: Analysis, value: Value, name: str, to_call: bool = False) -> V
     return join([_get(analysis, atom, name, to_call) for atom in value])
 
 
+def get_coroutine_method(analysis: Analysis, value: Value, name: str) -> Value:
+    """A method whose coroutine runs elsewhere, so that its receiver need not be understood."""
+    found = NOTHING
+    for atom in value:
+        method = _find(analysis, atom.cls, name)[0] if type(atom) is Shared else None
+        if classes.is_async(method):
+            found |= analysis.bound(only(analysis.constant(method)), atom)
+        else:
+            found |= _get(analysis, atom, name, True)
+    return found
+
+
 def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
     if atom in analysis.scalars:
         if name in _NAMES or name == "__dict__":
             return SCALAR
-        if name in _INTO_THE_INTERPRETER and name != "obj":
+        if name == "tb_frame":
             _refuse(analysis, atom, name)
-        if name in catalogue.scalar_methods or name in ("copy", "getall"):
+        if name in catalogue.scalar_methods or name in _MAPPING_METHODS:
             method = _plain_method(analysis, atom, name)
             return method if to_call else method | SCALAR
         return SCALAR
@@ -202,9 +240,9 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
         return live.vouched(analysis)
     if type(atom) is Super:
         return _get_inherited(analysis, atom, name)
-    if name in _NAMES:
-        return SCALAR
     cls, kind = class_of(atom), kind_of(atom)
+    if name in _NAMES and (cls is None or name == "__traceback__"):
+        return SCALAR | field(analysis, atom, name) if type(atom) is Own else SCALAR
     if cls is not None and catalogue.kind_of(cls) is None:
         return _get_from_instance(analysis, atom, cls, name)
     if kind is not None:
@@ -213,6 +251,10 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
         return _get_plain(analysis, atom, name, to_call)
     if type(atom) is Constant:
         return _get_live(analysis, atom, name)
+    if type(atom) is Native and atom.stands_for:
+        return get(analysis, atom.stands_for, name, to_call)
+    if type(atom) is Bound and not name.startswith("__"):
+        return _get(analysis, atom.function, name, to_call)
     if type(atom) is Method and not name.startswith("_"):
         return NOTHING  # It was data and not a method, and the data is beside it in the value.
     _refuse(analysis, atom, name)
@@ -251,10 +293,27 @@ def _get_plain(analysis: Analysis, atom: Own, name: str, to_call: bool) -> Value
     return value | items if to_call else value | items | SCALAR | only(atom)
 
 
+def _added_to_instance(analysis: Analysis, atom: Constant, name: str) -> Value | None:
+    """What the application has put on a library's object, as in `app.config = ...`."""
+    names = classes.instance_dict(atom.target)
+    if name not in names:
+        analysis.guards.item(names, name)
+        return _added_by_subclass(analysis, atom, name)
+    if name.startswith("_") and not catalogue.is_application_class(type(atom.target)):
+        return None
+    label, source = f"{live.label(atom)}.{name}", functools.partial(names.get, name, MISSING)
+    analysis.reads(label)
+    return live.variable(analysis, (id(names), name), source, label)
+
+
 def _get_described(analysis: Analysis, atom: Atom, kind: Kind, name: str, to_call: bool) -> Value:
     if type(atom) is Shared:
         live.touch(analysis, atom)
     assigned = field(analysis, atom, name) if type(atom) is Own else NOTHING
+    if type(atom) is Constant and name not in kind.attributes:
+        added = _added_to_instance(analysis, atom, name)
+        if added is not None:
+            return added
     if name in kind.attributes:
         return assigned | kind.attributes[name](Call(analysis, Arguments((only(atom),)), name))
     if name in kind.methods and name not in ("__iter__", "__aiter__", "__await__"):
@@ -284,18 +343,78 @@ def namespace(analysis: Analysis, atom: Atom) -> Value:
     return analysis.container(values | SCALAR, "namespace", kinds.FOREIGN)
 
 
+def declared(analysis: Analysis, cls: type) -> list[str]:
+    """The names that the application defines in a class and its bases."""
+    key = "declared", id(cls)
+    if key not in analysis.memory:
+        bases = filter(catalogue.is_application_class, classes.mro(cls))
+        namespaces = list(map(classes.namespace_of, bases))
+        for names in namespaces:
+            analysis.guards.size(names)
+        analysis.memory[key] = sorted({n for each in namespaces for n in each if type(n) is str})
+    found: list[str] = analysis.memory[key]
+    return found
+
+
+def overrides(analysis: Analysis, cls: type) -> list[str]:
+    """The ordinary methods and properties of library classes that an application's replaces."""
+    bases = [base for base in classes.mro(cls) if not catalogue.is_application_class(base)]
+    return [
+        name
+        for name in declared(analysis, cls)
+        if not name.startswith("__") and name != "_abc_impl"
+        if any(name in classes.namespace_of(base) for base in bases)
+    ]
+
+
+def _require_open(analysis: Analysis, atom: Atom) -> type:
+    cls = class_of(atom)
+    if cls is None or kind_of(atom) is not None:
+        why = f"uses an attribute of {live.label(atom)} whose name is computed"
+        analysis.refuse("getattr", why, "use a dictionary, or write the name out")
+    return cls
+
+
+def get_any(analysis: Analysis, value: Value) -> Value:
+    """An attribute whose name is only known at run time."""
+    found = SCALAR
+    for atom in value - analysis.scalars:
+        cls = _require_open(analysis, atom)
+        if not catalogue.is_application_class(cls) or classes.container_base(cls):
+            _refuse(analysis, atom, "<any>")
+        found |= type_of(analysis, only(atom)) | operations.elements(
+            analysis, namespace(analysis, atom)
+        )
+        found |= calls.call_with(
+            analysis, special(analysis, atom, "__getattr__") or NOTHING, SCALAR
+        )
+        for name in declared(analysis, cls):
+            if not name.startswith("__") and name != "_abc_impl":
+                found |= _get(analysis, atom, name, False)
+    return found
+
+
+def put_any(analysis: Analysis, owner: Value, value: Value) -> None:
+    """Assign to an attribute whose name is only known at run time."""
+    for atom in operations.change(analysis, owner):
+        cls = _require_open(analysis, atom)
+        calls.call_with(analysis, special(analysis, atom, "__setattr__") or NOTHING, SCALAR, value)
+        for name in (*declared(analysis, cls), "*"):
+            if not name.startswith("__"):
+                put(analysis, only(atom), name, value, hooks=False)
+
+
 def _get_from_instance(analysis: Analysis, atom: Atom, cls: type, name: str) -> Value:
     _require_understood(analysis, atom)
     if name == "__dict__":
         return namespace(analysis, atom)
-    if name in ("name", "value") and live.is_enum(cls):
-        if not _find(analysis, cls, name)[1]:
-            name = f"_{name}_"
+    if name in ("name", "value") and live.is_enum(cls) and not _find(analysis, cls, name)[1]:
+        name = f"_{name}_"
     found, is_applications = _find(analysis, cls, name)
     if is_applications:
         value = _member(analysis, cls, name, found, atom)
-        overrides = type(found) in (property, _TUPLE_FIELD) or name.startswith("__")
-        return value if overrides else value | field(analysis, atom, name)
+        comes_first = type(found) in (property, _TUPLE_FIELD)
+        return value if comes_first else value | field(analysis, atom, name)
     value = field(analysis, atom, name)
     if found is not MISSING:
         return value | _get_from_base(analysis, atom, name, found)
@@ -330,6 +449,8 @@ def _get_inherited(analysis: Analysis, atom: Super, name: str) -> Value:
         cls = receiver.target
     else:
         cls, instance = class_of(receiver), receiver
+    if type(receiver) is Constant and not classes.is_class(cls):
+        _refuse(analysis, receiver, name)
     if not classes.is_class(cls) or atom.after not in classes.mro(cls):
         return NOTHING
     found, is_applications = _find(analysis, cls, name, atom.after)
@@ -349,7 +470,8 @@ def _get_live(analysis: Analysis, atom: Constant, name: str) -> Value:
     if type(target) is object:
         return NOTHING
     names = classes.instance_dict(target)
-    if type(target) in (types.ModuleType, types.FunctionType) and not name.startswith("__"):
+    has_names = type(target) in (types.ModuleType, types.FunctionType)
+    if has_names and (name in names or not hasattr(type(target), name)):
         label = f"{classes.name_of(target)}.{name}"
         value = live.entry(analysis, names, name, label)
         if value or (type(target) is types.FunctionType):
@@ -402,14 +524,16 @@ def builtin_method(analysis: Analysis, target: Any) -> Value:
     """A builtin type's method that was put in a variable, as in `lower = str.lower`."""
     if type(target) in _UNBOUND[:2]:
         return _get_from_class(analysis, analysis.constant(target.__objclass__), target.__name__)
-    if type(target) is types.BuiltinFunctionType and type(target.__self__) is not types.ModuleType:
-        if target.__self__ is not None:
-            owner = live.constant(analysis, target.__self__, f"the owner of {target.__name__}")
-            return get(analysis, owner, target.__name__, True)
-    return NOTHING
+    owner = target.__self__ if type(target) is types.BuiltinFunctionType else None
+    if owner is None or type(owner) is types.ModuleType:
+        return NOTHING
+    value = live.constant(analysis, owner, f"the owner of {target.__name__}")
+    return get(analysis, value, target.__name__, True)
 
 
-def put(analysis: Analysis, owner: Value, name: str, value: Value | None, hooks: bool = True) -> None:
+def put(
+    analysis: Analysis, owner: Value, name: str, value: Value | None, hooks: bool = True
+) -> None:
     """Assign to an attribute, or delete it if the value is None."""
     given = () if value is None else (value,)
     for atom in owner - analysis.scalars:
@@ -441,7 +565,7 @@ def put_field(analysis: Analysis, atom: Atom, name: str, value: Value) -> None:
         return
     if type(atom) in (Shared, Constant):
         live.refuse_write(analysis, atom, f".{name}")
-    if type(atom) is not Own or name in ("__class__", "__dict__"):
+    if type(atom) is not Own or name in ("__class__", "__dict__") or (atom.kind and atom.is_frozen):
         _refuse(analysis, atom, name)
     operations.change(analysis, only(atom))
     if atom.kind is not None:

@@ -13,13 +13,15 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 VERSION = sys.version_info[:2]
 SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 15)
 
 Operation = tuple[str, Any]
+T = TypeVar("T")
 
 
 class Instruction(NamedTuple):
@@ -45,6 +47,41 @@ class Program(NamedTuple):
     variables: tuple[str, ...]
     """Locals, then cells, then free variables: the names of a frame's slots."""
     blocks: dict[int, Block]
+
+    def after(self, start: int) -> set[int]:
+        """The blocks that may run after this one."""
+        pending, seen = [start], set[int]()
+        while pending:
+            block = self.blocks[pending.pop()]
+            targets = {each.argument[0] for each in block.instructions if each.name in JUMPS}
+            ends = block.instructions and block.instructions[-1].name in ENDS
+            if block.following is not None and not ends:
+                targets.add(block.following)
+            if block.handler:
+                targets.add(block.handler.target)
+            pending += targets - seen
+            seen |= targets
+        return seen
+
+
+class Slot(Enum):
+    """What is known of a place on the stack without running the code."""
+
+    VALUE = auto()
+    NULL = auto()
+    METHOD = auto()
+    """A callable. The slot above holds its first argument, or nothing."""
+    RECEIVER = auto()
+    OPEN = auto()
+    """The state of a loop or of a `with` statement."""
+
+
+class Wait(NamedTuple):
+    """A place where a coroutine suspends for an `await`."""
+
+    resumes_at: int
+    below: tuple[Slot, ...]
+    """The stack under the awaitable."""
 
 
 JUMPS = frozenset({"jump", "jump_if_true", "jump_if_false", "jump_if_none", "jump_if_some", "loop"})
@@ -312,6 +349,52 @@ def decode(code: CodeType) -> Program:
 
 def instructions(code: CodeType) -> list[Instruction]:
     return [each for block in decode(code).blocks.values() for each in block.instructions]
+
+
+def _effect(stack: list[Slot], name: str, number: int, *, jump: bool) -> list[Slot]:
+    if name == "SWAP":
+        stack = stack.copy()
+        stack[-1], stack[-number] = stack[-number], stack[-1]
+        return stack
+    known = opcode.opmap.get(name)
+    change = 0 if known is None else dis.stack_effect(known, number, jump=jump)
+    if name == "PUSH_NULL":
+        return [*stack, Slot.NULL]
+    if name == "LOAD_GLOBAL" and number & 1:
+        return [*stack, Slot.VALUE, Slot.NULL]
+    stack = stack[: len(stack) + change] + [Slot.VALUE] * change
+    if name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and number & 1:
+        return [*stack[:-2], Slot.METHOD, Slot.RECEIVER]
+    if name in ("LOAD_SPECIAL", "GET_ITER", "GET_AITER"):
+        return [*stack[: -1 - change], *[Slot.OPEN] * (1 + change)]
+    return [*stack[:-1], Slot.VALUE] if name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") else stack
+
+
+def waits(code: CodeType) -> dict[int, Wait]:
+    """From 3.14: each `await` outside any `for`, `with` or handler, by the offset of its yield."""
+    listing = {offset: (name, number, end) for name, number, offset, end in _raw(code)}
+    found: dict[int, Wait] = {}
+    pending: list[tuple[int, list[Slot], int]] = [(0, [], 0)]
+    while pending:
+        offset, stack, awaited = pending.pop()
+        if offset not in listing:
+            continue
+        name, number, end = listing.pop(offset)
+        awaited = len(stack) if name == "GET_AWAITABLE" else awaited
+        operations = _translate(code, name, number, end)
+        for operation, argument in operations:
+            if operation in JUMPS:
+                pending.append((argument[0], _effect(stack, name, number, jump=True), 0))
+                if name == "SEND" and awaited and Slot.OPEN not in stack[: awaited - 1]:
+                    found[end] = Wait(argument[0], tuple(stack[: awaited - 1]))
+        if not operations or operations[-1][0] not in ENDS:
+            pending.append((end, _effect(stack, name, number, jump=False), awaited))
+    return found
+
+
+def resumed(result: T, filler: T) -> list[T]:
+    """The top of the stack where an `await` resumes."""
+    return [result] + [filler] * _ITERATOR_SLOTS
 
 
 def stores_names(code: CodeType) -> bool:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import inspect
+import typing
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
 from gmploop.isolation import (
@@ -44,7 +44,7 @@ from gmploop.isolation.values import (
     only,
 )
 
-CACHED_FUNCTION = type(functools.cache(len))
+_TYPED_DICT = vars(typing)["_TypedDictMeta"]
 _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
@@ -66,6 +66,19 @@ def native(
 ) -> Value:
     """A callable made at the current instruction, which `run` models with the help of `wraps`."""
     return only(analysis.atom(Native, (analysis.site(), tag, wraps), run=run, wraps=wraps))
+
+
+def send_away(analysis: Analysis, function: Value, arguments: Arguments) -> Value:
+    """Call something whose coroutine will run elsewhere. Making a coroutine runs none of it."""
+    made, others = analysis.own("sent", kind=kinds.SENT_AWAY), function
+    for atom in function:
+        inner = atom.function if type(atom) is Bound else atom
+        if (type(inner) is Constant and classes.is_async(inner.target)) or (
+            type(inner) is Closure and inner.code.co_flags & inspect.CO_COROUTINE
+        ):
+            analysis.write(made.given, only(atom) | arguments.everything())
+            others -= only(atom)
+    return call(analysis, others, arguments) | (only(made) if others != function else NOTHING)
 
 
 def _once(analysis: Analysis, atom: Atom, arguments: Arguments, run: Callable[..., Value]) -> Value:
@@ -121,7 +134,8 @@ def _call_live(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
     if marks.is_threadsafe(target):
         return vouching.use(analysis, arguments)
     rule = catalogue.rule_for(target)
-    if rule is None and type(target) is FunctionType and catalogue.is_analysed(target):
+    is_function = rule is None and type(target) is FunctionType
+    if is_function and catalogue.is_analysed(target.__code__, target.__globals__):
         function = interpretable(analysis, target)
         return run(analysis, function, bind(analysis, function, arguments))
     name = classes.name_of(target)
@@ -135,7 +149,7 @@ def _call_live(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
         return _construct(analysis, target, arguments)
     if type(target) is functools.partial:
         return _call_partial(analysis, target, arguments)
-    if type(target) is CACHED_FUNCTION:
+    if type(target) is classes.CACHED_FUNCTION:
         return _call_cached(analysis, target, arguments)
     if type(target) is BuiltinFunctionType and target.__name__ == "__new__":
         return allocate(analysis, arguments)
@@ -195,6 +209,8 @@ def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
     name, value = classes.name_of(cls), only(analysis.constant(cls))
     if catalogue.is_scalar(cls):
         return apply(catalogue.plain_methods["<constructor>"], Call(analysis, arguments, name))
+    if type(cls) is _TYPED_DICT:
+        return call(analysis, only(analysis.constant(dict)), arguments)
     if catalogue.is_base(cls) and classes.inherits(cls, BaseException):
         return apply(catalogue.plain_methods["<exception>"], Call(analysis, arguments, name))
     if not attributes.is_ordinary(analysis, cls) or not catalogue.is_application_class(cls):
@@ -244,6 +260,8 @@ def apply(rule: Rule, this: Call) -> Value:
         changed = arguments.get(place) if isinstance(place, int) else arguments.get(None, place)
         operations.change(analysis, changed)
     everything = arguments.everything()
+    if Effect.SPAWNS in rule.effects:
+        analysis.write(analysis.background, everything)
     this.seen = looks.look(analysis, everything, rule.looks)
     if rule.calls_back:
         returned = call_back(analysis, everything, this.seen)
@@ -251,13 +269,13 @@ def apply(rule: Rule, this: Call) -> Value:
     if rule.stores is not None:
         operations.add(analysis, this.first, rule.stores(this))
     result = rule.returns(this)
-    return kinds.awaitable(analysis, result) if rule.awaitable else result
+    return kinds.awaitable(analysis, result, everything) if rule.awaitable else result
 
 
 def interpretable(analysis: Analysis, target: FunctionType) -> Closure:
     function = analysis.atom(Closure, id(target))
-    if function.function is None:
-        function.function, function.namespace = target, target.__globals__
+    if function.live is None:
+        function.live, function.namespace = target, target.__globals__
         function.code = code = analysis.guards.attribute(target, "__code__")
         rebinding.survey_namespace(function.namespace, code)
         function.cells = tuple(
@@ -271,12 +289,27 @@ def interpretable(analysis: Analysis, target: FunctionType) -> Closure:
     return function
 
 
+def from_frame(
+    analysis: Analysis, code: CodeType, namespace: dict[str, Any], values: list[Any], first: int
+) -> Closure:
+    """The function of a live frame. Its free variables are arguments, from `first` in `values`."""
+    rebinding.survey_namespace(namespace, code)
+    cells = []
+    for index, name in enumerate(code.co_freevars, first):
+        is_set = values[index] is not classes.MISSING
+        fixed = is_set and not live.is_rebound_variable(analysis, code, name)
+        load = functools.partial(live.argument, analysis, index, values[index], name, fixed=fixed)
+        cells.append(existing_variable(analysis, index, load))
+    parts = {"code": code, "namespace": namespace, "defaults": Cell(), "cells": tuple(cells)}
+    return analysis.atom(Closure, ("frame", id(code), first), **parts)
+
+
 def existing_variable(analysis: Analysis, key: object, load: Callable[[], Value]) -> Value:
     return only(analysis.atom(Variable, ("existing", key), load=load))
 
 
 def _default(analysis: Analysis, function: Closure, index: int) -> Value:
-    target, code = function.function, function.code
+    target, code = function.live, function.code
     if target is None:
         return analysis.read(function.defaults)
     name = code.co_varnames[index]
@@ -332,18 +365,19 @@ def run(analysis: Analysis, function: Closure, parameters: list[Value]) -> Value
             analysis.too_large()
         frame = interpreter.Frame(analysis, function, context)
         frame.run(list(map(frozenset.union, parameters, map(analysis.read, recursive))))
-        analysis.returned[key] = _outcome(analysis, frame)
+        analysis.returned[key] = _outcome(analysis, frame, join(parameters) | only(function))
         analysis.write(result, analysis.returned[key])
     return analysis.returned[key]
 
 
-def _outcome(analysis: Analysis, frame: interpreter.Frame) -> Value:
+def _outcome(analysis: Analysis, frame: interpreter.Frame, given: Value) -> Value:
     flags = frame.code.co_flags
     if flags & inspect.CO_COROUTINE:
-        return kinds.awaitable(analysis, frame.returned)
+        return kinds.awaitable(analysis, frame.returned, given)
     if not flags & _GENERATES:
         return frame.returned
     generator = analysis.own("generator", kind=kinds.GENERATOR)
+    analysis.write(generator.given, given)
     analysis.store(generator.items, frame.yielded)
     analysis.write(analysis.field(generator, "returned"), frame.returned)
     analysis.store(analysis.error.items, frame.returned)  # StopIteration carries it.

@@ -1,5 +1,6 @@
 """Finds the table entry for a live object. A table is loaded once its library has been imported."""
 
+import collections
 import datetime
 import enum
 import functools
@@ -19,6 +20,7 @@ _TABLES = {
         "logging", "gmploop",
     ),
     "aiohttp": ("aiohttp_server", "aiohttp_client"),
+    "asyncpg": ("asyncpg",),
     "bcrypt": ("bcrypt",),
     "requests": ("requests",),
 }  # fmt: skip
@@ -27,8 +29,10 @@ _TABLES = {
 _BY_IDENTITY = (
     types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType, type,
     types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType,
-    functools.partial, type(functools.cache(len)),
+    functools.partial, classes.CACHED_FUNCTION,
 )  # fmt: skip
+
+_CALL_THEIR_SUBCLASSES = (collections.OrderedDict, collections.Counter, collections.defaultdict)
 
 # All guarded by _lock while they are written. They only grow, and readers do single look-ups.
 _lock = threading.RLock()
@@ -38,6 +42,7 @@ _alive: list[object] = []
 _functions: dict[int, Rule | Refusal] = {}
 _instances: dict[int, Kind] = {}
 _scalars: dict[int, bool] = {}
+_records: dict[int, bool] = {}
 _bases: dict[int, Kind | None] = {}
 _home_bound: dict[int, bool] = {}
 _inner_functions: dict[str, Rule | Refusal] = {}
@@ -60,6 +65,7 @@ def describe(library: Library) -> None:
         (_functions, library.functions),
         (_instances, library.instances),
         (_scalars, dict.fromkeys(library.scalars, True)),
+        (_records, dict.fromkeys(library.records, True)),
         (_bases, library.bases),
         (_home_bound, dict.fromkeys(library.home_bound, True)),
     ]
@@ -85,13 +91,18 @@ def register(library: Library) -> None:
 
 
 def _locate(module: object, path: str) -> Any:
-    target = module
+    target: Any = module
     for name in path.split("."):
         if classes.is_class(target):
             target = classes.find(target, name)
         else:
             target = classes.instance_dict(target).get(name, MISSING)
     return target.__func__ if type(target) in (classmethod, staticmethod) else target
+
+
+def member(cls: type, name: str) -> Any:
+    """A class's attribute, without any `classmethod` or `staticmethod` around it."""
+    return _locate(cls, name)
 
 
 def locate(name: str) -> Any:
@@ -102,7 +113,7 @@ def locate(name: str) -> Any:
 
 def is_genuine(target: object) -> bool:
     """Whether a library's name still holds library code, and not a patch."""
-    if type(target) is _BY_IDENTITY[-1]:
+    if type(target) is classes.CACHED_FUNCTION:
         target = classes.instance_dict(target).get("__wrapped__")
     module = classes.module_of(target)
     if type(target) in (functools.partial, types.MethodType) or module == "unittest.mock":
@@ -139,9 +150,9 @@ def _resolve(module: str) -> None:
 
 def refresh() -> None:
     global _modules_seen
+    if _modules_seen == len(sys.modules):
+        return
     with _lock:
-        if _modules_seen == len(sys.modules):
-            return
         for trigger in [trigger for trigger in _TABLES if trigger in sys.modules]:
             for table in _TABLES.pop(trigger):
                 describe(importlib.import_module(f"{__package__}.libraries.{table}").LIBRARY)
@@ -174,17 +185,22 @@ def is_library_code(code: types.CodeType) -> bool:
 def rule_for(target: object) -> Rule | Refusal | None:
     rule = _functions.get(id(target))
     if rule is None and type(target) is types.FunctionType:
-        return _inner_functions.get(_qualified(target))
+        return _inner_functions.get(f"{classes.module_of(target)}:{target.__code__.co_qualname}")
     return rule
 
 
-def _qualified(function: types.FunctionType) -> str:
-    return f"{classes.module_of(function)}:{function.__code__.co_qualname}"
+def is_analysed(code: types.CodeType, namespace: dict[str, Any]) -> bool:
+    """Whether this code, with these globals, is followed like the application's."""
+    module = namespace.get("__name__")
+    if type(module) is not str or not is_library(module):
+        return True
+    return module in _analysed or f"{module}:{code.co_qualname}" in _analysed
 
 
-def is_analysed(function: types.FunctionType) -> bool:
-    module = classes.module_of(function)
-    return not is_library(module) or module in _analysed or _qualified(function) in _analysed
+def function_with(code: types.CodeType, namespace: dict[str, Any]) -> object:
+    """The library's function that has this code, or `MISSING`."""
+    found = _locate(sys.modules.get(namespace["__name__"]), code.co_qualname)
+    return found if type(found) is types.FunctionType and found.__code__ is code else MISSING
 
 
 def is_home_bound(cls: type) -> bool:
@@ -192,7 +208,13 @@ def is_home_bound(cls: type) -> bool:
 
 
 def kind_of(cls: type) -> Kind | None:
-    return _instances.get(id(cls))
+    """What describes the existing instances of a class."""
+    kind = _instances.get(id(cls))
+    if kind is None and not classes.is_sealed(cls):
+        for base in classes.mro(cls):
+            if id(base) in _instances:
+                return _instances[id(base)] if _instances[id(base)].with_subclasses else None
+    return kind
 
 
 def is_scalar(cls: type) -> bool:
@@ -201,10 +223,14 @@ def is_scalar(cls: type) -> bool:
     return classes.inherits(cls, enum.Enum) and is_library(classes.module_of(cls))
 
 
+def is_record(cls: type) -> bool:
+    return id(cls) in _records
+
+
 def is_known_by_identity(cls: type) -> bool:
     if cls is object or cls in _BY_IDENTITY or classes.inherits(cls, type):
         return True
-    kind = _instances.get(id(cls))
+    kind = kind_of(cls)
     return kind is not None and kind.by_identity
 
 
@@ -231,6 +257,8 @@ def is_ordinary(cls: type) -> bool:
     if not classes.has_ordinary_metaclass(cls):
         return False
     for base in classes.mro(cls):
+        if base is not cls and base in _CALL_THEIR_SUBCLASSES:
+            return False
         if is_application_class(base):
             if not {"__getattribute__", "__class__"}.isdisjoint(classes.namespace_of(base)):
                 return False

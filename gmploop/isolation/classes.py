@@ -4,7 +4,7 @@ import abc
 import collections
 import enum
 import functools
-import gc
+import inspect
 import os
 import sys
 import types
@@ -24,6 +24,7 @@ _TYPE = type.__dict__
 _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
 
+CACHED_FUNCTION = type(functools.cache(len))
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 
 
@@ -39,9 +40,8 @@ def is_class(target: object) -> typing.TypeGuard[type]:
     return inherits(type(target), type)
 
 
-def namespace_of(cls: type) -> dict[str, Any]:
-    """The dictionary behind a class's read-only view, so that guards can read it at C speed."""
-    return typing.cast("dict[str, Any]", gc.get_referents(_TYPE["__dict__"].__get__(cls))[0])
+def namespace_of(cls: type) -> types.MappingProxyType[str, Any]:
+    return typing.cast("types.MappingProxyType[str, Any]", _TYPE["__dict__"].__get__(cls))
 
 
 def find(cls: type, name: str) -> Any:
@@ -120,6 +120,12 @@ def is_compiled(cls: type) -> bool:
 
 def has_ordinary_metaclass(cls: type) -> bool:
     return any(type(cls) is metaclass for metaclass in _METACLASSES)
+
+
+def is_async(function: object) -> bool:
+    if type(function) is not types.FunctionType:
+        return False
+    return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
 
 
 def container_base(cls: type) -> type | None:

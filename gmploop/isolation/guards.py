@@ -1,11 +1,14 @@
 """The facts that a verdict rests on, in a form that is quick to check again."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sized
 from itertools import repeat
-from operator import is_
+from operator import call, is_
 from typing import Any
 
 from gmploop.isolation.classes import MISSING
+
+CHANGING = (ValueError, RuntimeError, TypeError)
+"""What a check may meet: an emptied cell, a dictionary that is growing, an unhashable class."""
 
 _ABSENT = repeat(MISSING)
 
@@ -26,14 +29,14 @@ class Guards:
     """Filled by one analysis and only read afterwards, so any thread may check it."""
 
     def __init__(self) -> None:
-        self._known: set[tuple[int, object]] = set()
-        self._dictionaries: list[dict[Any, Any]] = []
+        self._known: set[tuple[object, object]] = set()
+        self._getters: list[Callable[[Any, object], object]] = []
         self._keys: list[object] = []
         self._values: list[object] = []
         self._owners: list[object] = []
         self._names: list[str] = []
         self._attributes: list[object] = []
-        self._sized: list[dict[Any, Any]] = []
+        self._sized: list[Sized] = []
         self._sizes: list[int] = []
         self._checks: list[Callable[[], bool]] = []
 
@@ -42,11 +45,12 @@ class Guards:
         self._known.add((id(owner), key))
         return len(self._known) > size
 
-    def item(self, dictionary: dict[Any, Any], key: object) -> Any:
-        """Read an entry, which may be `MISSING`, and rely on it."""
-        value = dict.get(dictionary, key, MISSING)
-        if self._is_new(dictionary, key):
-            self._dictionaries.append(dictionary)
+    def item(self, namespace: Mapping[Any, Any], key: object) -> Any:
+        """Read an entry of a dictionary or a class, which may be `MISSING`, and rely on it."""
+        get = dict.get.__get__(namespace) if isinstance(namespace, dict) else namespace.get
+        value = get(key, MISSING)
+        if self._is_new(namespace, key):  # The getter keeps the namespace, and so its identity.
+            self._getters.append(get)
             self._keys.append(key)
             self._values.append(value)
         return value
@@ -67,11 +71,10 @@ class Guards:
                 Snapshot(container.values() if isinstance(container, dict) else container)
             )
 
-    def size(self, dictionary: dict[Any, Any]) -> None:
-        """Rely on a dictionary gaining no entry."""
-        if self._is_new(dictionary, len):
-            self._sized.append(dictionary)
-            self._sizes.append(len(dictionary))
+    def size(self, namespace: Sized) -> None:
+        """Rely on a namespace gaining no entry."""
+        self._sized.append(namespace)
+        self._sizes.append(len(namespace))
 
     def check(self, check: Callable[[], bool]) -> None:
         if self._is_new(check, None):
@@ -79,8 +82,9 @@ class Guards:
 
     def hold(self) -> bool:
         try:
-            found = map(dict.get, self._dictionaries, self._keys, _ABSENT)
-            if not all(map(is_, found, self._values)):
+            if self._keys and not all(
+                map(is_, map(call, self._getters, self._keys, _ABSENT), self._values)
+            ):
                 return False
             if self._owners and not all(
                 map(is_, map(getattr, self._owners, self._names), self._attributes)
@@ -88,9 +92,6 @@ class Guards:
                 return False
             if self._sized and list(map(len, self._sized)) != self._sizes:
                 return False
-            for check in self._checks:
-                if not check():
-                    return False
-        except (ValueError, RuntimeError):  # A cell was emptied, or a dictionary is changing.
+            return not self._checks or all(map(call, self._checks))
+        except CHANGING:
             return False
-        return True

@@ -11,9 +11,9 @@ from collections.abc import Callable, Hashable
 from importlib.util import resolve_name
 from typing import Any
 
-from gmploop.isolation import attributes, bytecode, calls, kinds, live, looks, operations
+from gmploop.isolation import attributes, bytecode, calls, catalogue, kinds, live, looks, operations
 from gmploop.isolation.analysis import MAXIMUM_STEPS, Analysis
-from gmploop.isolation.rules import Look
+from gmploop.isolation.rules import Look, Rule
 from gmploop.isolation.values import (
     NOTHING,
     NULL,
@@ -276,7 +276,10 @@ class Frame:
         self._change_top(attributes.get, name)
 
     def do_method(self, name: str) -> None:
-        self._change_top(attributes.get, name, True)
+        if self._is_sent_away(self.stack[-3:-1]):
+            self._change_top(attributes.get_coroutine_method, name)
+        else:
+            self._change_top(attributes.get, name, True)
 
     def do_special(self, name: str) -> None:
         self._change_top(operations.context_method, name)
@@ -299,7 +302,17 @@ class Frame:
             function = other
         elif other != NULL:
             arguments = arguments.after(other)
-        self.stack.append(calls.call(self.analysis, function, arguments))
+        call = calls.send_away if self._is_sent_away(self.stack[-2:]) else calls.call
+        self.stack.append(call(self.analysis, function, arguments))
+
+    def _is_sent_away(self, below: list[Value]) -> bool:
+        """Whether what lies above these slots is the first argument of `go` or `at_home`."""
+        callees = join(below) - NULL
+        if len(callees) != 1 or NULL not in below:
+            return False
+        (callee,) = callees
+        rule = catalogue.rule_for(callee.target) if type(callee) is Constant else None
+        return type(rule) is Rule and rule.sends_away
 
     def do_call(self, argument: tuple[int, tuple[str, ...]]) -> None:
         count, names = argument

@@ -6,12 +6,21 @@ the call. The object that the call gives only holds what the body returns or yie
 
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.rules import Call, Kind, each, hook
-from gmploop.isolation.values import SCALAR, Own, Value, join, only
+from gmploop.isolation.values import NOTHING, SCALAR, Own, Shared, Value, join, only
+
+
+def receivers(call: Call) -> list[Own]:
+    """The receivers of a method whose table knows their insides only if the code made them."""
+    for atom in call.first:
+        if type(atom) is Shared:
+            name = atom.path.name
+            call.analysis.refuse(name, f"uses .{call.name} of the shared {name}")
+    return [atom for atom in call.first if type(atom) is Own]
 
 
 def held(call: Call) -> Value:
     """What the receiver holds."""
-    return join(call.analysis.read(atom.items) for atom in call.first if type(atom) is Own)
+    return join(call.analysis.read(atom.items) for atom in receivers(call))
 
 
 def _send(call: Call) -> Value:
@@ -41,8 +50,16 @@ GENERATOR = Kind(
 FOREIGN = Kind("data that other code holds too", otherwise_plain=True, read_only=True)
 
 
-def awaitable(analysis: Analysis, result: Value) -> Value:
+def refuse_call(call: Call) -> Value:
+    call.analysis.refuse(call.name, f"uses {call.name} on something that is not understood")
+
+
+SENT_AWAY = Kind("a coroutine for another thread", {"__await__": hook(refuse_call)}, stays=True)
+
+
+def awaitable(analysis: Analysis, result: Value, given: Value = NOTHING) -> Value:
     made = analysis.own("awaitable", kind=COROUTINE)
+    analysis.write(made.given, given)
     analysis.write(made.items, result)
     return only(made)
 

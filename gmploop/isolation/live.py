@@ -5,17 +5,16 @@ from __future__ import annotations
 import enum
 import sys
 from functools import partial
-from types import CellType, CodeType, MappingProxyType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NoReturn
 
-from gmploop.isolation import catalogue, classes, marks, rebinding
+from gmploop.isolation import attributes, catalogue, classes, marks, rebinding
 from gmploop.isolation.analysis import DECLARE, Analysis
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.rules import Kind
-from gmploop.isolation.shared import MAXIMUM_OBJECTS, Path, Source, Step, TooLargeError
+from gmploop.isolation.shared import Path, Source, Step, TooLargeError
 from gmploop.isolation.values import (
     NOTHING,
-    NUMBER,
     SCALAR,
     SLICE,
     Atom,
@@ -26,6 +25,9 @@ from gmploop.isolation.values import (
     join,
     only,
 )
+
+MAXIMUM_ARGUMENT = 5_000_000
+"""The most objects that one path into an argument may lead to."""
 
 _LONGEST_PATH = 7
 _CLOSURES = (Step.NESTED, Step.GRAPH)
@@ -62,10 +64,23 @@ def is_immutable_class(cls: type) -> bool:
     return classes.is_frozen_dataclass(cls)
 
 
+def _is_described_method(method: Any) -> bool:
+    """Whether a table knows this bound method by its name, and not as a function."""
+    function, owner = method.__func__, method.__self__
+    cls = owner if classes.is_class(owner) else type(owner)
+    if type(function) is not FunctionType or catalogue.rule_for(function) is not None:
+        return False
+    return not catalogue.is_analysed(function.__code__, function.__globals__) and (
+        catalogue.member(cls, function.__name__) is function
+    )
+
+
 def _pinned(analysis: Analysis, target: Any, name: str) -> Value:
     if type(target) is MethodType:
         function = constant(analysis, target.__func__, name)
         receivers = constant(analysis, target.__self__, "self")
+        if _is_described_method(target):
+            return attributes.get(analysis, receivers, target.__func__.__name__, True)
         return join(analysis.bound(function, receiver) for receiver in receivers)
     if not catalogue.is_known_by_identity(type(target)):
         return vouched(analysis)
@@ -91,8 +106,6 @@ def constant(analysis: Analysis, target: Any, name: str) -> Value:
     cls = type(target)
     if cls is str or cls is bool or target is None:
         return analysis.literal(target)
-    if cls is int or cls is float:
-        return NUMBER
     if cls in catalogue.simple_scalars:
         return NOTHING if target is MISSING else SCALAR
     if cls in (tuple, frozenset) and catalogue.simple_scalars.issuperset(map(type, target)):
@@ -126,6 +139,7 @@ def inherited(analysis: Analysis, key: object, source: Source, name: str) -> Val
     if key not in analysis.memory:
         path = Path(name, [source()], fixed=True)
         analysis.roots.append((path, source))
+        analysis.context_roots.append((path, source))
         analysis.memory[key] = _atoms(analysis, path, path) | SCALAR
     value: Value = analysis.memory[key]
     return value
@@ -134,7 +148,7 @@ def inherited(analysis: Analysis, key: object, source: Source, name: str) -> Val
 def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed: bool) -> Value:
     """The value of a task's argument. The verdict can be checked against another task's."""
     if index not in analysis.argument_roots:
-        analysis.argument_roots[index] = Path(name, [target], fixed=fixed)
+        analysis.argument_roots[index] = Path(name, [target], fixed=fixed, limit=MAXIMUM_ARGUMENT)
     path = analysis.argument_roots[index]
     if not fixed:
         analysis.reads(name, f"reads {name}, which a function assigns to", "pass it as an argument")
@@ -190,8 +204,9 @@ def _child(analysis: Analysis, path: Path, cls: type, step: Step, key: Any, fixe
     try:
         return path.child(cls, step, key, fixed=fixed)
     except TooLargeError:
-        why = f"reads {path.name}, which has more than {MAXIMUM_OBJECTS:,} objects"
-        analysis.refuse(path.name, why, "if nothing writes it, declare it with gmploop.threadsafe()")
+        why = f"reads {path.name}, which has more than {path.limit:,} objects"
+        fix = "if nothing writes it, declare it with gmploop.threadsafe()"
+        analysis.refuse(path.name, why, fix)
 
 
 def _owner(analysis: Analysis, path: Path, cls: type) -> Path:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import collections
-import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import MappingProxyType
 
 from gmploop.isolation import attributes, calls, catalogue, classes, live, operations
@@ -51,20 +50,6 @@ _GIVE_CONTENTS = _METHODS[Look.DEEP] - _TEXT - _COMPARE | {"__missing__"}
 _ITEM_ACCESS = ("__iter__", "__aiter__", "__getitem__")
 
 
-def _overridden(analysis: Analysis, cls: type, how: Look) -> list[str]:
-    """The methods of the application's that such a look may run."""
-    key = "overridden", id(cls), how
-    if key not in analysis.memory:
-        names: set[str] = set()
-        for base in classes.mro(cls):
-            if catalogue.is_application_class(base):
-                analysis.guards.size(classes.namespace_of(base))
-                names |= _METHODS[how].intersection(classes.namespace_of(base))
-        analysis.memory[key] = sorted(names)
-    found: list[str] = analysis.memory[key]
-    return found
-
-
 def _inside(analysis: Analysis, atom: Atom, how: Look) -> Value:
     kind, found = attributes.kind_of(atom), NOTHING
     if kind is not None and how is Look.DEEP:
@@ -89,9 +74,7 @@ def _inside(analysis: Analysis, atom: Atom, how: Look) -> Value:
         return attributes.field(analysis, atom, "_value_") if how is Look.TEXT else NOTHING
     if kind is not None:
         live.touch(analysis, atom)
-    elif not catalogue.is_application_class(atom.cls) or classes.inherits(
-        atom.cls, BaseException
-    ):
+    elif not catalogue.is_application_class(atom.cls) or classes.inherits(atom.cls, BaseException):
         live.touch(analysis, atom)
         found |= live.follow(analysis, atom, Step.GRAPH)
     return found
@@ -123,7 +106,7 @@ def look(analysis: Analysis, value: Value, how: Look, beside: Value = NOTHING) -
 
 def _run_methods(analysis: Analysis, atom: Atom, cls: type, how: Look, others: Value) -> Value:
     found = NOTHING
-    for name in _overridden(analysis, cls, how):
+    for name in filter(_METHODS[how].__contains__, attributes.declared(analysis, cls)):
         method = attributes.special(analysis, atom, name) or NOTHING
         result = calls.call_with(analysis, method, others | SCALAR, SCALAR)
         if name in _GIVE_CONTENTS:
@@ -137,7 +120,7 @@ def _held(analysis: Analysis, atom: Atom) -> Value:
     if type(atom) is Shared and live.is_immutable_class(atom.cls):
         is_enum = live.is_enum(atom.cls)
         return NOTHING if is_enum else live.follow(analysis, atom, Step.GRAPH)
-    if type(atom) is Closure and atom.function is None:
+    if type(atom) is Closure and atom.live is None:
         return join(atom.cells) | analysis.read(atom.defaults)
     if type(atom) is Variable:
         return atom.load() if atom.load else analysis.read(atom.cell)
@@ -146,13 +129,44 @@ def _held(analysis: Analysis, atom: Atom) -> Value:
     return atom.wraps if type(atom) is Native else NOTHING
 
 
-def reachable(analysis: Analysis, value: Value) -> Iterator[Atom]:
+def _in_use(analysis: Analysis, atom: Atom) -> Value:
+    """What goes on being used through an atom. A coroutine's or future's result is finished."""
+    if type(atom) is not Own:
+        return _held(analysis, atom)
+    is_awaitable = atom.kind is not None and "__await__" in atom.kind.methods
+    return analysis.read(atom.given) | (NOTHING if is_awaitable else _held(analysis, atom))
+
+
+def reachable(
+    analysis: Analysis, value: Value, step: Callable[[Analysis, Atom], Value] = _held
+) -> Iterator[Atom]:
     """All that whoever holds the value can reach. Mutable shared objects are not entered."""
     seen = level = value - analysis.scalars
     while level:
         yield from sorted(level)
-        level = join([_held(analysis, atom) for atom in level]) - seen - analysis.scalars
+        level = join([step(analysis, atom) for atom in level]) - seen - analysis.scalars
         seen |= level
+
+
+def _is_own_state(atom: Atom) -> bool:
+    if type(atom) is not Own:
+        return type(atom) is Variable and atom.load is None
+    if atom.cls is not None:
+        return not live.is_immutable_class(atom.cls)
+    return not (atom.is_frozen or (atom.kind is not None and atom.kind.threadsafe))
+
+
+def own_state(analysis: Analysis, value: Value) -> Value:
+    """The code's own mutable objects that go on being used by whoever is given the value."""
+    return frozenset(filter(_is_own_state, reachable(analysis, value, _in_use)))
+
+
+def give_up(analysis: Analysis, value: Value) -> None:
+    """Check that nothing which the code left running shares state with its outcome."""
+    busy = own_state(analysis, analysis.read(analysis.background)) - only(analysis.error)
+    if busy and not busy.isdisjoint(reachable(analysis, value)):
+        why = "returns an object that a task or callback which it started may still use"
+        analysis.refuse("the result", why, "have the tasks return their results")
 
 
 def hand_over(analysis: Analysis, value: Value, verb: str, *, to_others: bool = True) -> None:
@@ -168,13 +182,9 @@ def hand_over(analysis: Analysis, value: Value, verb: str, *, to_others: bool = 
 
 def is_immutable(analysis: Analysis, value: Value) -> bool:
     for atom in reachable(analysis, value):
-        cls = attributes.class_of(atom)
-        if cls is not None:
-            if not live.is_immutable_class(cls):
+        if type(atom) is Shared:
+            if not live.is_immutable_class(atom.cls):
                 return False
-        elif type(atom) is Own:
-            if not (atom.is_frozen or (atom.kind is not None and atom.kind.threadsafe)):
-                return False
-        elif type(atom) is not Constant:
+        elif type(atom) not in (Own, Constant) or _is_own_state(atom):
             return False
     return True

@@ -1,7 +1,7 @@
 """What the user has vouched for with `@parallel` and `threadsafe()`."""
 
 import weakref
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import TypeVar
 
 from gmploop.isolation import classes
@@ -12,6 +12,7 @@ T = TypeVar("T")
 generation: dict[str, object] = {"marks": object()}
 """Every verdict guards this entry, so a new mark makes them all stale."""
 _trusted: dict[int, object] = {}
+_trusted_by_code: dict[int, tuple[weakref.ref[FunctionType], ...]] = {}
 _threadsafe: dict[int, object] = {}
 _threadsafe_modules: dict[str, ModuleType] = {}
 
@@ -32,6 +33,9 @@ def trust(function: T) -> T:
     target: object = function
     if isinstance(target, MethodType | staticmethod | classmethod):
         target = target.__func__
+    if type(target) is FunctionType and not is_trusted(target):
+        others = map(weakref.ref, trusted_with(target.__code__))
+        _trusted_by_code[id(target.__code__)] = (*others, weakref.ref(target))
     if not callable(target):
         raise TypeError(f"expected a function or a class, not {type(function).__name__}")
     _remember(_trusted, target)
@@ -50,12 +54,23 @@ def is_trusted(target: object) -> bool:
     return id(target) in _trusted
 
 
+def trusted_with(code: CodeType) -> list[FunctionType]:
+    """The trusted functions that have this code."""
+    functions = [each() for each in _trusted_by_code.get(id(code), ())]
+    return [each for each in functions if each is not None and each.__code__ is code]
+
+
+def any_trusted() -> bool:
+    return bool(_trusted)
+
+
 def any_threadsafe() -> bool:
     return bool(_threadsafe)
 
 
-def threadsafe_identities() -> set[int]:
-    return set(_threadsafe.copy())
+def is_declared(target: object) -> bool:
+    """Whether this very object was declared thread-safe."""
+    return id(target) in _threadsafe
 
 
 def is_threadsafe_class(cls: type) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import enum
 from types import MappingProxyType
 
 from gmploop.isolation import attributes, calls, catalogue, classes, kinds, live, looks, vouching
@@ -12,7 +11,6 @@ from gmploop.isolation.rules import Effect, Look
 from gmploop.isolation.shared import Step
 from gmploop.isolation.values import (
     NOTHING,
-    NUMBER,
     SCALAR,
     SLICE,
     Arguments,
@@ -82,14 +80,16 @@ def elements(analysis: Analysis, value: Value) -> Value:
     """What iteration gives."""
     found = NOTHING if analysis.scalars.isdisjoint(value) else SCALAR
     for atom in value - analysis.scalars:
-        following = _through(analysis, atom, "__next__") if attributes.class_of(atom) else None
-        found |= following or NOTHING
+        if cls := attributes.class_of(atom):
+            found |= _through(analysis, atom, "__next__") or NOTHING
+            for name in ("__len__", "__length_hint__"):  # `list` and the like ask first.
+                calls.call_with(analysis, attributes.defined(analysis, cls, name, atom) or NOTHING)
         iterator = _through(analysis, atom, "__iter__")
         if iterator is None:
             _require_plain(analysis, atom, "iterates over")
             found |= stored(analysis, atom, Step.KEYS)
             if attributes.class_of(atom):
-                found |= _through(analysis, atom, "__getitem__", NUMBER) or NOTHING
+                found |= _through(analysis, atom, "__getitem__", SCALAR) or NOTHING
         elif _is_described(analysis, atom, "__iter__"):
             found |= iterator
         else:
@@ -218,8 +218,8 @@ def get_stored_item(analysis: Analysis, atom: Atom, key: Value) -> Value:
             name = atom.path.name
             analysis.refuse(name, f"may add a key to the shared defaultdict {name}", "use .get()")
         found = _through(analysis, atom, "__missing__", key) or NOTHING
-    if type(atom) is Own and "<factory>" in atom.fields:
-        analysis.store(atom.keys, key)
+    if type(atom) is Own:
+        analysis.store(atom.keys, key - analysis.scalars)  # It may be a defaultdict.
     if not key.isdisjoint(SLICE):
         found |= analysis.container(stored(analysis, atom, Step.VALUES), "slice")
         if type(atom) is Own and atom.kind:

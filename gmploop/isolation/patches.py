@@ -1,5 +1,6 @@
 """Notices monkeypatched library classes, which their tables no longer describe."""
 
+from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
 
@@ -7,12 +8,14 @@ from gmploop.isolation import catalogue, classes
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.guards import Snapshot
 
-# Threads may race to fill an entry, and all compute the same one.
+_ABSTRACT = ("collections.abc", "typing", "abc")
+
+# Used only during an analysis, under the judges' lock.
 _known: dict[type, tuple[Snapshot, tuple[str, object] | None]] = {}
 
 
-def _patch_in(namespace: dict[str, Any]) -> tuple[str, object] | None:
-    for name, member in namespace.copy().items():
+def _patch_in(namespace: Mapping[str, Any]) -> tuple[str, object] | None:
+    for name, member in list(namespace.items()):
         if type(member) is property:
             member = member.fget
         elif type(member) in (classmethod, staticmethod):
@@ -25,7 +28,7 @@ def _patch_in(namespace: dict[str, Any]) -> tuple[str, object] | None:
 def watch(analysis: Analysis, cls: type) -> None:
     """Rely on every method of a library's class being the library's own."""
     for base in classes.mro(cls):
-        if classes.is_sealed(base) or classes.module_of(base) in ("collections.abc", "typing", "abc"):
+        if classes.is_sealed(base) or classes.module_of(base) in _ABSTRACT:
             continue
         if base not in _known or not _known[base][0]():
             namespace = classes.namespace_of(base)

@@ -7,11 +7,18 @@ mentions outside `at_home(...)`.
 
 import functools
 import gc
-import inspect
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import CodeType, CoroutineType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from contextlib import suppress
+from types import (
+    CodeType,
+    CoroutineType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 from gmploop.isolation import bytecode, catalogue, classes, marks
@@ -19,13 +26,16 @@ from gmploop.isolation.bytecode import Instruction
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.guards import Guards
 from gmploop.isolation.rules import Effect, Rule
+from gmploop.isolation.shared import TooLargeError, contents
 from gmploop.isolation.verdict import Reason
 
 _MAXIMUM_OBJECTS = 50_000
-_ASYNC_LIBRARIES = frozenset(
-    """aiofiles aiohttp aiokafka aiomcache aiomysql aiopg aioredis aiosqlite aio_pika anyio asyncmy
-    asyncpg httpcore httpx motor psycopg psycopg_pool redis sqlalchemy websockets""".split()
-)
+_ASYNC_LIBRARIES = frozenset({
+    "aiofiles", "aiohttp", "aiokafka", "aiomcache", "aiomysql", "aiopg", "aioredis", "aiosqlite",
+    "aio_pika", "anyio", "asyncmy", "asyncpg", "httpcore", "httpx", "motor", "psycopg",
+    "psycopg_pool", "redis", "sqlalchemy", "websockets",
+})  # fmt: skip
+_WRAPPERS = (MethodType, functools.partial, CoroutineType, property, classmethod, staticmethod)
 _FIX = (
     "run the call on the loop's thread with `await gmploop.at_home(...)`, make the object inside "
     "the task, or use a gmploop.Chan or gmploop.Lock"
@@ -33,20 +43,19 @@ _FIX = (
 Place = tuple[CodeType, int] | None
 
 
-def is_async(function: object) -> bool:
-    return type(function) is FunctionType and bool(
-        function.__code__.co_flags & inspect.CO_COROUTINE
-    )
-
-
 def _is_home_bound(cls: type) -> bool:
     if catalogue.is_home_bound(cls):
         return True
     return any(
         classes.module_of(base).partition(".")[0] in _ASYNC_LIBRARIES
-        and any(map(is_async, list(classes.namespace_of(base).values())))
+        and any(map(classes.is_async, list(classes.namespace_of(base).values())))
         for base in classes.mro(cls)
     )
+
+
+def _is_key(cls: type) -> bool:
+    kind = catalogue.kind_of(cls)
+    return kind is not None and kind.by_identity and not kind.with_subclasses
 
 
 def _outside_at_home(code: CodeType, names: dict[str, Any]) -> Iterator[Instruction]:
@@ -79,6 +88,8 @@ def _covers(span: Any, inner: Any) -> bool:
 class Search:
     def __init__(self, guards: Guards, mappings: tuple[object, ...] = ()) -> None:
         self.uses_task = False
+        self.enters_data = False
+        """Whether the outcome rests on mutable data, which the guards do not watch."""
         self._guards = guards
         self._pending: deque[tuple[Any, str, Place]] = deque()
         self._seen: dict[int, object] = {}
@@ -87,11 +98,10 @@ class Search:
         self._keyed = [classes.instance_dict(each).get("_state", {}) for each in mappings]
 
     def add(self, target: object, name: str, place: Place = None) -> None:
-        for state in self._keyed:
-            if type(target) is str or catalogue.kind_of(type(target)):
-                if catalogue.is_known_by_identity(type(target)) or type(target) is str:
-                    if classes.find(type(target), "__hash__") is not None and target in state:
-                        self._push(self._guards.item(state, target), f"app[{target!r}]", place)
+        if self._keyed and (type(target) is str or _is_key(type(target))):
+            for state in self._keyed:
+                if target in state:
+                    self._push(self._guards.item(state, target), f"app[{target!r}]", place)
         self._push(target, name, place)
 
     def _push(self, target: object, name: str, place: Place) -> None:
@@ -101,7 +111,7 @@ class Search:
 
     def add_code(self, code: CodeType, namespace: dict[str, Any], values: dict[str, Any]) -> None:
         """Follow what some code mentions, given the values of its parameters and free variables."""
-        variables = bytecode.decode(code).variables
+        variables, cells = bytecode.decode(code).variables, code.co_cellvars + code.co_freevars
         for operation, argument, offset in _outside_at_home(code, namespace | values):
             place = code, offset
             if operation == "global":
@@ -109,7 +119,7 @@ class Search:
             elif operation in ("attribute", "method", "super", "import_from"):
                 self._names.add(argument)
             elif operation == "load_cell" or (
-                operation == "load" and variables[argument] not in code.co_cellvars + code.co_freevars
+                operation == "load" and variables[argument] not in cells
             ):
                 self.add(values.get(variables[argument]), variables[argument], place)
             elif operation == "import":
@@ -148,7 +158,7 @@ class Search:
                 return
         if cls is FunctionType:
             self._enter_function(target, place)
-        elif cls in (MethodType, functools.partial, CoroutineType, property, classmethod, staticmethod):
+        elif cls in _WRAPPERS:
             for each in gc.get_referents(target):
                 self.add(each, name, place)
         elif cls is ModuleType or classes.is_class(target):
@@ -156,8 +166,9 @@ class Search:
             if cls is not ModuleType and catalogue.is_library(classes.module_of(target)):
                 self.uses_task |= _is_home_bound(target)
         else:
-            if classes.container_base(cls):
-                for each in gc.get_referents(target)[:_MAXIMUM_OBJECTS]:
+            self.enters_data = True
+            with suppress(TooLargeError, RuntimeError):  # Another thread may be changing it.
+                for each in contents(cls, [target], _MAXIMUM_OBJECTS):
                     self._push(each, f"{name}[...]", place)
             if cls not in classes.CONTAINERS:
                 self._holders.append((target, name, place, set()))
@@ -181,6 +192,7 @@ class Search:
         for target, label, place, followed in self._holders:
             cls = target if classes.is_class(target) else type(target)
             own = {} if cls is target else classes.instance_dict(target)
+            is_module = cls is ModuleType
             for name in sorted(self._names - followed):
                 member = classes.find(cls, name)
                 if type(member) is MemberDescriptorType and cls is not target:
@@ -188,5 +200,7 @@ class Search:
                         member = member.__get__(target)
                     except AttributeError:
                         continue
+                if is_module and name in own:
+                    self._guards.item(own, name)
                 self.add(own.get(name, member), f"{label}.{name}", place)
             followed |= self._names

@@ -30,7 +30,7 @@ _sizes: dict[int, int] = {}
 _scanned: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 _parents: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 _assigned: dict[tuple[int, str], weakref.ref[CodeType]] = {}
-"""By the identity of a namespace and a name in it: the code that assigns there."""
+"""By the identity of a class or namespace, and a name in it: the code that assigns there."""
 _on_anything: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
 _on_a_class: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
 _on_self: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
@@ -43,6 +43,7 @@ def _functions(namespace: dict[str, Any]) -> Iterator[FunctionType]:
     seen = {id(namespace)}
     for _ in range(_SEARCH_DEPTH):
         following: list[Any] = []
+        holders: list[Any] = []
         for each in level:
             cls = type(each)
             if cls in catalogue.simple_scalars or cls is ModuleType or id(each) in seen:
@@ -56,7 +57,9 @@ def _functions(namespace: dict[str, Any]) -> Iterator[FunctionType]:
                 if classes.module_of(each) == module:
                     following += classes.namespace_of(each).values()
             elif cls not in classes.CONTAINERS or len(each) <= _SEARCH_WIDTH:
-                following += gc.get_referents(each)
+                holders.append(each)
+        if holders:
+            following += gc.get_referents(*holders)  # One call, since each stops every thread.
         level = following[: len(namespace) + 10 * _SEARCH_WIDTH]
 
 
@@ -92,8 +95,8 @@ def _resolve(listing: list[Instruction], index: int, namespace: dict[str, Any]) 
     return classes.MISSING
 
 
-def _note(namespace: dict[str, Any], name: str, code: CodeType) -> None:
-    key = id(namespace), name
+def _note(owner: object, name: str, code: CodeType) -> None:
+    key = id(owner), name
     forget = _assigned.pop
     _assigned.setdefault(key, weakref.ref(code, lambda _: forget(key, None)))
 
@@ -107,7 +110,7 @@ def _scan_attribute_store(code: CodeType, index: int, namespace: dict[str, Any])
         variable = bytecode.decode(code).variables[argument]
     owner = _resolve(listing, source, namespace)
     if classes.is_class(owner):
-        _note(classes.namespace_of(owner), name, code)
+        _note(owner, name, code)
     elif type(owner) in (ModuleType, FunctionType):
         _note(vars(owner), name, code)
     elif variable == "self":
@@ -177,7 +180,7 @@ def is_rebound(namespace: dict[str, Any], name: str) -> bool:
 
 
 def is_rebound_on_class(cls: type, name: str) -> bool:
-    if any((id(classes.namespace_of(base)), name) in _assigned for base in classes.mro(cls)):
+    if any((id(base), name) in _assigned for base in classes.mro(cls)):
         return True
     return name in _on_a_class and not _is_code(classes.find(cls, name))
 
@@ -197,27 +200,12 @@ def _stores(code: CodeType, name: str) -> list[int]:
     ]
 
 
-def _assigned_within(code: CodeType, name: str) -> bool:
+def is_assigned_within(code: CodeType, name: str) -> bool:
+    """Whether a function inside this code assigns to its variable."""
     return any(
-        name in child.co_freevars and (_stores(child, name) or _assigned_within(child, name))
+        name in child.co_freevars and (_stores(child, name) or is_assigned_within(child, name))
         for child in _nested(code)
     )
-
-
-def _repeats(program: bytecode.Program, start: int) -> bool:
-    pending, seen = [start], set()
-    while pending:
-        block = program.blocks[pending.pop()]
-        targets = {each.argument[0] for each in block.instructions if each.name in bytecode.JUMPS}
-        if not (block.instructions and block.instructions[-1].name in bytecode.ENDS):
-            targets.add(block.following)
-        if block.handler:
-            targets.add(block.handler.target)
-        if start in targets:
-            return True
-        pending += targets - seen - {None}
-        seen |= targets
-    return False
 
 
 def is_rebound_variable(code: CodeType, name: str) -> bool:
@@ -228,11 +216,11 @@ def is_rebound_variable(code: CodeType, name: str) -> bool:
     if owner is None:
         # Generated code, such as a dataclass's, has no enclosing function left to read.
         return name != "__class__" and not code.co_filename.startswith("<string")
-    if _assigned_within(owner, name):
+    if is_assigned_within(owner, name):
         return True
     if not owner.co_flags & _SUSPENDS:
         return False  # It cannot run between two steps of its closures.
     stores = _stores(owner, name)
     if len(stores) + (name in owner.co_varnames) > 1:
         return True
-    return any(_repeats(bytecode.decode(owner), start) for start in stores)
+    return any(start in bytecode.decode(owner).after(start) for start in stores)

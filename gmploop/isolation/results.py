@@ -1,9 +1,19 @@
 """The results that tables give their rules, and the commonest rules."""
 
 from gmploop.isolation import attributes, calls, catalogue, live, operations
-from gmploop.isolation.kinds import held
+from gmploop.isolation.kinds import held, receivers
 from gmploop.isolation.rules import Call, Effect, Kind, Look, Result, Rule, hook
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Literal, Own, Value, join, only
+from gmploop.isolation.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Constant,
+    Literal,
+    Method,
+    Value,
+    join,
+    only,
+)
 
 __all__ = ["held"]
 
@@ -16,6 +26,11 @@ def scalar(call: Call) -> Value:
 def fresh(call: Call) -> Value:
     """New plain data that holds nothing of the arguments."""
     return call.analysis.plain()
+
+
+def scalars(call: Call) -> Value:
+    """A new list of immutable values."""
+    return call.analysis.container(SCALAR)
 
 
 def mixed(call: Call) -> Value:
@@ -95,6 +110,14 @@ def invoke(call: Call, function: Value, *positional: Value) -> Value:
     return calls.call(call.analysis, function - call.analysis.scalars, Arguments(positional))
 
 
+def forbid_callbacks(call: Call) -> None:
+    """For a library that keeps callables at any depth, and calls them with its own objects."""
+    for atom in call.seen - call.analysis.scalars:
+        is_described = type(atom) is Constant and type(catalogue.rule_for(atom.target)) is Rule
+        if not is_described and type(atom) is not Method and calls.is_callable(call.analysis, atom):
+            call.analysis.refuse(call.name, f"gives {call.name} a function to call later")
+
+
 def strings(value: Value) -> list[str] | None:
     """The strings that a value may be, if they are all known. None among them is left out."""
     known = [atom.value for atom in sorted(value) if type(atom) is Literal]
@@ -122,14 +145,15 @@ def keep(call: Call, name: str, value: Value) -> None:
 
 def kept(call: Call, name: str) -> Value:
     analysis = call.analysis
-    owners = [atom for atom in call.first if type(atom) is Own]
-    return join(analysis.read(analysis.field(atom, f"<{name}>")) for atom in owners)
+    return join(analysis.read(analysis.field(atom, f"<{name}>")) for atom in receivers(call))
 
 
 PURE = Rule(scalar)
 """Computes an immutable result from its arguments."""
 FRESH = Rule(fresh)
 """Computes new plain data from its arguments."""
+SPLITS = Rule(scalars, looks=Look.TEXT, calls_back=False)
+"""Computes a list of immutable values from text or bytes."""
 CONVERTS = Rule(scalar, looks=Look.TEXT, calls_back=False)
 """Computes an immutable result from arguments that it takes as numbers, text or bytes."""
 INERT = hook(scalar, tiny=True)

@@ -6,7 +6,6 @@ from typing import Any
 
 from gmploop.isolation import judges
 from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.libraries import aiohttp_server, streams
 from gmploop.isolation.verdict import Verdict
 
 
@@ -20,13 +19,20 @@ def judge_route(
     loggers: Iterable[object] = (),
     alone: bool = False,
     immutable_state: bool = False,
+    whole_body: bool = False,
 ) -> Verdict:
     """Judge all of the application's code that aiohttp runs for one request on a route.
 
+    A `handler` of None stands for the replies 404 and 405, and no `apps` for a low-level server.
+    `middlewares` come outermost first. Call this in the context that the connections inherit.
+
     With `alone`, judge only the handler, given a request that middlewares at home hold too. What
-    they stored in it is then shared data, unless the caller checks it with `is_immutable` and says
-    so with `immutable_state`.
+    they stored in it is then shared data, which the caller must check with `is_plain`, or else
+    with `is_immutable`, saying so with `immutable_state`. Reading the body then counts as
+    `uses_connection`, unless the caller says with `whole_body` that all of it has arrived.
     """
+    from gmploop.isolation.libraries import aiohttp_server
+
     route = aiohttp_server.Route(
         handler,
         tuple(apps),
@@ -36,14 +42,17 @@ def judge_route(
         tuple(loggers),
         alone,
         immutable_state,
+        whole_body,
     )
 
     def run(analysis: Analysis) -> None:
         judges.finish(analysis, aiohttp_server.serve(analysis, route), to_others=False)
 
-    return judges.conclude(judges.code_of(handler), run)[0]
+    return judges.conclude(judges.code_of(handler), run).verdict
 
 
 def judge_protocol(factory: object) -> Verdict:
     """Judge a protocol factory, and every callback of the protocols that it makes."""
-    return judges.conclude(judges.code_of(factory), partial(streams.accept, factory))[0]
+    from gmploop.isolation.libraries import streams
+
+    return judges.conclude(judges.code_of(factory), partial(streams.accept, factory)).verdict

@@ -23,6 +23,8 @@ class Effect(Flag):
     USES_CONNECTION = auto()
     USES_REQUEST_STATE = auto()
     READS_FILES = auto()
+    SPAWNS = auto()
+    """It starts something that goes on using the arguments, perhaps after the caller has ended."""
     VARIES = auto()
     """The same arguments may give another result, as with a clock."""
 
@@ -76,6 +78,8 @@ class Rule:
     awaitable: bool = False
     """The result comes from awaiting what the call returns."""
     tiny: bool = False
+    sends_away: bool = False
+    """A coroutine made as its first argument runs elsewhere, and is not part of the verdict."""
 
     def but(self, **changes: Any) -> Rule:
         return replace(self, **changes)
@@ -108,6 +112,8 @@ class Kind:
     """Existing instances may be used from any thread, and are all alike."""
     by_identity: bool = False
     """Existing instances are thread-safe, and hooks need to know which one they have."""
+    with_subclasses: bool = False
+    """Known by identity, as are instances of subclasses, whose own attributes come first."""
 
     def __call__(self, call: Call) -> Value:
         return frozenset((call.analysis.own(self.name, kind=self),))
@@ -134,6 +140,8 @@ class Library:
     """Classes whose existing instances the code may reach."""
     scalars: tuple[str, ...] = ()
     """Deeply immutable classes, none of whose methods has an effect."""
+    records: tuple[str, ...] = ()
+    """Compiled classes as immutable as a tuple, whose iteration gives all that they hold."""
     bases: Mapping[str, Kind | None] = field(default_factory=dict)
     """Classes that an application may subclass, each with the kind that describes what is
     inherited, or None if that behaves as plain data."""

@@ -10,8 +10,12 @@ from __future__ import annotations
 
 import datetime
 import gc
-from collections.abc import Callable, Iterator, Sequence
-from enum import Enum, auto
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from enum import Enum, IntEnum, auto
+from functools import partial
 from itertools import chain, compress, repeat
 from operator import attrgetter, is_
 from types import MappingProxyType, MemberDescriptorType, MethodType
@@ -19,9 +23,10 @@ from typing import Any
 
 from gmploop.isolation import catalogue, classes, marks
 from gmploop.isolation.classes import MISSING
+from gmploop.isolation.guards import CHANGING
 
 MAXIMUM_OBJECTS = 200_000
-"""The most objects that one path may lead to."""
+"""The most objects that one path into a global or a cell may lead to."""
 
 _PLAIN_CONTAINERS = frozenset(classes.CONTAINERS)
 
@@ -45,71 +50,103 @@ class Step(Enum):
     """The same, through the attributes of instances as well."""
 
 
-def _select(objects: Sequence[Any], wanted: set[type]) -> Iterator[Any]:
-    return compress(objects, map(wanted.__contains__, map(type, objects)))
+def _select(objects: list[Any], cls: type) -> list[Any]:
+    if len(objects) == 1:
+        return objects if type(objects[0]) is cls else []
+    return list(compress(objects, map(is_, map(type, objects), repeat(cls))))
 
 
-def _is_entered(cls: type, step: Step) -> bool:
-    if cls in _PLAIN_CONTAINERS or cls is MappingProxyType:
-        return True
-    if catalogue.is_scalar(cls) or catalogue.is_known_by_identity(cls):
-        return False
-    if classes.container_base(cls):
-        return True
-    return step is Step.GRAPH and catalogue.is_ordinary(cls) and not classes.inherits(cls, Enum)
+def _unmarked(objects: list[Any]) -> list[Any]:
+    if not marks.any_threadsafe():
+        return objects
+    return [each for each in objects if not marks.is_declared(each)]
 
 
-def _closure(level: list[Any], step: Step, limit: int) -> list[Any]:
-    found: list[Any] = []
-    seen = marks.threadsafe_identities()
-    while level:
-        found += level
-        if len(found) > limit:
-            raise TooLargeError
-        entered = {cls for cls in set(map(type, level)) if _is_entered(cls, step)}
-        if not entered:
-            break
-        holders = list(_select(level, entered))
-        fresh = dict(zip(map(id, holders), holders, strict=True))
-        for key in seen.intersection(fresh):
-            del fresh[key]
-        seen.update(fresh)
-        level = gc.get_referents(*fresh.values())
-    return found
-
-
-def _attributes(objects: list[Any], cls: type, name: str) -> Iterator[Any]:
-    slot = classes.find(cls, name)
-    if type(slot) is MemberDescriptorType:
-        for each in objects:
-            try:
-                yield slot.__get__(each)
-            except AttributeError:
-                yield MISSING
-        return
-    descriptor = classes.find(cls, "__dict__")
-    if descriptor is not MISSING:
-        yield from map(dict.get, map(descriptor.__get__, objects), repeat(name), repeat(MISSING))
-
-
-def _follow(objects: list[Any], cls: type, step: Step, key: Any, limit: int) -> list[Any]:
-    objects = list(compress(objects, map(is_, map(type, objects), repeat(cls))))
-    if marks.any_threadsafe():
-        exempt = marks.threadsafe_identities()
-        objects = [each for each in objects if id(each) not in exempt]
-    if step is Step.ATTRIBUTE:
-        return list(_attributes(objects, cls, key))
-    if step is Step.KEY:
-        return list(map(dict.get, objects, repeat(key), repeat(MISSING)))
-    if step is Step.REFERENTS:
-        return gc.get_referents(*objects)
-    if step in (Step.NESTED, Step.GRAPH):
-        return _closure(objects, step, limit)
-    base: Any = classes.container_base(cls)
+def _items(base: Any, step: Step, objects: list[Any], limit: int) -> list[Any]:
     if sum(map(base.__len__, objects)) > limit:
         raise TooLargeError
     view = dict.values if base is dict and step is Step.VALUES else base.__iter__
     return list(chain.from_iterable(map(view, objects)))
+
+
+def _slot(slot: Any, objects: list[Any], limit: int) -> list[Any]:
+    found = []
+    for each in objects:
+        with suppress(AttributeError):
+            found.append(slot.__get__(each))
+    return found
+
+
+def _entries(key: object, objects: Iterable[Any], limit: int) -> list[Any]:
+    return list(map(dict.get, objects, repeat(key), repeat(MISSING)))
+
+
+def _behind(proxies: list[Any], limit: int) -> list[Any]:
+    """This stops every thread for a moment, and nothing else shows what a proxy is over."""
+    return gc.get_referents(*proxies) if proxies else []
+
+
+def _attributes(cls: type, objects: list[Any], limit: int) -> list[Any]:
+    found: list[Any] = []
+    for base in classes.mro(cls):
+        for name, member in classes.namespace_of(base).copy().items():
+            is_slot = type(member) is MemberDescriptorType and name != "__dict__"
+            if is_slot or (base is BaseException and name == "args"):
+                found += _slot(member, objects, limit)
+    return found + _items(dict, Step.VALUES, list(map(classes.instance_dict, objects)), limit)
+
+
+def contents(cls: type, objects: list[Any], limit: int) -> list[Any]:
+    """All that these containers of one type hold."""
+    if cls is MappingProxyType:
+        return _behind(objects, limit)
+    base = cls if catalogue.is_record(cls) else classes.container_base(cls)
+    found = _items(base, Step.KEYS, objects, limit) if base else []
+    return found + _items(base, Step.VALUES, objects, limit) if base is dict else found
+
+
+def _closure(step: Step, level: list[Any], limit: int) -> list[Any]:
+    found: list[Any] = []
+    seen: set[int] = set()
+    while level:
+        found += level
+        if len(found) > limit:
+            raise TooLargeError
+        following: list[Any] = []
+        for cls in dict.fromkeys(map(type, level)):
+            if cls not in _PLAIN_CONTAINERS and (
+                catalogue.is_scalar(cls) or catalogue.is_known_by_identity(cls)
+            ):
+                continue
+            holders = _unmarked(_select(level, cls))
+            fresh = dict(zip(map(id, holders), holders, strict=True))
+            for key in seen.intersection(fresh):
+                del fresh[key]
+            seen.update(fresh)
+            holders = list(fresh.values())
+            following += contents(cls, holders, limit)
+            has_attributes = step is Step.GRAPH and cls not in _PLAIN_CONTAINERS
+            if has_attributes and catalogue.is_ordinary(cls) and not classes.inherits(cls, Enum):
+                following += _attributes(cls, holders, limit)
+        level = following
+    return found
+
+
+def _stepper(cls: type, step: Step, key: Any) -> Callable[[list[Any], int], list[Any]]:
+    """The function that takes a step from objects of one type, given a limit on what it finds."""
+    if step is Step.KEY:
+        return partial(_entries, key)
+    if step is Step.REFERENTS:
+        return _behind
+    if step in (Step.NESTED, Step.GRAPH):
+        return partial(_closure, step)
+    if step is not Step.ATTRIBUTE:
+        return partial(_items, classes.container_base(cls), step)
+    slot = classes.find(cls, key)
+    if type(slot) is MemberDescriptorType:
+        return partial(_slot, slot)
+    namespace = classes.find(cls, "__dict__").__get__
+    return lambda objects, limit: _entries(key, map(namespace, objects), limit)
 
 
 def survey(objects: list[Any]) -> tuple[list[type], list[Any]]:
@@ -119,19 +156,16 @@ def survey(objects: list[Any]) -> tuple[list[type], list[Any]]:
     """
     if set(map(type, objects)) <= catalogue.simple_scalars:
         return [], []
-    pinned: list[Any] = []
-    if marks.any_threadsafe():
-        exempt = marks.threadsafe_identities()
-        pinned = [each for each in objects if id(each) in exempt]
-        objects = [each for each in objects if id(each) not in exempt]
-    types = []
+    pinned = list(filter(marks.is_declared, objects)) if marks.any_threadsafe() else []
+    objects = _unmarked(objects)
+    types: list[type] = []
     for cls in dict.fromkeys(map(type, objects)):
         if cls is datetime.datetime or cls is datetime.time:
-            zones = map(type, map(attrgetter("tzinfo"), _select(objects, {cls})))
+            zones = map(type, map(attrgetter("tzinfo"), _select(objects, cls)))
             if not all(map(catalogue.is_scalar, set(zones))):
                 types.append(cls)
         elif catalogue.is_known_by_identity(cls):
-            pinned += _select(objects, {cls})
+            pinned += _select(objects, cls)
         elif not catalogue.is_scalar(cls):
             types.append(cls)
     return types, list(dict(zip(map(id, pinned), pinned, strict=True)).values())
@@ -147,33 +181,39 @@ def identity(target: Any) -> tuple[int, int]:
 class Path:
     """One way into shared data, and what the analysis found at its end."""
 
-    def __init__(self, name: str, objects: list[Any], *, fixed: bool) -> None:
+    def __init__(
+        self, name: str, objects: list[Any], *, fixed: bool, limit: int = MAXIMUM_OBJECTS
+    ) -> None:
         self.name = name
         self.objects = objects
         """Dropped when the analysis ends, so that a verdict keeps no data alive."""
         self.fixed = fixed
         """Whether nothing can ever change what lies here."""
+        self.limit = limit
         self.types, self.pinned = survey(objects)
         self.parent: Path | None = None
         self.edge: tuple[type, Step, Any] = (object, Step.ROOT, None)
         self.children: dict[tuple[type, Step, Any], Path] = {}
         self.depth = 0
-        self._allowed = frozenset(self.types)
+        self._step: Callable[[list[Any], int], list[Any]] = _behind
+        self._allowed = frozenset(self.types).union(catalogue.simple_scalars.copy())
         self._identities = frozenset(map(identity, self.pinned))
 
     def child(self, cls: type, step: Step, key: Any, *, fixed: bool) -> Path:
         edge = cls, step, key
         if edge not in self.children:
             name = self.name
-            if step is Step.ATTRIBUTE and key != "_state":
+            if step is Step.ATTRIBUTE:
                 name += f".{key}"
             elif step is Step.KEY:
                 name += f"[{key!r}]"
             elif step in (Step.KEYS, Step.VALUES):
                 name += "[...]"
-            objects = _follow(self.objects, cls, step, key, MAXIMUM_OBJECTS)
-            child = self.children[edge] = Path(name, objects, fixed=fixed and self.fixed)
-            child.parent, child.edge, child.depth = self, edge, self.depth + 1
+            take = _stepper(cls, step, key)
+            objects = take(_unmarked(_select(self.objects, cls)), self.limit)
+            child = Path(name, objects, fixed=fixed and self.fixed, limit=self.limit)
+            child.parent, child.edge, child.depth, child._step = self, edge, self.depth + 1, take
+            self.children[edge] = child
         return self.children[edge]
 
     def ancestors(self) -> Iterator[Path]:
@@ -187,26 +227,35 @@ class Path:
         for child in self.children.values():
             yield from child.walk()
 
-    def forget_constants(self) -> bool:
-        """Drop the paths that the identity of the root settles. Say whether any are left."""
-        self.children = {
-            edge: child for edge, child in self.children.items() if child.forget_constants()
-        }
-        # A frozen instance can still be changed by reflection, which is cheap to notice in a few.
-        reflective = self.edge[1] is Step.ATTRIBUTE and len(self.objects) == 1
-        return bool(self.children) or not self.fixed or reflective
+    def unsettled(self) -> Iterator[tuple[Path, list[Any]]]:
+        """The first paths below a constant that may change, each with the objects before it."""
+        for child in self.children.values():
+            # A frozen instance can still be changed by reflection: cheap to notice in a few.
+            if not child.fixed or (child.edge[1] is Step.ATTRIBUTE and len(child.objects) == 1):
+                yield child, self.objects
+            else:
+                yield from child.unsettled()
 
-    def admits(self, objects: list[Any], limit: int, *, exactly: bool) -> bool:
-        """Whether these objects, here and down every path from here, are as was assumed."""
-        types, pinned = survey(objects)
-        if not self._allowed.issuperset(types) or (exactly and len(types) < len(self._allowed)):
-            return False
-        if pinned and not self._identities.issuperset(map(identity, pinned)):
-            return False
-        if exactly and len(pinned) < len(self.pinned):
-            return False
-        for (cls, step, key), child in self.children.items():
-            if not child.admits(_follow(objects, cls, step, key, limit), limit, exactly=exactly):
+    def follows(self, objects: list[Any], limit: int, exactly: bool = False) -> bool:
+        """Whether this path's last step, taken from these objects, leads to what was assumed."""
+        found = self._step(_unmarked(_select(objects, self.edge[0])), limit)
+        return self.admits(found, limit, exactly)
+
+    def admits(self, objects: list[Any], limit: int, exactly: bool = False) -> bool:
+        """Whether these objects, here and down every path from here, are as was assumed.
+
+        With `exactly`, all that was assumed must also be there.
+        """
+        if exactly or not self._allowed.issuperset(map(type, objects)):
+            types, pinned = survey(objects)
+            if not self._allowed.issuperset(types):
+                return False
+            if pinned and not self._identities.issuperset(map(identity, pinned)):
+                return False
+            if exactly and (len(types) < len(self.types) or len(pinned) < len(self.pinned)):
+                return False
+        for child in self.children.values():  # noqa: SIM110 (a generator would cost more)
+            if not child.follows(objects, limit, exactly):
                 return False
         return True
 
@@ -215,22 +264,63 @@ Source = Callable[[], Any]
 """Fetches the object at which a path starts."""
 
 
-def _is_made_of(value: object, containers: frozenset[type]) -> bool:
-    if type(value) in catalogue.simple_scalars:
-        return True
+class Data(IntEnum):
+    """What some value is made of, from the safest to the least known."""
+
+    IMMUTABLE = auto()
+    UNSHARED = auto()
+    """Exact builtin containers and immutable values, which nothing else refers to."""
+    PLAIN = auto()
+    OTHER = auto()
+
+
+_IMMUTABLE_CONTAINERS = frozenset({tuple, frozenset})
+_NEVER_WEAKLY_HELD = frozenset({list, dict})
+
+
+def _references(objects: list[Any]) -> int:
+    return max(map(sys.getrefcount, objects))
+
+
+def classify(holder: list[Any], others: int, limit: int = MAXIMUM_OBJECTS) -> Data:
+    """Classify the one value in a list. It is unshared if only `others` more references exist."""
     catalogue.refresh()
+    level, spare = holder, _references([[]]) + others
+    changes = is_shared = False
+    seen: set[int] = set()
     try:
-        types, pinned = survey(_closure([value], Step.NESTED, MAXIMUM_OBJECTS))
-    except TooLargeError:
-        return False
-    return not pinned and containers.issuperset(types)
+        while level:
+            limit -= len(level)
+            following: list[Any] = []
+            for cls in set(map(type, level)) - catalogue.simple_scalars:
+                if cls not in _PLAIN_CONTAINERS and not catalogue.is_record(cls):
+                    if any(survey(_select(level, cls))):
+                        return Data.OTHER
+                    continue
+                # Beside its parent, `level` and this new list refer to each object.
+                holders = list(compress(level, map(is_, map(type, level), repeat(cls))))
+                is_shared = is_shared or _references(holders) > spare + 1
+                if cls not in _IMMUTABLE_CONTAINERS and not catalogue.is_record(cls):
+                    changes = True
+                    if cls not in _NEVER_WEAKLY_HELD:
+                        is_shared = is_shared or any(map(weakref.getweakrefcount, holders))
+                if is_shared:  # Only then can there be a cycle.
+                    holders = [each for each in holders if id(each) not in seen]
+                    seen.update(map(id, holders))
+                following += contents(cls, holders, limit)
+            level, spare, holders = following, _references([[]]) + 1, []
+    except (TooLargeError, *CHANGING):
+        return Data.OTHER
+    if not changes:
+        return Data.IMMUTABLE
+    return Data.PLAIN if is_shared else Data.UNSHARED
 
 
 def is_plain(value: object) -> bool:
-    """Whether a value is made only of exact builtin containers and immutable values."""
-    return _is_made_of(value, _PLAIN_CONTAINERS)
+    """Whether a value is made only of exact builtin containers, records and immutable values."""
+    return type(value) is str or classify([value], 0) is not Data.OTHER
 
 
 def is_immutable(value: object) -> bool:
     """Whether a value is plain, and nothing in it can change."""
-    return _is_made_of(value, frozenset({tuple, frozenset}))
+    return type(value) is str or classify([value], 0) is Data.IMMUTABLE

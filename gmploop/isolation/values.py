@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType
+from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -25,14 +25,12 @@ Value: TypeAlias = frozenset[Atom]
 NOTHING: Value = frozenset()
 SCALAR: Value = frozenset({Atom(1)})
 """Any deeply immutable value of a described type: a string, a date, a tuple of those."""
-NUMBER: Value = frozenset({Atom(2)})
-"""A scalar on which arithmetic is quick."""
-NULL: Value = frozenset({Atom(3)})
+NULL: Value = frozenset({Atom(2)})
 """CPython's filler beside a callable."""
-SOME_CLASS: Value = frozenset({Atom(4)})
+SOME_CLASS: Value = frozenset({Atom(3)})
 """The class of a builtin or described value. It can be named and compared, but not called."""
-SLICE: Value = frozenset({Atom(5)})
-FIRST_SERIAL = 6
+SLICE: Value = frozenset({Atom(4)})
+FIRST_SERIAL = 5
 
 
 def join(values: Iterable[Value]) -> Value:
@@ -88,12 +86,15 @@ class Own(Atom):
     is_dict = False
     is_frozen = False
     """A tuple or a frozenset."""
+    given: Cell
+    """What a coroutine or generator was made from, and may still use."""
 
 
 class Closure(Atom):
     """A function to interpret: a live one, or one that the analysed code makes."""
 
-    function: FunctionType | None = None
+    live: Any = None
+    """The function object, if it existed before the code ran."""
     code: CodeType
     namespace: dict[str, Any]
     cells: tuple[Value, ...] = ()
@@ -127,6 +128,8 @@ class Native(Atom):
     run: Callable[[Arguments], Value]
     wraps: Value = NOTHING
     """What it keeps."""
+    stands_for: Value = NOTHING
+    """The functions whose attributes it has, as after `functools.wraps`."""
 
 
 class Super(Atom):

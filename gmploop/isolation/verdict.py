@@ -38,19 +38,40 @@ def _never(*_: object) -> bool:
     return False
 
 
+def _no_guard(coro: object) -> Callable[[], bool]:
+    return _always
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Verdict:
+    """A verdict is cached, so many tasks may get the same one. The flags err towards True."""
+
     level: Level
     reason: Reason | None = None
     may_block: bool = False
     releases_gil: bool = False
     uses_task: bool = False
+    """It may ask for the current task, or start one."""
     uses_connection: bool = False
+    """A handler may use its connection, other than by returning a response."""
     uses_request_state: bool = False
+    """A handler may use `request[...]`."""
+    spawns: bool = False
+    """It may leave tasks or callbacks behind, which need this verdict for as long as they run."""
     tiny: bool = False
+    """It has no loop, recursion or heavy call."""
     shares_arguments: bool = False
+    """A task reads mutable data among its arguments or context variables. See `guard`."""
     weight: int = 0
-    """How many shared objects `holds` looks at, at some tens of nanoseconds each."""
+    """How many shared objects the checks look at, at some tens of nanoseconds each."""
     holds: Callable[[], bool] = _always
+    """Whether the code and shared data are still as the verdict assumed. Any thread may ask."""
+    guard: Callable[[object], Callable[[], bool]] = _no_guard
+    """With `shares_arguments`, gives the check of one task's own arguments, to use beside `holds`.
+
+    Call it with the coroutine right after `judge_task`, in the same context.
+    """
     blocks_at: Callable[[FrameType], bool] = _never
+    """Whether this innermost frame is waiting in one of the blocking calls that were found."""
     covers: Callable[[CodeType], bool] = _never
+    """Whether this code may run under the verdict."""

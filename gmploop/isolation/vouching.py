@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gmploop.isolation import attributes, calls, kinds, live, looks, operations, reach
+from gmploop.isolation import attributes, calls, classes, kinds, live, looks, operations, reach
 from gmploop.isolation.analysis import Analysis, OffenceError
 from gmploop.isolation.rules import Effect
 from gmploop.isolation.values import Arguments, Constant, Shared, Value
@@ -43,4 +43,4 @@ def call_trusted(analysis: Analysis, function: object, arguments: Arguments) -> 
     own = result - live.vouched(analysis)
     # The function may have awaited what its callbacks gave, so its own result can be awaited.
     promised = live.vouched(analysis) | operations.wait(analysis, own)
-    return kinds.awaitable(analysis, promised) if reach.is_async(function) else result
+    return kinds.awaitable(analysis, promised, given) if classes.is_async(function) else result

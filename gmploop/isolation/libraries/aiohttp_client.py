@@ -33,18 +33,19 @@ RESPONSE = Kind(
 )
 CLIENT_WEBSOCKET = Kind(
     "a client websocket",
-    methods={
-        name: rule.but(effects=Effect.NONE) for name, rule in WEBSOCKET.methods.items()
-    } | context(results.first),
+    methods={name: rule.but(effects=Effect.NONE) for name, rule in WEBSOCKET.methods.items()}
+    | context(results.first),
     attributes=WEBSOCKET.attributes,
     stays=True,
 )
 PENDING = Kind("a client request", methods=context(held) | {"__await__": hook(held)}, stays=True)
+_USED = ("client:ClientSession", "connector:TCPConnector", "client_reqrep:ClientResponse")
 
 
 def _connecting(returns: Result) -> Rule:
     def connect(call: Call) -> Value:
-        for name in ("client:ClientSession", "connector:TCPConnector", "client_reqrep:ClientResponse"):
+        results.forbid_callbacks(call)
+        for name in _USED:
             patches.watch(call.analysis, catalogue.locate(f"aiohttp.{name}"))
         if "aiodns" in sys.modules:
             why = "resolves names with aiodns, whose resolver all sessions of a loop share"

@@ -1,19 +1,37 @@
 """aiohttp's server: what it runs for a request, and the objects that it gives the application."""
 
-import sys
-from functools import partial
+from types import MethodType
 from typing import Any, NamedTuple
 
-from gmploop.isolation import attributes, calls, catalogue, classes, kinds, live, looks
-from gmploop.isolation import operations, patches, results
+from gmploop.isolation import (
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    kinds,
+    live,
+    looks,
+    operations,
+    patches,
+    results,
+)
 from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.libraries import logging
 from gmploop.isolation.libraries.asyncio import CURRENT_TASK, LOOP, WAITS
+from gmploop.isolation.libraries.standard import BUFFER, dumped
 from gmploop.isolation.libraries.streams import EXTRA_INFO, READER, TRANSPORT
-from gmploop.isolation.libraries.standard import BUFFER
-from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, affecting, held
+from gmploop.isolation.results import CONVERTS, INERT, PURE, affecting, held
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Result, Rule, each, hook
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Own, Value, join, only
+from gmploop.isolation.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Constant,
+    Native,
+    Own,
+    Value,
+    join,
+    only,
+)
 
 _CONNECTION, _STATE = Effect.USES_CONNECTION, Effect.USES_REQUEST_STATE
 _VERBS = ("get", "post", "put", "patch", "delete", "head", "options", "trace", "connect", "query")
@@ -35,6 +53,9 @@ class Route(NamedTuple):
     loggers: tuple[object, ...] = ()
     alone: bool = True
     immutable_state: bool = False
+    whole_body: bool = False
+    state: Value = NOTHING
+    """The request's own dictionary, if the request is a live one."""
 
 
 def _route(call: Call) -> Route:
@@ -55,7 +76,9 @@ def _mapping(value: Result, **settings: Any) -> dict[str, Rule]:
         value(call) if call.arguments.get(1) else any_value(call)
         return SCALAR
 
-    rule = partial(Rule, looks=Look.COMPARE, calls_back=False, **settings)
+    def rule(returns: Result) -> Rule:
+        return hook(returns, looks=Look.COMPARE, tiny=True, **settings)
+
     return {
         "__getitem__": rule(value),
         "get": rule(lambda call: value(call) | call.arguments.get(2, "default") | SCALAR),
@@ -99,12 +122,17 @@ APPLICATION = Kind(
     methods=_mapping(_app_state),
     attributes={"router": ROUTER, "logger": _app_logger, "loop": LOOP, "debug": results.scalar},
     by_identity=True,
+    with_subclasses=True,
 )
 CONFIGURATION = Kind("request.config_dict", methods=_mapping(_app_state), read_only=True)
 MATCH_INFO = Kind(
     "request.match_info",
     methods=_mapping(results.scalar),
-    attributes={"route": RESOURCE, "http_exception": lambda call: call.analysis.caught()},
+    attributes={
+        "route": RESOURCE,
+        "handler": lambda call: _handler(call.analysis, _route(call)),
+        "http_exception": lambda call: call.analysis.caught(),
+    },
     read_only=True,
 )
 KEY = Kind("a key", by_identity=True)
@@ -119,18 +147,22 @@ def _slots(call: Call) -> list[str]:
 
 def _request_state(call: Call) -> Value:
     analysis, route, found = call.analysis, _route(call), SCALAR
+    if route.state:
+        return operations.get_item(analysis, route.state, call.arguments.get(1))
     if route.alone and not route.immutable_state:
         analysis.reads("request[...]", "reads what a middleware at home stored in the request")
         found |= kinds.foreign(analysis)
     for atom in call.first:
         assert type(atom) is Own
         for slot in _slots(call):
-            found |= analysis.all_fields(atom) if slot == "*" else attributes.field(analysis, atom, slot)
+            found |= attributes.field(analysis, atom, slot)
+            found |= analysis.all_fields(atom) if slot == "*" else NOTHING
     return found
 
 
 def _set_request_state(call: Call) -> Value:
     value = call.arguments.get(2, "default")
+    operations.change(call.analysis, _route(call).state)
     for atom in operations.change(call.analysis, call.first):
         for slot in _slots(call):
             call.analysis.write(call.analysis.field(atom, slot), value)
@@ -139,6 +171,15 @@ def _set_request_state(call: Call) -> Value:
 
 def _decoded(call: Call) -> Value:
     return results.fresh(call) | calls.call_back(call.analysis, results.rest(call), SCALAR)
+
+
+def _body(returns: Result) -> Rule:
+    def read(call: Call) -> Value:
+        if _route(call).alone and not _route(call).whole_body:
+            call.analysis.affect(_CONNECTION)
+        return returns(call)
+
+    return hook(read, awaitable=True)
 
 
 def _form(call: Call) -> Value:
@@ -167,9 +208,9 @@ REQUEST = Kind(
     methods={
         **_mapping(_request_state, effects=_STATE),
         **each("__setitem__ __delitem__ setdefault pop", hook(_set_request_state, effects=_STATE)),
-        **each("read text", WAITS),
-        "json": hook(_decoded, awaitable=True),
-        "post": hook(_form, awaitable=True),
+        **each("read text", _body(results.scalar)),
+        "json": _body(_decoded),
+        "post": _body(_form),
         "multipart": hook(PARTS, awaitable=True, effects=_CONNECTION),
         "release": WAITS.but(effects=_CONNECTION),
         "get_extra_info": EXTRA_INFO.but(effects=_CONNECTION),
@@ -186,12 +227,14 @@ REQUEST = Kind(
         "transport": affecting(_CONNECTION, TRANSPORT),
         "task": affecting(_CONNECTION, CURRENT_TASK),
     },
+    settable=frozenset({"*"}),
     stays=True,
 )
 
 _SENDS = Rule(results.scalar, mutates=(0,), awaitable=True, effects=_CONNECTION)
-_PREPARE = hook(results.scalar, mutates=(0,), awaitable=True, effects=_CONNECTION | Effect.USES_TASK)
-_SETTINGS = "set_status set_cookie del_cookie force_close enable_chunked_encoding enable_compression"
+_PREPARE = hook(results.scalar, mutates=(0,), awaitable=True, effects=_CONNECTION)
+_SETTINGS = """set_status set_cookie del_cookie force_close enable_chunked_encoding
+    enable_compression"""
 _PROPERTIES = """status reason content_type charset content_length last_modified etag prepared
     keep_alive chunked compression body_length text"""
 
@@ -234,7 +277,7 @@ WEBSOCKET = Kind(
         **each("receive_str receive_bytes receive_json", _RECEIVES),
         **each("receive __anext__", _RECEIVES.but(returns=MESSAGE)),
         "__aiter__": hook(MESSAGE, effects=_CONNECTION),
-        "prepare": _PREPARE,
+        "prepare": _PREPARE.but(effects=_CONNECTION | Effect.USES_TASK),
         "can_prepare": hook(results.fresh),
         "exception": hook(lambda call: call.analysis.caught()),
         "get_extra_info": EXTRA_INFO,
@@ -296,32 +339,68 @@ def _pass_on(call: Call) -> Value:
 
 def _serve_file(call: Call) -> Value:
     patches.watch(call.analysis, catalogue.locate("aiohttp.web_fileresponse:FileResponse"))
+    call.analysis.affect(Effect.READS_FILES, "FileResponse")
     return RESPONSE(call)
+
+
+def _json_response(call: Call) -> Value:
+    dumped(call)
+    return _new_response(call)
+
+
+def _require_stock(analysis: Analysis, app: Any) -> None:
+    """The application, its router and its resources run in the framework's own frames."""
+    router = analysis.guards.item(vars(app), "_router")
+    resources = classes.instance_dict(router).get("_resources", ())
+    for cls in dict.fromkeys(map(type, (app, router, *resources))):
+        if catalogue.is_application_class(cls) and (names := attributes.overrides(analysis, cls)):
+            name = f"{classes.name_of(cls)}.{names[0]}"
+            analysis.refuse(name, f"relies on {name}, which replaces aiohttp's", "use a middleware")
 
 
 def enter(analysis: Analysis, route: Route) -> Value:
     """Begin the analysis of a request, and give the request."""
     analysis.memory["route"], analysis.apps = route, route.apps
-    for name in _RUN_FOR_EVERY_REQUEST:
-        patches.watch(analysis, catalogue.locate(name))
-    return only(analysis.own("request", kind=REQUEST))
+    request = analysis.own("request", kind=REQUEST)
+    request.is_frozen = route.alone  # Code at home may have given it attributes too.
+    return only(request)
+
+
+def live_parts(request: Any) -> tuple[tuple[Any, ...], object]:
+    """The applications and the state of a request that is being handled."""
+    match_info = vars(request).get("_match_info")
+    return () if match_info is None else match_info.apps, request._state
 
 
 def _handler(analysis: Analysis, route: Route) -> Value:
+    if route.state:
+        analysis.refuse("match_info.handler", "uses the route's handler")
     if route.handler is None:
         return calls.native(analysis, "no route", lambda _: kinds.awaitable(analysis, SCALAR))
     return live.constant(analysis, route.handler, "the handler")
 
 
-def _wrap(analysis: Analysis, middleware: object, inner: Value) -> Value:
+def _is_factory(middleware: Any) -> bool:
+    """Whether it is in the old style: called with the application and a handler, to give one."""
+    function = middleware.__func__ if type(middleware) is MethodType else middleware
+    name = "__middleware_version__"
+    version = classes.instance_dict(function).get(name, classes.find(type(function), name))
+    return type(version) is not int or version != 1
+
+
+def _wrap(analysis: Analysis, route: Route, position: int, inner: Value) -> Value:
+    middleware = route.middlewares[position]
     function = live.constant(analysis, middleware, "a middleware")
+    if _is_factory(middleware):
+        apps = join(live.constant(analysis, app, "app") for app in route.apps)
+        return operations.wait(analysis, calls.call_with(analysis, function, apps, inner))
     given = Arguments(keywords={"handler": inner})
-    return calls.native(
-        analysis, id(middleware), lambda later: calls.call(analysis, function, given.then(later)), inner
-    )
+    wrapper = analysis.atom(Native, ("middleware", position, inner), wraps=inner, stands_for=inner)
+    wrapper.run = lambda later: calls.call(analysis, function, given.then(later))
+    return only(wrapper)
 
 
-def send(analysis: Analysis, route: Route, request: Value, outcome: Value) -> None:
+def _send(analysis: Analysis, route: Route, request: Value, outcome: Value) -> None:
     """Interpret the signal that aiohttp sends before a response's headers."""
     response = outcome | only(analysis.own("response", kind=RESPONSE))
     for app in route.apps:
@@ -333,18 +412,23 @@ def send(analysis: Analysis, route: Route, request: Value, outcome: Value) -> No
 
 def serve(analysis: Analysis, route: Route) -> Value:
     """Interpret one request, and give the response."""
+    for name in _RUN_FOR_EVERY_REQUEST:
+        patches.watch(analysis, catalogue.locate(name))
+    for app in route.apps:
+        _require_stock(analysis, app)
+    analysis.knows_context = not route.alone
     request, handler = enter(analysis, route), _handler(analysis, route)
-    for middleware in () if route.alone else reversed(route.middlewares):
-        handler = _wrap(analysis, middleware, handler)
+    for position in () if route.alone else reversed(range(len(route.middlewares))):
+        handler = _wrap(analysis, route, position, handler)
     if route.expect_handler is not None and not route.alone:
         handler |= live.constant(analysis, route.expect_handler, "the expect handler")
     response = operations.wait(analysis, calls.call_with(analysis, handler, request))
     if route.alone and _CONNECTION not in analysis.effects:
         return response
-    send(analysis, route, request, response)
+    _send(analysis, route, request, response)
     for atom in response | analysis.read(analysis.raised):
         if type(atom) is Own and atom.cls is not None:
-            for name in ("prepare", "write_eof", "_start", "_prepare_headers", "_write_headers"):
+            for name in attributes.overrides(analysis, atom.cls):
                 method = attributes.defined(analysis, atom.cls, name, atom)
                 calls.call_with(analysis, method or NOTHING, request)
     looks.look(analysis, analysis.read(analysis.raised), Look.TEXT)
@@ -368,19 +452,15 @@ def _log(analysis: Analysis, route: Route, request: Value, response: Value) -> N
         calls.call_method(analysis, made, "log", request, sent, SCALAR)
 
 
-_RESPONDS = Rule(_new_response)
 _MULTIPLE = Rule(results.mixed)
 
 LIBRARY = Library(
-    packages=("aiohttp", "aiosignal", "frozenlist", "multidict", "yarl", "propcache", "attr", "attrs"),
+    packages=("aiohttp", "aiosignal", "frozenlist", "multidict", "yarl", "propcache", "attr"),
     read_against="aiohttp 3.14.5",
     functions={
-        **each(
-            "Response StreamResponse json_response json_bytes_response",
-            _RESPONDS,
-            "aiohttp.web_response",
-        ),
-        "aiohttp.web_fileresponse:FileResponse": _RESPONDS,
+        **each("Response StreamResponse", Rule(_new_response, tiny=True), "aiohttp.web_response"),
+        **each("json_response json_bytes_response", Rule(_json_response), "aiohttp.web_response"),
+        "aiohttp.web_fileresponse:FileResponse": Rule(_serve_file),
         "aiohttp.web_ws:WebSocketResponse": Rule(WEBSOCKET),
         "aiohttp.web_urldispatcher:StaticResource._handle": hook(_serve_file, awaitable=True),
         "aiohttp.web_urldispatcher:_default_expect_handler": INERT.but(awaitable=True),
@@ -394,9 +474,15 @@ LIBRARY = Library(
     instances={
         "aiohttp.web_app:Application": APPLICATION,
         **each("AppKey RequestKey ResponseKey", KEY, "aiohttp.helpers"),
-        **each("PlainResource DynamicResource StaticResource ResourceRoute", RESOURCE, "aiohttp.web_urldispatcher"),
+        **each(
+            "PlainResource DynamicResource StaticResource ResourceRoute",
+            RESOURCE,
+            "aiohttp.web_urldispatcher",
+        ),
     },
-    scalars=("yarl:URL", "multidict:istr", "aiohttp.http_writer:HttpVersion", "aiohttp.helpers:ETag"),
+    scalars=(
+        "yarl:URL", "multidict:istr", "aiohttp.http_writer:HttpVersion", "aiohttp.helpers:ETag",
+    ),
     bases={
         **each("Response StreamResponse", RESPONSE, "aiohttp.web_response"),
         **each("HeadersMixin CookieMixin", None, "aiohttp.helpers"),

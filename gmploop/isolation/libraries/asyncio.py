@@ -12,10 +12,11 @@ from gmploop.isolation.classes import MISSING
 from gmploop.isolation.libraries.functional import context
 from gmploop.isolation.results import CONVERTS, INERT, held, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Refusal, Rule, each, hook
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Cell, Constant, Value
+from gmploop.isolation.values import SCALAR, Arguments, Cell, Constant, Value
 
 WAITS = CONVERTS.but(awaitable=True)
 _IN_A_TASK = Effect.USES_TASK
+_STARTS_A_TASK = Effect.USES_TASK | Effect.SPAWNS
 
 
 def _keep_context(call: Call) -> None:
@@ -27,6 +28,10 @@ def _awaited(call: Call) -> Value:
     _keep_context(call)
     first = call.first | call.arguments.get(None, "coro") | call.arguments.get(None, "fut")
     return operations.wait(call.analysis, first)
+
+
+def _after_sleep(call: Call) -> Value:
+    return call.arguments.get(1, "result") | SCALAR
 
 
 def _caught(call: Call) -> Value:
@@ -61,7 +66,7 @@ FUTURE = Kind(
         "exception": hook(_caught),
         "set_result": hook(results.scalar, stores=results.rest),
         "set_exception": hook(_set_exception),
-        "add_done_callback": hook(_when_done),
+        "add_done_callback": hook(_when_done, effects=Effect.SPAWNS),
     },
     stays=True,
 )
@@ -73,7 +78,7 @@ CURRENT_TASK = Kind(
     },
     stays=True,
 )
-_SPAWN = hook(holding(FUTURE, _awaited), effects=_IN_A_TASK)
+_SPAWN = hook(holding(FUTURE, _awaited), effects=_STARTS_A_TASK)
 _SPAWN_METHOD = _SPAWN.but(returns=lambda call: _SPAWN.returns(results.shifted(call)))
 
 
@@ -122,7 +127,7 @@ def _schedule(position: int) -> Rule:
         calls.call(call.analysis, callback, Arguments(given.positional, more=given.more))
         return HANDLE(call)
 
-    return hook(schedule)
+    return hook(schedule, effects=Effect.SPAWNS)
 
 
 LOOP = Kind(
@@ -133,7 +138,7 @@ LOOP = Kind(
         "create_future": hook(FUTURE),
         "call_soon": _schedule(1),
         **each("call_later call_at", _schedule(2)),
-        "run_in_executor": hook(holding(FUTURE, _in_executor)),
+        "run_in_executor": hook(holding(FUTURE, _in_executor), effects=Effect.SPAWNS),
         **each("getaddrinfo getnameinfo", WAITS.but(returns=results.fresh)),
         **each("sock_connect sock_sendall sock_recv", WAITS),
     },
@@ -143,7 +148,9 @@ TIMEOUT = Kind(
     "a timeout", methods=context(results.first) | each("when reschedule expired", INERT), stays=True
 )
 TASK_GROUP = Kind(
-    "a task group", methods=context(results.first) | {"create_task": _SPAWN_METHOD}, stays=True
+    "a task group",
+    methods=context(results.first) | {"create_task": _SPAWN_METHOD.but(effects=_IN_A_TASK)},
+    stays=True,
 )
 COMPLETIONS = Kind("as_completed", methods=each("__iter__ __aiter__", hook(held)), stays=True)
 _PUT = Rule(results.scalar, looks=Look.COMPARE, calls_back=False, stores=results.rest)
@@ -179,6 +186,9 @@ def _set_so_far(call: Call, variable: Constant) -> Cell:
 
 def _get_variable(call: Call) -> Value:
     analysis, found = call.analysis, results.rest(call)
+    if not analysis.knows_context:
+        analysis.reads("a context variable", "reads what a middleware at home may have set")
+        found |= kinds.foreign(analysis)
     for atom in call.first:
         assert type(atom) is Constant
         source, name = partial(_current, atom.target), f"context variable {atom.target.name}"
@@ -217,12 +227,12 @@ LIBRARY = Library(
     packages=(),
     read_against="CPython 3.11 to 3.15",
     functions={
-        "asyncio:sleep": WAITS.but(returns=lambda c: c.arguments.get(1, "result") | SCALAR, tiny=True),
+        "asyncio:sleep": WAITS.but(returns=_after_sleep, tiny=True),
         **each("create_task ensure_future shield", _SPAWN, "asyncio"),
         "asyncio:wait_for": hook(_awaited, awaitable=True, effects=_IN_A_TASK),
-        "asyncio:gather": hook(holding(FUTURE, _gathered), effects=_IN_A_TASK),
+        "asyncio:gather": hook(holding(FUTURE, _gathered), effects=_STARTS_A_TASK),
         "asyncio:wait": hook(_done_and_pending, awaitable=True, effects=_IN_A_TASK),
-        "asyncio:as_completed": hook(holding(COMPLETIONS, _each_future), effects=_IN_A_TASK),
+        "asyncio:as_completed": hook(holding(COMPLETIONS, _each_future), effects=_STARTS_A_TASK),
         "asyncio:to_thread": hook(_to_thread, awaitable=True),
         **each("timeout timeout_at", CONVERTS.but(returns=TIMEOUT, effects=_IN_A_TASK), "asyncio"),
         "asyncio:TaskGroup": hook(TASK_GROUP, effects=_IN_A_TASK),
@@ -236,7 +246,7 @@ LIBRARY = Library(
             "asyncio",
         ),
         **each("iscoroutine isfuture iscoroutinefunction", INERT, "asyncio"),
-        "asyncio:all_tasks": Refusal("gives every task of the loop", "keep a list of its own tasks"),
+        "asyncio:all_tasks": Refusal("gives every task of the loop", "keep its own list of tasks"),
     },
     instances={
         "contextvars:ContextVar": CONTEXT_VARIABLE,
@@ -244,8 +254,8 @@ LIBRARY = Library(
     },
     home_bound=(
         *each(
-            "Queue Lock Event Condition Semaphore Barrier Future TaskGroup StreamReader StreamWriter"
-            " BaseTransport AbstractServer",
+            "Queue Lock Event Condition Semaphore Barrier Future TaskGroup StreamReader"
+            " StreamWriter BaseTransport AbstractServer",
             None,
             "asyncio",
         ),

@@ -1,7 +1,7 @@
 """The builtin functions."""
 
-from gmploop.isolation import attributes, calls, classes, looks, operations, results
-from gmploop.isolation.libraries.containers import attribute_names, compare_by_key, fill
+from gmploop.isolation import attributes, calls, classes, kinds, looks, operations, results
+from gmploop.isolation.libraries.containers import compare_by_key, fill, set_attribute
 from gmploop.isolation.results import CONVERTS, INERT, PURE
 from gmploop.isolation.rules import Call, Library, Look, Refusal, Rule, each, hook
 from gmploop.isolation.values import (
@@ -10,6 +10,7 @@ from gmploop.isolation.values import (
     SLICE,
     Arguments,
     Constant,
+    Own,
     Super,
     Value,
     join,
@@ -68,8 +69,9 @@ def _columns(call: Call, start: int) -> Arguments:
 
 def _zip(call: Call) -> Value:
     analysis, row = call.analysis, _columns(call, 0)
-    made = analysis.container(row.unnamed(), "row") if row.more else analysis.record(*row.positional)
-    return analysis.container(made)
+    if row.more:
+        return analysis.container(analysis.container(row.unnamed(), "row"))
+    return analysis.container(analysis.record(*row.positional))
 
 
 def _enumerate(call: Call) -> Value:
@@ -103,7 +105,7 @@ def _iter(call: Call) -> Value:
         return results.listed(call)
     items = results.invoke(call, call.first)
     looks.look(call.analysis, items | call.arguments.get(1), Look.COMPARE)
-    return call.analysis.container(items | (results.element(call) if call.arguments.more else items))
+    return call.analysis.container(items | results.element(call) if call.arguments.more else items)
 
 
 def _reversed(call: Call) -> Value:
@@ -140,7 +142,10 @@ def _type(call: Call) -> Value:
 
 
 def _get_attribute(call: Call) -> Value:
-    found = join(attributes.get(call.analysis, call.first, name) for name in attribute_names(call))
+    names = results.strings(call.arguments.get(1))
+    if names is None:
+        return attributes.get_any(call.analysis, call.first) | call.arguments.get(2)
+    found = join(attributes.get(call.analysis, call.first, name) for name in names)
     return found | call.arguments.get(2) | SCALAR
 
 
@@ -150,10 +155,9 @@ def _has_attribute(call: Call) -> Value:
 
 
 def _set_attribute(call: Call) -> Value:
-    for name in attribute_names(call):
-        value = None if call.name == "delattr" else call.arguments.get(2)
-        attributes.put(call.analysis, call.first, name, value)
-    return SCALAR
+    return set_attribute(
+        call, None if call.name == "delattr" else call.arguments.get(2), hooks=True
+    )
 
 
 def _vars(call: Call) -> Value:
@@ -180,7 +184,8 @@ def _super(call: Call) -> Value:
 
 def _view(call: Call) -> Value:
     """Writing through a view writes what it shows."""
-    return call.first | call.analysis.plain()
+    is_own = all(type(atom) is Own and not atom.cls for atom in call.first - call.analysis.scalars)
+    return call.first | call.analysis.plain() if is_own else kinds.foreign(call.analysis)
 
 
 _NO_REFLECTION = Refusal("can reach any variable", "name the variables that it needs")
@@ -191,7 +196,8 @@ LIBRARY = Library(
     functions={
         **each("str repr ascii format int float complex", CONVERTS.but(tiny=True), "builtins"),
         **each("bin hex oct chr ord range", CONVERTS.but(tiny=True), "builtins"),
-        **each("bytes int.from_bytes str.maketrans bytes.maketrans", PURE, "builtins"),
+        **each("bytes int.from_bytes bytes.maketrans", PURE, "builtins"),
+        "builtins:str.maketrans": Rule(results.mixed),
         **each("bytearray bytearray.fromhex", results.FRESH, "builtins"),
         **each("round divmod", Rule(results.computed, calls_back=False, tiny=True), "builtins"),
         **each("id callable object", INERT, "builtins"),

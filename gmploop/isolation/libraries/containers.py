@@ -3,7 +3,7 @@
 import string
 
 from gmploop.isolation import attributes, classes, kinds, looks, operations, results
-from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE
+from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import Call, Library, Look, Rule, each, hook
 from gmploop.isolation.shared import Step
 from gmploop.isolation.values import NOTHING, SCALAR, Atom, Own, Value, join, only
@@ -88,6 +88,7 @@ def _exception_arguments(call: Call, start: int = 0) -> Value:
     """What an exception keeps. One that is also an HTTP response copies its headers."""
     keywords = call.arguments.keywords
     looks.look(call.analysis, keywords.get("headers", NOTHING), Look.DEEP)
+    looks.look(call.analysis, call.arguments.everything(start), Look.TEXT)
     named = join(value for name, value in keywords.items() if name != "headers")
     return call.arguments.unnamed(start) | named | call.arguments.named
 
@@ -96,17 +97,14 @@ def _exception(call: Call) -> Value:
     return call.analysis.container(_exception_arguments(call) | SCALAR, "exception")
 
 
-def attribute_names(call: Call) -> list[str]:
+def set_attribute(call: Call, value: Value | None, *, hooks: bool) -> Value:
     names = results.strings(call.arguments.get(1))
-    if names is None and not call.first <= call.analysis.scalars:
-        why = f"calls {call.name} with a name that is computed"
-        call.analysis.refuse(call.name, why, "use a dictionary, or write the name out")
-    return names or []
-
-
-def _set_attribute(call: Call) -> Value:
-    for name in attribute_names(call):
-        attributes.put(call.analysis, call.first, name, call.arguments.get(2), hooks=False)
+    if names is None:
+        if value is None or not hooks:
+            call.analysis.refuse(call.name, f"calls {call.name} with a name that is computed")
+        attributes.put_any(call.analysis, call.first, value)
+    for name in names or ():
+        attributes.put(call.analysis, call.first, name, value, hooks)
     return SCALAR
 
 
@@ -153,7 +151,8 @@ def _combined(call: Call) -> Value:
 def _copy(call: Call) -> Value:
     made = operations.copy(call.analysis, call.first)
     # The copy of a subclass's instance may be of that subclass.
-    return made | frozenset(a for a in call.first if type(a) is Own and a.cls) | call.analysis.plain()
+    instances = frozenset(atom for atom in call.first if type(atom) is Own and atom.cls)
+    return made | instances | call.analysis.plain()
 
 
 def _extension(call: Call) -> Value:
@@ -182,7 +181,8 @@ LIBRARY = Library(
         "<any>": Rule(results.mixed, stores=_receiver_and_arguments),
         **each(_TEXT, CONVERTS),
         **each("join translate search match fullmatch sub subn", PURE),
-        **each("split rsplit splitlines findall finditer tolist", FRESH),
+        **each("split rsplit splitlines findall finditer", SPLITS),
+        "tolist": FRESH,
         **each("groups groupdict", hook(lambda call: call.analysis.plain(results.rest(call)))),
         **each("format format_map", Rule(_format, looks=Look.TEXT, calls_back=False)),
         **each("pack_into readinto readinto1", FRESH.but(mutates=(1,))),
@@ -224,8 +224,8 @@ LIBRARY = Library(
         **each("clear reverse rotate", _CHANGES),
         "sort": hook(_sort, mutates=(0,)),
         "__init__": hook(_initialise, tiny=True),
-        "__setattr__": hook(_set_attribute, tiny=True),
-        "__delattr__": _CHANGES,
+        "__setattr__": hook(lambda c: set_attribute(c, c.arguments.get(2), hooks=False), tiny=True),
+        "__delattr__": hook(lambda c: set_attribute(c, None, hooks=False), tiny=True),
     },
     bases={
         **each("object dict list tuple set frozenset str int float bytes", None, "builtins"),

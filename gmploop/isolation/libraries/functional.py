@@ -1,8 +1,9 @@
 """The standard library's tools for containers, functions and classes."""
 
+import operator
 from collections.abc import Callable
 
-from gmploop.isolation import attributes, calls, classes, kinds, looks, operations, results
+from gmploop.isolation import attributes, calls, classes, kinds, live, looks, operations, results
 from gmploop.isolation.libraries.builtins import dictionary, select
 from gmploop.isolation.libraries.containers import compare_by_key
 from gmploop.isolation.results import INERT, PURE, held, holding
@@ -13,13 +14,12 @@ from gmploop.isolation.values import (
     SCALAR,
     SOME_CLASS,
     Arguments,
+    Constant,
     Own,
     Value,
     join,
     only,
 )
-
-_MIXES = Rule(results.mixed)
 
 
 def _all_elements(call: Call) -> Value:
@@ -49,10 +49,9 @@ def _group_by(call: Call) -> Value:
 
 def _default_dictionary(call: Call) -> Value:
     made = dictionary(Call(call.analysis, call.arguments.without(1), call.name))
-    operations.add(call.analysis, made, results.invoke(call, call.first))
-    for atom in made:
-        assert type(atom) is Own
-        call.analysis.field(atom, "<factory>")
+    default = results.invoke(call, call.first)
+    looks.hand_over(call.analysis, default, "fills a defaultdict with", to_others=False)
+    operations.add(call.analysis, made, default)
     return made
 
 
@@ -115,6 +114,55 @@ def _attribute_getter(call: Call) -> Value:
     return _callable(call, run)
 
 
+def _existing_getter(call: Call) -> Value:
+    """An `itemgetter` or `attrgetter` that was made earlier is as good as one made now."""
+    analysis, found = call.analysis, NOTHING
+    for atom in call.first:
+        assert type(atom) is Constant
+        cls, keys = atom.target.__reduce__()
+        given = [live.constant(analysis, key, "a key") for key in keys]
+        getter = calls.call_with(analysis, only(analysis.constant(cls)), *given)
+        found |= calls.call(analysis, getter, call.arguments.without(1))
+    return found
+
+
+def _fold(call: Call, function: Value, iterable: Value, start: Value) -> Value:
+    analysis = call.analysis
+    items, total = operations.elements(analysis, iterable), analysis.own("total").items
+    analysis.store(total, items | start)
+    analysis.store(total, results.invoke(call, function, analysis.read(total), items))
+    return analysis.read(total)
+
+
+def _reduce(call: Call) -> Value:
+    return _fold(call, call.first, call.arguments.get(1), call.arguments.get(2, "initial"))
+
+
+def _accumulate(call: Call) -> Value:
+    given = call.arguments
+    function = given.get(1, "func") | only(call.analysis.constant(operator.add))
+    totals = _fold(call, function, given.get(0, "iterable"), given.get(None, "initial"))
+    return call.analysis.container(totals)
+
+
+def _star_map(call: Call) -> Value:
+    analysis = call.analysis
+    row = operations.spread(analysis, operations.elements(analysis, call.arguments.get(1)))
+    return analysis.container(calls.call(analysis, call.first, row))
+
+
+def _operator(name: str) -> Rule:
+    return hook(lambda c: operations.binary(c.analysis, c.first, c.arguments.get(1), name, False))
+
+
+def _compare(call: Call) -> Value:
+    return operations.compare(call.analysis, call.first, call.arguments.get(1))
+
+
+def _subscript(call: Call) -> Value:
+    return operations.get_item(call.analysis, call.first, call.arguments.get(1))
+
+
 def _compare_to_key(call: Call) -> Value:
     def run(arguments: Arguments) -> Value:
         results.invoke(call, call.first, arguments.get(0), arguments.get(0))
@@ -161,14 +209,13 @@ def _graph(call: Call) -> Value:
 def deep_copy(call: Call) -> Value:
     analysis = call.analysis
     made, copies = analysis.plain(), []
-    for atom in _graph(call) - analysis.scalars:
+    graph = _graph(call)
+    for atom in graph - analysis.scalars:
         cls = attributes.class_of(atom)
         if cls is not None and attributes.is_copied_by_fields(analysis, cls):
             copies.append(analysis.own("copy", cls=cls))
         elif cls not in classes.CONTAINERS and (cls or type(atom) is not Own or atom.kind):
-            made |= only(atom)
-        elif type(atom) is Own and "<factory>" in atom.fields:
-            made |= only(atom)
+            made |= only(atom) if cls is None or live.is_enum(cls) else graph
     made |= frozenset(copies)
     for copy in copies:
         analysis.write(analysis.field(copy, "*"), made)
@@ -240,6 +287,10 @@ def _enter_context(call: Call) -> Value:
     return results.invoke(call, operations.context_method(analysis, manager, f"__{prefix}enter__"))
 
 
+def _any_argument(call: Call) -> Value:
+    return call.arguments.everything() | SCALAR
+
+
 def _later(call: Call) -> Value:
     calls.call(call.analysis, call.arguments.get(1), call.arguments.without(2))
     return call.arguments.get(1)
@@ -267,9 +318,17 @@ EXIT_STACK = Kind(
     },
     stays=True,
 )
+_INSERTS = PURE.but(stores=lambda call: call.arguments.get(1, "x"), mutates=("a",))
 _HEAP = Rule(results.element, looks=Look.COMPARE, calls_back=False, stores=results.rest)
-_OPERATORS = """add sub mul truediv floordiv mod pow neg pos abs and_ or_ xor not_ lshift rshift eq
-    ne lt le gt ge is_ is_not truth contains concat getitem index"""
+_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor")
+GETTER = Kind("a getter", methods={"__call__": hook(_existing_getter, tiny=True)}, by_identity=True)
+FIELD = Kind("a field", attributes=each("name init repr compare", results.scalar), threadsafe=True)
+ANNOTATION = Kind("a type annotation", threadsafe=True)
+ANNOTATION.methods = {
+    **each("__getitem__ __or__ __ror__", hook(ANNOTATION, tiny=True)),
+    "__call__": hook(kinds.refuse_call),
+}
+NEW_TYPE = Kind("a NewType", methods={"__call__": hook(results.rest, tiny=True)}, threadsafe=True)
 
 LIBRARY = Library(
     packages=(),
@@ -283,7 +342,10 @@ LIBRARY = Library(
             hook(_groups),
             "itertools",
         ),
-        **each("count repeat accumulate starmap", _MIXES, "itertools"),
+        "itertools:count": Rule(lambda call: call.analysis.container(results.computed(call))),
+        "itertools:repeat": hook(lambda c: c.analysis.container(c.arguments.get(0, "object"))),
+        "itertools:accumulate": hook(_accumulate),
+        "itertools:starmap": hook(_star_map),
         "itertools:chain.from_iterable": hook(_flatten),
         "itertools:groupby": hook(_group_by),
         "collections:deque": hook(_chain),
@@ -303,13 +365,17 @@ LIBRARY = Library(
         "types:MappingProxyType": hook(results.first),
         **each("heappush heappop heapify heapreplace heappushpop", _HEAP, "heapq"),
         **each("nsmallest nlargest", hook(_smallest), "heapq"),
-        "heapq:merge": _MIXES,
+        "heapq:merge": PURE.but(returns=_chain),
         **each("bisect_left bisect_right", PURE, "bisect"),
-        **each("insort_left insort_right", PURE.but(stores=lambda c: c.arguments.get(1, "x")), "bisect"),
-        **each(_OPERATORS, _MIXES.but(calls_back=False), "operator"),
+        **each("insort_left insort_right", _INSERTS, "bisect"),
+        **{f"operator:{name}": _operator(name.rstrip("_")) for name in _OPERATORS},
+        **each("eq ne lt le gt ge", hook(_compare), "operator"),
+        **each("neg pos abs lshift rshift", Rule(results.computed, calls_back=False), "operator"),
+        **each("not_ truth is_ is_not contains index", PURE.but(calls_back=False), "operator"),
+        "operator:getitem": hook(_subscript),
         "operator:itemgetter": hook(_item_getter, tiny=True),
         "operator:attrgetter": hook(_attribute_getter, tiny=True),
-        "functools:reduce": _MIXES,
+        "functools:reduce": hook(_reduce),
         "functools:partial": hook(_partial, tiny=True),
         "functools:cmp_to_key": hook(_compare_to_key),
         "functools:wraps": hook(_wraps),
@@ -319,6 +385,7 @@ LIBRARY = Library(
         **each("asdict astuple", hook(_as_dict), "dataclasses"),
         **each("replace _replace", hook(_replace), "dataclasses"),
         "dataclasses:is_dataclass": INERT,
+        "dataclasses:fields": hook(lambda call: results.frozen(call, FIELD(call))),
         "dataclasses:_recursive_repr.<locals>.wrapper": _wrapped("user_function"),
         "reprlib:recursive_repr.<locals>.decorating_function.<locals>.wrapper": _wrapped(
             "user_function"
@@ -331,9 +398,20 @@ LIBRARY = Library(
             "contextlib",
         ),
         **each("closing aclosing", hook(holding(CONTEXT, _closing)), "contextlib"),
-        "contextlib:nullcontext": hook(holding(CONTEXT, lambda c: c.arguments.everything() | SCALAR)),
+        "contextlib:nullcontext": hook(holding(CONTEXT, _any_argument)),
         "contextlib:suppress": hook(holding(CONTEXT, results.scalar), tiny=True),
         **each("ExitStack AsyncExitStack", hook(EXIT_STACK), "contextlib"),
+    },
+    instances={
+        **each("itemgetter attrgetter", GETTER, "operator"),
+        **each(
+            "_SpecialForm _LiteralSpecialForm _SpecialGenericAlias _GenericAlias _UnionGenericAlias"
+            " _CallableType _TupleType TypeVar",
+            ANNOTATION,
+            "typing",
+        ),
+        **each("GenericAlias UnionType", ANNOTATION, "types"),
+        "typing:NewType": NEW_TYPE,
     },
     analysed=(
         *each(

@@ -1,14 +1,15 @@
 """gmploop's own tools for sharing.
 
-Whoever sends an item gives it away. Its receiver may read it as plain data.
+Whoever sends an item gives it away, and so does a coroutine that returns one from `at_home`. Its
+receiver may read it as plain data.
 """
 
-from gmploop.isolation import kinds, looks, results
-from gmploop.isolation.libraries.asyncio import LOOP
+from gmploop.isolation import attributes, kinds, live, looks, operations, results
+from gmploop.isolation.libraries.asyncio import FUTURE, LOOP
 from gmploop.isolation.libraries.functional import context
-from gmploop.isolation.results import INERT
-from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, each, hook
-from gmploop.isolation.values import SCALAR, Value
+from gmploop.isolation.results import INERT, holding
+from gmploop.isolation.rules import Call, Effect, Kind, Library, each, hook
+from gmploop.isolation.values import SCALAR, Own, Value, join
 
 
 def _send(call: Call) -> Value:
@@ -20,7 +21,32 @@ def _received(call: Call) -> Value:
     return kinds.foreign(call.analysis)
 
 
-_WAITS = {"awaitable": True, "effects": Effect.USES_TASK}
+def _split(call: Call) -> tuple[Value, Value]:
+    """The coroutines that were kept out of the analysis, and the results of any others."""
+    given = call.arguments.get(0, "coro")
+    away = frozenset(atom for atom in given if attributes.kind_of(atom) is kinds.SENT_AWAY)
+    return away, operations.wait(call.analysis, given - away)
+
+
+def _go(call: Call) -> Value:
+    away, result = _split(call)
+    call.analysis.trusts = True
+    return result | live.vouched(call.analysis) if away else result
+
+
+def _at_home(call: Call) -> Value:
+    analysis, (away, result) = call.analysis, _split(call)
+    if not away:
+        return result
+    given = join(analysis.read(atom.given) for atom in away if type(atom) is Own)
+    if looks.own_state(analysis, given):
+        why = "gives at_home a mutable object, which home may keep"
+        analysis.refuse("at_home", why, "pass immutable values")
+    return result | kinds.foreign(analysis)
+
+
+_IN_A_TASK = Effect.USES_TASK
+_WAITS = {"awaitable": True, "effects": _IN_A_TASK}
 CHANNEL = Kind(
     "a channel",
     methods={
@@ -61,11 +87,9 @@ LIBRARY = Library(
         "gmploop.selection:Send": hook(lambda call: _send(call) and CASE(call)),
         "gmploop.selection:select": hook(CASE, **_WAITS),
         "gmploop.selection:select_blocking": hook(CASE, effects=Effect.BLOCKS),
-        **each(
-            "go at_home",
-            Refusal("hands work to another thread", "mark the caller with @gmploop.parallel"),
-            "gmploop.explicit",
-        ),
+        "gmploop.explicit:go": hook(holding(FUTURE, _go), sends_away=True, effects=_IN_A_TASK),
+        "gmploop.explicit:at_home": hook(_at_home, sends_away=True, **_WAITS),
+        "gmploop.statistics:stats": results.FRESH.but(effects=Effect.VARIES),
     },
     instances={
         "gmploop.channels:Chan": CHANNEL,

@@ -96,9 +96,8 @@ def _get_logger(call: Call) -> Value:
 
 def _through_adapter(call: Call) -> Value:
     analysis = call.analysis
-    inner = join(
-        attributes.field(analysis, atom, name) for atom in call.first for name in ("logger", "extra")
-    )
+    names = ("logger", "extra")
+    inner = join(attributes.field(analysis, atom, name) for atom in call.first for name in names)
     loggers = frozenset(atom for atom in inner if attributes.kind_of(atom) in (LOGGER, ADAPTER))
     return calls.call_method(analysis, loggers, call.name, results.rest(call) | inner - loggers)
 

@@ -1,17 +1,31 @@
 """requests. Each of its module's functions makes a session of its own."""
 
-from gmploop.isolation import results
+from gmploop.isolation import catalogue, patches, results
 from gmploop.isolation.libraries.functional import context
 from gmploop.isolation.libraries.system import BLOCKS
-from gmploop.isolation.rules import Kind, Library, Rule, each
+from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each
+from gmploop.isolation.values import Value
 
 _VERBS = "request get head post put patch delete options"
+
+
+def _given(kind: Kind) -> Result:
+    def make(call: Call) -> Value:
+        results.forbid_callbacks(call)
+        for name in ("requests.sessions:Session", "requests.adapters:HTTPAdapter"):
+            patches.watch(call.analysis, catalogue.locate(name))
+        return kind(call)
+
+    return make
+
 
 RESPONSE = Kind(
     "a response of requests",
     methods={
         **context(results.first),
-        **each("iter_content iter_lines json", BLOCKS.but(returns=results.mixed)),
+        **each(
+            "iter_content iter_lines json", BLOCKS.but(returns=lambda c: results.mixed(c) - c.first)
+        ),
         **each("raise_for_status close", results.PURE),
     },
     attributes=each(
@@ -23,7 +37,7 @@ SESSION = Kind(
     "a session of requests",
     methods={
         **context(results.first),
-        **each(_VERBS, BLOCKS.but(returns=RESPONSE)),
+        **each(_VERBS, BLOCKS.but(returns=_given(RESPONSE))),
         "close": results.PURE,
     },
     attributes=each("headers params cookies", results.part),
@@ -34,7 +48,7 @@ LIBRARY = Library(
     packages=("requests", "urllib3"),
     read_against="requests 2.32",
     functions={
-        **each(_VERBS, BLOCKS.but(returns=RESPONSE), "requests.api"),
+        **each(_VERBS, BLOCKS.but(returns=_given(RESPONSE)), "requests.api"),
         "requests.sessions:Session": Rule(SESSION),
     },
 )

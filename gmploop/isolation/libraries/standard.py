@@ -1,10 +1,10 @@
 """The parts of the standard library that only compute."""
 
-from gmploop.isolation import looks, results
+from gmploop.isolation import attributes, calls, catalogue, looks, operations, results
 from gmploop.isolation.libraries.functional import context
-from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE
+from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Refusal, Rule, each, hook
-from gmploop.isolation.values import Value
+from gmploop.isolation.values import SCALAR, Value
 
 _MIXES = Rule(results.mixed)
 _HEAVY = CONVERTS.but(effects=Effect.RELEASES_GIL)
@@ -13,7 +13,56 @@ _VARIES = PURE.but(effects=Effect.VARIES)
 
 def _parsed(call: Call) -> Value:
     """New data, which also holds what any hooks gave."""
-    return results.mixed(call) if results.rest(call) - call.analysis.scalars else results.fresh(call)
+    has_hooks = results.rest(call) - call.analysis.scalars
+    return results.mixed(call) if has_hooks else results.fresh(call)
+
+
+def dumped(call: Call) -> Value:
+    """Text made by `json.dumps`, which may be given a subclass of the encoder."""
+    analysis = call.analysis
+    if attributes.defined(analysis, catalogue.locate("json:JSONEncoder"), "default", None):
+        analysis.refuse("JSONEncoder.default", "relies on a monkeypatched JSONEncoder.default")
+    encoder = results.invoke(call, call.arguments.get(None, "cls") & _callables(call))
+    for name in ("encode", "iterencode"):
+        calls.call_method(analysis, encoder, name, call.arguments.get(0, "obj"))
+    return SCALAR
+
+
+def _callables(call: Call) -> Value:
+    return frozenset(a for a in call.arguments.by_name() if calls.is_callable(call.analysis, a))
+
+
+def _encode(call: Call) -> Value:
+    analysis, made = call.analysis, call.analysis.own("defaults").items
+    seen = looks.look(analysis, results.rest(call) | analysis.read(made), Look.DEEP)
+    default = attributes.get(analysis, call.first, "default", True) | results.kept(call, "default")
+    analysis.store(made, results.invoke(call, default, seen))
+    return SCALAR
+
+
+def _make_encoder(call: Call) -> Value:
+    results.keep(call, "default", call.arguments.get(None, "default"))
+    return SCALAR
+
+
+def _choices(call: Call) -> Value:
+    return call.analysis.container(
+        operations.elements(call.analysis, call.arguments.get(1, "population"))
+    )
+
+
+def _typical(call: Call) -> Value:
+    """An element, or a number computed from them."""
+    return operations.elements(call.analysis, call.arguments.get(0, "data")) | results.computed(
+        call
+    )
+
+
+def _exception(call: Call) -> Value:
+    error = call.analysis.caught()
+    if call.name.endswith("exception"):
+        return error
+    return call.analysis.record(attributes.type_of(call.analysis, error), error, SCALAR)
 
 
 def _formatted_error(call: Call) -> Value:
@@ -22,7 +71,7 @@ def _formatted_error(call: Call) -> Value:
 
 
 def _stream_of_bytes(name: str, methods: str) -> Kind:
-    kind = Kind(name, attributes=each("digest_size block_size name eof unused_data", results.scalar))
+    kind = Kind(name, {}, each("digest_size block_size name eof unused_data", results.scalar))
     kind.methods = {**each(methods, _HEAVY), "copy": hook(results.first)}
     return kind
 
@@ -48,8 +97,21 @@ RANDOM = Kind(
     methods={
         **each(_DRAWS, CONVERTS),
         "choice": PURE.but(returns=lambda call: results.element(results.shifted(call))),
-        **each("choices sample", _MIXES),
+        **each("choices sample", PURE.but(returns=_choices)),
         "shuffle": PURE.but(mutates=(1, "x")),
+    },
+)
+SYSTEM_RANDOM = Kind(
+    "a SystemRandom",
+    {name: rule.but(effects=Effect.VARIES) for name, rule in RANDOM.methods.items()},
+    threadsafe=True,
+)
+ENCODER = Kind(
+    "a JSON encoder",
+    methods={
+        "__init__": hook(_make_encoder),
+        "default": INERT,
+        **each("encode iterencode", hook(_encode)),
     },
 )
 DECIMAL_CONTEXT = Kind(
@@ -63,6 +125,9 @@ _MATH = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh de
     exp2 expm1 fabs floor fma fmod frexp gamma gcd hypot isclose isfinite isinf isnan isqrt lcm
     ldexp lgamma log log10 log1p log2 modf nextafter pow radians remainder sin sinh sqrt tan tanh
     trunc ulp"""
+_STATISTICS = """mean fmean geometric_mean harmonic_mean stdev pstdev variance pvariance correlation
+    covariance linear_regression"""
+_QUANTILES = Rule(lambda call: call.analysis.container(_typical(call)))
 _HASHES = """md5 sha1 sha224 sha256 sha384 sha512 sha3_224 sha3_256 sha3_384 sha3_512 shake_128
     shake_256 blake2b blake2s new"""
 
@@ -72,20 +137,17 @@ LIBRARY = Library(
     functions={
         **each(_MATH, Rule(results.computed, calls_back=False, tiny=True), "math"),
         **each("comb factorial perm dist fsum prod sumprod", Rule(results.computed), "math"),
-        **each("sqrt exp log sin cos phase polar rect isclose", CONVERTS, "cmath"),
-        **each(
-            "mean fmean geometric_mean harmonic_mean median median_low median_high mode multimode"
-            " stdev pstdev variance pvariance quantiles correlation covariance",
-            _MIXES,
-            "statistics",
-        ),
-        "json:dumps": PURE,
-        "json:dump": PURE.but(mutates=(1, "fp")),
+        **each("sqrt exp log log10 sin cos tan phase polar rect isclose", CONVERTS, "cmath"),
+        **each(_STATISTICS, Rule(results.computed), "statistics"),
+        **each("median median_low median_high mode", Rule(_typical), "statistics"),
+        **each("quantiles multimode", _QUANTILES, "statistics"),
+        "json:dumps": Rule(dumped),
+        "json:dump": Rule(dumped, mutates=(1, "fp")),
         **each("loads load", Rule(_parsed), "json"),
         **each("loads load", Rule(_parsed), "tomllib"),
         "ast:literal_eval": FRESH,
         **each("compile search match fullmatch prefixmatch sub subn escape", PURE, "re"),
-        **each("findall finditer split", FRESH, "re"),
+        **each("findall finditer split", SPLITS, "re"),
         **each(_HASHES, _HEAVY.but(returns=HASH), "hashlib"),
         **each("pbkdf2_hmac scrypt", _HEAVY, "hashlib"),
         "hmac:new": Rule(HASH, effects=Effect.RELEASES_GIL),
@@ -103,7 +165,8 @@ LIBRARY = Library(
             CONVERTS,
             "base64",
         ),
-        **each("hexlify unhexlify crc32 b2a_base64 a2b_base64 b2a_hex a2b_hex", CONVERTS, "binascii"),
+        **each("hexlify unhexlify crc32 b2a_base64 a2b_base64", CONVERTS, "binascii"),
+        **each("b2a_hex a2b_hex crc_hqx", CONVERTS, "binascii"),
         **each("encode decode", CONVERTS, "codecs"),
         **each("pack unpack unpack_from iter_unpack calcsize", CONVERTS, "struct"),
         "struct:pack_into": CONVERTS.but(mutates=(1,)),
@@ -116,14 +179,15 @@ LIBRARY = Library(
         "textwrap:wrap": FRESH,
         "string:capwords": CONVERTS,
         "string:Template": CONVERTS.but(returns=results.fresh),
-        **each("normalize category name lookup combining east_asian_width", CONVERTS, "unicodedata"),
+        **each("normalize category name lookup combining digit numeric", CONVERTS, "unicodedata"),
         **each("get_close_matches unified_diff ndiff SequenceMatcher", _MIXES, "difflib"),
         **each("fnmatch fnmatchcase", CONVERTS, "fnmatch"),
         **each("split join quote", FRESH, "shlex"),
         **each("rgb_to_hsv hsv_to_rgb rgb_to_hls hls_to_rgb", CONVERTS, "colorsys"),
         **each("isleap monthrange weekday timegm", CONVERTS, "calendar"),
-        **each("ip_address ip_network", CONVERTS, "ipaddress"),
-        **each("formatdate format_datetime parsedate_to_datetime parseaddr", _VARIES, "email.utils"),
+        **each("ip_address ip_network ip_interface", CONVERTS, "ipaddress"),
+        **each("formatdate format_datetime parsedate_to_datetime", _VARIES, "email.utils"),
+        **each("parseaddr formataddr", PURE, "email.utils"),
         **each(
             "quote quote_plus unquote unquote_plus urlencode urljoin urlparse urlsplit urlunparse"
             " urlunsplit urldefrag",
@@ -132,7 +196,8 @@ LIBRARY = Library(
         ),
         **each("parse_qs parse_qsl", FRESH, "urllib.parse"),
         "pprint:pformat": PURE,
-        **each("format_exc format_exception format_tb", FRESH.but(returns=_formatted_error), "traceback"),
+        **each("format_exc format_exception format_tb", Rule(_formatted_error), "traceback"),
+        **each("exception exc_info", hook(_exception), "sys"),
         **each("datetime.now datetime.utcnow date.today", _VARIES.but(tiny=True), "datetime"),
         **each("uuid4 uuid7", _VARIES, "uuid"),
         **each("uuid3 uuid5", PURE, "uuid"),
@@ -148,6 +213,7 @@ LIBRARY = Library(
         *each("datetime date time timedelta timezone", None, "datetime"),
         *each("Pattern Match", None, "re"),
         *each("IPv4Address IPv6Address IPv4Network IPv6Network", None, "ipaddress"),
+        *each("IPv4Interface IPv6Interface", None, "ipaddress"),
         *each("ParseResult SplitResult", None, "urllib.parse"),
         "decimal:Decimal",
         "fractions:Fraction",
@@ -157,7 +223,9 @@ LIBRARY = Library(
         "time:struct_time",
         "builtins:sentinel",
     ),
+    bases={"json:JSONEncoder": ENCODER},
     instances={
+        "random:SystemRandom": SYSTEM_RANDOM,
         "string:Template": Kind(
             "a string template", methods=each("substitute safe_substitute", PURE)
         ),

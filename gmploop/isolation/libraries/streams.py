@@ -1,12 +1,12 @@
 """asyncio's transports, protocols and streams, as the code's own connection."""
 
-from gmploop.isolation import attributes, calls, live, looks, operations, results
+from gmploop.isolation import calls, live, looks, operations, results
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries.asyncio import LOOP, WAITS
 from gmploop.isolation.libraries.system import SOCKET
 from gmploop.isolation.results import CONVERTS, INERT, PURE
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
-from gmploop.isolation.values import SCALAR, Arguments, Value, only
+from gmploop.isolation.values import SCALAR, Value, only
 
 _CALLBACKS = ("data_received", "eof_received", "pause_writing", "resume_writing", "buffer_updated")
 
@@ -80,6 +80,8 @@ def _create_connection(call: Call) -> Value:
 
 
 def _streams(call: Call) -> Value:
+    if call.arguments.get(None, "happy_eyeballs_delay"):
+        call.analysis.affect(Effect.USES_TASK)
     return call.analysis.record(READER(call), WRITER(call))
 
 
@@ -91,7 +93,7 @@ def _serve_streams(call: Call) -> Value:
 
 LOOP.methods |= each(
     "create_connection create_unix_connection",
-    hook(_create_connection, awaitable=True, effects=Effect.USES_TASK),
+    hook(_create_connection, awaitable=True, effects=Effect.USES_TASK | Effect.SPAWNS),
 )
 PROTOCOL = Kind(
     "a protocol",
@@ -106,7 +108,7 @@ LIBRARY = Library(
     functions={
         **each(
             "open_connection open_unix_connection",
-            Rule(_streams, looks=Look.TEXT, awaitable=True, effects=Effect.USES_TASK),
+            Rule(_streams, looks=Look.TEXT, awaitable=True),
             "asyncio",
         ),
         **each(

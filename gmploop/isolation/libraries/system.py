@@ -42,7 +42,8 @@ def _paths(call: Call) -> Value:
 
 
 PATH.methods = {
-    **each("__truediv__ __rtruediv__ joinpath with_name with_suffix with_stem relative_to", _A_PATH),
+    **each("__truediv__ __rtruediv__ joinpath relative_to", _A_PATH),
+    **each("with_name with_suffix with_stem", _A_PATH),
     **each("as_posix as_uri is_absolute is_relative_to match __fspath__ __str__", CONVERTS),
     **each("exists is_file is_dir is_symlink stat lstat read_text read_bytes", _READS),
     **each("resolve absolute expanduser", _READS.but(returns=PATH)),
@@ -121,6 +122,7 @@ def _socket_pair(call: Call) -> Value:
     return call.analysis.container(SOCKET(call))
 
 
+_LOOK_UPS = "getaddrinfo getnameinfo gethostbyname gethostbyname_ex gethostbyaddr gethostname"
 _CLOCKS = """time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time
     process_time_ns thread_time thread_time_ns clock_gettime gmtime localtime strftime ctime asctime
     mktime strptime"""
@@ -130,7 +132,7 @@ LIBRARY = Library(
     read_against="CPython 3.11 to 3.15",
     functions={
         **each(_CLOCKS, _CLOCK, "time"),
-        "time:sleep": BLOCKS,
+        "time:sleep": BLOCKS.but(calls_back=False),
         **each("get_ident get_native_id", _CLOCK, "threading"),
         **each("current_thread main_thread", _CLOCK.but(returns=THREAD), "threading"),
         **each("getpid getppid urandom cpu_count process_cpu_count", _CLOCK, "os"),
@@ -148,11 +150,12 @@ LIBRARY = Library(
         **each("Path PurePath PurePosixPath PosixPath", _A_PATH, "pathlib"),
         "mimetypes:guess_type": CONVERTS,
         **each("_is_gil_enabled getrecursionlimit intern getsizeof", INERT, "sys"),
-        **each("python_version system", INERT, "platform"),
+        **each("python_version system machine node", INERT, "platform"),
         "socket:socket": Rule(SOCKET),
         "socket:socketpair": Rule(_socket_pair),
         "socket:create_connection": BLOCKS.but(returns=SOCKET),
-        **each("getaddrinfo gethostbyname gethostname getfqdn", BLOCKS.but(returns=results.fresh), "socket"),
+        **each(f"{_LOOK_UPS} getfqdn", BLOCKS.but(returns=results.fresh), "socket"),
+        "select:select": BLOCKS.but(returns=results.mixed),
         **each("inet_aton inet_ntoa inet_pton inet_ntop htons ntohs", CONVERTS, "socket"),
         "ssl:create_default_context": BLOCKS.but(returns=TLS_CONTEXT),
         "urllib.request:urlopen": BLOCKS.but(returns=_open_url),

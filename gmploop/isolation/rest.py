@@ -1,0 +1,328 @@
+"""Judges what remains of coroutines that are suspended at home, so that they may leave."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from dataclasses import replace
+from functools import partial
+from types import CodeType, CoroutineType, FunctionType, MethodDescriptorType
+from typing import Any, NamedTuple
+
+from gmploop.isolation import (
+    attributes,
+    bytecode,
+    calls,
+    catalogue,
+    classes,
+    interpreter,
+    judges,
+    kinds,
+    live,
+    rebinding,
+    shared,
+)
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.bytecode import Slot, Wait
+from gmploop.isolation.classes import MISSING
+from gmploop.isolation.guards import CHANGING
+from gmploop.isolation.judges import Conclusion, Variants
+from gmploop.isolation.rules import Effect
+from gmploop.isolation.shared import Data, TooLargeError
+from gmploop.isolation.values import NOTHING, NULL, SCALAR, Value
+from gmploop.isolation.verdict import Level, Verdict
+
+_SUPPORTED = bytecode.SUPPORTED and sys.version_info >= (3, 14)
+_LARGEST_VALUE = 50_000
+
+_STUCK = judges.at_home(
+    None,
+    "waits inside a library, a loop, a `with` statement or an exception handler",
+    "do the work after the last shared call, outside those statements",
+    "the coroutine",
+)
+_UNCHECKED = judges.at_home(None, "holds data that is slow to check", name="the coroutine")
+
+
+class Place(NamedTuple):
+    """An `await` in some code, and the variables that the code may go on to read."""
+
+    code: CodeType
+    wait: Wait
+    needed: tuple[str, ...]
+    captured: frozenset[str]
+    """The variables over which a closure may already exist."""
+
+
+def _loaded(program: bytecode.Program, starts: set[int], *operations: str) -> set[str]:
+    return {
+        program.variables[each.argument]
+        for start in starts
+        for each in program.blocks[start].instructions
+        if each.name in operations
+    }
+
+
+def _place(code: CodeType, wait: Wait) -> Place:
+    program, start = bytecode.decode(code), wait.resumes_at
+    earlier = {each for each in program.blocks if start in program.after(each)}
+    needed = _loaded(program, program.after(start) | {start}, "load", "load_cell")
+    captured = _loaded(program, earlier, "load").intersection(code.co_cellvars)
+    return Place(code, wait, tuple(sorted(needed - set(code.co_freevars))), frozenset(captured))
+
+
+_places: dict[tuple[int, int], tuple[Place | None, CodeType]] = {}
+
+
+def _find_place(code: CodeType, offset: int) -> Place | None:
+    known = _places.get((id(code), offset))
+    if known is None:
+        waits = bytecode.waits(code)
+        wait = waits.get(offset) or waits.get(offset - 2)
+        known = wait and _place(code, wait), code
+        judges.remember(_places, (id(code), offset), known)
+    return known[0]
+
+
+class Paused(NamedTuple):
+    """A frame. Its needed variables, free variables and stack are in a list from `first` on."""
+
+    place: Place
+    namespace: dict[str, Any]
+    first: int
+    methods: tuple[str, ...]
+    """The names of the methods on the stack, if their receivers lie beside them."""
+
+
+def _is_request(cls: type) -> bool:
+    module = sys.modules.get("aiohttp.web_request")
+    return module is not None and (cls is module.Request or cls is module.BaseRequest)
+
+
+class Scene:
+    """The live values of a chain of frames, and the key that tells it from other chains."""
+
+    def __init__(self) -> None:
+        self.frames: list[Paused] = []
+        self.values: list[Any] = []
+        """Each value that is known by its paths. None stands in for the others."""
+        self.sorts: list[Any] = []
+        """For each value: its `Data`, its type, or for a request a tuple of its applications."""
+        self.plain: list[Any] = []
+        self.key: list[object] = []
+
+    def add(self, holder: list[Any], others: int) -> None:
+        """Add the one value in a list, which is unshared if it has just `others` references."""
+        cls, value = type(holder[0]), None
+        sort: Any = Data.IMMUTABLE
+        if cls in catalogue.simple_scalars:
+            pass
+        elif _is_request(cls):
+            from gmploop.isolation.libraries.aiohttp_server import live_parts
+
+            sort, value = live_parts(holder[0])
+        else:
+            sort = shared.classify(holder, others, _LARGEST_VALUE)
+            if sort is Data.OTHER:
+                sort, value = cls, holder[0]
+            elif sort is Data.PLAIN:
+                self.plain += holder
+        self.values.append(value)
+        self.sorts.append(sort)
+
+    def add_as_it_is(self, value: object) -> None:
+        self.values.append(value)
+        self.sorts.append(type(value))
+
+    def add_frame(self, coro: Any) -> bool:
+        frame = coro.cr_frame
+        code, namespace, variables = frame.f_code, frame.f_globals, frame.f_locals
+        place = _find_place(code, frame.f_lasti)
+        if place is None:
+            return False
+        first = len(self.values)
+        for name in place.needed:
+            if name in place.captured:
+                self.add_as_it_is(variables.get(name, MISSING))
+            else:
+                self.add([variables.get(name)], 1)
+        for name in code.co_freevars:
+            self.add_as_it_is(variables.get(name, MISSING))
+        methods = self._add_stack(coro, place) if place.wait.below else ()
+        if methods is None:
+            return False
+        self.frames.append(Paused(place, namespace, first, methods))
+        self.key += id(place), id(namespace), methods
+        return True
+
+    def _add_stack(self, coro: Any, place: Place) -> tuple[str, ...] | None:
+        """Only the collector sees a stack. It stops every thread, and leaves out empty slots."""
+        code, below, parts = place.code, place.wait.below, gc.get_referents(coro)
+        cells = {*code.co_cellvars, *code.co_freevars}
+        filled = len(cells.union(coro.cr_frame.f_locals.keys()))
+        identities = list(map(id, parts))
+        if id(code) not in identities or id(coro.cr_await) not in identities:
+            return None
+        end = len(parts) - 1 - identities[::-1].index(id(coro.cr_await))
+        stack = parts[identities.index(id(code)) + 1 + filled : end][::-1]
+        del parts
+        receivers = len(stack) - below.count(Slot.VALUE) - below.count(Slot.METHOD)
+        if receivers not in (0, below.count(Slot.RECEIVER)):
+            return None
+        methods = []
+        for slot in below:
+            if slot is Slot.METHOD and receivers:
+                method = stack.pop()
+                if type(method) not in (FunctionType, MethodDescriptorType):
+                    return None
+                if classes.find(type(stack[-1]), method.__name__) is not method:
+                    return None
+                methods.append(method.__name__)
+            if slot in (Slot.VALUE, Slot.METHOD):
+                self.add([stack.pop()], 1)
+        return tuple(methods)
+
+
+def _value(analysis: Analysis, scene: Scene, index: int, name: str) -> Value:
+    sort = scene.sorts[index]
+    if sort is Data.IMMUTABLE:
+        return SCALAR
+    if sort is Data.UNSHARED:
+        return analysis.plain()
+    if sort is Data.PLAIN:
+        analysis.reads(name, f"reads {name}, which something else refers to", "keep it local")
+        return kinds.foreign(analysis)
+    value = live.argument(analysis, index, scene.values[index], name, fixed=True)
+    if type(sort) is not tuple:
+        return value
+    from gmploop.isolation.libraries.aiohttp_server import Route, enter
+
+    earlier = analysis.memory.get("route", Route(None, sort))
+    if earlier.apps != sort:
+        analysis.refuse(name, "holds the requests of several applications")
+    return enter(analysis, Route(None, sort, state=earlier.state | value))
+
+
+def _resume(analysis: Analysis, scene: Scene, paused: Paused, result: Value) -> Value:
+    (code, wait, needed, captured), index = paused.place, paused.first
+    if not catalogue.is_analysed(code, paused.namespace):
+        analysis.refuse(code.co_qualname, f"returns to {code.co_qualname}, which is a library's")
+    function = calls.from_frame(analysis, code, paused.namespace, scene.values, index + len(needed))
+    frame = interpreter.Frame(analysis, function, function)
+    names = frame.program.variables
+    variables = [NOTHING] * len(names)
+    for name in captured:
+        frame.cells[names.index(name)] = calls.existing_variable(analysis, None, frozenset)
+    for position, name in enumerate(needed, index):
+        if name in captured:
+            fixed, held = not rebinding.is_assigned_within(code, name), scene.values[position]
+            load = partial(live.argument, analysis, position, held, name, fixed=fixed)
+            frame.cells[names.index(name)] = calls.existing_variable(analysis, position, load)
+        else:
+            variables[names.index(name)] = _value(analysis, scene, position, name)
+    index += len(needed) + len(code.co_freevars)
+    stack, methods = [], list(paused.methods)
+    for slot in wait.below:
+        value = NULL
+        if slot in (Slot.VALUE, Slot.METHOD):
+            value, index = _value(analysis, scene, index, "a value"), index + 1
+        if slot is Slot.METHOD and methods:
+            value = attributes.get(analysis, value, methods.pop(0), True)
+        stack.append(value)
+    frame.run(variables, wait.resumes_at, (*stack, *bytecode.resumed(result, SCALAR)))
+    return frame.returned
+
+
+def _finish(analysis: Analysis, result: Value) -> None:
+    if analysis.effects & (Effect.USES_CONNECTION | Effect.SPAWNS):
+        analysis.refuse("the coroutine", "goes on to use its connection, or to start a task")
+    judges.finish(analysis, result, to_others=False)
+
+
+def _run(scene: Scene, analysis: Analysis) -> None:
+    result = _value(analysis, scene, 0, "the result")
+    for paused in reversed(scene.frames):
+        result = _resume(analysis, scene, paused, result)
+    _finish(analysis, result)
+
+
+def _holds(known: Conclusion, scene: Scene, variables: list[object]) -> bool:
+    if not known.verdict.holds() or not all(map(shared.is_plain, scene.plain)):
+        return False
+    return judges.fits(scene.values, known)
+
+
+_scenes: dict[tuple[object, ...], Variants] = {}
+
+
+def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
+    """Judge all that remains of a suspended coroutine, if its innermost `await` gives `value`.
+
+    Call it at home, in the task's context. The chain is `coro` and each suspended native
+    coroutine below it along `cr_await`, so whatever the last of them awaits must be finished or
+    not a coroutine. The verdict covers those frames until `coro` returns or raises, handlers and
+    `finally` included, and nothing above `coro`: its outcome must go back to home.
+
+    It is HOME before Python 3.14; if a frame is a library's; if one waits inside a `for`, `with`
+    or `except`; and if the rest starts a task, reads the request's body, uses the connection or
+    writes `request[...]`. It may have `uses_task`, and it may wait.
+
+    Lists, dictionaries, tuples, sets and records of scalars are private if nothing else refers to
+    them. `references` is how many references to `value` you hold: pass it straight from your one
+    local variable, and count a finished future or `StopIteration` that only you can reach. Too
+    low a count gives READING; too high a count is unsound. Other objects are shared data.
+
+    An isolated verdict is made for this call alone, so do not cache it. Its `holds` covers the
+    frames' values too. It keeps their variables alive: drop it at home, where finalisers belong.
+    The cost is a few microseconds, and some tens of nanoseconds for each object in the values.
+    """
+    chain: list[Any] = []
+    while type(coro) is CoroutineType and coro.cr_suspended:
+        chain.append(coro)
+        coro = coro.cr_await
+    if not (_SUPPORTED and chain):
+        return _STUCK
+    scene = Scene()
+    try:
+        scene.add([value], references)
+        if not all(map(scene.add_frame, chain)):
+            return _STUCK
+        key = (*scene.key, *scene.sorts)
+        variants = _scenes.get(key)
+        if variants is None:
+            variants = Variants(scene.frames[0].place.code, scene.frames)
+            judges.remember(_scenes, key, variants)
+        known = variants.find(scene.values, partial(judges.fits, scene.values))
+    except (TooLargeError, *CHANGING):
+        return _UNCHECKED
+    known = known or variants.judge(scene.values, partial(_run, scene))
+    if known.verdict.level is Level.HOME:
+        return known.verdict
+    variables: list[object] = [list(each.cr_frame.f_locals.values()) for each in chain]
+    return replace(known.verdict, holds=partial(_holds, known, scene, variables))
+
+
+def _run_hopefully(function: FunctionType, wait: Wait, analysis: Analysis) -> None:
+    """Interpret the rest with no values at all, which nothing can be held against."""
+    closure = calls.interpretable(analysis, function)
+    frame = interpreter.Frame(analysis, closure, closure)
+    stack = [NULL if slot in (Slot.NULL, Slot.RECEIVER) else NOTHING for slot in wait.below]
+    frame.run([], wait.resumes_at, (*stack, *bytecode.resumed(NOTHING, SCALAR)))
+    _finish(analysis, frame.returned)
+
+
+def may_leave(handler: object) -> bool:
+    """Whether `judge_rest` could ever find this handler's coroutine isolated.
+
+    True is only a hope, since it takes the handler's variables to be harmless. It runs an analysis
+    for each `await`, so ask once for a route. Only functions, methods and partials can leave.
+    """
+    function = judges.unwrap(handler)
+    catalogue.refresh()
+    if not (_SUPPORTED and classes.is_async(function)):
+        return False
+    code = function.__code__
+    return catalogue.is_analysed(code, function.__globals__) and any(
+        judges.conclude(code, partial(_run_hopefully, function, wait)).verdict.level < Level.HOME
+        for wait in bytecode.waits(code).values()
+    )
