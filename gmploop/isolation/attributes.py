@@ -494,6 +494,8 @@ def _get_from_class(analysis: Analysis, atom: Constant, name: str) -> Value:
             return _member(analysis, cls, name, found, None)
         return NOTHING
     is_unbound = type(found) in _UNBOUND
+    if type(found) is classmethod and catalogue.rule_for(found.__func__) is not None:
+        return analysis.bound(only(analysis.constant(found.__func__)), atom)
     if type(found) in (classmethod, staticmethod):
         found = found.__func__
     if catalogue.rule_for(found) is not None or name == "__new__":

@@ -156,7 +156,7 @@ def _call_live(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
     method = attributes.builtin_method(analysis, target)
     if method:
         return call(analysis, method, arguments)
-    if type(target) is object:
+    if not callable(target):
         return NOTHING
     analysis.refuse(name, f"calls {name}, which is not known to be safe on another thread")
 

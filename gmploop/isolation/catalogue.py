@@ -20,9 +20,20 @@ _TABLES = {
         "logging", "gmploop",
     ),
     "aiohttp": ("aiohttp_server", "aiohttp_client"),
+    "aiohttp_jinja2": ("aiohttp_jinja2",),
     "asyncpg": ("asyncpg",),
     "bcrypt": ("bcrypt",),
+    "jinja2": ("jinja2", "jinja2_runtime", "jinja2_filters"),
+    "jwt": ("jwt",),
+    "markupsafe": ("markupsafe",),
+    "msgspec": ("msgspec",),
+    "numpy": ("numpy",),
+    "orjson": ("json_libraries",),
+    "PIL": ("pillow",),
+    "prometheus_client": ("prometheus_client",),
+    "pydantic": ("pydantic",),
     "requests": ("requests",),
+    "ujson": ("json_libraries",),
 }  # fmt: skip
 """The modules of `libraries`, by the import that makes them relevant."""
 
@@ -44,8 +55,11 @@ _instances: dict[int, Kind] = {}
 _scalars: dict[int, bool] = {}
 _records: dict[int, bool] = {}
 _bases: dict[int, Kind | None] = {}
+_metaclasses: dict[int, bool] = {}
 _home_bound: dict[int, bool] = {}
 _inner_functions: dict[str, Rule | Refusal] = {}
+_function_types: set[int] = set()
+"""The types of described functions, such as numpy's `ufunc`."""
 _analysed: set[str] = set()
 _packages: set[str] = set()
 plain_methods: dict[str, Rule] = {}
@@ -67,6 +81,7 @@ def describe(library: Library) -> None:
         (_scalars, dict.fromkeys(library.scalars, True)),
         (_records, dict.fromkeys(library.records, True)),
         (_bases, library.bases),
+        (_metaclasses, dict.fromkeys(library.metaclasses, True)),
         (_home_bound, dict.fromkeys(library.home_bound, True)),
     ]
     with _lock:
@@ -94,7 +109,7 @@ def _locate(module: object, path: str) -> Any:
     target: Any = module
     for name in path.split("."):
         if classes.is_class(target):
-            target = classes.find(target, name)
+            target = classes.mro(target)[1] if name == "__base__" else classes.find(target, name)
         else:
             target = classes.instance_dict(target).get(name, MISSING)
     return target.__func__ if type(target) in (classmethod, staticmethod) else target
@@ -118,7 +133,7 @@ def is_genuine(target: object) -> bool:
     module = classes.module_of(target)
     if type(target) in (functools.partial, types.MethodType) or module == "unittest.mock":
         return False
-    return is_library(module) or module.startswith("namedtuple_")
+    return is_library(module) or module.startswith(("namedtuple_", "_cython_"))
 
 
 def _add_scalar(cls: type) -> None:
@@ -142,6 +157,8 @@ def _resolve(module: str) -> None:
             continue
         _alive.append(target)
         index[id(target)] = entry
+        if index is _functions:
+            _function_types.add(id(type(target)))
         if index is _scalars:
             _add_scalar(target)
     if patched:
@@ -175,7 +192,7 @@ def is_library_code(code: types.CodeType) -> bool:
     """Whether code comes from the standard library or a described package, or was generated."""
     file = code.co_filename
     if file.startswith("<"):
-        return file.startswith(("<frozen ", "<string>", "<attrs "))
+        return file.startswith(("<frozen ", "<string>", "<template>", "<attrs "))
     if "-packages" not in file and file.startswith(classes.STANDARD_DIRECTORY):
         return True
     places = (classes.instance_dict(sys.modules.get(name)).get("__file__") for name in [*_packages])
@@ -231,7 +248,7 @@ def is_known_by_identity(cls: type) -> bool:
     if cls is object or cls in _BY_IDENTITY or classes.inherits(cls, type):
         return True
     kind = kind_of(cls)
-    return kind is not None and kind.by_identity
+    return id(cls) in _function_types or (kind is not None and kind.by_identity)
 
 
 def is_application_class(cls: type) -> bool:
@@ -254,7 +271,7 @@ def inherited_kind(cls: type) -> Kind | None:
 
 def is_ordinary(cls: type) -> bool:
     """Whether the analysis can follow all that instances of this class do."""
-    if not classes.has_ordinary_metaclass(cls):
+    if not (classes.has_ordinary_metaclass(cls) or id(type(cls)) in _metaclasses):
         return False
     for base in classes.mro(cls):
         if base is not cls and base in _CALL_THEIR_SUBCLASSES:

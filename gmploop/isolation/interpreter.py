@@ -392,9 +392,7 @@ class Frame:
 
     def do_build_dict(self, count: int) -> None:
         parts = self._take(2 * count)
-        keys = join(parts[::2])
-        looks.look(self.analysis, keys, Look.COMPARE)
-        self.stack.append(self.analysis.dictionary(keys, join(parts[1::2])))
+        self.stack.append(operations.display(self.analysis, parts[::2], parts[1::2]))
 
     def do_build_record(self, count: int) -> None:
         self.stack.append(self.analysis.dictionary(SCALAR, join(self._take(count))))

@@ -8,11 +8,12 @@ from types import MappingProxyType
 
 from gmploop.isolation import attributes, calls, catalogue, classes, live, operations
 from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.rules import Look
+from gmploop.isolation.rules import Call, Look
 from gmploop.isolation.shared import Step
 from gmploop.isolation.values import (
     NOTHING,
     SCALAR,
+    Arguments,
     Atom,
     Bound,
     Closure,
@@ -36,9 +37,10 @@ _ARITHMETIC = "add sub mul truediv floordiv mod pow divmod matmul and or xor lsh
 _TEXT = _dunders("str repr format bytes int float complex index bool len fspath buffer missing")
 _COMPARE = _dunders("eq ne lt le gt ge hash index bool")
 _METHODS = {
-    Look.TEXT: _TEXT | {"__getitem__"},
+    Look.TEXT: _TEXT | _dunders("getitem html html_format"),
     Look.COMPARE: _COMPARE,
     Look.DEEP: _TEXT
+    | _dunders("html html_format")
     | _COMPARE
     | _dunders("iter next reversed aiter anext getitem contains neg pos abs invert round trunc")
     | _dunders("floor ceil copy deepcopy reduce reduce_ex getstate setstate getnewargs getattr")
@@ -52,6 +54,8 @@ _ITEM_ACCESS = ("__iter__", "__aiter__", "__getitem__")
 
 def _inside(analysis: Analysis, atom: Atom, how: Look) -> Value:
     kind, found = attributes.kind_of(atom), NOTHING
+    if kind is not None and kind.shows is not None:
+        found = kind.shows(Call(analysis, Arguments((only(atom),)), kind.name))
     if kind is not None and how is Look.DEEP:
         for name in kind.methods.keys() & _ITEM_ACCESS:
             found |= calls.call_with(analysis, analysis.method(atom, name), SCALAR)

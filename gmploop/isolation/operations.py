@@ -15,6 +15,7 @@ from gmploop.isolation.values import (
     SLICE,
     Arguments,
     Atom,
+    Cell,
     Constant,
     Literal,
     Method,
@@ -37,11 +38,31 @@ def _through(analysis: Analysis, atom: Atom, name: str, *given: Value) -> Value 
     return None if method is None else calls.call_with(analysis, method, *given)
 
 
+def display(analysis: Analysis, keys: list[Value], values: list[Value]) -> Value:
+    """A new dictionary. Until it is changed, the value under each written-out key is kept apart."""
+    looks.look(analysis, join(keys), Look.COMPARE)
+    (made,) = analysis.dictionary(join(keys), join(values))
+    assert type(made) is Own
+    entries = made.entries = made.entries or {None: Cell()}
+    for key, value in zip(keys, values, strict=True):
+        for name in map(exact_key, key):
+            cell = entries.setdefault(name if type(name) is str else None, Cell())
+            analysis.store(cell, value | SCALAR)
+    return only(made)
+
+
+def _entry(analysis: Analysis, atom: Own, key: Value) -> Value:
+    names = [name for name in map(exact_key, key) if type(name) is str]
+    if not atom.entries or not key or len(names) < len(key) or analysis.read(atom.entries[None]):
+        return analysis.read(atom.items)
+    return join(analysis.read(atom.entries.setdefault(name, Cell())) for name in names) | SCALAR
+
+
 def stored(analysis: Analysis, atom: Atom, step: Step, key: Value = NOTHING) -> Value:
     """The keys or values that a builtin container holds, whatever its subclass overrides."""
     if type(atom) is Own:
         if atom.is_dict:
-            return analysis.read(atom.keys if step is Step.KEYS else atom.items)
+            return analysis.read(atom.keys) if step is Step.KEYS else _entry(analysis, atom, key)
         return analysis.read(atom.items) | analysis.read(atom.keys)
     if type(atom) is Constant and classes.is_class(atom.target):
         is_enum = live.is_enum(atom.target)
@@ -239,6 +260,8 @@ def get_item(analysis: Analysis, value: Value, key: Value) -> Value:
         if item is None:
             _require_plain(analysis, atom, "subscripts")
             item = get_stored_item(analysis, atom, key)
+            if type(atom) is Constant and classes.is_class(atom.target):
+                item |= analysis.container(key, "parameters")  # `list[User]` still names User.
             if type(atom) is Constant and attributes.is_ordinary(analysis, atom.target):
                 generic = attributes.defined(analysis, atom.target, "__class_getitem__", None)
                 item |= calls.call_with(analysis, generic or NOTHING, key)
@@ -253,6 +276,8 @@ def change(analysis: Analysis, value: Value) -> list[Own]:
         if type(atom) is Own and not live.is_vouched(atom):
             if atom.kind is not None and (atom.kind.read_only or atom.kind.threadsafe):
                 analysis.refuse(atom.kind.name, f"changes {atom.kind.name}", "change a copy")
+            if atom.entries:
+                analysis.write(atom.entries[None], SCALAR)
             changed.append(atom)
         elif type(atom) is Shared or (type(atom) is Constant and type(atom.target) is not object):
             live.refuse_write(analysis, atom)

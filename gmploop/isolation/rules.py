@@ -114,6 +114,8 @@ class Kind:
     """Existing instances are thread-safe, and hooks need to know which one they have."""
     with_subclasses: bool = False
     """Known by identity, as are instances of subclasses, whose own attributes come first."""
+    shows: Result | None = None
+    """What else is reached when something compares, formats or walks an instance."""
 
     def __call__(self, call: Call) -> Value:
         return frozenset((call.analysis.own(self.name, kind=self),))
@@ -145,6 +147,8 @@ class Library:
     bases: Mapping[str, Kind | None] = field(default_factory=dict)
     """Classes that an application may subclass, each with the kind that describes what is
     inherited, or None if that behaves as plain data."""
+    metaclasses: tuple[str, ...] = ()
+    """Those of `bases`, if they change nothing about calling a class or getting its attributes."""
     plain_methods: Mapping[str, Rule] = field(default_factory=dict)
     """Methods of containers and scalars, by name."""
     analysed: tuple[str, ...] = ()

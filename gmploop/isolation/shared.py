@@ -18,7 +18,7 @@ from enum import Enum, IntEnum, auto
 from functools import partial
 from itertools import chain, compress, repeat
 from operator import attrgetter, is_
-from types import MappingProxyType, MemberDescriptorType, MethodType
+from types import GetSetDescriptorType, MappingProxyType, MemberDescriptorType, MethodType
 from typing import Any
 
 from gmploop.isolation import catalogue, classes, marks
@@ -143,7 +143,7 @@ def _stepper(cls: type, step: Step, key: Any) -> Callable[[list[Any], int], list
     if step is not Step.ATTRIBUTE:
         return partial(_items, classes.container_base(cls), step)
     slot = classes.find(cls, key)
-    if type(slot) is MemberDescriptorType:
+    if type(slot) in (MemberDescriptorType, GetSetDescriptorType):
         return partial(_slot, slot)
     namespace = classes.find(cls, "__dict__").__get__
     return lambda objects, limit: _entries(key, map(namespace, objects), limit)

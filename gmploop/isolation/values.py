@@ -83,6 +83,8 @@ class Own(Atom):
     kind: Kind | None = None
     shape: tuple[Cell, ...] | None = None
     """The elements by position, for a tuple of known length."""
+    entries: dict[str | None, Cell] | None = None
+    """The values by key, for a dictionary display. Once None has a value, any key may have any."""
     is_dict = False
     is_frozen = False
     """A tuple or a frozenset."""

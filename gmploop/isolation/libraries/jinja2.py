@@ -1,0 +1,295 @@
+"""Jinja's environments and templates. Its caches lock themselves.
+
+A template is compiled when it is judged, as its first rendering would have done. The verdict then
+rests on that compiled template staying in the cache, and on its source staying the same.
+"""
+
+import weakref
+from typing import Any
+
+from gmploop.isolation import attributes, calls, catalogue, classes, kinds, live, looks
+from gmploop.isolation import patches, results
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.libraries import jinja2_runtime as runtime
+from gmploop.isolation.rules import Call, Kind, Library, each, hook
+from gmploop.isolation.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Constant,
+    Native,
+    Own,
+    Value,
+    join,
+    only,
+)
+
+_LOADERS = "FileSystemLoader PackageLoader DictLoader ChoiceLoader PrefixLoader".split()
+_OWN_SETTINGS = frozenset({"shared", "overlayed", "linked_to"})
+
+
+def _targets(value: Value, kind: Kind) -> list[Any]:
+    return [
+        a.target for a in sorted(value) if type(a) is Constant and attributes.kind_of(a) is kind
+    ]
+
+
+def _state(analysis: Analysis, owner: object, name: str) -> Any:
+    return analysis.guards.item(vars(owner), name)
+
+
+def _setting(call: Call) -> Value:
+    analysis, owners = call.analysis, [a.target for a in call.first if type(a) is Constant]
+    return join(live.constant(analysis, _state(analysis, o, call.name), call.name) for o in owners)
+
+
+def _require_stock(analysis: Analysis, part: object) -> None:
+    """Refuse a loader, extension or cache that would run the application's code."""
+    name = classes.name_of(part)
+    is_loader = name.startswith("jinja2.loaders.")
+    if not name.startswith("jinja2.") or (is_loader and name.rpartition(".")[2] not in _LOADERS):
+        analysis.refuse(name, f"compiles templates with {name}", "use one of Jinja's own")
+    state = classes.instance_dict(part)
+    inner = state["mapping"].values() if name.endswith("PrefixLoader") else state.get("loaders", ())
+    for loader in inner:
+        _require_stock(analysis, loader)
+
+
+def _check(analysis: Analysis, environment: Any) -> None:
+    analysis.reads("a Jinja environment", "renders a template, whose environment is shared", "")
+    for name in ("Environment", "Template"):
+        patches.watch(analysis, catalogue.locate(f"jinja2.environment:{name}"))
+    analysis.guards.size(vars(environment))
+    for name in vars(environment).keys() - _OWN_SETTINGS:
+        if classes.find(type(environment), name) is not classes.MISSING:
+            analysis.refuse(name, f"renders with an environment whose {name} is replaced")
+    parts = [_state(analysis, environment, name) for name in ("loader", "bytecode_cache")]
+    analysis.guards.contents(environment.extensions)
+    for part in (*parts, *environment.extensions.values()):
+        if part is not None:
+            _require_stock(analysis, part)
+    autoescape = live.constant(analysis, _state(analysis, environment, "autoescape"), "autoescape")
+    calls.call_with(analysis, autoescape, SCALAR)
+
+
+def _load(analysis: Analysis, environment: Any, name: str) -> Value:
+    key = "template", id(environment), name
+    if key not in analysis.memory:
+        _check(analysis, environment)
+        cache = _state(analysis, environment, "cache")
+        if cache is None:
+            analysis.refuse(name, f"compiles {name} at each use", "give the environment a cache")
+        try:
+            template = environment.get_template(name)
+        except Exception as error:
+            analysis.refuse(
+                name, f"renders {name}, which gives a {type(error).__name__}", "mend it"
+            )
+        entries = cache if type(cache) is dict else vars(cache)["_mapping"]
+        analysis.guards.item(entries, (weakref.ref(environment.loader), name))
+        if _state(analysis, environment, "auto_reload") and template._uptodate is not None:
+            analysis.guards.check(template._uptodate)
+        analysis.memory[key] = live.constant(analysis, template, name)
+    found: Value = analysis.memory[key]
+    return found
+
+
+def _known(call: Call, value: Value, what: str) -> list[str]:
+    strings = results.strings(value)
+    if strings is None:
+        why, fix = f"renders a template whose {what} is computed", f"write the {what} out"
+        call.analysis.refuse(call.name, why, fix)
+    return strings
+
+
+def get_template(call: Call, environments: Value, name: Value) -> Value:
+    templates = frozenset(atom for atom in name if attributes.kind_of(atom) is TEMPLATE)
+    names = _known(call, name - templates, "name")
+    found = (_load(call.analysis, e, n) for e in _targets(environments, ENVIRONMENT) for n in names)
+    return templates.union(*found)
+
+
+def _get_template(call: Call) -> Value:
+    if call.arguments.get(3, "globals"):
+        call.analysis.refuse(call.name, "adds globals to a template that all tasks share")
+    return get_template(call, call.first, call.arguments.get(1, "name"))
+
+
+def _compile(call: Call, environment: Any, source: Value) -> Value:
+    """Compiling at each call also applies filters and tests to the constants in the source."""
+    analysis, found = call.analysis, NOTHING
+    _check(analysis, environment)
+    for text in _known(call, source, "source"):
+        for registry in (environment.filters, environment.tests):
+            analysis.guards.contents(registry)
+            for name, function in list(registry.items()):
+                if name in text and not catalogue.is_genuine(function):
+                    fix = "compile the template at start-up"
+                    analysis.refuse(name, f"compiles a template that may apply {name}", fix)
+        key = "compiled", id(environment), text
+        if key not in analysis.memory:
+            analysis.memory[key] = environment.from_string(text)
+        found |= live.constant(analysis, analysis.memory[key], "a template")
+    return found
+
+
+def _from_string(call: Call) -> Value:
+    source = call.arguments.get(1, "source")
+    if results.rest(call) != source:
+        call.analysis.refuse(call.name, "compiles a template with options")
+    return join(_compile(call, each, source) for each in _targets(call.first, ENVIRONMENT))
+
+
+def _new_template(call: Call) -> Value:
+    """Neither of the two options that are followed changes what a template can reach."""
+    if call.arguments.unnamed(1) or call.arguments.named:
+        call.analysis.refuse(call.name, "compiles a template with options")
+    if not call.arguments.keywords.keys() <= {"source", "autoescape"}:
+        call.analysis.refuse(call.name, "compiles a template with options")
+    results.invoke(call, call.arguments.get(None, "autoescape"), SCALAR)
+    return _compile(call, call.target("").environment, call.arguments.get(0, "source"))
+
+
+def _context(analysis: Analysis, template: Any, layers: Value, tag: str = "") -> Value:
+    environment = _state(analysis, template, "environment")
+    _check(analysis, environment)
+    inherited = _state(analysis, template, "globals")
+    mappings = classes.instance_dict(inherited).get("maps", [inherited])
+    shared = join(live.constant(analysis, each, "the template's globals") for each in mappings)
+    owner = live.constant(analysis, environment, "the environment")
+    context = runtime.new_context(analysis, owner, layers | shared, tag)
+    results.keep(Call(analysis, Arguments((context,)), "globals"), "globals", shared)
+    return context
+
+
+def _run(analysis: Analysis, template: Any, context: Value) -> None:
+    """Any block may be reached through `super` or `self`, so all of them are run."""
+    analysis.guards.contents(_state(analysis, template, "blocks"))
+    for function in (_state(analysis, template, "root_render_func"), *template.blocks.values()):
+        calls.call_with(analysis, live.constant(analysis, function, "a template"), context)
+
+
+def render(analysis: Analysis, templates: Value, layers: Value, tag: str = "") -> Value:
+    """Render with these mappings of variables, and give the contexts."""
+    contexts = NOTHING
+    for template in _targets(templates, TEMPLATE):
+        context = _context(analysis, template, layers, f"{tag} {id(template)}")
+        _run(analysis, template, context)
+        contexts |= context
+    return contexts
+
+
+def _layers(call: Call) -> Value:
+    return call.arguments.unnamed(1) | runtime.variables(call.analysis, call.arguments)
+
+
+def _render(call: Call) -> Value:
+    render(call.analysis, call.first, _layers(call))
+    return SCALAR
+
+
+def _generate(call: Call) -> Value:
+    return call.analysis.container(_render(call), "output", kinds.GENERATOR)
+
+
+def _new_context(call: Call) -> Value:
+    templates = _targets(call.first, TEMPLATE)
+    return join(_context(call.analysis, each, results.rest(call)) for each in templates)
+
+
+def _root(call: Call) -> Value:
+    for template in _targets(call.first, TEMPLATE):
+        _run(call.analysis, template, results.rest(call))
+    return call.analysis.container(SCALAR, "output", kinds.GENERATOR)
+
+
+def _exported(call: Call, contexts: Value) -> Value:
+    return runtime.hidden(call.analysis, contexts, "variables")
+
+
+def _module(call: Call) -> Value:
+    return _exported(call, render(call.analysis, call.first, results.rest(call), "module"))
+
+
+def _cached_module(call: Call) -> Value:
+    """Jinja keeps this module for every rendering, with whatever its top level has assigned."""
+    analysis = call.analysis
+    # Beside its own globals, it sees those that only the importing template has.
+    contexts = render(analysis, call.first, runtime.hidden(analysis, results.rest(call), "globals"))
+    module = _exported(call, contexts)
+    for context in contexts:
+        assert type(context) is Own
+        analysis.write(analysis.field(context, "<cached>"), SCALAR)
+    for variables in module:
+        assert type(variables) is Own
+        for atom in analysis.all_fields(variables) - analysis.scalars:
+            is_module = type(atom) is Own and "<module>" in atom.fields
+            if not (type(atom) is Native or is_module or looks.is_immutable(analysis, only(atom))):
+                why = "imports a template that keeps a mutable object between renderings"
+                analysis.refuse("an imported template", why, "set it inside a macro")
+        analysis.field(variables, "<module>")
+    return module
+
+
+def _undefined(call: Call) -> Value:
+    found = _setting(call)
+    for atom in found:
+        name = live.label(atom)
+        if name.removeprefix("jinja2.runtime.") not in runtime.UNDEFINED.split():
+            call.analysis.refuse(name, f"renders with the application's {name}")
+    return found
+
+
+def _get(call: Call) -> Value:
+    return runtime.subscript(call.analysis, call.arguments.get(1), call.arguments.get(2))
+
+
+ENVIRONMENT = Kind(
+    "a Jinja environment",
+    methods={
+        **each("get_template get_or_select_template", hook(_get_template)),
+        **each("getattr getitem", hook(_get)),
+        "from_string": hook(_from_string),
+        "concat": results.CONVERTS,
+    },
+    attributes={
+        **each("filters tests globals finalize autoescape is_async", _setting),
+        "undefined": _undefined,
+    },
+    by_identity=True,
+)
+TEMPLATE = Kind(
+    "a template",
+    methods={
+        "render": hook(_render),
+        "render_async": hook(_render, awaitable=True),
+        **each("generate generate_async", hook(_generate)),
+        "new_context": hook(_new_context),
+        "make_module": hook(_module),
+        "make_module_async": hook(_module, awaitable=True),
+        "_get_default_module": hook(_cached_module),
+        "_get_default_module_async": hook(_cached_module, awaitable=True),
+    },
+    attributes={
+        **each("name filename blocks", results.scalar),
+        "environment": _setting,
+        "root_render_func": lambda call: join(
+            call.analysis.method(a, "<root>") for a in call.first
+        ),
+    },
+    by_identity=True,
+)
+TEMPLATE.methods["<root>"] = hook(_root)
+
+LIBRARY = Library(
+    packages=("jinja2",),
+    read_against="Jinja 3.1.6",
+    functions={
+        "jinja2.environment:Template": hook(_new_template),
+        "jinja2.utils:select_autoescape.<locals>.autoescape": results.INERT,
+    },
+    instances={
+        "jinja2.environment:Environment": ENVIRONMENT,
+        "jinja2.environment:Template": TEMPLATE,
+    },
+)

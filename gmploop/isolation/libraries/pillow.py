@@ -1,0 +1,175 @@
+"""Pillow. An image that the code opens or makes is its own, and the C code releases the GIL.
+
+An image from a file decodes itself at its first use, so only one that is a plain `Image`, which
+`convert` and `copy` give, may be shared. It must have no palette, which is installed lazily too.
+"""
+
+import sys
+
+from gmploop.isolation import attributes, calls, classes, live, operations, patches, results
+from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.standard import BUFFER
+from gmploop.isolation.results import CONVERTS, PURE
+from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each
+from gmploop.isolation.values import SCALAR, Constant, Shared, Value
+
+
+def _shared_image(call: Call) -> Value:
+    """Anything that looks at an image may load it."""
+    for atom in call.first:
+        if type(atom) is Shared and attributes.field(call.analysis, atom, "palette") != SCALAR:
+            name, fix = atom.path.name, 'convert it to "RGB" or "RGBA" at start-up'
+            call.analysis.refuse(name, f"uses the shared {name}, an image with a palette", fix)
+    return SCALAR
+
+
+def _use_formats(call: Call) -> None:
+    """Register every format now. A thread that opens a file meanwhile might miss its format."""
+    analysis, module = call.analysis, sys.modules["PIL.Image"]
+    module.preinit()
+    module.init()
+    patches.watch(analysis, module.Image)
+    for registry in (module.OPEN, module.SAVE, module.SAVE_ALL, module.DECODERS, module.ENCODERS):
+        analysis.guards.contents(registry)
+        for entry in list(registry.values()):
+            name = classes.name_of(entry[0] if type(entry) is tuple else entry)
+            if not name.startswith("PIL."):
+                analysis.refuse(name, f"may read or write an image with the plugin {name}")
+
+
+def _in_memory(value: Value) -> bool:
+    return bool(value) and all(attributes.kind_of(atom) is BUFFER for atom in value)
+
+
+def _open(call: Call) -> Value:
+    analysis, source = call.analysis, call.arguments.get(0, "fp")
+    _use_formats(call)
+    if any(map(attributes.class_of, source)):
+        analysis.refuse(call.name, "opens an image from a file object of the application's")
+    if not _in_memory(source):
+        analysis.affect(Effect.READS_FILES, "Image.open")
+    return IMAGE(call)
+
+
+def _save(call: Call) -> Value:
+    _use_formats(call)
+    if not _in_memory(call.arguments.get(1, "fp")):
+        call.analysis.refuse("Image.save", "may save an image to a file", "save it to a BytesIO")
+    # Saving notes its options on each image that it writes.
+    appended = operations.elements(call.analysis, call.arguments.get(None, "append_images"))
+    operations.change(call.analysis, appended)
+    return SCALAR
+
+
+def _images(call: Call) -> Value:
+    return call.analysis.container(IMAGE(call))
+
+
+def _work(returns: Result, **settings: object) -> Rule:
+    """The only classes that Pillow is given are filters, which it makes and does not call."""
+
+    def work(call: Call) -> Value:
+        given = call.arguments.everything()
+        for atom in given - call.analysis.scalars:
+            cls = atom.target if type(atom) is Constant else attributes.class_of(atom)
+            if classes.is_class(cls) and classes.find(cls, "filter") is not classes.MISSING:
+                if not classes.module_of(cls).startswith("PIL."):
+                    call.analysis.refuse(live.label(atom), "applies a filter of the application's")
+        functions = frozenset(a for a in given if not _is_pillows(a))
+        calls.call_back(call.analysis, functions, SCALAR)
+        return returns(call)
+
+    return Rule(work, calls_back=False, effects=Effect.RELEASES_GIL).but(**settings)
+
+
+def _is_pillows(atom: object) -> bool:
+    return type(atom) is Constant and classes.module_of(atom.target).startswith("PIL.")
+
+
+def _transposed(call: Call) -> Value:
+    operations.change(call.analysis, call.arguments.get(0, "image"))  # It caches the EXIF data.
+    return IMAGE(call) | SCALAR
+
+
+def _enhancer(call: Call) -> Value:
+    return call.analysis.container(call.arguments.everything(), "enhancer", ENHANCER)
+
+
+def _load_font(call: Call) -> Value:
+    call.analysis.affect(Effect.READS_FILES, call.name)
+    return FONT(call)
+
+
+IMAGE = Kind("an image", shows=_shared_image)
+_MAKES, _MEASURES = _work(IMAGE), _work(results.fresh)
+_CHANGES = _work(results.scalar, mutates=(0,))
+IMAGE.methods = {
+    **context(results.first),
+    **each(
+        "convert copy crop resize rotate transpose filter point quantize reduce getchannel"
+        " effect_spread",
+        _MAKES,
+    ),
+    **each(
+        "getbands getbbox getcolors getdata get_flattened_data getextrema getpalette getpixel"
+        " histogram entropy tobytes tell",
+        _MEASURES,
+    ),
+    **each(
+        "thumbnail paste alpha_composite putalpha putdata putpalette putpixel draft seek verify"
+        " close",
+        _CHANGES,
+    ),
+    **each("load getexif", _CHANGES.but(returns=results.fresh)),
+    "split": _work(_images),
+    "save": _work(_save, mutates=(0,)),
+}
+IMAGE.attributes = {
+    **each("size width height mode format filename n_frames is_animated", results.scalar),
+    "info": results.part,
+}
+ENHANCER = Kind("an image enhancer", methods={"enhance": _MAKES})
+FILTER = Kind("an image filter")
+FONT = Kind(
+    "a font",
+    methods=each("getbbox getlength getmetrics getname", PURE),
+    attributes={"size": results.scalar},
+)
+DRAWING = Kind(
+    "a drawing",
+    methods=each(
+        "arc bitmap chord circle ellipse line pieslice point polygon regular_polygon rectangle"
+        " rounded_rectangle text multiline_text textbbox multiline_textbbox textlength",
+        _MEASURES,
+    ),
+)
+_FILTERS = """Kernel RankFilter MedianFilter MinFilter MaxFilter ModeFilter GaussianBlur BoxBlur
+    UnsharpMask"""
+_OPERATIONS = """autocontrast colorize contain cover pad crop scale equalize expand fit flip
+    grayscale invert mirror posterize solarize"""
+_CHANNEL_OPERATIONS = """constant duplicate invert lighter darker difference multiply screen
+    soft_light hard_light overlay add subtract blend composite offset"""
+
+LIBRARY = Library(
+    packages=("PIL",),
+    read_against="Pillow 13.0",
+    functions={
+        "PIL.Image:open": _work(_open),
+        **each(
+            "new frombytes fromarray merge blend composite alpha_composite eval effect_mandelbrot"
+            " linear_gradient radial_gradient",
+            _MAKES,
+            "PIL.Image",
+        ),
+        **each(_OPERATIONS, _MAKES, "PIL.ImageOps"),
+        "PIL.ImageOps:exif_transpose": _work(_transposed),
+        **each(_CHANNEL_OPERATIONS, _MAKES, "PIL.ImageChops"),
+        **each(_FILTERS, Rule(FILTER), "PIL.ImageFilter"),
+        **each("Color Contrast Brightness Sharpness", _work(_enhancer), "PIL.ImageEnhance"),
+        **each("Draw ImageDraw", Rule(DRAWING, mutates=(0, "im")), "PIL.ImageDraw"),
+        "PIL.ImageFont:truetype": Rule(_load_font),
+        "PIL.ImageFont:load_default": Rule(FONT),
+        **each("getrgb getcolor", CONVERTS, "PIL.ImageColor"),
+    },
+    instances={"PIL.Image:Image": IMAGE},
+)

@@ -1,0 +1,74 @@
+"""What the libraries that validate and serialise an application's objects have in common."""
+
+from gmploop.isolation import attributes, calls, classes, live, looks, operations
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.libraries.functional import deep_copy
+from gmploop.isolation.rules import Call, Look
+from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Atom, Cell, Value, join, only
+
+
+def fields(analysis: Analysis, instances: Value) -> Value:
+    """All that these instances hold in their attributes."""
+    return operations.elements(analysis, attributes.get(analysis, instances, "__dict__"))
+
+
+def instances_of(value: Value, base: type) -> Value:
+    return frozenset(a for a in value if classes.inherits(attributes.class_of(a) or object, base))
+
+
+def _declared(analysis: Analysis, atom: Atom) -> Value:
+    """The value of an enumeration's member, or the fields of a dataclass or an attrs class."""
+    cls = attributes.class_of(atom)
+    if cls is None:
+        return NOTHING
+    if live.is_enum(cls):
+        return attributes.get(analysis, only(atom), "value")
+    declared = classes.find(cls, "__dataclass_fields__")
+    names = list(declared) if type(declared) is dict else []
+    of_attrs = classes.find(cls, "__attrs_attrs__")
+    names += [] if of_attrs is classes.MISSING else [each.name for each in of_attrs]
+    found = join(attributes.get(analysis, only(atom), name) for name in names)
+    return found | fields(analysis, only(atom)) if names else NOTHING
+
+
+def walk(analysis: Analysis, value: Value, hooks: Value = NOTHING, methods: str = "") -> Value:
+    """Do what a serialiser does to a value, and give all that it meets.
+
+    It may pass any object to one of `hooks`, or call one of its `methods`, and goes on with the
+    result.
+    """
+    substitutes: Cell = analysis.memory.setdefault(("substitutes", analysis.site()), Cell())
+    seen, more = NOTHING, value | analysis.read(substitutes)
+    while not more <= seen:
+        seen |= looks.look(analysis, more, Look.DEEP)
+        more = join(_declared(analysis, atom) for atom in seen)
+    analysis.write(substitutes, calls.call_with(analysis, hooks - analysis.scalars, seen))
+    for atom in filter(attributes.has_fields, seen):
+        for name in methods.split():
+            method = attributes.get(analysis, only(atom), name, True)
+            analysis.write(substitutes, calls.call_with(analysis, method))
+    return seen
+
+
+def as_builtins(analysis: Analysis, seen: Value, *taken_apart: type) -> Value:
+    """New containers around what a walk met. Objects that it does not take apart stay as is."""
+
+    def is_kept(atom: Atom) -> bool:
+        cls = attributes.class_of(atom)
+        if cls is None:
+            return True
+        is_dataclass = classes.find(cls, "__dataclass_fields__") is not classes.MISSING
+        is_taken_apart = any(classes.inherits(cls, base) for base in taken_apart)
+        return not (cls in classes.CONTAINERS or is_dataclass or is_taken_apart)
+
+    kept = frozenset(filter(is_kept, seen))
+    return kept | analysis.plain(kept, "builtins")
+
+
+def default(analysis: Analysis, target: object, name: str) -> Value:
+    """A field's default. Each instance gets a deep copy of a list, dictionary or set."""
+    if type(target) not in (list, dict, set):
+        return live.constant(analysis, target, name) | SCALAR
+    if not target:
+        return analysis.plain()
+    return deep_copy(Call(analysis, Arguments((live.constant(analysis, target, name),)), name))
