@@ -98,6 +98,8 @@ def _call_atom(analysis: Analysis, atom: Atom, arguments: Arguments) -> Value:
     if atom in analysis.scalars:
         return SCALAR
     if type(atom) is Constant:
+        if attributes.kind_of(atom) and (method := attributes.special(analysis, atom, "__call__")):
+            return call(analysis, method, arguments)
         return _call_live(analysis, atom.target, arguments)
     if type(atom) is Closure:
         return run(analysis, atom, bind(analysis, atom, arguments))
@@ -208,11 +210,11 @@ def allocate(analysis: Analysis, arguments: Arguments) -> Value:
 def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
     name, value = classes.name_of(cls), only(analysis.constant(cls))
     if catalogue.is_scalar(cls):
-        return apply(catalogue.plain_methods["<constructor>"], Call(analysis, arguments, name))
+        return apply(catalogue.plain_methods["<constructor>"], Call(analysis, arguments, name, cls))
     if type(cls) is _TYPED_DICT:
         return call(analysis, only(analysis.constant(dict)), arguments)
     if catalogue.is_base(cls) and classes.inherits(cls, BaseException):
-        return apply(catalogue.plain_methods["<exception>"], Call(analysis, arguments, name))
+        return apply(catalogue.plain_methods["<exception>"], Call(analysis, arguments, name, cls))
     if not attributes.is_ordinary(analysis, cls) or not catalogue.is_application_class(cls):
         analysis.refuse(name, f"makes a {name}, which is not known to be safe on another thread")
     if live.is_enum(cls):
@@ -230,7 +232,8 @@ def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
 
 def is_callable(analysis: Analysis, atom: Atom) -> bool:
     if type(atom) is Constant:
-        return callable(atom.target) and catalogue.kind_of(type(atom.target)) is None
+        kind = attributes.kind_of(atom)
+        return callable(atom.target) if kind is None else "__call__" in kind.methods
     if type(atom) in (Closure, Bound, Method, Native) or atom in SOME_CLASS:
         return True
     return attributes.class_of(atom) is not None and bool(
@@ -262,6 +265,7 @@ def apply(rule: Rule, this: Call) -> Value:
     everything = arguments.everything()
     if Effect.SPAWNS in rule.effects:
         analysis.write(analysis.background, everything)
+    looks.coerce(analysis, arguments.everything(1) if this.target is None else everything)
     this.seen = looks.look(analysis, everything, rule.looks)
     if rule.calls_back:
         returned = call_back(analysis, everything, this.seen)
@@ -373,7 +377,7 @@ def run(analysis: Analysis, function: Closure, parameters: list[Value]) -> Value
 def _outcome(analysis: Analysis, frame: interpreter.Frame, given: Value) -> Value:
     flags = frame.code.co_flags
     if flags & inspect.CO_COROUTINE:
-        return kinds.awaitable(analysis, frame.returned, given)
+        return kinds.awaitable(analysis, frame.returned, given, frame.function)
     if not flags & _GENERATES:
         return frame.returned
     generator = analysis.own("generator", kind=kinds.GENERATOR)

@@ -57,8 +57,8 @@ def refuse_call(call: Call) -> Value:
 SENT_AWAY = Kind("a coroutine for another thread", {"__await__": hook(refuse_call)}, stays=True)
 
 
-def awaitable(analysis: Analysis, result: Value, given: Value = NOTHING) -> Value:
-    made = analysis.own("awaitable", kind=COROUTINE)
+def awaitable(analysis: Analysis, result: Value, given: Value = NOTHING, tag: int = 0) -> Value:
+    made = analysis.own(("awaitable", tag), kind=COROUTINE)
     analysis.write(made.given, given)
     analysis.write(made.items, result)
     return only(made)
