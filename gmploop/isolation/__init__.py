@@ -3,6 +3,7 @@
 `docs/isolation.md` says what a verdict promises and how it is reached.
 """
 
+from gmploop.isolation.catalogue import register
 from gmploop.isolation.judges import judge_function
 from gmploop.isolation.marks import declare_threadsafe, trust
 from gmploop.isolation.rest import judge_rest, may_leave
@@ -14,5 +15,5 @@ from gmploop.isolation.verdict import Level, Reason, Verdict
 __all__ = [
     "Level", "Reason", "Verdict", "declare_threadsafe", "is_immutable", "is_plain",
     "judge_function", "judge_protocol", "judge_rest", "judge_route", "judge_task",
-    "judge_trusted", "may_leave", "trust",
+    "judge_trusted", "may_leave", "register", "trust",
 ]  # fmt: skip

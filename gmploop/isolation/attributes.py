@@ -31,8 +31,8 @@ from gmploop.isolation.values import (
     Atom,
     Bound,
     Constant,
+    Function,
     Method,
-    Native,
     Own,
     Shared,
     Super,
@@ -47,7 +47,9 @@ _CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
 _INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj"})
 _MAPPING_METHODS = frozenset({"copy", "get", "getall", "getone"})
 """Those of a read-only mapping, such as a request's headers, that may give something mutable."""
-_COPYING = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__new__")
+_OF_CALLABLES = ("__", "func", "args", "keywords", "cache_")
+_COPYING = ("__copy__", "__deepcopy__", "__new__")
+_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
 _TUPLE_FIELD = type(vars(collections.namedtuple("Probe", "field"))["field"])
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.FunctionType)
 _SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
@@ -87,6 +89,10 @@ def is_copied_by_fields(analysis: Analysis, cls: type) -> bool:
     """Whether a copy of an instance is just a new instance with the same attributes."""
     if not catalogue.is_application_class(cls) or live.is_enum(cls) or classes.container_base(cls):
         return False
+    for name in _PICKLING:
+        found, is_applications = _find(analysis, cls, name)
+        if is_applications and catalogue.rule_for(found) is None:
+            analysis.refuse(name, f"copies a {classes.name_of(cls)}, which defines {name}")
     return not any(_find(analysis, cls, name)[1] for name in _COPYING)
 
 
@@ -103,6 +109,12 @@ def _refuse(analysis: Analysis, atom: Atom, name: str) -> NoReturn:
     analysis.refuse(name, f"uses .{name} of {owner}, which is not known to be safe on any thread")
 
 
+def _is_enums(cls: type, name: str, found: object) -> bool:
+    """Whether this is one of the special methods that `enum` copies into each class."""
+    is_special = name.startswith("__") and type(found) in _UNBOUND
+    return is_special and live.is_enum(cls) and classes.module_of(found) in ("enum", "builtins")
+
+
 def _find(analysis: Analysis, cls: type, name: str, after: type | None = None) -> tuple[Any, bool]:
     """A class attribute, and whether it is the application's."""
     key = "find", id(cls), name, id(after)
@@ -114,7 +126,8 @@ def _find(analysis: Analysis, cls: type, name: str, after: type | None = None) -
             found = names.get(name, MISSING) if sealed else analysis.guards.item(names, name)
             if found is not MISSING:
                 patched = not sealed and callable(found) and not catalogue.is_genuine(found)
-                analysis.memory[key] = found, patched or catalogue.is_application_class(base)
+                is_own = catalogue.is_application_class(base) and not _is_enums(base, name, found)
+                analysis.memory[key] = found, patched or is_own
                 break
     known: tuple[Any, bool] = analysis.memory[key]
     return known
@@ -213,6 +226,10 @@ def get(analysis: Analysis, value: Value, name: str, to_call: bool = False) -> V
     return join([_get(analysis, atom, name, to_call) for atom in value])
 
 
+def _originals(analysis: Analysis, atom: Atom) -> Value:
+    return analysis.read(atom.stands_for) if isinstance(atom, Function) else NOTHING
+
+
 def get_coroutine_method(analysis: Analysis, value: Value, name: str) -> Value:
     """A method whose coroutine runs elsewhere, so that its receiver need not be understood."""
     found = NOTHING
@@ -251,8 +268,9 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
         return _get_plain(analysis, atom, name, to_call)
     if type(atom) is Constant:
         return _get_live(analysis, atom, name)
-    if type(atom) is Native and atom.stands_for:
-        return get(analysis, atom.stands_for, name, to_call)
+    if isinstance(atom, Function) and not name.startswith(_OF_CALLABLES):
+        originals = frozenset(looks.reachable(analysis, only(atom), _originals))
+        return get(analysis, frozenset(a for a in originals if not isinstance(a, Function)), name)
     if type(atom) is Bound and not name.startswith("__"):
         return _get(analysis, atom.function, name, to_call)
     if type(atom) is Method and not name.startswith("_"):
@@ -284,7 +302,8 @@ def _get_plain(analysis: Analysis, atom: Own, name: str, to_call: bool) -> Value
         return namespace(analysis, atom)
     value = field(analysis, atom, name)
     if name in _CAUSES:
-        return value | analysis.caught() | analysis.container(analysis.caught())
+        causes = analysis.caught() | analysis.read(atom.items)
+        return value | causes | analysis.container(causes)
     value |= _plain_method(analysis, atom, name)
     if to_call and name in catalogue.plain_methods:
         return value
@@ -362,8 +381,9 @@ def overrides(analysis: Analysis, cls: type) -> list[str]:
     return [
         name
         for name in declared(analysis, cls)
-        if not name.startswith("__") and name != "_abc_impl"
+        if not name.startswith("__") and name != "_abc_impl" and _find(analysis, cls, name)[1]
         if any(name in classes.namespace_of(base) for base in bases)
+        if classes.module_of(classes.find(cls, name)) != "collections.abc"
     ]
 
 
@@ -376,15 +396,13 @@ def _require_open(analysis: Analysis, atom: Atom) -> type:
 
 
 def get_any(analysis: Analysis, value: Value) -> Value:
-    """An attribute whose name is only known at run time."""
+    """An attribute whose name is only known at run time, and is taken not to be a special one."""
     found = SCALAR
     for atom in value - analysis.scalars:
         cls = _require_open(analysis, atom)
         if not catalogue.is_application_class(cls) or classes.container_base(cls):
             _refuse(analysis, atom, "<any>")
-        found |= type_of(analysis, only(atom)) | operations.elements(
-            analysis, namespace(analysis, atom)
-        )
+        found |= operations.elements(analysis, namespace(analysis, atom))
         found |= calls.call_with(
             analysis, special(analysis, atom, "__getattr__") or NOTHING, SCALAR
         )

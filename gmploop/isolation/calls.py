@@ -146,7 +146,8 @@ def _call_live(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
     if type(rule) is Rule:
         if classes.is_class(target):
             patches.watch(analysis, target)
-        return apply(rule, Call(analysis, arguments, name, target))
+        this = Call(analysis, arguments, name, target)
+        return _once(analysis, analysis.constant(target), arguments, lambda _: apply(rule, this))
     if classes.is_class(target):
         return _construct(analysis, target, arguments)
     if type(target) is functools.partial:

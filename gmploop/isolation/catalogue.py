@@ -72,7 +72,7 @@ simple_scalars: set[type] = {
 """The scalar types whose instances need no look inside."""
 
 
-def describe(library: Library) -> None:
+def _describe(library: Library) -> None:
     """Add a table. Its entries take effect as their modules are imported."""
     global _modules_seen
     sections: list[tuple[dict[int, Any], Any]] = [
@@ -101,7 +101,7 @@ def describe(library: Library) -> None:
 
 def register(library: Library) -> None:
     """Add a table from outside gmploop, and make the verdicts reached without it stale."""
-    describe(library)
+    _describe(library)
     marks.generation["marks"] = object()
 
 
@@ -172,7 +172,7 @@ def refresh() -> None:
     with _lock:
         for trigger in [trigger for trigger in _TABLES if trigger in sys.modules]:
             for table in _TABLES.pop(trigger):
-                describe(importlib.import_module(f"{__package__}.libraries.{table}").LIBRARY)
+                _describe(importlib.import_module(f"{__package__}.libraries.{table}").LIBRARY)
         count = len(sys.modules)
         for module in [module for module in _pending if module in sys.modules]:
             specification = classes.instance_dict(sys.modules[module]).get("__spec__")

@@ -18,7 +18,6 @@ from gmploop.isolation.values import (
     NOTHING,
     NULL,
     SCALAR,
-    SLICE,
     Arguments,
     Cell,
     Closure,
@@ -398,8 +397,7 @@ class Frame:
         self.stack.append(self.analysis.dictionary(SCALAR, join(self._take(count))))
 
     def do_build_slice(self, count: int) -> None:
-        looks.look(self.analysis, join(self._take(count)), Look.TEXT)
-        self.stack.append(SLICE)
+        self.stack.append(operations.make_slice(self.analysis, join(self._take(count))))
 
     def do_append(self, depth: int) -> None:
         value = self.stack.pop()

@@ -108,6 +108,14 @@ def look(analysis: Analysis, value: Value, how: Look, beside: Value = NOTHING) -
     return seen
 
 
+def coerce(analysis: Analysis, value: Value) -> None:
+    """Any compiled function may take what it is given as a number or a truth value."""
+    for atom in value - analysis.scalars:
+        if cls := attributes.class_of(atom):
+            for name in ("__index__", "__float__", "__bool__", "__len__"):
+                calls.call_with(analysis, attributes.defined(analysis, cls, name, atom) or NOTHING)
+
+
 def _run_methods(analysis: Analysis, atom: Atom, cls: type, how: Look, others: Value) -> Value:
     found = NOTHING
     for name in filter(_METHODS[how].__contains__, attributes.declared(analysis, cls)):

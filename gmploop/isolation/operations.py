@@ -224,6 +224,11 @@ def unpack(analysis: Analysis, value: Value, count: int) -> list[Value]:
     return parts
 
 
+def make_slice(analysis: Analysis, bounds: Value) -> Value:
+    looks.coerce(analysis, bounds)
+    return SLICE if bounds <= analysis.scalars else SLICE | analysis.container(bounds, "bounds")
+
+
 def _use_key(analysis: Analysis, key: Value) -> None:
     if not key <= analysis.scalars:
         looks.look(analysis, key, Look.COMPARE)
@@ -285,6 +290,7 @@ def change(analysis: Analysis, value: Value) -> list[Own]:
 
 
 def add(analysis: Analysis, container: Value, items: Value) -> None:
+    looks.coerce(analysis, items)
     for atom in change(analysis, container):
         if not atom.is_frozen:
             analysis.store(atom.items, items)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -92,7 +93,14 @@ class Own(Atom):
     """What a coroutine or generator was made from, and may still use."""
 
 
-class Closure(Atom):
+class Function(Atom):
+    @cached_property
+    def stands_for(self) -> Cell:
+        """The functions whose attributes it has, as after `functools.wraps`."""
+        return Cell()
+
+
+class Closure(Function):
     """A function to interpret: a live one, or one that the analysed code makes."""
 
     live: Any = None
@@ -124,14 +132,12 @@ class Method(Atom):
     name: str
 
 
-class Native(Atom):
+class Native(Function):
     """A callable that a table models with code of its own."""
 
     run: Callable[[Arguments], Value]
     wraps: Value = NOTHING
     """What it keeps."""
-    stands_for: Value = NOTHING
-    """The functions whose attributes it has, as after `functools.wraps`."""
 
 
 class Super(Atom):

@@ -66,7 +66,8 @@ def _process_context(call: Call) -> Value:
     added = calls.call_with(analysis, operations.elements(analysis, processors), request)
     key = _global(call, "REQUEST_CONTEXT_KEY")
     contexts = operations.wait(analysis, added)
-    operations.change(analysis, operations.get_item(analysis, request, key) - contexts)
+    if earlier := operations.get_item(analysis, request, key) - contexts - analysis.scalars:
+        calls.call_method(analysis, earlier, "update", contexts)
     operations.set_item(analysis, request, key, contexts)
     return calls.call_with(analysis, call.arguments.get(1, "handler"), request)
 

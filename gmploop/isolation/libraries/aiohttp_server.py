@@ -395,7 +395,8 @@ def _wrap(analysis: Analysis, route: Route, position: int, inner: Value) -> Valu
         apps = join(live.constant(analysis, app, "app") for app in route.apps)
         return operations.wait(analysis, calls.call_with(analysis, function, apps, inner))
     given = Arguments(keywords={"handler": inner})
-    wrapper = analysis.atom(Native, ("middleware", position, inner), wraps=inner, stands_for=inner)
+    wrapper = analysis.atom(Native, ("middleware", position, inner), wraps=inner)
+    analysis.write(wrapper.stands_for, inner)
     wrapper.run = lambda later: calls.call(analysis, function, given.then(later))
     return only(wrapper)
 

@@ -7,7 +7,6 @@ from gmploop.isolation.rules import Call, Library, Look, Refusal, Rule, each, ho
 from gmploop.isolation.values import (
     NOTHING,
     SCALAR,
-    SLICE,
     Arguments,
     Constant,
     Own,
@@ -208,7 +207,7 @@ LIBRARY = Library(
         **each("eval exec globals locals compile __import__", _NO_REFLECTION, "builtins"),
         "builtins:pow": Rule(results.computed, calls_back=False),
         "builtins:hash": CONVERTS.but(looks=Look.COMPARE),
-        "builtins:slice": CONVERTS.but(returns=lambda call: SLICE | call.arguments.everything()),
+        "builtins:slice": hook(lambda c: operations.make_slice(c.analysis, c.arguments.unnamed())),
         "builtins:bool": hook(_bool, tiny=True),
         "builtins:len": _unary("__len__"),
         "builtins:abs": _unary("__abs__"),

@@ -144,6 +144,11 @@ def _names_attributes(template: str) -> bool:
     )
 
 
+def _split(call: Call) -> Value:
+    """Pieces of text, or the parts of an exception group."""
+    return call.analysis.container(SCALAR | frozenset(a for a in call.first if type(a) is Own))
+
+
 def _combined(call: Call) -> Value:
     return call.analysis.container(operations.elements(call.analysis, call.arguments.everything()))
 
@@ -181,7 +186,8 @@ LIBRARY = Library(
         "<any>": Rule(results.mixed, stores=_receiver_and_arguments),
         **each(_TEXT, CONVERTS),
         **each("join translate search match fullmatch sub subn", PURE),
-        **each("split rsplit splitlines findall finditer", SPLITS),
+        **each("rsplit splitlines findall finditer", SPLITS),
+        "split": SPLITS.but(returns=_split, calls_back=True),
         "tolist": FRESH,
         **each("groups groupdict", hook(lambda call: call.analysis.plain(results.rest(call)))),
         **each("format format_map", Rule(_format, looks=Look.TEXT, calls_back=False)),

@@ -15,6 +15,7 @@ from gmploop.isolation.values import (
     SOME_CLASS,
     Arguments,
     Constant,
+    Function,
     Own,
     Value,
     join,
@@ -29,6 +30,12 @@ def _all_elements(call: Call) -> Value:
 
 def _chain(call: Call) -> Value:
     return call.analysis.container(_all_elements(call))
+
+
+def _compress(call: Call) -> Value:
+    items = operations.elements(call.analysis, call.arguments.everything())
+    operations.truth(call.analysis, items)
+    return call.analysis.container(items)
 
 
 def _flatten(call: Call) -> Value:
@@ -70,6 +77,11 @@ def _namespace(call: Call) -> Value:
     others = call.arguments.named | operations.contents(analysis, call.arguments.unnamed())
     analysis.write(analysis.field(made, "*"), others)
     return only(made)
+
+
+def _show_view(call: Call) -> Value:
+    looks.look(call.analysis, attributes.get(call.analysis, call.first, "_mapping"), Look.TEXT)
+    return SCALAR
 
 
 def _smallest(call: Call) -> Value:
@@ -172,7 +184,14 @@ def _compare_to_key(call: Call) -> Value:
 
 
 def _wraps(call: Call) -> Value:
-    return calls.native(call.analysis, "wraps", lambda arguments: arguments.get(0))
+    def run(arguments: Arguments) -> Value:
+        for atom in arguments.get(0) - call.analysis.scalars:
+            if not isinstance(atom, Function):
+                call.analysis.refuse("wraps", "changes a function that it did not make")
+            call.analysis.write(atom.stands_for, call.first)
+        return arguments.get(0)
+
+    return _callable(call, run)
 
 
 def _cache(call: Call) -> Value:
@@ -185,7 +204,9 @@ def _cache(call: Call) -> Value:
             looks.look(analysis, arguments.everything(), Look.COMPARE)
             return calls.call(analysis, function, arguments)
 
-        return calls.native(analysis, "cached", run, function)
+        made = calls.native(analysis, "cached", run, function)
+        wrap = _wraps(Call(analysis, Arguments((function,)), "wraps"))
+        return calls.call_with(analysis, wrap, made)
 
     if functions:
         return cached(functions)
@@ -334,7 +355,8 @@ LIBRARY = Library(
     packages=(),
     read_against="CPython 3.11 to 3.15",
     functions={
-        **each("chain islice cycle compress", hook(_chain), "itertools"),
+        **each("chain islice cycle", hook(_chain), "itertools"),
+        "itertools:compress": hook(_compress),
         **each("filterfalse takewhile dropwhile", hook(select), "itertools"),
         **each(
             "product permutations combinations combinations_with_replacement pairwise batched tee"
@@ -361,6 +383,7 @@ LIBRARY = Library(
         ),
         "collections:namedtuple.<locals>.__repr__": INERT,
         "collections:namedtuple.<locals>.__getnewargs__": hook(results.listed),
+        "collections.abc:MappingView.__repr__": hook(_show_view),
         "types:SimpleNamespace": hook(_namespace),
         "types:MappingProxyType": hook(results.first),
         **each("heappush heappop heapify heapreplace heappushpop", _HEAP, "heapq"),

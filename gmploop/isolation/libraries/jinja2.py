@@ -7,8 +7,17 @@ rests on that compiled template staying in the cache, and on its source staying 
 import weakref
 from typing import Any
 
-from gmploop.isolation import attributes, calls, catalogue, classes, kinds, live, looks
-from gmploop.isolation import patches, results
+from gmploop.isolation import (
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    kinds,
+    live,
+    looks,
+    patches,
+    results,
+)
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries import jinja2_runtime as runtime
 from gmploop.isolation.rules import Call, Kind, Library, each, hook
@@ -24,7 +33,7 @@ from gmploop.isolation.values import (
     only,
 )
 
-_LOADERS = "FileSystemLoader PackageLoader DictLoader ChoiceLoader PrefixLoader".split()
+_LOADERS = ["FileSystemLoader", "PackageLoader", "DictLoader", "ChoiceLoader", "PrefixLoader"]
 _OWN_SETTINGS = frozenset({"shared", "overlayed", "linked_to"})
 
 

@@ -11,10 +11,25 @@ from gmploop.isolation.rules import Call, Kind, Library, Look, each, hook
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Own, Value, join, only
 
 _SCALARS = frozenset(
-    """NoneType BoolType IntType FloatType StrType BytesType DateTimeType TimeType DateType
-    TimeDeltaType UUIDType DecimalType LiteralType""".split()
+    [
+        "NoneType",
+        "BoolType",
+        "IntType",
+        "FloatType",
+        "StrType",
+        "BytesType",
+        "DateTimeType",
+        "TimeType",
+        "DateType",
+        "TimeDeltaType",
+        "UUIDType",
+        "DecimalType",
+        "LiteralType",
+    ]
 )
-_COLLECTIONS = frozenset("ListType SetType FrozenSetType VarTupleType TupleType DictType".split())
+_COLLECTIONS = frozenset(
+    ["ListType", "SetType", "FrozenSetType", "VarTupleType", "TupleType", "DictType"]
+)
 
 
 def _finish(analysis: Analysis, instances: Value) -> None:

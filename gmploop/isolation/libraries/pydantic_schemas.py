@@ -14,16 +14,47 @@ from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Cell, Value, jo
 Schema = dict[str, Any]
 
 _SCALARS = frozenset(
-    """none bool int float complex decimal fraction str bytes date time datetime timedelta uuid url
-    multi-host-url ellipsis""".split()
+    [
+        "none",
+        "bool",
+        "int",
+        "float",
+        "complex",
+        "decimal",
+        "fraction",
+        "str",
+        "bytes",
+        "date",
+        "time",
+        "datetime",
+        "timedelta",
+        "uuid",
+        "url",
+        "multi-host-url",
+        "ellipsis",
+    ]
 )
-_COLLECTIONS = frozenset("list tuple set frozenset deque dict ordered-dict counter".split())
+_COLLECTIONS = frozenset(
+    ["list", "tuple", "set", "frozenset", "deque", "dict", "ordered-dict", "counter"]
+)
 _CHOICES = frozenset(
-    "nullable union tagged-union lax-or-strict json-or-python custom-error json".split()
+    ["nullable", "union", "tagged-union", "lax-or-strict", "json-or-python", "custom-error", "json"]
 )
 _UNCHANGED = frozenset({"any", "is-instance", "is-subclass", "callable"})
-_PARTS = """schema items_schema keys_schema values_schema choices steps lax_schema strict_schema
-    json_schema python_schema extras_schema extras_keys_schema""".split()
+_PARTS = [
+    "schema",
+    "items_schema",
+    "keys_schema",
+    "values_schema",
+    "choices",
+    "steps",
+    "lax_schema",
+    "strict_schema",
+    "json_schema",
+    "python_schema",
+    "extras_schema",
+    "extras_keys_schema",
+]
 _MORE_PARTS = ("fields", "definitions", "computed_fields", "serialization", "return_schema")
 
 EARLIER_FIELDS = Kind("the fields validated so far", otherwise_plain=True, read_only=True)

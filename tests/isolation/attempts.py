@@ -1,0 +1,531 @@
+"""Generates programs that reach one shared object through a random chain of language features.
+
+Each program is run, to show that it does reach the object, and judged. For a long run:
+
+    python -m isolation.attempts FIRST_SEED COUNT        (with tests/ on the path)
+"""
+
+import asyncio
+import collections
+import random
+import sys
+import textwrap
+import warnings
+
+from isolation.programs import judge, load
+
+from gmploop.isolation import Level
+
+# The shared object, some ways to change it, and some ways to read it.
+TARGETS = [
+    (
+        "[1]",
+        "IT.append(2); IT[0] = 2; IT += [2]; IT *= 2; del IT[0]; IT[:] = (); list.clear(IT);"
+        " heapq.heappush(IT, 2); bisect.insort(IT, 2); IT.pop(); IT.__setitem__(0, 2);"
+        " [*map(IT.append, 'a')]; getattr(IT, 'extend')('a'); IT.__init__(); IT.insert(0, 2)",
+        "len(IT); IT[0]; [*IT]; 1 in IT; str(IT); not IT; IT == [1]; sum(IT); IT + []; IT.copy();"
+        " json.dumps(IT); IT.count(1); f'{IT}'; IT * 2; copy.copy(IT); sorted(IT); IT[:1]",
+    ),
+    (
+        "{'a': 1}",
+        "IT['a'] += 1; IT.update(b=1); IT |= {'b': 1}; IT.setdefault('b'); IT.popitem();"
+        " dict.__setitem__(IT, 'b', 1); IT.pop('a')",
+        "IT['a']; IT.get('a'); {**IT}; dict(IT); [*IT.items()]; '%(a)s' % IT; 'a' in IT; IT | {}",
+    ),
+    ("{1}", "IT.add(2); IT -= {1}; IT.discard(1); IT.update('a')", "IT & {1}; {2}.union(IT)"),
+    ("bytearray(b'a')", "IT[0] = 0; struct.pack_into('b', IT, 0, 0)", "bytes(IT); IT.decode()"),
+    ("collections.defaultdict(int)", "IT[0]; '{a}'.format_map(IT)", "IT.get(0); len(IT)"),
+    (
+        "Record()",
+        "IT.size = 2; IT.size += 1; del IT.size; IT.grow(); setattr(IT, 'size', 2); IT.grown;"
+        " IT.__dict__['size'] = 2; object.__setattr__(IT, 'size', 2); Record.grow(IT); -IT",
+        "IT.size; vars(IT)['size']; getattr(IT, 'size'); repr(IT); IT == Record();"
+        " dataclasses.asdict(IT); operator.attrgetter('size')(IT)",
+    ),
+]
+CLASSES = """
+@dataclass(unsafe_hash=True)
+class Record:
+    size: int = 1
+    def grow(self): self.size += 1
+    __neg__ = grow
+    grown = property(grow)
+@dataclass
+class Cell:
+    value: object
+@dataclass(frozen=True)
+class Frozen:
+    value: object
+class Pair(typing.NamedTuple):
+    first: object
+    second: object = 0
+class Slots:
+    __slots__ = ("value",)
+class Failure(Exception):
+    def __init__(self, value): self.value = value
+class List(list): pass
+class Dict(dict): pass
+def same(value): return value
+async def later(value): return value
+def one(value): yield value
+async def stream(value): yield value
+@contextlib.contextmanager
+def giving(value): yield value
+@contextlib.asynccontextmanager
+async def giving_later(value): yield value
+"""
+
+# Each is module-level code and an expression for the object.
+ROOTS = [
+    ("", "TARGET"),
+    ("TABLE = {'a': [TARGET]}", "TABLE['a'][0]"),
+    ("ROOT = Frozen((TARGET,))", "ROOT.value[0]"),
+    ("ROOT = Cell(Cell(Cell(TARGET)))", "ROOT.value.value.value"),
+    ("ROOT = Pair(TARGET)", "ROOT.first"),
+    ("class Root: value = TARGET", "Root.value"),
+    ("def root(value=TARGET): return value", "root()"),
+    ("root = (lambda value: lambda: value)(TARGET)", "root()"),
+    ("root = functools.partial(same, TARGET)", "root()"),
+    ("root = [TARGET].__getitem__", "root(0)"),
+    ("ROOT = types.SimpleNamespace(value=TARGET)", "[*vars(ROOT).values()][0]"),
+    ("ROOT = contextvars.ContextVar('root', default=TARGET)", "ROOT.get()"),
+    ("ROOT = collections.OrderedDict(a=collections.deque([TARGET]))", "[*ROOT.values()][0][0]"),
+]
+
+# Each of these gives IT itself.
+EXPRESSIONS = """
+[IT][0]; (0, IT)[1]; {'a': IT}['a']; {'a': IT}.get('a'); {}.get('a', IT); {}.pop('a', IT)
+{}.setdefault('a', IT); [IT].pop(); dict(a=IT)['a']; dict([('a', IT)])['a']; {**{'a': IT}}['a']
+dict(zip('a', [IT]))['a']; dict.fromkeys('a', IT)['a']; ({} | {'a': IT})['a']; ([IT] * 2)[1]
+([0] + [IT])[1]; ((0,) + (IT,))[1]; [0, IT][1:][0]; [*[IT]][0]; list((IT,))[0]; tuple([IT])[0]
+[IT].copy()[0]; {'a': IT}.copy()['a']; {'a': IT}.popitem()[1]; [*{'a': IT}.items()][0][1]
+next(iter([IT])); next(iter(()), IT); next(reversed([IT])); next(enumerate([IT]))[1]
+next(zip([IT], 'a'))[0]; next(map(same, [IT])); next(filter(id, [IT])); sorted([IT], key=id)[0]
+max([IT], key=id); min((), default=IT); max(IT, IT, key=id); sum([[IT]], [])[0]; sum((), [IT])[0]
+[each for each in [IT]][0]; {0: each for each in [IT]}[0]; next(each for each in [IT])
+[IT for _ in 'a'][0]; next(IT for _ in 'a'); (None or IT); (IT if time.time() else 0); (1 and IT)
+(lambda: IT)(); (lambda value=IT: value)(); (lambda *values: values[0])(IT); same(*[IT])
+(lambda **values: values['a'])(a=IT); same(**{'value': IT}); (lambda *, a=IT: a)(); same(value=IT)
+next(one(IT)); [*one(IT)][0]; one(IT).send(None); next(iter(lambda: IT, None))
+Cell(IT).value; Frozen(value=IT).value; Pair(IT).first; Pair(IT)[0]; Pair._make([IT, 0]).first
+Pair(0)._replace(first=IT).first; Pair(IT)._asdict()['first']; vars(Cell(IT))['value']
+getattr(Cell(IT), 'value'); getattr(Cell(0), 'other', IT); getattr(Cell(IT), 'eulav'[::-1])
+dataclasses.replace(Cell(IT)).value; copy.copy(Cell(IT)).value; copy.copy([IT])[0]
+copy.deepcopy(lambda: IT)(); List([IT])[0]; Dict(a=IT)['a']; Dict({'a': IT}).get('a')
+types.SimpleNamespace(a=IT).a; types.SimpleNamespace(**{'a': IT}).a; typing.cast(list, IT)
+types.MappingProxyType({'a': IT})['a']; ValueError(IT).args[0]; Failure(IT).value
+StopIteration(IT).value; ExceptionGroup('', [Failure(IT)]).exceptions[0].value; slice(IT).stop
+collections.deque([IT]).popleft(); collections.OrderedDict(a=IT)['a']; collections.Counter(a=IT)['a']
+collections.defaultdict(lambda: IT)[0]; collections.defaultdict(list, a=IT)['a']
+functools.partial(same, IT)(); functools.partial(same, value=IT)(); functools.partial(same, IT).args[0]
+functools.reduce(lambda a, b: b, [0, IT]); functools.reduce(same, (), IT); functools.cache(lambda: IT)()
+operator.itemgetter(0)([IT]); operator.itemgetter(0, 0)([IT])[1]; operator.getitem([IT], 0)
+operator.attrgetter('value')(Cell(IT)); operator.add([], [IT])[0]; list.pop([IT]); dict.get({0: IT}, 0)
+next(itertools.chain([], [IT])); next(itertools.chain.from_iterable([[IT]])); next(itertools.repeat(IT))
+next(itertools.product([IT]))[0]; next(itertools.cycle([IT])); next(itertools.islice([IT], 1))
+next(itertools.zip_longest('a', '', fillvalue=IT))[1]; next(itertools.starmap(same, [[IT]]))
+next(itertools.accumulate([IT])); next(itertools.accumulate((), initial=IT)); next(itertools.tee([IT])[0])
+next(itertools.groupby([0], lambda _: IT))[0]; next(next(itertools.groupby([IT], id))[1])
+heapq.nsmallest(1, [IT], key=id)[0]; heapq.heappop([IT]); heapq.heappushpop([], IT); next(heapq.merge([IT]))
+random.Random().choice([IT]); random.Random().sample([IT], 1)[0]; secrets.choice([IT])
+statistics.median_low([IT]); json.loads('{}', object_hook=lambda _: IT); re.match('(a)?', '').groups(IT)[0]
+json.loads('[1]', parse_int=lambda _: IT)[0]; str.maketrans({'a': IT})[97]; os.environ.get('', IT)
+contextlib.nullcontext(IT).__enter__(); contextlib.ExitStack().enter_context(giving(IT))
+contextvars.ContextVar('own').get(IT); VARIABLE.get(IT); [IT].__iter__().__next__()
+(1,).__add__((IT,))[1]; tuple.__new__(tuple, [IT])[0]; [IT].append.__self__[0]; {0: IT}.values().mapping[0]
+await later(IT); await asyncio.sleep(0, IT); await asyncio.create_task(later(IT)); await anext(stream(IT))
+(await asyncio.gather(later(IT)))[0]; await asyncio.wait_for(later(IT), 9); await asyncio.shield(later(IT))
+[each async for each in stream(IT)][0]; await next(iter(asyncio.as_completed([later(IT)])))
+(await asyncio.wait([asyncio.ensure_future(later(IT))]))[0].pop().result(); await asyncio.to_thread(same, IT)
+"""
+
+# Each of these runs NEXT, with NEW standing for IT. KIND is a fresh name, and what comes before a
+# line `--` goes at the top level.
+STATEMENTS = """
+NEW = IT
+NEXT
+
+a, (NEW, *b) = 0, [IT, 0]
+NEXT
+
+*a, NEW = [0, IT]
+NEXT
+
+for NEW in [IT]:
+    NEXT
+
+NEW = None
+for KIND in range(2):
+    if KIND:
+        NEXT
+    NEW = IT
+
+if (NEW := IT) is not None:
+    NEXT
+
+NEW = None
+try:
+    NEW = IT
+    int('')
+    NEW = None
+except ValueError:
+    NEXT
+
+try:
+    NEW = IT
+finally:
+    NEXT
+
+try:
+    raise Failure(lambda: IT)
+except Failure as error:
+    NEW = error.value()
+    NEXT
+
+try:
+    raise ExceptionGroup('', [Failure(IT)])
+except* Failure as group:
+    NEW = group.exceptions[0].value
+NEXT
+
+try:
+    {}[(KIND := lambda: IT)]
+except KeyError as error:
+    NEW = error.args[0]()
+    NEXT
+
+def KIND():
+    return IT
+    yield
+try:
+    next(KIND())
+except StopIteration as error:
+    NEW = error.value
+    NEXT
+
+with giving(IT) as NEW:
+    NEXT
+
+async with giving_later(IT) as NEW:
+    NEXT
+
+async for NEW in stream(IT):
+    NEXT
+
+match [0, IT]:
+    case [_, NEW]:
+        NEXT
+
+match {'a': IT}:
+    case {'a': NEW}:
+        NEXT
+
+match {'a': IT}:
+    case {**others}:
+        NEW = others['a']
+        NEXT
+
+match Cell(IT):
+    case Cell(NEW):
+        NEXT
+
+match Pair(IT):
+    case Pair(first=NEW):
+        NEXT
+
+match [IT]:
+    case list(KIND):
+        NEW = KIND[0]
+        NEXT
+
+KIND = []
+alias = KIND
+alias += [IT]
+NEW = KIND[0]
+NEXT
+
+KIND = [[]]
+KIND[0].insert(0, IT)
+NEW = KIND[0][0]
+NEXT
+
+KIND = [0]
+KIND[:] = [IT]
+NEW = KIND[0]
+NEXT
+
+KIND = {}
+KIND.update([('a', IT)])
+NEW = KIND['a']
+NEXT
+
+KIND = json.loads('{"a": []}')
+KIND['a'].append(IT)
+NEW = KIND['a'][0]
+NEXT
+
+KIND = 'a'.split()
+KIND.extend(one(IT))
+NEW = KIND[1]
+NEXT
+
+KIND = collections.defaultdict(list)
+KIND[0].append(IT)
+NEW = KIND[0][0]
+NEXT
+
+KIND = collections.defaultdict(int)
+KIND[lambda: IT]
+NEW = next(iter(KIND))()
+NEXT
+
+KIND = Slots()
+setattr(KIND, 'eulav'[::-1], IT)
+NEW = KIND.value
+NEXT
+
+KIND = Cell(0)
+KIND.__dict__['value'] = IT
+NEW = KIND.value
+NEXT
+
+def KIND(): pass
+KIND.value = IT
+NEW = KIND.value
+NEXT
+
+def KIND(): pass
+--
+KIND.value = TARGET
+NEW = functools.wraps(KIND)(lambda: 0).value
+NEXT
+
+NEW = None
+def KIND():
+    nonlocal NEW
+    NEW = IT
+KIND()
+NEXT
+
+def KIND(NEW, depth):
+    if depth:
+        return KIND([NEW][0], depth - 1)
+    NEXT
+KIND(IT, 2)
+
+def KIND():
+    NEW = yield
+    NEXT
+    yield
+KIND_ = KIND()
+next(KIND_)
+KIND_.send(IT)
+
+def KIND():
+    NEW = yield from (lambda: ((yield), IT)[1])()
+    NEXT
+list(KIND())
+
+KIND = asyncio.Queue()
+KIND.put_nowait(IT)
+NEW = KIND.get_nowait()
+NEXT
+
+KIND = asyncio.get_running_loop().create_future()
+KIND.set_result(IT)
+NEW = KIND.result()
+NEXT
+
+def KIND(NEW):
+    NEXT
+asyncio.get_running_loop().call_soon(KIND, IT)
+
+async def KIND(NEW):
+    NEXT
+async with asyncio.TaskGroup() as group:
+    group.create_task(KIND(IT))
+
+VARIABLE.set(IT)
+NEW = VARIABLE.get()
+NEXT
+
+class KIND:
+    def __get__(self, instance, owner): return instance.hidden
+    def __set__(self, instance, value): instance.hidden = value
+class KIND_:
+    value = KIND()
+--
+holder = KIND_()
+holder.value = IT
+NEW = holder.value
+NEXT
+
+class KIND(Cell):
+    def __getattr__(self, name): return self.value
+--
+NEW = KIND(IT).anything
+NEXT
+
+class KIND(Cell):
+    def __init__(self, value): super().__init__([value])
+    @functools.cached_property
+    def first(self): return self.value[0]
+--
+NEW = KIND(IT).first
+NEXT
+
+class KIND:
+    def __new__(cls, value): return [value]
+--
+NEW = KIND(IT)[0]
+NEXT
+
+class KIND(Cell):
+    def __await__(self):
+        yield
+        return self.value
+--
+NEW = await KIND(IT)
+NEXT
+"""
+
+# Each of these calls CALL with IT.
+CALLBACKS = """
+sorted([IT], key=CALL); [IT].sort(key=CALL); min([IT], key=CALL); [*map(CALL, [IT])]
+[*filter(CALL, [IT])]; any(CALL(each) for each in [IT]); functools.partial(CALL, IT)()
+re.sub('a', lambda _: CALL(IT), 'a'); json.dumps(Slots(), default=lambda _: CALL(IT))
+[*itertools.takewhile(CALL, [IT])]; functools.reduce(lambda _, each: CALL(each), [0, IT])
+heapq.nlargest(1, [IT], CALL); bisect.bisect([IT], 0, key=lambda each: CALL(each) or 0)
+textwrap.indent('a', '', lambda _: CALL(IT)); collections.defaultdict(lambda: CALL(IT))[0]
+sorted([IT, IT], key=functools.cmp_to_key(lambda a, b: CALL(a) or 0)); [*iter(lambda: CALL(IT), None)]
+dataclasses.asdict(Cell(0), dict_factory=lambda _: CALL(IT)); [*itertools.groupby([IT], CALL)]
+"""
+
+# A special method, what it must return, and expressions that make Python call it on OWN.
+SPECIAL_METHODS = [
+    ("str", "''", "str(OWN); f'{OWN}'; '%s' % OWN; '{}'.format(OWN); str(ValueError(OWN))"),
+    ("repr", "''", "repr([OWN]); f'{OWN!r}'; str({0: OWN}); repr(Cell(OWN)); str(Pair(OWN))"),
+    ("format", "''", "format(OWN); f'{OWN:a}'; '{0[0]}'.format([OWN])"),
+    ("bool", "True", "not OWN; any([OWN]); 1 if OWN else 0; [*filter(None, [OWN])]; OWN and 0"),
+    ("bool", "True", "[*itertools.compress('a', [OWN])]; sorted('a', reverse=bool(OWN))"),
+    ("len", "0", "len(OWN); bool(OWN)"),
+    ("hash", "0", "{OWN}; {OWN: 0}; {}.get(OWN); hash((OWN,)); OWN in {0}; set([OWN]); {0}.add(OWN)"),
+    ("hash", "0", "dict.fromkeys([OWN]); collections.Counter([OWN]); {0: 0}.pop(OWN, 0)"),
+    ("eq", "False", "OWN == 0; 0 != OWN; 0 in [OWN]; [OWN] == [0]; [0].count(OWN); OWN in (0,)"),
+    ("eq", "False", "Cell(OWN) == Cell(0); {0: OWN} == {0: 0}; [*itertools.groupby([0, OWN])]"),
+    ("lt", "False", "OWN < 0; 0 > OWN; sorted([0, OWN]); min(0, OWN); heapq.heappush([0], OWN)"),
+    ("index", "0", "'a'[OWN]; [0][OWN]; range(OWN); 'a' * OWN; [0][OWN:]; hex(OWN); [0].pop(OWN)"),
+    ("index", "0", "[].insert(OWN, 0); enumerate('', OWN); itertools.islice('', int(OWN))"),
+    ("index", "0", "collections.deque().rotate(OWN); bytearray().append(OWN); OWN * [0]"),
+    ("index", "0", "itertools.combinations('', OWN); heapq.nsmallest(OWN, iter('')); round(1.0, OWN)"),
+    ("float", "0.0", "float(OWN); math.sqrt(OWN); '%f' % OWN; math.fsum([OWN])"),
+    ("iter", "iter(())", "[*OWN]; 0 in OWN; ''.join(OWN); same(0, *OWN); dict(OWN); {0}.union(OWN)"),
+    ("getitem", "[][0]", "[*OWN]; list(OWN); 0 in OWN"),
+    ("contains", "True", "0 in OWN; operator.contains(OWN, 0)"),
+    ("radd", "0", "0 + OWN; sum([OWN]); [] + OWN; [*itertools.accumulate([0, OWN])]"),
+    ("rmod", "0", "0 % OWN"),
+    ("rtruediv", "0", "pathlib.Path() / OWN; 1 / OWN"),
+    ("iadd", "0", "OWN += 0"),
+    ("call", "0", "OWN(); [*map(OWN, 'a')]; re.sub('a', lambda _: str(OWN()), 'a')"),
+    ("fspath", "''", "os.path.join(OWN); pathlib.Path(OWN)"),
+    ("round", "0", "round(OWN)"),
+    ("floor", "0", "math.floor(OWN)"),
+    ("reversed", "iter(())", "reversed(OWN)"),
+    ("copy", "0", "copy.copy(OWN)"),
+    ("deepcopy", "0", "copy.deepcopy([OWN]); dataclasses.asdict(Cell(OWN))"),
+    ("getstate", "None", "copy.copy(OWN); copy.deepcopy(OWN)"),
+    ("delitem", "None", "del OWN[0]"),
+    ("delattr", "None", "del OWN.a; delattr(OWN, 'a')"),
+]
+
+
+def split(text):
+    return [each.strip() for each in text.replace("\n", ";").split(";") if each.strip()]
+
+
+def nest(template, body):
+    (line,) = (line for line in template.splitlines() if line.strip() == "NEXT")
+    return template.replace(line, textwrap.indent(body, line.removesuffix("NEXT")))
+
+
+def is_async(text):
+    return "await " in text or "async " in text
+
+
+def link(generator, may_wait):
+    """A random link of the chain, in the form of STATEMENTS."""
+    while True:
+        match generator.randrange(6):
+            case 0:
+                call = generator.choice(split(CALLBACKS)).replace("CALL", "KIND")
+                text = f"def KIND(NEW):\n    NEXT\n{call}"
+            case 1:
+                name, result, uses = generator.choice(SPECIAL_METHODS)
+                text = (
+                    "class KIND:\n    def __init__(self, value): self.value = value\n"
+                    f"    def __{name}__(self, *_):\n        NEW = self.value\n        NEXT\n"
+                    f"        return {result}\n--\nown = KIND(IT)\n"
+                ) + generator.choice(split(uses)).replace("OWN", "own")
+            case 2 | 3:
+                text = generator.choice(STATEMENTS.strip().split("\n\n"))
+            case _:
+                text = f"NEW = {generator.choice(split(EXPRESSIONS))}\nNEXT"
+        if may_wait or not is_async(text):
+            return text
+
+
+def chain(generator, depth, top, may_wait=True):
+    """Code that leads from the variable of this depth to the word USE. It adds to `top`."""
+    if not depth:
+        return "it = it0\nUSE"
+    text = link(generator, may_wait)
+    inner = next(line for line in text.splitlines() if line.strip() == "NEXT") != "NEXT"
+    may_wait = may_wait and not (inner and "def " in text.replace("async def ", ""))
+    text = text.replace("IT", f"it{depth}").replace("NEW", f"it{depth - 1}")
+    text = nest(text.replace("KIND", f"Kind{depth}"), chain(generator, depth - 1, top, may_wait))
+    head, _, body = text.rpartition("\n--\n")
+    top.append(head)
+    return body
+
+
+def generate(seed):
+    """A program that writes the object, and one like it that reads it."""
+    generator = random.Random(seed)
+    target, writes, reads = generator.choice(TARGETS)
+    setting, root = generator.choice(ROOTS)
+    depth, top = generator.randint(1, 4), []
+    body = chain(generator, depth, top)
+    head = [CLASSES, "VARIABLE = contextvars.ContextVar('own')", f"TARGET = {target}", setting, *top]
+    source = "\n".join([*head, "---", f"it{depth} = {root}", body, ""])
+    uses = (generator.choice(split(each)).replace("IT", "it") for each in (writes, reads))
+    return [source.replace("USE", use) for use in uses]
+
+
+async def changes_its_target(program):
+    before = repr(program.TARGET), repr(getattr(program.TARGET, "__dict__", None))
+    await asyncio.gather(program.subject(), return_exceptions=True)
+    await asyncio.sleep(0)
+    return before != (repr(program.TARGET), repr(getattr(program.TARGET, "__dict__", None)))
+
+
+def attempt(seed, runner):
+    """Check one pair of programs. Give the reader's verdict, or None if the chain is broken."""
+    sources = generate(seed)
+    writer, reader = map(load, sources)
+    writing, reading = judge(writer.subject()), judge(reader.subject())
+    if not runner.run(changes_its_target(writer)):
+        return None
+    shown = [source.replace(CLASSES, "") for source in sources]
+    assert writing.level is Level.HOME, f"seed {seed} writes and is isolated:\n{shown[0]}"
+    assert reading.level is not Level.PRIVATE, f"seed {seed} reads and is private:\n{shown[1]}"
+    return reading.level
+
+
+def attempt_many(seeds):
+    with warnings.catch_warnings(action="ignore"), asyncio.Runner() as runner:
+        return collections.Counter(attempt(seed, runner) for seed in seeds)
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    print(attempt_many(range(first, first + count)))
