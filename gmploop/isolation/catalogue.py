@@ -133,7 +133,9 @@ def is_genuine(target: object) -> bool:
     module = classes.module_of(target)
     if type(target) in (functools.partial, types.MethodType) or module == "unittest.mock":
         return False
-    return is_library(module) or module.startswith(("namedtuple_", "_cython_"))
+    if type(target).__name__ == "cython_function_or_method":
+        module = target.__module__
+    return is_library(module) or module.startswith("namedtuple_")
 
 
 def _add_scalar(cls: type) -> None:

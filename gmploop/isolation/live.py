@@ -108,7 +108,7 @@ def constant(analysis: Analysis, target: Any, name: str) -> Value:
         return analysis.literal(target)
     if cls in catalogue.simple_scalars:
         return NOTHING if target is MISSING else SCALAR
-    if cls in (tuple, frozenset) and catalogue.simple_scalars.issuperset(map(type, target)):
+    if cls in (tuple, frozenset) and set(map(type, target)) - {slice} <= catalogue.simple_scalars:
         return SCALAR
     if cls is slice:
         return SLICE

@@ -16,6 +16,7 @@ from gmploop.isolation.values import (
     Arguments,
     Atom,
     Bound,
+    Cell,
     Closure,
     Constant,
     Method,
@@ -49,6 +50,7 @@ _METHODS = {
     | {"keys", "values", "items", "get", "read", "readline", "write"},
 }
 _GIVE_CONTENTS = _METHODS[Look.DEEP] - _TEXT - _COMPARE | {"__missing__"}
+_WITHOUT_OPERAND = _TEXT - {"__missing__"} | _dunders("hash iter next reversed aiter anext")
 _ITEM_ACCESS = ("__iter__", "__aiter__", "__getitem__")
 
 
@@ -117,13 +119,28 @@ def coerce(analysis: Analysis, value: Value) -> None:
 
 
 def _run_methods(analysis: Analysis, atom: Atom, cls: type, how: Look, others: Value) -> Value:
+    """Each method runs once in a pass, with all that its object is ever seen beside."""
     found = NOTHING
     for name in filter(_METHODS[how].__contains__, attributes.declared(analysis, cls)):
-        method = attributes.special(analysis, atom, name) or NOTHING
-        result = calls.call_with(analysis, method, others | SCALAR, SCALAR)
+        key = "special", atom, name
+        if key not in analysis.memory:
+            analysis.memory[key] = Cell(), Cell()
+        given, result = analysis.memory[key]
+        if name not in _WITHOUT_OPERAND:
+            analysis.store(given, others)
+        if key not in analysis.returned and not _is_view(cls, name):
+            analysis.returned[key] = NOTHING
+            method = attributes.special(analysis, atom, name) or NOTHING
+            operand = analysis.read(given) | SCALAR
+            analysis.write(result, calls.call_with(analysis, method, operand, SCALAR))
         if name in _GIVE_CONTENTS:
-            found |= result
+            found |= analysis.read(result)
     return found
+
+
+def _is_view(cls: type, name: str) -> bool:
+    """Whether it is a mixin that only shows what `__iter__` and `__getitem__` give."""
+    return name[0] != "_" and classes.module_of(classes.find(cls, name)) == "collections.abc"
 
 
 def _held(analysis: Analysis, atom: Atom) -> Value:

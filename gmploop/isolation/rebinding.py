@@ -5,6 +5,7 @@ modules, each read once. An assignment that this misses, such as `setattr` with 
 is reflection: a guard notices it before the next step.
 """
 
+import builtins
 import gc
 import inspect
 import sys
@@ -176,7 +177,7 @@ def is_rebound(namespace: dict[str, Any], name: str) -> bool:
     """Whether some function assigns to this global or attribute of a function."""
     if (id(namespace), name) in _assigned:
         return True
-    return name in _on_anything and not _is_code(namespace.get(name))
+    return name in _on_anything and not _is_code(namespace.get(name, vars(builtins).get(name)))
 
 
 def is_rebound_on_class(cls: type, name: str) -> bool:

@@ -19,17 +19,16 @@ def judge_route(
     loggers: Iterable[object] = (),
     alone: bool = False,
     immutable_state: bool = False,
-    whole_body: bool = False,
 ) -> Verdict:
     """Judge all of the application's code that aiohttp runs for one request on a route.
 
     A `handler` of None stands for the replies 404 and 405, and no `apps` for a low-level server.
     `middlewares` come outermost first. Call this in the context that the connections inherit.
 
-    With `alone`, judge only the handler, given a request that middlewares at home hold too. What
-    they stored in it is then shared data, which the caller must check with `is_plain`, or else
-    with `is_immutable`, saying so with `immutable_state`. Reading the body then counts as
-    `uses_connection`, unless the caller says with `whole_body` that all of it has arrived.
+    With `alone`, judge only the handler, given a request that middlewares at home hold too, and
+    whose whole body has arrived. What they stored in it is then shared data. If the verdict has
+    `uses_request_state`, the caller must check that with `is_plain`, or else with `is_immutable`,
+    saying so with `immutable_state`.
     """
     from gmploop.isolation.libraries import aiohttp_server
 
@@ -42,7 +41,6 @@ def judge_route(
         tuple(loggers),
         alone,
         immutable_state,
-        whole_body,
     )
 
     def run(analysis: Analysis) -> None:

@@ -12,9 +12,8 @@ import sys
 import textwrap
 import warnings
 
-from isolation.programs import judge, load
-
 from gmploop.isolation import Level
+from isolation.programs import judge, load
 
 # The shared object, some ways to change it, and some ways to read it.
 TARGETS = [
@@ -409,7 +408,11 @@ SPECIAL_METHODS = [
     ("bool", "True", "not OWN; any([OWN]); 1 if OWN else 0; [*filter(None, [OWN])]; OWN and 0"),
     ("bool", "True", "[*itertools.compress('a', [OWN])]; sorted('a', reverse=bool(OWN))"),
     ("len", "0", "len(OWN); bool(OWN)"),
-    ("hash", "0", "{OWN}; {OWN: 0}; {}.get(OWN); hash((OWN,)); OWN in {0}; set([OWN]); {0}.add(OWN)"),
+    (
+        "hash",
+        "0",
+        "{OWN}; {OWN: 0}; {}.get(OWN); hash((OWN,)); OWN in {0}; set([OWN]); {0}.add(OWN)",
+    ),
     ("hash", "0", "dict.fromkeys([OWN]); collections.Counter([OWN]); {0: 0}.pop(OWN, 0)"),
     ("eq", "False", "OWN == 0; 0 != OWN; 0 in [OWN]; [OWN] == [0]; [0].count(OWN); OWN in (0,)"),
     ("eq", "False", "Cell(OWN) == Cell(0); {0: OWN} == {0: 0}; [*itertools.groupby([0, OWN])]"),
@@ -417,9 +420,17 @@ SPECIAL_METHODS = [
     ("index", "0", "'a'[OWN]; [0][OWN]; range(OWN); 'a' * OWN; [0][OWN:]; hex(OWN); [0].pop(OWN)"),
     ("index", "0", "[].insert(OWN, 0); enumerate('', OWN); itertools.islice('', int(OWN))"),
     ("index", "0", "collections.deque().rotate(OWN); bytearray().append(OWN); OWN * [0]"),
-    ("index", "0", "itertools.combinations('', OWN); heapq.nsmallest(OWN, iter('')); round(1.0, OWN)"),
+    (
+        "index",
+        "0",
+        "itertools.combinations('', OWN); heapq.nsmallest(OWN, iter('')); round(1.0, OWN)",
+    ),
     ("float", "0.0", "float(OWN); math.sqrt(OWN); '%f' % OWN; math.fsum([OWN])"),
-    ("iter", "iter(())", "[*OWN]; 0 in OWN; ''.join(OWN); same(0, *OWN); dict(OWN); {0}.union(OWN)"),
+    (
+        "iter",
+        "iter(())",
+        "[*OWN]; 0 in OWN; ''.join(OWN); same(0, *OWN); dict(OWN); {0}.union(OWN)",
+    ),
     ("getitem", "[][0]", "[*OWN]; list(OWN); 0 in OWN"),
     ("contains", "True", "0 in OWN; operator.contains(OWN, 0)"),
     ("radd", "0", "0 + OWN; sum([OWN]); [] + OWN; [*itertools.accumulate([0, OWN])]"),
@@ -495,7 +506,13 @@ def generate(seed):
     setting, root = generator.choice(ROOTS)
     depth, top = generator.randint(1, 4), []
     body = chain(generator, depth, top)
-    head = [CLASSES, "VARIABLE = contextvars.ContextVar('own')", f"TARGET = {target}", setting, *top]
+    head = [
+        CLASSES,
+        "VARIABLE = contextvars.ContextVar('own')",
+        f"TARGET = {target}",
+        setting,
+        *top,
+    ]
     source = "\n".join([*head, "---", f"it{depth} = {root}", body, ""])
     uses = (generator.choice(split(each)).replace("IT", "it") for each in (writes, reads))
     return [source.replace("USE", use) for use in uses]

@@ -43,7 +43,9 @@ def cases(text):
 
 def checked(verdict):
     """A fault in the analyser also gives HOME, which must not pass for the right answer."""
-    assert verdict.reason is None or "could not be analysed" not in verdict.reason.why, verdict.reason
+    assert verdict.reason is None or "could not be analysed" not in verdict.reason.why, (
+        verdict.reason
+    )
     assert verdict.holds()
     return verdict
 

@@ -41,6 +41,7 @@ def functions_of(modules=None):
         each
         for each in everything
         if modules is None or classes.module_of(each).partition(".")[0] in modules
+        if each.__name__ != "__annotate__"  # Only reflection calls these.
     ]
 
 
@@ -103,5 +104,10 @@ if __name__ == "__main__":
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         import_all([path for path in sys.path if path.startswith((sys.prefix, sys.base_prefix))])
     counts, faults, slowest = sweep(functions_of())
-    print(dict(counts), f"slowest: {slowest:.2f} s", *collections.Counter(faults).most_common(), sep="\n")
+    print(
+        dict(counts),
+        f"slowest: {slowest:.2f} s",
+        *collections.Counter(faults).most_common(),
+        sep="\n",
+    )
     sys.exit(bool(faults))

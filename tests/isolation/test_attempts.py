@@ -1,9 +1,8 @@
 import os
 import random
 
-from isolation import attempts
-
 from gmploop.isolation import Level
+from isolation import attempts
 
 COUNT = 250
 

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 from aiohttp import web
-from isolation.programs import cases, checked, judge, judge_handler, judge_text, load
 
 from gmploop import isolation
 from gmploop.isolation import Level
+from isolation.programs import cases, checked, judge, judge_handler, judge_text, load
 
 # Each door leads to the list BOX, at the word USE.
 DOORS = """

@@ -1,8 +1,7 @@
 """Programs as people write them, which must not be kept home."""
 
-from isolation.programs import cases, judge_handler, judge_text, load
-
 from gmploop.isolation import Level
+from isolation.programs import cases, judge_handler, judge_text, load
 
 
 @cases("""

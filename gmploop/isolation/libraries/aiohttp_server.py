@@ -53,7 +53,6 @@ class Route(NamedTuple):
     loggers: tuple[object, ...] = ()
     alone: bool = True
     immutable_state: bool = False
-    whole_body: bool = False
     state: Value = NOTHING
     """The request's own dictionary, if the request is a live one."""
 
@@ -175,7 +174,7 @@ def _decoded(call: Call) -> Value:
 
 def _body(returns: Result) -> Rule:
     def read(call: Call) -> Value:
-        if _route(call).alone and not _route(call).whole_body:
+        if _route(call).state:  # The body may still be arriving.
             call.analysis.affect(_CONNECTION)
         return returns(call)
 

@@ -79,11 +79,6 @@ def _namespace(call: Call) -> Value:
     return only(made)
 
 
-def _show_view(call: Call) -> Value:
-    looks.look(call.analysis, attributes.get(call.analysis, call.first, "_mapping"), Look.TEXT)
-    return SCALAR
-
-
 def _smallest(call: Call) -> Value:
     items = operations.elements(call.analysis, call.arguments.get(1, "iterable"))
     compare_by_key(call, items | results.invoke(call, call.arguments.get(2), items))
@@ -383,7 +378,6 @@ LIBRARY = Library(
         ),
         "collections:namedtuple.<locals>.__repr__": INERT,
         "collections:namedtuple.<locals>.__getnewargs__": hook(results.listed),
-        "collections.abc:MappingView.__repr__": hook(_show_view),
         "types:SimpleNamespace": hook(_namespace),
         "types:MappingProxyType": hook(results.first),
         **each("heappush heappop heapify heapreplace heappushpop", _HEAP, "heapq"),
