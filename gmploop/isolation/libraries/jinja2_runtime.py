@@ -16,7 +16,7 @@ from gmploop.isolation import (
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries import serialising
 from gmploop.isolation.results import CONVERTS, INERT, held
-from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook
+from gmploop.isolation.rules import Call, Kind, Library, Look, Result, Rule, each, hook
 from gmploop.isolation.shared import Step
 from gmploop.isolation.values import (
     NOTHING,
@@ -192,9 +192,9 @@ def _has_attribute(atom: Atom, name: str) -> bool | None:
 
 def _item(analysis: Analysis, atom: Atom, key: Value) -> Value:
     kind = attributes.kind_of(atom)
-    if kind is not None and not kind.otherwise_plain:
-        if attributes.special(analysis, atom, "__getitem__") is None:
-            return NOTHING
+    is_described = kind is not None and not kind.otherwise_plain
+    if is_described and attributes.special(analysis, atom, "__getitem__") is None:
+        return NOTHING
     return operations.get_item(analysis, only(atom), key)
 
 
@@ -305,7 +305,10 @@ VARIABLES = Kind(
     settable=frozenset({"*"}),
 )
 """Also a `namespace()`, and the module of an imported template."""
-_EVALUATION = {**each("autoescape volatile", results.scalar), "environment": _environment}
+_EVALUATION: dict[str, Result] = {
+    **each("autoescape volatile", results.scalar),
+    "environment": _environment,
+}
 SHARED_EVALUATION = Kind("an imported template's settings", attributes=_EVALUATION, read_only=True)
 EVALUATION = Kind(
     "a template's settings",

@@ -1,9 +1,10 @@
 """PyJWT. Its functions are methods of objects that hold only options and algorithms."""
 
-from gmploop.isolation import catalogue, classes, live, results
+from gmploop.isolation import calls, catalogue, classes, live, results
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each
 from gmploop.isolation.values import Constant, Value
 
+KEY = Kind("a signing key", threadsafe=True)
 CODEC = Kind("a PyJWT object", by_identity=True)
 
 
@@ -27,6 +28,8 @@ def _coding(returns: Result, effects: Effect) -> Rule:
             if type(atom) is not Constant:
                 call.analysis.refuse(live.label(atom), "uses a subclass of PyJWT")
             _require_stock_algorithms(call, atom.target)
+        if any(calls.is_callable(call.analysis, atom) for atom in results.rest(call)):
+            call.analysis.refuse("json_encoder", "encodes a token with a JSON encoder of its own")
         return returns(call)
 
     return Rule(code, effects=effects)
@@ -37,8 +40,8 @@ _DECODES = _coding(results.fresh, Effect.VARIES)  # A token expires.
 CODEC.methods = {"encode": _ENCODES, **each("decode decode_complete", _DECODES)}
 
 LIBRARY = Library(
-    packages=("jwt",),
-    read_against="PyJWT 2.15.1",
+    packages=("jwt", "cryptography"),
+    read_against="PyJWT 2.15.1 and cryptography 51",
     functions={
         **{f"jwt.api_jwt:PyJWT.{name}": rule for name, rule in CODEC.methods.items()},
         "jwt.api_jws:PyJWS.get_unverified_header": results.FRESH,
@@ -46,5 +49,10 @@ LIBRARY = Library(
     instances={
         "jwt.api_jwt:PyJWT": CODEC,
         "jwt.api_jws:PyJWS": Kind("a PyJWS object", threadsafe=True),
+        **{
+            f"cryptography.hazmat.bindings._rust:openssl.{family}{half}Key": KEY
+            for family in ("rsa.RSA", "ec.EC", "ed25519.Ed25519")
+            for half in ("Private", "Public")
+        },
     },
 )

@@ -1,11 +1,26 @@
 """MarkupSafe, whose strings are immutable."""
 
+from gmploop.isolation import attributes, calls
 from gmploop.isolation.results import CONVERTS
-from gmploop.isolation.rules import Library, each
+from gmploop.isolation.rules import Call, Library, each
+from gmploop.isolation.values import NOTHING, SCALAR, Value
+
+
+def _marked(call: Call) -> Value:
+    """Asking an object for `__html__` may run its `__getattr__`."""
+    analysis = call.analysis
+    for atom in call.first:
+        fallback = attributes.special(analysis, atom, "__getattr__") or NOTHING
+        calls.call_with(analysis, fallback, analysis.literal("__html__"))
+    return SCALAR
+
 
 LIBRARY = Library(
     packages=("markupsafe",),
     read_against="MarkupSafe 3.0.4",
-    functions=each("Markup escape escape_silent soft_str", CONVERTS, "markupsafe"),
+    functions={
+        **each("Markup escape escape_silent", CONVERTS.but(returns=_marked), "markupsafe"),
+        "markupsafe:soft_str": CONVERTS,
+    },
     scalars=("markupsafe:Markup",),
 )

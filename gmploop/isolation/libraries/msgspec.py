@@ -122,7 +122,7 @@ class Decoding:
 
 def _named_types(call: Call, annotation: Value) -> list[object]:
     """The classes that an expression such as `list[User]` mentions."""
-    found = []
+    found: list[object] = []
     for atom in sorted(looks.look(call.analysis, annotation, Look.COMPARE)):
         if type(atom) is Constant and classes.is_class(atom.target):
             found.append(atom.target)
@@ -217,10 +217,17 @@ def _structs(call: Call) -> Value:
 
 
 def _as_dict(call: Call) -> Value:
-    return call.analysis.plain(fields(call.analysis, _structs(call)))
+    return call.analysis.container(fields(call.analysis, _structs(call)))
 
 
-STRUCT = Kind("a struct", methods={"__init__": hook(_initialise, tiny=True)}, shows=_fields)
+STRUCT = Kind(
+    "a struct",
+    methods={
+        "__init__": hook(_initialise, tiny=True),
+        **each("__getitem__ __setitem__ __iter__", serialising.ABSENT),
+    },
+    shows=_fields,
+)
 ENCODER = Kind("an encoder", each("encode encode_lines", hook(_encode_with)), by_identity=True)
 DECODER = Kind("a decoder", each("decode decode_lines", hook(_decode_with)), by_identity=True)
 

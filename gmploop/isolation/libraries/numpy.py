@@ -6,10 +6,10 @@ shared array counts as a write of that array.
 
 from gmploop.isolation import attributes, calls, classes, live, looks, operations, results
 from gmploop.isolation.libraries.functional import context
-from gmploop.isolation.results import CONVERTS, held
+from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
 from gmploop.isolation.shared import Step
-from gmploop.isolation.values import NOTHING, SCALAR, Atom, Constant, Own, Shared, Value
+from gmploop.isolation.values import NOTHING, SCALAR, Atom, Constant, Own, Shared, Value, join
 
 _NUMBERS = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
     complex64 complex128"""
@@ -28,15 +28,15 @@ def _shown(call: Call) -> Value:
                 if name.endswith(("ObjectDType", "VoidDType")):
                     why = f"reads the shared {atom.path.name}, an array that may hold objects"
                     call.analysis.refuse(atom.path.name, why)
-    return held(call)
+    return join(call.analysis.read(atom.items) for atom in call.first if type(atom) is Own)
 
 
 def _is_numeric(dtype: Value) -> bool:
     names = results.strings(frozenset(atom for atom in dtype if type(atom) is not Constant))
-    types = [atom.target for atom in dtype if type(atom) is Constant]
-    return (
-        names is not None and object not in types and not any("O" in n or "obj" in n for n in names)
-    )
+    if names is None:
+        return False
+    names += [classes.name_of(atom.target) for atom in dtype if type(atom) is Constant]
+    return not any(mark in name for name in names for mark in ("O", "object", "void", "V"))
 
 
 def _inputs(call: Call, value: Value) -> Value:
@@ -77,7 +77,6 @@ def _function(inputs: int, *, views: bool = False, changes: bool = False) -> Rul
         operations.add(analysis, written, kept)
         if views:
             written |= frozenset(filter(_is_array, arguments.everything()))
-            written |= frozenset(a for a in arguments.everything() if _is_buffer(a))
         return written | _array(call, kept)
 
     return hook(run, effects=Effect.NONE if views else Effect.RELEASES_GIL)
@@ -85,10 +84,6 @@ def _function(inputs: int, *, views: bool = False, changes: bool = False) -> Rul
 
 def _has_in_place_option(call: Call) -> bool:
     return any(call.arguments.get(None, name) for name in _IN_PLACE_OPTIONS)
-
-
-def _is_buffer(atom: Atom) -> bool:
-    return type(atom) is Own and atom.kind is not None and atom.kind.read_only
 
 
 def _convert(call: Call) -> Value:
@@ -114,7 +109,7 @@ def _assign(call: Call) -> Value:
 
 
 def _data(call: Call) -> Value:
-    return call.analysis.plain(_inputs(call, call.arguments.everything()) | held(call))
+    return call.analysis.plain(_inputs(call, call.arguments.everything()) | _shown(call))
 
 
 def _shuffle(call: Call) -> Value:
@@ -157,7 +152,7 @@ ARRAY.attributes = {
 
 
 def _may_not_copy(call: Call) -> bool:
-    return bool(call.arguments.get(4, "copy"))
+    return bool(call.arguments.get(5, "copy"))
 
 
 GENERATOR = Kind(
@@ -174,9 +169,10 @@ GENERATOR = Kind(
 ERROR_STATE = Kind("numpy's error state", methods=context(results.scalar))
 _OF_ONE = """abs absolute fabs negative positive sign sqrt cbrt square reciprocal exp exp2 expm1 log
     log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh floor
-    ceil trunc rint isnan isinf isfinite logical_not invert deg2rad rad2deg radians degrees conjugate
-    angle amin amax ptp median average nansum nanmean nanstd nanvar nanmin nanmax nanmedian sort
-    unique count_nonzero flatnonzero argwhere concatenate stack vstack hstack dstack column_stack
+    ceil trunc rint isnan isinf isfinite logical_not invert deg2rad rad2deg radians degrees
+    conjugate angle amin amax ptp median average nansum nanmean nanstd nanvar nanmin nanmax
+    nanmedian sort unique count_nonzero flatnonzero argwhere concatenate stack vstack hstack dstack
+    column_stack
     copy zeros_like ones_like empty_like triu tril linalg.norm linalg.inv linalg.pinv linalg.det
     linalg.slogdet linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.svd linalg.qr
     linalg.cholesky linalg.matrix_rank"""

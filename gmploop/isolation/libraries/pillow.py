@@ -13,6 +13,8 @@ from gmploop.isolation.results import CONVERTS, PURE
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each
 from gmploop.isolation.values import SCALAR, Constant, Shared, Value
 
+_FONTS_LOCK_FROM = 13
+
 
 def _shared_image(call: Call) -> Value:
     """Anything that looks at an image may load it."""
@@ -72,9 +74,9 @@ def _work(returns: Result, **settings: object) -> Rule:
         given = call.arguments.everything()
         for atom in given - call.analysis.scalars:
             cls = atom.target if type(atom) is Constant else attributes.class_of(atom)
-            if classes.is_class(cls) and classes.find(cls, "filter") is not classes.MISSING:
-                if not classes.module_of(cls).startswith("PIL."):
-                    call.analysis.refuse(live.label(atom), "applies a filter of the application's")
+            is_filter = classes.is_class(cls) and classes.find(cls, "filter") is not classes.MISSING
+            if is_filter and not classes.module_of(cls).startswith("PIL."):
+                call.analysis.refuse(live.label(atom), "applies a filter of the application's")
         functions = frozenset(a for a in given if not _is_pillows(a))
         calls.call_back(call.analysis, functions, SCALAR)
         return returns(call)
@@ -98,6 +100,14 @@ def _enhancer(call: Call) -> Value:
 def _load_font(call: Call) -> Value:
     call.analysis.affect(Effect.READS_FILES, call.name)
     return FONT(call)
+
+
+def _locked(call: Call) -> Value:
+    if int(sys.modules["PIL"].__version__.partition(".")[0]) < _FONTS_LOCK_FROM:
+        call.analysis.refuse(
+            "a font", "uses a shared font, which may not lock itself", "upgrade Pillow"
+        )
+    return SCALAR
 
 
 IMAGE = Kind("an image", shows=_shared_image)
@@ -135,6 +145,7 @@ FONT = Kind(
     methods=each("getbbox getlength getmetrics getname", PURE),
     attributes={"size": results.scalar},
 )
+SHARED_FONT = Kind("a shared font", FONT.methods, FONT.attributes, threadsafe=True, shows=_locked)
 DRAWING = Kind(
     "a drawing",
     methods=each(
@@ -171,5 +182,5 @@ LIBRARY = Library(
         "PIL.ImageFont:load_default": Rule(FONT),
         **each("getrgb getcolor", CONVERTS, "PIL.ImageColor"),
     },
-    instances={"PIL.Image:Image": IMAGE},
+    instances={"PIL.Image:Image": IMAGE, "PIL.ImageFont:FreeTypeFont": SHARED_FONT},
 )

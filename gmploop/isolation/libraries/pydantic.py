@@ -159,6 +159,7 @@ MODEL = Kind(
         "__setattr__": hook(_set_attribute),
         "__getattr__": hook(_get_attribute, tiny=True),
         "__iter__": hook(_items),
+        **each("__getitem__ __setitem__", serialising.ABSENT),
         "model_post_init": results.INERT,
         **each("model_dump dict", _TO_PYTHON),
         **each("model_dump_json json", _TO_JSON),

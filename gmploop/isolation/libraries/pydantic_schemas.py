@@ -1,11 +1,9 @@
 """Follows a pydantic core schema, which names all the code that validation and serialising run."""
 
-import functools
-import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gmploop.isolation import attributes, calls, catalogue, classes, kinds, live, results
+from gmploop.isolation import attributes, calls, catalogue, classes, judges, kinds, live, results
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries import serialising
 from gmploop.isolation.rules import Kind
@@ -89,13 +87,13 @@ def _nodes(schema: Schema) -> Iterator[Schema]:
 
 def schema_of(analysis: Analysis, owner: object) -> Schema:
     """The schema of a model, a pydantic dataclass or a type adapter."""
+    names: Mapping[str, Any] = classes.instance_dict(owner)
+    pattern = "{}"
     if classes.is_class(owner):
-        names, wrap = classes.namespace_of(owner), "__pydantic_{}__".format
-    else:
-        names, wrap = types.MappingProxyType(classes.instance_dict(owner)), str
-    schema = analysis.guards.item(names, wrap("core_schema"))
+        names, pattern = classes.namespace_of(owner), "__pydantic_{}__"
+    schema: Schema = analysis.guards.item(names, pattern.format("core_schema"))
     for engine in ("validator", "serializer"):
-        found = classes.name_of(analysis.guards.item(names, wrap(engine)))
+        found = classes.name_of(analysis.guards.item(names, pattern.format(engine)))
         if not found.startswith("pydantic_core.") or type(schema) is not dict:
             name = classes.name_of(owner)
             why = f"uses {name}, which is not fully built or is watched by a plugin"
@@ -323,15 +321,14 @@ def _may_be_anything(atom: Any) -> bool:
 
 
 def _is_pydantics(function: object) -> bool:
-    while type(function) in (types.MethodType, functools.partial):
-        function = getattr(function, "__func__", None) or getattr(function, "func")  # noqa: B009
+    function = judges.unwrap(function)
     return classes.module_of(function).startswith("pydantic.") and catalogue.is_genuine(function)
 
 
 def _serialisers(analysis: Analysis, schema: Schema, seen: Value, options: Arguments) -> Value:
     """Run all of the application's code that a schema may run on the way out."""
     found, owners = NOTHING, frozenset(filter(attributes.has_fields, seen))
-    as_it_is = calls.native(analysis, "handler", lambda _: seen | analysis.plain(seen))
+    as_it_is = calls.native(analysis, "handler", lambda _: seen | analysis.plain(seen), seen)
     for node in _nodes(schema):
         analysis.steps += 1
         kind, function, given = node["type"], node.get("function"), [seen]

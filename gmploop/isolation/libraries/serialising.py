@@ -3,8 +3,11 @@
 from gmploop.isolation import attributes, calls, classes, live, looks, operations
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries.functional import deep_copy
-from gmploop.isolation.rules import Call, Look
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Atom, Cell, Value, join, only
+from gmploop.isolation.rules import Call, Look, hook
+from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Atom, Cell, Own, Value, join, only
+
+ABSENT = hook(lambda call: NOTHING, tiny=True)
+"""A special method that a class lacks. Where a value may be several things, some use is in vain."""
 
 
 def fields(analysis: Analysis, instances: Value) -> Value:
@@ -56,7 +59,7 @@ def as_builtins(analysis: Analysis, seen: Value, *taken_apart: type) -> Value:
     def is_kept(atom: Atom) -> bool:
         cls = attributes.class_of(atom)
         if cls is None:
-            return True
+            return not (type(atom) is Own and (atom.shape or atom.is_dict))
         is_dataclass = classes.find(cls, "__dataclass_fields__") is not classes.MISSING
         is_taken_apart = any(classes.inherits(cls, base) for base in taken_apart)
         return not (cls in classes.CONTAINERS or is_dataclass or is_taken_apart)
