@@ -100,6 +100,8 @@ def _require_understood(analysis: Analysis, atom: Atom) -> None:
     if type(atom) is not Shared or catalogue.kind_of(atom.cls) or is_ordinary(analysis, atom.cls):
         return
     name, what = atom.path.name, classes.name_of(atom.cls)
+    if atom.cls is classes.Unknown:
+        what = "thing whose class has a metaclass"
     fix = "make one for each task" if catalogue.is_home_bound(atom.cls) else DECLARE
     analysis.refuse(name, f"uses the shared {name}, a {what}", fix)
 

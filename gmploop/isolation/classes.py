@@ -18,6 +18,11 @@ class Missing:
 
 MISSING = Missing()
 
+
+class Unknown:
+    """Stands for a class with a metaclass of the application's, which any use of it might run."""
+
+
 STANDARD_DIRECTORY = os.path.dirname(os.__file__)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _TYPE = type.__dict__

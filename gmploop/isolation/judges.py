@@ -111,6 +111,15 @@ class Conclusion(NamedTuple):
     """The paths taken into the values that the code was given, by the index of each."""
     context: list[tuple[Path, Source]]
 
+    def is_for(self, values: list[Any], *, exactly: bool) -> bool:
+        """Take a quick look at these values and the current context, or raise `TooLargeError`."""
+        for index, path in self.arguments:
+            if not path.admits([values[index]], _QUICK_LOOK, exactly):
+                return False
+        return not self.context or all(
+            path.admits([source()], _QUICK_LOOK, exactly) for path, source in self.context
+        )
+
 
 def fits(values: list[Any], known: Conclusion) -> bool:
     return admit_all([(path, values[index]) for index, path in known.arguments])
@@ -171,10 +180,7 @@ class Variants:
             verdict = known.verdict
             is_home = verdict.level is Level.HOME
             try:
-                for index, path in known.arguments:
-                    if not path.admits([values[index]], _QUICK_LOOK, is_home):
-                        break
-                else:
+                if known.is_for(values, exactly=is_home):
                     return self._use(known)
             except TooLargeError:
                 if verdict.tiny:

@@ -97,6 +97,8 @@ def _atoms(analysis: Analysis, path: Path, owner: Path) -> Value:
         elif kind is not None and kind.threadsafe:
             value |= _representative(analysis, kind)
         else:
+            if catalogue.is_application_class(type(cls)):
+                cls = classes.Unknown
             value |= only(analysis.atom(Shared, (owner, id(cls)), path=owner, cls=cls))
     return value
 

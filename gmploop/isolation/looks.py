@@ -6,7 +6,7 @@ import collections
 from collections.abc import Callable, Iterator
 from types import MappingProxyType
 
-from gmploop.isolation import attributes, calls, catalogue, classes, live, operations
+from gmploop.isolation import attributes, calls, catalogue, classes, kinds, live, operations
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.rules import Call, Look
 from gmploop.isolation.shared import Step
@@ -187,7 +187,8 @@ def _is_own_state(atom: Atom) -> bool:
 
 def own_state(analysis: Analysis, value: Value) -> Value:
     """The code's own mutable objects that go on being used by whoever is given the value."""
-    return frozenset(filter(_is_own_state, reachable(analysis, value, _in_use)))
+    found = filter(_is_own_state, reachable(analysis, value, _in_use))
+    return frozenset(atom for atom in found if attributes.kind_of(atom) is not kinds.FOREIGN)
 
 
 def give_up(analysis: Analysis, value: Value) -> None:

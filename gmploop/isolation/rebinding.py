@@ -170,7 +170,9 @@ def survey_application() -> None:
 
 
 def _is_code(value: object) -> bool:
-    return catalogue.is_known_by_identity(type(value))
+    """A name alone says too little of these: nearly always it is some instance's attribute."""
+    is_descriptor = classes.find(type(value), "__get__") is not classes.MISSING
+    return is_descriptor or catalogue.is_known_by_identity(type(value))
 
 
 def is_rebound(namespace: dict[str, Any], name: str) -> bool:

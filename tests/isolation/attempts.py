@@ -105,8 +105,8 @@ max([IT], key=id); min((), default=IT); max(IT, IT, key=id); sum([[IT]], [])[0];
 [IT for _ in 'a'][0]; next(IT for _ in 'a'); (None or IT); (IT if time.time() else 0); (1 and IT)
 (lambda: IT)(); (lambda value=IT: value)(); (lambda *values: values[0])(IT); same(*[IT])
 (lambda **values: values['a'])(a=IT); same(**{'value': IT}); (lambda *, a=IT: a)(); same(value=IT)
-next(one(IT)); [*one(IT)][0]; one(IT).send(None); next(iter(lambda: IT, None))
-Cell(IT).value; Frozen(value=IT).value; Pair(IT).first; Pair(IT)[0]; Pair._make([IT, 0]).first
+next(one(IT)); [*one(IT)][0]; one(IT).send(None); next(iter(lambda: IT, None)); Cell(IT).value
+Frozen(value=IT).value; Pair(IT).first; Pair(IT)[0]; Pair._make([IT, 0]).first
 Pair(0)._replace(first=IT).first; Pair(IT)._asdict()['first']; vars(Cell(IT))['value']
 getattr(Cell(IT), 'value'); getattr(Cell(0), 'other', IT); getattr(Cell(IT), 'eulav'[::-1])
 dataclasses.replace(Cell(IT)).value; copy.copy(Cell(IT)).value; copy.copy([IT])[0]
@@ -114,28 +114,33 @@ copy.deepcopy(lambda: IT)(); List([IT])[0]; Dict(a=IT)['a']; Dict({'a': IT}).get
 types.SimpleNamespace(a=IT).a; types.SimpleNamespace(**{'a': IT}).a; typing.cast(list, IT)
 types.MappingProxyType({'a': IT})['a']; ValueError(IT).args[0]; Failure(IT).value
 StopIteration(IT).value; ExceptionGroup('', [Failure(IT)]).exceptions[0].value; slice(IT).stop
-collections.deque([IT]).popleft(); collections.OrderedDict(a=IT)['a']; collections.Counter(a=IT)['a']
-collections.defaultdict(lambda: IT)[0]; collections.defaultdict(list, a=IT)['a']
-functools.partial(same, IT)(); functools.partial(same, value=IT)(); functools.partial(same, IT).args[0]
-functools.reduce(lambda a, b: b, [0, IT]); functools.reduce(same, (), IT); functools.cache(lambda: IT)()
-operator.itemgetter(0)([IT]); operator.itemgetter(0, 0)([IT])[1]; operator.getitem([IT], 0)
-operator.attrgetter('value')(Cell(IT)); operator.add([], [IT])[0]; list.pop([IT]); dict.get({0: IT}, 0)
-next(itertools.chain([], [IT])); next(itertools.chain.from_iterable([[IT]])); next(itertools.repeat(IT))
+collections.deque([IT]).popleft(); collections.OrderedDict(a=IT)['a']
+collections.Counter(a=IT)['a']; collections.defaultdict(lambda: IT)[0]
+collections.defaultdict(list, a=IT)['a']; functools.partial(same, IT)()
+functools.partial(same, value=IT)(); functools.partial(same, IT).args[0]
+functools.reduce(lambda a, b: b, [0, IT]); functools.reduce(same, (), IT)
+functools.cache(lambda: IT)(); operator.itemgetter(0)([IT]); operator.itemgetter(0, 0)([IT])[1]
+operator.getitem([IT], 0); operator.attrgetter('value')(Cell(IT)); operator.add([], [IT])[0]
+list.pop([IT]); dict.get({0: IT}, 0); next(itertools.chain([], [IT]))
+next(itertools.chain.from_iterable([[IT]])); next(itertools.repeat(IT))
 next(itertools.product([IT]))[0]; next(itertools.cycle([IT])); next(itertools.islice([IT], 1))
 next(itertools.zip_longest('a', '', fillvalue=IT))[1]; next(itertools.starmap(same, [[IT]]))
-next(itertools.accumulate([IT])); next(itertools.accumulate((), initial=IT)); next(itertools.tee([IT])[0])
-next(itertools.groupby([0], lambda _: IT))[0]; next(next(itertools.groupby([IT], id))[1])
-heapq.nsmallest(1, [IT], key=id)[0]; heapq.heappop([IT]); heapq.heappushpop([], IT); next(heapq.merge([IT]))
-random.Random().choice([IT]); random.Random().sample([IT], 1)[0]; secrets.choice([IT])
-statistics.median_low([IT]); json.loads('{}', object_hook=lambda _: IT); re.match('(a)?', '').groups(IT)[0]
+next(itertools.accumulate([IT])); next(itertools.accumulate((), initial=IT))
+next(itertools.tee([IT])[0]); next(itertools.groupby([0], lambda _: IT))[0]
+next(next(itertools.groupby([IT], id))[1]); heapq.nsmallest(1, [IT], key=id)[0]; heapq.heappop([IT])
+heapq.heappushpop([], IT); next(heapq.merge([IT])); random.Random().choice([IT])
+random.Random().sample([IT], 1)[0]; secrets.choice([IT]); statistics.median_low([IT])
+json.loads('{}', object_hook=lambda _: IT); re.match('(a)?', '').groups(IT)[0]
 json.loads('[1]', parse_int=lambda _: IT)[0]; str.maketrans({'a': IT})[97]; os.environ.get('', IT)
 contextlib.nullcontext(IT).__enter__(); contextlib.ExitStack().enter_context(giving(IT))
 contextvars.ContextVar('own').get(IT); VARIABLE.get(IT); [IT].__iter__().__next__()
-(1,).__add__((IT,))[1]; tuple.__new__(tuple, [IT])[0]; [IT].append.__self__[0]; {0: IT}.values().mapping[0]
-await later(IT); await asyncio.sleep(0, IT); await asyncio.create_task(later(IT)); await anext(stream(IT))
-(await asyncio.gather(later(IT)))[0]; await asyncio.wait_for(later(IT), 9); await asyncio.shield(later(IT))
+(1,).__add__((IT,))[1]; tuple.__new__(tuple, [IT])[0]; [IT].append.__self__[0]
+{0: IT}.values().mapping[0]; await later(IT); await asyncio.sleep(0, IT)
+await asyncio.create_task(later(IT)); await anext(stream(IT)); (await asyncio.gather(later(IT)))[0]
+await asyncio.wait_for(later(IT), 9); await asyncio.shield(later(IT))
 [each async for each in stream(IT)][0]; await next(iter(asyncio.as_completed([later(IT)])))
-(await asyncio.wait([asyncio.ensure_future(later(IT))]))[0].pop().result(); await asyncio.to_thread(same, IT)
+(await asyncio.wait([asyncio.ensure_future(later(IT))]))[0].pop().result()
+await asyncio.to_thread(same, IT)
 """
 
 # Each of these runs NEXT, with NEW standing for IT. KIND is a fresh name, and what comes before a
@@ -396,8 +401,9 @@ re.sub('a', lambda _: CALL(IT), 'a'); json.dumps(Slots(), default=lambda _: CALL
 [*itertools.takewhile(CALL, [IT])]; functools.reduce(lambda _, each: CALL(each), [0, IT])
 heapq.nlargest(1, [IT], CALL); bisect.bisect([IT], 0, key=lambda each: CALL(each) or 0)
 textwrap.indent('a', '', lambda _: CALL(IT)); collections.defaultdict(lambda: CALL(IT))[0]
-sorted([IT, IT], key=functools.cmp_to_key(lambda a, b: CALL(a) or 0)); [*iter(lambda: CALL(IT), None)]
-dataclasses.asdict(Cell(0), dict_factory=lambda _: CALL(IT)); [*itertools.groupby([IT], CALL)]
+sorted([IT, IT], key=functools.cmp_to_key(lambda a, b: CALL(a) or 0))
+[*iter(lambda: CALL(IT), None)]; dataclasses.asdict(Cell(0), dict_factory=lambda _: CALL(IT))
+[*itertools.groupby([IT], CALL)]
 """
 
 # A special method, what it must return, and expressions that make Python call it on OWN.
@@ -423,7 +429,7 @@ SPECIAL_METHODS = [
     (
         "index",
         "0",
-        "itertools.combinations('', OWN); heapq.nsmallest(OWN, iter('')); round(1.0, OWN)",
+        "itertools.combinations('', OWN); heapq.nsmallest(OWN, iter(''))",
     ),
     ("float", "0.0", "float(OWN); math.sqrt(OWN); '%f' % OWN; math.fsum([OWN])"),
     (
@@ -440,6 +446,7 @@ SPECIAL_METHODS = [
     ("call", "0", "OWN(); [*map(OWN, 'a')]; re.sub('a', lambda _: str(OWN()), 'a')"),
     ("fspath", "''", "os.path.join(OWN); pathlib.Path(OWN)"),
     ("round", "0", "round(OWN)"),
+    ("index", "0", "round(1.0, OWN); bytearray().extend([OWN]); slice(OWN).indices(1)"),
     ("floor", "0", "math.floor(OWN)"),
     ("reversed", "iter(())", "reversed(OWN)"),
     ("copy", "0", "copy.copy(OWN)"),

@@ -6,10 +6,10 @@ import sys
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
-from isolation.programs import cases, checked, load
 
 from gmploop import isolation
 from gmploop.isolation import Level
+from isolation.programs import cases, checked, load
 
 pytestmark = pytest.mark.skipif(sys.version_info < (3, 14), reason="needs Python 3.14")
 
@@ -54,7 +54,7 @@ return web.json_response([dict(row) for row in rows])
 ## earlier local
 ---
 found = {"rows": []}
-found["rows"] += await POOL.fetch()
+found["rows"] = await POOL.fetch()
 ## variable of a later closure
 ---
 limit = 2
@@ -202,7 +202,7 @@ def test_a_value_is_private_only_if_nothing_else_refers_to_it():
     ("rest", "level"),
     [
         ("return request.query.get('a'), request.match_info.get('a')", Level.PRIVATE),
-        ("return request.app[KEY]['size']", Level.READING),
+        ("return request.app[REST_KEY]['size']", Level.READING),
         ("return str(request['user'])", Level.READING),
         ("request['user'].append(1)", Level.HOME),
         ("request['user'] = 1", Level.HOME),
@@ -217,7 +217,7 @@ def test_the_request_in_a_rest(rest, level):
     request = make_mocked_request("GET", "/", app=app)
     request["user"] = []
     with suspended(f"---\nawait POOL.fetch()\n{rest}\n", request) as (program, coro):
-        program.KEY = key
+        program.REST_KEY = key
         verdict = judge_with_rows(coro)
         assert verdict.level is level, verdict.reason
 

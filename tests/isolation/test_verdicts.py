@@ -10,11 +10,11 @@ import weakref
 
 import pytest
 from aiohttp import web
-from isolation.programs import cases, checked, discard, judge, judge_handler, judge_text, load
 
 from gmploop import isolation
 from gmploop.isolation import Level, bytecode, results
 from gmploop.isolation.rules import Library
+from isolation.programs import cases, checked, discard, judge, judge_handler, judge_text, load
 
 
 def test_a_reason_names_the_line_the_calls_and_the_fix():
@@ -151,8 +151,7 @@ def test_each_task_is_judged_in_its_own_context():
 
 
 def test_a_large_argument_is_not_checked_for_ever():
-    program, table = load("---\nfor _ in 'a': return table_size(request[1])\n"), [0] * 5000
-    program.table_size = abs
+    program, table = load("---\nreturn sum(request)\n"), [0] * 5000
     together = [program.subject(table) for _ in range(20)]
     assert {isolation.judge_task(coro).level for coro in together} == {Level.READING}
     for coro in together:
@@ -213,12 +212,13 @@ def test_no_code_of_the_program_is_run():
             return [str(each) for each in (thing, ONE, OBJECTS)], thing.a, ONE()
     """)
     program.CALLS.clear()
-    for program.ONE in program.OBJECTS:
-        assert judge(program.subject(program.ONE)).level is Level.HOME
-        judge(program.subject(program.ONE), isolation.judge_trusted)
-        isolation.judge_function(program.ONE)
-        isolation.judge_route(program.ONE, apps=(), middlewares=[program.ONE])
-        assert not isolation.is_plain([program.ONE])
+    for thing in program.OBJECTS:
+        vars(program).update(ONE=thing)
+        assert judge(program.subject(thing)).level is Level.HOME
+        judge(program.subject(thing), isolation.judge_trusted)
+        isolation.judge_function(thing)
+        isolation.judge_route(thing, apps=(), middlewares=[thing])
+        assert not isolation.is_plain([thing])
     assert len(program.CALLS) == 0
 
 
