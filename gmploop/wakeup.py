@@ -2,7 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+from gmploop.base_loop import BaseLoop
+from gmploop.scheduler.g import G
 
 Post = Callable[..., object]
 """``post(callback, *args)``: thread-safe. Raises RuntimeError once the loop is closed."""
@@ -13,9 +17,20 @@ def post_here() -> Post:
 
     Those callbacks never overlap the task, so they may complete its futures.
     """
-    return asyncio.get_running_loop().call_soon_threadsafe
+    loop = asyncio.get_running_loop()
+    if isinstance(loop, BaseLoop):
+        return partial(_post, loop.scheduler.here.g)
+    return loop.call_soon_threadsafe
+
+
+def _post(g: G, callback: Callable[..., object], *args: object) -> None:
+    if g.scheduler.closed:
+        raise RuntimeError("Event loop is closed")
+    g.call(callback, *args)
 
 
 def task_here() -> asyncio.Task[Any] | None:
     """Return the task whose step the calling thread is running, if there is one."""
-    return asyncio.current_task()
+    loop = asyncio.get_running_loop()
+    driven: asyncio.Task[Any] | None = isinstance(loop, BaseLoop) and loop.scheduler.here.task or None
+    return driven or asyncio.current_task(loop)

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from math import inf
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from gmploop.netpoller import READ, READABLE, WRITABLE, Poller, Watch
 from gmploop.scheduler.handles import AnyHandle, Ready, make_handle
@@ -32,9 +32,9 @@ class G:
     """Only the thread that runs or holds a G, its owner, may touch the unguarded fields."""
 
     __slots__ = (
-        "__weakref__", "alarm", "inbox", "leaving", "lock", "muted", "on_arrival", "ordered", "p",
-        "permit", "refusals", "scheduler", "state", "successor", "tasks_inside", "timers", "turn",
-        "watches",
+        "__weakref__", "alarm", "inbox", "leaving", "lock", "may_dock", "muted", "on_arrival",
+        "ordered", "origin", "p", "permit", "refusals", "scheduler", "spent", "state", "successor",
+        "tasks_inside", "timers", "turn", "watches",
     )  # fmt: skip
 
     def __init__(self, scheduler: Scheduler, permit: Permit | None = None) -> None:
@@ -51,7 +51,10 @@ class G:
         self.tasks_inside = False  # Only ever set; home reads it to learn whom to recall.
         self.on_arrival: Callable[[], object] | None = None
         self.permit = permit
+        self.may_dock = False  # Whether it should go home to spread the tasks that it makes.
+        self.origin: Any = None  # The listener, if this is a connection. Set before it runs.
         self.refusals = 0
+        self.spent = 0.0  # Seconds in steps.
         self.ordered: OrderedRound | None = None
         self.timers = Timers()
         self.alarm: Alarm | None = None
@@ -153,6 +156,12 @@ class G:
                 del self.watches[fd]
         return previous
 
+    def take_arrivals(self, now: float) -> list[AnyHandle]:
+        """Take what has been posted to the G while it was held, and its due timers."""
+        with self.lock:
+            inbox, self.inbox = self.inbox, []
+        return inbox + self.timers.take_due(now)
+
     def move_to(self, p: P) -> None:
         """Take the descriptors and timers along to another P."""
         self._disarm()
@@ -172,6 +181,8 @@ class G:
         elif self.alarm is not None and not self.watches:
             self._disarm()
         with self.lock:
+            if self.state == MERGED:  # It was recalled while it was held.
+                return False
             if unfinished:
                 self.inbox[:0] = filter(None, unfinished)
                 unfinished.clear()
@@ -195,6 +206,8 @@ class G:
         with self.lock:
             if self.state >= RUNNING:
                 return self.state == MERGED
+            if self.ordered is not None:
+                self.ordered.withdraw()
             self.successor = successor
             self.state = MERGED
             inbox, self.inbox = self.inbox, []

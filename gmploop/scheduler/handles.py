@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from gmploop import asyncio_internals as internals
 
@@ -99,7 +99,12 @@ def run_round_in_debug_mode(ready: Ready) -> None:
                 internals.report_slow_callback(handle, elapsed)
 
 
+def raise_error(error: BaseException) -> NoReturn:
+    raise error
+
+
 def drop_marks(ready: Ready) -> None:
     """Forget the ends of rounds that were cut short. Other threads may be appending."""
-    while None in ready.copy():
-        del ready[ready.copy().index(None)]
+    for index, handle in reversed(list(enumerate(ready.copy()))):
+        if handle is None:
+            del ready[index]

@@ -7,13 +7,14 @@ import threading
 from collections import deque
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from gmploop.scheduler import threads
 from gmploop.scheduler.g import QUEUED, RUNNING, WAITING, G
-from gmploop.scheduler.handles import Ready
+from gmploop.scheduler.handles import Ready, raise_error
 from gmploop.scheduler.p import QUEUE_SIZE, P, take
 from gmploop.scheduler.permits import LONG_STEP, Permit
+from gmploop.scheduler.stopping import Interrupted
 
 if TYPE_CHECKING:
     from gmploop.scheduler.lanes import Lane
@@ -42,6 +43,7 @@ class M:
 
         # Written by this M. The monitor reads them as hints.
         self.thread = 0
+        self.in_step = False
         self.clock: threads.CpuClock | None = None
         self.permit: Permit | None = None
 
@@ -189,6 +191,7 @@ class M:
         self._cut_short = False
         self.grip.release()
         try:
+            self.in_step = True
             if g.permit is None or self.admit(g, g.permit):
                 rounds = _ROUNDS_IN_A_STEP if ordered is None else 1
                 while rounds and ready and not self._cut_short:
@@ -200,8 +203,11 @@ class M:
                 ready.append(None)
         except (SystemExit, KeyboardInterrupt) as error:
             self._refused_by = None
-            scheduler.home.call(_raise, error)
+            if type(error) is not Interrupted:
+                scheduler.home.call(raise_error, error)
+        self.in_step = False
         elapsed = monotonic() - started
+        g.spent += elapsed
         if self.grip.acquire(False):
             p.step_started = 0.0
             p.step_cost += (elapsed - p.step_cost) / 8
@@ -289,7 +295,3 @@ class M:
         if gate is self.scheduler.blocked:
             self.scheduler.warn_of_thread_cap()
         gate.wait(g)
-
-
-def _raise(error: BaseException) -> NoReturn:
-    raise error

@@ -33,6 +33,7 @@ class Monitor:
         self.asleep = True  # Written under _lock.
         self._wanted = False  # Guarded by _lock.
         self._tick = _SHORTEST_TICK  # A hint; anyone may shorten it.
+        self._often = False  # A hint: whether `_tick` is in use.
         self._nudged = threading.Event()
         self._ended = threading.Event()
         self._ended.set()
@@ -56,8 +57,8 @@ class Monitor:
         if self.asleep:
             self._tick = _SHORTEST_TICK
             self.wake()
-        elif self._tick > 2 * _SHORTEST_TICK:
-            self._tick = _SHORTEST_TICK
+        elif self._tick > 2 * _SHORTEST_TICK or not self._often:
+            self._tick, self._often = _SHORTEST_TICK, True
             self._nudged.set()
 
     def stop(self) -> None:
@@ -69,15 +70,16 @@ class Monitor:
 
     def _run(self) -> None:
         scheduler = self._scheduler
-        progress, active = -1, monotonic()
+        progress, active, needed = -1, monotonic(), [False]
         while self._wanted:
-            if self._nudged.wait(self._tick if scheduler.ms else _HOME_ONLY_TICK):
+            self._often = bool(scheduler.ms) or any(needed) or self._tick == _SHORTEST_TICK
+            if self._nudged.wait(self._tick if self._often else _HOME_ONLY_TICK):
                 self._nudged.clear()
                 continue
             now = monotonic()
             acted = self._watch_ps(now)
-            self._tick = _SHORTEST_TICK if acted else min(self._tick * 1.1, _LONGEST_TICK)
             needed = [duty(now) for duty in self.duties]
+            self._tick = _SHORTEST_TICK if acted else min(self._tick * 1.1, _LONGEST_TICK)
             if progress != (progress := scheduler.progress()) or any(needed):
                 active = now
             elif now - active > _QUIET_SECONDS:

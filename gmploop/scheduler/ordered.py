@@ -30,13 +30,20 @@ class OrderedRound:
         with g.lock:
             if self.dropped:
                 return False
-            self.handles = list(left)
-            self.ran = True
-            g.ordered = None
-            g.state = HELD
+            self._settle(list(left))
         left.clear()
-        self.settled.release()
         return True
+
+    def withdraw(self) -> None:
+        """End a round that has not begun. Hold the G's lock."""
+        self._settle([*self.handles, None])
+
+    def _settle(self, handles: list[AnyHandle]) -> None:
+        self.handles = handles
+        self.ran = True
+        self.g.ordered = None
+        self.g.state = HELD
+        self.settled.release()
 
     def drop(self) -> bool:
         """Stop waiting for a round that has begun, and set the G free. False if it has ended."""

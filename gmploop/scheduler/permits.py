@@ -1,7 +1,7 @@
 """What the scheduler needs to know about the code that a G is running."""
 
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FrameType
 
 LONG_STEP = 0.005
 """A step of more seconds than this would keep short ones waiting, so it runs without a P."""
@@ -38,7 +38,7 @@ class Cost:
 class Permit:
     """Leave for some code to run away from home, and on what terms."""
 
-    __slots__ = ("checked", "cost", "covers", "holds", "may_block", "reads")
+    __slots__ = ("blocks_at", "checked", "cost", "covers", "holds", "may_block", "reads")
 
     def __init__(
         self,
@@ -48,10 +48,12 @@ class Permit:
         covers: Callable[[CodeType], bool],
         reads: bool,
         may_block: bool,
+        blocks_at: Callable[[FrameType], bool],
     ) -> None:
         self.cost = cost
         self.holds = holds  # Whether the facts behind the permit are still true.
         self.covers = covers
         self.reads = reads  # Whether the code needs a reader's turn.
         self.may_block = may_block
+        self.blocks_at = blocks_at  # Whether a thread's top frame is in a blocking call.
         self.checked = -1  # An even epoch in which it held. Any thread may store one.

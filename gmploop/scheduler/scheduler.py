@@ -25,6 +25,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import logging
+import os
 import random
 import threading
 import time
@@ -33,9 +34,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from gmploop.scheduler import finalizers, handles
+from gmploop.scheduler import finalizers, handles, stopping
 from gmploop.scheduler.g import G
-from gmploop.scheduler.handles import Ready
+from gmploop.scheduler.handles import AnyHandle, Ready
 from gmploop.scheduler.home import Home
 from gmploop.scheduler.lanes import Lane
 from gmploop.scheduler.m import M
@@ -74,12 +75,13 @@ class Here(threading.local):
 class Scheduler:
     def __init__(
         self,
-        loop: object,
+        loop: Any,
         procs: int,
         enter_loop: Callable[[], contextlib.AbstractContextManager[object]],
     ) -> None:
         self.loop = loop
         self.procs = procs
+        self.cost_rule = True  # If not, all that may leave home does.
         self._enter_loop = enter_loop
         self.run_round: Callable[[Ready], None] = handles.run_round
         self.trace: Trace | None = None
@@ -98,6 +100,8 @@ class Scheduler:
         self.handoffs = 0  # Guarded by lock.
         self.running = False  # Written by home, under lock.
         self.abandoned = False  # Set by home: it has given up on steps that would not end.
+        self.closed = False  # Set by home.
+        self._forked = False
         self._warned = False  # Guarded by lock.
         self._rotation = itertools.count()
 
@@ -108,6 +112,7 @@ class Scheduler:
         self.monitor = Monitor(self)
         self.home = Home(self)
         self.here = Here(self.home)
+        _schedulers.add(self)
 
     # Making work known. Any thread may call these.
 
@@ -132,6 +137,12 @@ class Scheduler:
         """Put a QUEUED G in the global queue, for whichever P is free first."""
         self.queue.append(g)
         self.wake_one()
+
+    def set_free(self, g: G) -> None:
+        """Release a G that the caller holds, on the P that it has been dealt."""
+        if g.release() and (p := g.p) is not None:
+            p.push(g)
+            self.wake(p)
 
     def wake(self, p: P) -> None:
         if p.m is None:
@@ -180,6 +191,24 @@ class Scheduler:
         first = _pick(len(ps)) if len(ps) > 2 else 0
         return [peer for peer in ps[first:] + ps[:first] if peer.queue and peer is not p]
 
+    # For the code that a G runs.
+
+    def cut_short(self) -> None:
+        """End this step as soon as the current handle returns."""
+        if (m := self.here.m) is not None:
+            m.cut_short()
+
+    def run_in_next_step(self, handle: AnyHandle) -> None:
+        """End this step, and have a handle run before anything else of this G."""
+        self.cut_short()
+        self.here.ready.insert(1, handle)
+
+    def send_home(self) -> None:
+        """Have the rest of this G run at home, from its next handle on."""
+        if (g := self.here.g) is not self.home:
+            g.leave_for(self.home)
+            self.cut_short()
+
     # Ps and Ms.
 
     def next_p(self) -> P:
@@ -190,7 +219,7 @@ class Scheduler:
 
     def available(self) -> bool:
         """Say whether work can leave home: the system may refuse descriptors or threads."""
-        if not self.ps and self._add_p() is None:
+        if self._forked or (not self.ps and self._add_p() is None):
             return False
         return self.ps[0].m is not None or not self.running or self._man(self.ps[0])
 
@@ -299,6 +328,12 @@ class Scheduler:
             finalizers.this_thread.scheduler = None
             here.m, here.ready, here.g = None, self.home.ready, self.home
 
+    def is_home_thread(self) -> bool:
+        """Say whether the caller may act for home. Any thread may while the loop is not running."""
+        return self.here.g is self.home and (
+            not self.running or self.home.thread == threading.get_ident()
+        )
+
     def progress(self) -> int:
         return self.home.rounds + sum(p.steps for p in self.ps)
 
@@ -315,11 +350,11 @@ class Scheduler:
     def recall(self, wanted: Callable[[G], bool]) -> None:
         """Merge these Gs into home now, after the steps that they are in."""
         home = self.home
-        while gs := [
+        while not self._forked and (gs := [
             g
             for reference in self.gs.copy()
             if (g := reference()) is not None and g is not home and not g.successor and wanted(g)
-        ]:
+        ]):
             for g in gs:
                 g.leave_for(home)
             with home.excused:
@@ -328,9 +363,23 @@ class Scheduler:
                         return
                     time.sleep(0.0002)
 
-    def resume(self) -> None:
+    def run(self, clock: Callable[[], float]) -> None:
+        """Run until home is told to stop. On return, no step is running anywhere."""
+        if self.abandoned and self.ms:
+            raise KeyboardInterrupt  # Whatever the caller means to wait for may never end.
+        interrupted = self.abandoned = False
+        try:
+            self._resume()
+            self.home.run(clock)
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
+        finally:
+            stopping.stop_steps(self, interrupted=interrupted)
+
+    def _resume(self) -> None:
         with self.lock:
-            self.running = True
+            self.running = not self._forked
         self.man_ps()
         self.monitor.wake()
         if self.ps and not self.ms and len(self.gs) > 1 and not self.available():
@@ -350,6 +399,7 @@ class Scheduler:
         return True
 
     def close(self) -> None:
+        self.closed = True
         self.queue.clear()
         self.turns.waiting.clear()
         for p in self.ps:
@@ -357,3 +407,24 @@ class Scheduler:
         self.home.timers.clear()
         self.home.watches.clear()
         self.threads.close()
+
+    def forget_threads(self) -> None:
+        """In the child of a fork only the calling thread is left, and the Ps are the parent's."""
+        self._forked, self.running = True, False
+        self.lock = threading.RLock()
+        self._m_ended = threading.Condition(self.lock)
+        self.ms.clear()
+        self.turns = Turns(self)
+        self.monitor = Monitor(self)
+
+
+_schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
+
+
+def _after_fork_in_child() -> None:
+    for scheduler in _schedulers:
+        if scheduler.running:
+            scheduler.forget_threads()
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -1,0 +1,193 @@
+"""Takes a connection to wherever its next request may run."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from typing import TYPE_CHECKING, Any
+
+from aiohttp import hdrs, web_protocol
+from aiohttp.streams import EMPTY_PAYLOAD
+
+from gmploop import adapters, interpreter
+from gmploop import asyncio_internals as internals
+from gmploop.adapters.aiohttp.routes import Handler, Route
+from gmploop.scheduler.g import G
+from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.permits import Permit
+from gmploop.tasks.hops import Hop, metered
+
+if TYPE_CHECKING:
+    from gmploop.adapters.aiohttp.server import WebService
+    from gmploop.serving import Listener
+
+Handling = Coroutine[Any, Any, Any]
+
+_WORTH_A_MOVE = 0.00015  # Seconds of work in a request.
+_FREE_MOVES = 32  # A connection may leave home so often before it has to show that this pays.
+_STREAK = 16  # So many isolated requests in a row show it too.
+_METER_EVERY = 32
+
+_EXPECT = hdrs.EXPECT
+_handle: Callable[..., Handling] = web_protocol.RequestHandler._handle_request
+
+
+class RequestHandler(web_protocol.RequestHandler):
+    __slots__ = ("_gmp_here", "_gmp_listener", "_gmp_moves", "_gmp_route", "_gmp_service",
+                 "_gmp_streak")  # fmt: skip
+
+    def __init__(self, manager: Any, service: WebService, listener: Listener, **options: Any) -> None:
+        super().__init__(manager, **options)
+        self._gmp_service = service
+        self._gmp_listener = listener
+        self._gmp_here = service.loop.scheduler.here
+        self._gmp_route = service.base  # Of the latest request, or of one that left readers behind.
+        self._gmp_moves = self._gmp_streak = 0
+
+    def _handle_request(self, request: Any, start_time: float | None, handler: Handler) -> Handling:  # type: ignore[override]
+        """Return the coroutine for a request. aiohttp makes a Task of it at once."""
+        service = self._gmp_service
+        route, chain = service.base, handler
+        if handler is self._request_handler:  # Or the request could not be parsed.
+            route, chain = self._resolve(request, handler)
+        g = self._gmp_here.g
+        if g.permit is None:
+            if self._may_leave(route, request):
+                return self._after(Hop(self._undock, route), request, start_time, chain)
+            return self._handle_at_home(route, request, start_time, chain)
+        if g.permit is route.permit and route is self._gmp_route:
+            return _handle(self, request, start_time, chain)
+        return self._handle_on_other_terms(g, route, request, start_time, chain)
+
+    def _resolve(self, request: Any, handler: Handler) -> tuple[Route, Handler]:
+        """Do what `Application._handle` does before the middlewares, except in its rare cases."""
+        service = self._gmp_service
+        app = service.app
+        if app is None:
+            route = service.routes[None]
+            return route, route.chain
+        try:
+            app._router.resolve(request).send(None)
+        except StopIteration as found:
+            match = found.value
+        except Exception:  # It comes again, where aiohttp expects it.
+            return service.base, handler
+        match.add_app(app)
+        route = service.routes.get(match._route)  # type: ignore[assignment]
+        if route is None:
+            return service.routes[match.apps], handler
+        if route.handler is not match._route._handler:
+            return service.unknown, handler
+        if _EXPECT in request._message.headers:
+            return route, handler
+        match._frozen = True
+        request._match_info = match
+        return route, route.chain
+
+    async def _after(self, hop: Hop, request: Any, start_time: float | None, chain: Handler) -> Any:
+        await hop
+        return await _handle(self, request, start_time, chain)
+
+    # Away from home.
+
+    def _handle_on_other_terms(
+        self, g: G, route: Route, request: Any, start_time: float | None, chain: Handler
+    ) -> Handling:
+        scheduler, m = g.scheduler, self._gmp_here.m
+        assert m is not None
+        permit = self._permit_for(route, g)
+        if permit is not None and (m.admit(g, permit) or not m.must_go_home()):
+            g.permit = permit
+            if m.permit is permit:
+                return _handle(self, request, start_time, chain)
+            return self._after(Hop(scheduler.run_in_next_step), request, start_time, chain)
+        return self._dock(route, request, start_time, chain)
+
+    def _permit_for(self, route: Route, g: G) -> Permit | None:
+        assert g.permit is not None
+        if self._gmp_route.leaves_readers or (g.permit.reads and g.timers.count() > 1):
+            return route.reading_permit  # Tasks or timers of an earlier request may still read.
+        self._gmp_route = route
+        return route.permit
+
+    async def _dock(self, route: Route, request: Any, start_time: float | None, chain: Handler) -> Any:
+        scheduler = self._gmp_service.loop.scheduler
+        scheduler.send_home()
+        await Hop(scheduler.run_in_next_step)
+        self._gmp_streak = 0
+        return await self._handle_at_home(route, request, start_time, chain)
+
+    # At home.
+
+    def _handle_at_home(
+        self, route: Route, request: Any, start_time: float | None, chain: Handler
+    ) -> Handling:
+        route.requests_at_home = count = route.requests_at_home + 1
+        if count % _METER_EVERY and count > _METER_EVERY and not self._loop.scheduler.trace:
+            return _handle(self, request, start_time, route.home_chain if chain is route.chain else chain)
+        route.review()
+        handling = _handle(self, request, start_time, route.home_chain if chain is route.chain else chain)
+        weight = 1 if count <= _METER_EVERY or self._loop.scheduler.trace else _METER_EVERY
+        return metered(handling, lambda started, seconds: route.note_step(started, seconds, weight))
+
+    def _may_leave(self, route: Route, request: Any) -> bool:
+        listener, permit = self._gmp_listener, route.permit
+        if permit is None:
+            self._gmp_streak = 0
+            if self._request_count == 1 and listener.holders is None:
+                self._has_no_other_holders(request)  # No handler has seen it: a clean sample.
+            return False
+        self._gmp_streak += 1
+        service = self._gmp_service
+        scheduler = service.loop.scheduler
+        if listener.closed or service.server.stopping or not self._move_pays(route):
+            return False
+        if (permit.reads and not scheduler.turns.pay()) or not service.loop.is_stock():
+            return False
+        if not self._has_no_other_holders(request) or not scheduler.available():
+            return False
+        if not permit.holds():
+            route.review()
+        return route.permit is not None and route.permit.holds()
+
+    def _move_pays(self, route: Route) -> bool:
+        cost = route.cost
+        if not cost.known() or cost.mean > _WORTH_A_MOVE or not self._loop.scheduler.cost_rule:
+            return True
+        if not interpreter.runs_in_parallel():
+            return False
+        return self._gmp_moves < _FREE_MOVES or self._gmp_streak >= _STREAK
+
+    def _has_no_other_holders(self, request: Any) -> bool:
+        """Say whether only aiohttp and asyncio refer to the connection's objects.
+
+        A handler at home may have stored them anywhere. No analysis can follow it there, but the
+        objects have more references than those of a connection that has just been made.
+        """
+        if self.transport is None or self._messages or self._task_handler is None:
+            return False
+        objects = (self, self._task_handler, *internals.layers_of(self.transport))
+        counts = [sys.getrefcount(each) + weakref.getweakrefcount(each) for each in objects]
+        counts[0] -= (request._payload is not EMPTY_PAYLOAD) + (self._keepalive_handle is not None)
+        listener = self._gmp_listener
+        if listener.holders is None and self._request_count > 1:
+            return False
+        listener.holders = list(map(min, listener.holders or counts, counts))
+        return counts == listener.holders
+
+    def _undock(self, route: Route, wake: AnyHandle) -> None:
+        scheduler = self._gmp_service.loop.scheduler
+        assert route.permit is not None
+        adapters.prepare_libraries()
+        g = self._gmp_listener.new_g(route.permit)
+        self._gmp_route = route
+        self._gmp_moves += 1
+        internals.layers_of(self.transport)[-1].hand_to(g)
+        if self._keepalive_handle is not None:  # aiohttp sets a new one after the request.
+            self._keepalive_handle.cancel()
+            self._keepalive_handle = None
+        g.post(wake)
+        # The connection's own task is still in its step.
+        scheduler.home.ready.appendleft(make_handle(self._loop, scheduler.set_free, (g,), Context()))

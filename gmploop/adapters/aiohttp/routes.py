@@ -1,0 +1,144 @@
+"""A verdict, a permit and a ready-made chain of middlewares for each route."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import Context
+from functools import partial, update_wrapper
+from typing import Any
+
+import aiohttp
+from aiohttp.web_urldispatcher import PrefixedSubAppResource
+
+from gmploop import asyncio_internals as internals
+from gmploop import isolation, permits
+from gmploop.adapters.aiohttp.excursions import Excursions
+from gmploop.isolation import Verdict
+from gmploop.scheduler.permits import Cost, Permit
+from gmploop.scheduler.scheduler import Scheduler
+from gmploop.services import Entry, Judgement
+
+Handler = Callable[[Any], Awaitable[Any]]
+Apps = tuple[Any, ...]
+
+_FOLDER = os.path.dirname(aiohttp.__file__)
+
+
+class Route:
+    """Home writes the fields. Connections on any thread read `permit` and `chain`."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        context: Context,
+        name: str,
+        handler: Any,
+        apps: Apps,
+        **surroundings: Any,
+    ) -> None:
+        self._scheduler = scheduler
+        self._context = context
+        self.handler = handler
+        self.cost = Cost(name)
+        self.permit: Permit | None = None  # For the whole connection, during a request.
+        self.reading_permit: Permit | None = None  # The same, with a reader's turn in any case.
+        self.leaves_readers = False  # Whether code that reads may outlive the request.
+        self.requests_at_home = 0
+        self.seconds_at_home = 0.0  # An estimate, from a sample of the requests.
+        self._apps = apps
+        middlewares = middlewares_of(apps)
+        judge = partial(isolation.judge_route, handler, apps=apps, **surroundings)
+        self._judgement = Judgement(partial(judge, middlewares=middlewares))
+        self.excursions = Excursions(scheduler, name, handler, apps) if handler else None
+        self.chain: Handler = _chain(handler, handler, middlewares)
+        self.home_chain: Handler = self.chain
+
+    def review(self) -> None:
+        if not self._context.run(self._judgement.renew):
+            return
+        verdict, scheduler = self._judgement.verdict, self._scheduler
+        assert verdict is not None
+        free = internals.CURRENT_TASK_PER_THREAD and permits.may_leave(verdict)
+        self.permit = self.reading_permit = None
+        self.home_chain = self.chain
+        if free and (permits.can_gain(verdict) or not scheduler.cost_rule):
+            self.reading_permit = permits.permit_for(verdict, self.cost, self._context)
+            self.reading_permit.reads = True
+            permit = permits.permit_for(verdict, self.cost, self._context)
+            self.leaves_readers = permit.reads and verdict.uses_task
+            self.permit = permit
+        elif not free and self.excursions is not None and self.excursions.are_possible():
+            self.home_chain = _chain(self.excursions.run, self.handler, middlewares_of(self._apps))
+
+    def note_step(self, started: float, seconds: float, weight: int) -> None:
+        self.seconds_at_home += seconds * weight
+        if self.permit is not None:
+            self.cost.record(seconds)
+        if (trace := self._scheduler.trace) is not None:
+            trace.step(self.cost.name, started, seconds)
+
+    @property
+    def verdict(self) -> Verdict:
+        if self._judgement.verdict is None:
+            self.review()
+        assert self._judgement.verdict is not None
+        return self._judgement.verdict
+
+    def entry(self) -> Entry:
+        verdict = self.verdict
+        alone = self.excursions.verdict() if self.excursions and not self.permit else None
+        return Entry(self.cost.name, verdict, self.seconds_at_home, alone)
+
+
+def middlewares_of(apps: Apps) -> list[Any]:
+    """Outermost first, with those that aiohttp adds itself."""
+    if not apps or not apps[0]._run_middlewares:
+        return []
+    return [each for app in apps for each, _ in reversed(app._middlewares_handlers)]
+
+
+def _chain(inner: Handler, handler: Any, middlewares: list[Any]) -> Handler:
+    """As aiohttp builds it: each middleware sees the attributes of the route's handler."""
+    for middleware in reversed(middlewares):
+        inner = handler = update_wrapper(partial(middleware, handler=inner), handler)
+    return inner
+
+
+def walk(app: Any, outer: Apps = ()) -> Iterator[tuple[Any, Apps]]:
+    """Yield each route with the apps around it, outermost first, and None for each app's 404."""
+    apps = (*outer, app)
+    yield None, apps
+    for resource in app.router.resources():
+        if isinstance(resource, PrefixedSubAppResource):
+            yield from walk(resource._app, apps)
+        else:
+            for route in resource:
+                yield route, apps
+
+
+def name_of(route: Any) -> str:
+    return f"{route.method} {route.resource.canonical}" if route else "(no route)"
+
+
+def is_aiohttps_own(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is not None and code.co_filename.startswith(_FOLDER + os.sep)
+
+
+def routes_as_stock(app: Any) -> bool:
+    """Say whether finding a request's route runs aiohttp's code alone, and never suspends."""
+    if app._has_legacy_middlewares or not is_aiohttps_own(app.router.resolve):
+        return False
+    for resource in app.router.resources():
+        rule = getattr(resource, "_rule", None)
+        hooks = (
+            resource.resolve,
+            getattr(resource, "_match", resource.resolve),
+            rule.match if rule else resource.resolve,
+        )
+        if not all(map(is_aiohttps_own, hooks)):
+            return False
+        if isinstance(resource, PrefixedSubAppResource) and not routes_as_stock(resource._app):
+            return False
+    return True

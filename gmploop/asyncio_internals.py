@@ -1,0 +1,160 @@
+"""The private names of asyncio that gmploop calls, under one spelling for every version.
+
+The only other uses are those of a subclass: `handles`, `base_loop`, `loop` and `transports` extend
+asyncio's own classes. tests/test_private_names.py fails when any of these names changes.
+"""
+
+import asyncio
+import os
+import sys
+from asyncio import constants, events, format_helpers, futures, selector_events, unix_events
+from asyncio.log import logger
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context
+from itertools import count
+from typing import Any
+
+_asyncio: Any = asyncio
+_events: Any = events
+_futures: Any = futures
+_unix_events: Any = unix_events
+
+CURRENT_TASK_PER_THREAD = sys.version_info >= (3, 14)
+"""Before 3.14 a loop has one current task, so only home can run a Task's own steps."""
+
+FOLDER = os.path.dirname(asyncio.__file__)
+ACCEPT_RETRY_DELAY = constants.ACCEPT_RETRY_DELAY
+
+SelectorEventLoop: Any = asyncio.SelectorEventLoop
+SocketTransport: Any = vars(selector_events)["_SelectorSocketTransport"]
+ThreadSafeHandle: Any = getattr(events, "_ThreadSafeHandle", asyncio.Handle)
+# The public name warns from 3.14 on, and neither is left in 3.16.
+DefaultPolicy: Any = vars(unix_events).get("_UnixDefaultEventLoopPolicy", object)
+
+running_loop: Callable[[], Any] = _events._get_running_loop
+set_running_loop: Callable[[Any], None] = _events._set_running_loop
+enter_task: Callable[[Any, Any], None] = _asyncio._enter_task
+leave_task: Callable[[Any, Any], None] = _asyncio._leave_task
+register_task: Callable[[Any], None] = _asyncio._register_task
+unregister_task: Callable[[Any], None] = _asyncio._unregister_task
+copy_future_state: Callable[[Any, Any], None] = _futures._copy_future_state
+convert_executor_error: Callable[[BaseException], BaseException] = _futures._convert_future_exc
+loop_of: Callable[[Any], object] = _futures._get_loop
+
+
+def _ignore(future: object, waiter: object) -> None:
+    pass
+
+
+# These keep the call graph that `python -m asyncio ps` prints.
+note_awaited: Callable[[Any, Any], None] = getattr(asyncio, "future_add_to_awaited_by", _ignore)
+note_woken: Callable[[Any, Any], None] = getattr(asyncio, "future_discard_from_awaited_by", _ignore)
+
+
+def claim_future(yielded: Any) -> bool:
+    """Say whether a coroutine has yielded a future by awaiting it, and clear the sign of that."""
+    if not getattr(yielded, "_asyncio_future_blocking", False):
+        return False
+    yielded._asyncio_future_blocking = False
+    return True
+
+
+class ForeignFuture:
+    """What a Task needs to see in order to wait for something that is not a Future."""
+
+    _asyncio_future_blocking = True
+
+
+def task_of_step(handle: Any) -> "asyncio.Task[Any] | None":
+    """Return the plain Task that a handle would step or wake."""
+    task = None if handle is None else getattr(handle._callback, "__self__", None)
+    return task if type(task) is asyncio.Task else None
+
+
+def task_of_first_step(handle: Any) -> "asyncio.Task[Any] | None":
+    if type(handle._callback).__name__ != "TaskStepMethWrapper":
+        return None
+    task = task_of_step(handle)
+    return None if task is None or getattr(task.get_coro(), "cr_suspended", False) else task
+
+
+def find_first_step(task: "asyncio.Task[Any]", ready: "deque[Any]") -> Any:
+    """Return the handle that a new Task has just added. Other threads may be adding more."""
+    return next(h for h in (ready[-back] for back in count(1)) if task_of_step(h) is task)
+
+
+def is_awaited_by_the_loop(task: Any) -> bool:
+    """Say whether `run_until_complete` is waiting for this task."""
+    stop = vars(asyncio.base_events)["_run_until_complete_cb"]
+    return any(callback is stop for callback, _ in task._callbacks or ())
+
+
+def call_of(handle: Any) -> tuple[Callable[..., object], Context]:
+    return handle._callback, handle._context
+
+
+def argument_of(handle: Any, callback: object) -> Any:
+    """Return a handle's first argument if this is its callback, and otherwise None."""
+    return handle._args[0] if handle is not None and handle._callback is callback else None
+
+
+def redirect(handle: Any, callback: Callable[..., object], context: Context) -> None:
+    """Make a handle that is already in a queue call something else."""
+    handle._callback, handle._context = callback, context
+
+
+def run_unless_cancelled(handle: Any) -> None:
+    if not handle._cancelled:
+        handle._run()
+
+
+def run_as_current_handle(handle: Any) -> None:
+    loop = handle._loop
+    loop._current_handle = handle
+    try:
+        handle._run()
+    finally:
+        loop._current_handle = None
+
+
+def report_callback_error(handle: Any, error: BaseException) -> None:
+    source = vars(format_helpers)["_format_callback_source"](handle._callback, handle._args)
+    context = {"message": f"Exception in callback {source}", "exception": error, "handle": handle}
+    if handle._source_traceback:
+        context["source_traceback"] = handle._source_traceback
+    handle._loop.call_exception_handler(context)
+
+
+def report_slow_callback(handle: Any, seconds: float) -> None:
+    described = vars(asyncio.base_events)["_format_handle"](handle)
+    logger.warning("Executing %s took %.3f seconds", described, seconds)
+
+
+def watches_children_in_place(loop: Any) -> bool:
+    """False if a child's exit is reported through `call_soon_threadsafe`, and so at home."""
+    return type(getattr(loop, "_watcher", None)).__name__ == "_PidfdChildWatcher"
+
+
+def make_transport(loop: Any, *args: Any, **options: Any) -> None:
+    loop._make_socket_transport(*args, **options)
+
+
+def set_up_connection(loop: Any, *args: Any, **options: Any) -> Any:
+    """Return the coroutine that makes an accepted socket's protocol and transport, TLS included."""
+    return loop._accept_connection2(*args, **options)
+
+
+def layers_of(transport: Any) -> tuple[Any, ...]:
+    """Return a transport, and whatever lies between it and its socket."""
+    tls = getattr(transport, "_ssl_protocol", None)
+    return (transport,) if tls is None else (transport, tls, tls._transport)
+
+
+def clients_of(server: Any) -> Any:
+    """The weak set of a server's transports, from 3.13 on."""
+    return server._clients
+
+
+def detach_client(server: Any, transport: object) -> None:
+    server._detach(transport)

@@ -1,0 +1,83 @@
+"""What this interpreter and this machine let a loop do."""
+
+import contextlib
+import math
+import os
+import sys
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+
+MAX_PROCS = 1024
+
+_gil_is_on: Callable[[], bool] = getattr(sys, "_is_gil_enabled", lambda: True)
+
+
+def runs_in_parallel() -> bool:
+    """Say whether Python code can use several cores. Any import may turn the GIL back on."""
+    return sys.version_info >= (3, 14) and not _gil_is_on()
+
+
+def why_not_in_parallel() -> str:
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return f"this Python {version} has the GIL, and it takes free-threaded 3.14 or later"
+    if sys.version_info < (3, 14):
+        return f"asyncio in Python {version} is not thread-safe, and it takes 3.14 or later"
+    if getattr(sys.flags, "gil", None):
+        return "the GIL is turned on by PYTHON_GIL or -X gil"
+    return "an extension module has turned the GIL back on (its RuntimeWarning names it)"
+
+
+def choose_procs(procs: int | None) -> int:
+    """Check `procs`. In its absence take GMPLOOP_PROCS, or else the number of usable CPUs."""
+    if procs is None:
+        return number_from_environment("GMPLOOP_PROCS", MAX_PROCS) or usable_cpus()
+    if not isinstance(procs, int) or isinstance(procs, bool):
+        raise TypeError(f"procs must be a whole number or None, not {procs!r}")
+    if not 1 <= procs <= MAX_PROCS:
+        raise ValueError(f"procs must be from 1 to {MAX_PROCS}, not {procs}")
+    return procs
+
+
+def number_from_environment(name: str, largest: int) -> int | None:
+    text = os.environ.get(name, "").strip()
+    if not text:
+        return None
+    with contextlib.suppress(ValueError):
+        if 1 <= int(text) <= largest:
+            return int(text)
+    raise ValueError(f"{name} must be a whole number from 1 to {largest}, not {text!r}")
+
+
+def usable_cpus() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        count = len(os.sched_getaffinity(0))
+    else:
+        count = os.cpu_count() or 1
+    return math.ceil(min(count, MAX_PROCS, *cgroup_quotas()))
+
+
+def cgroup_quotas(
+    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> list[float]:
+    """Return the CPU quota, in cores, of each control group around this process that has one."""
+    quotas = []
+    with contextlib.suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers:
+                top, files = root, ["cpu.max"]
+            elif "cpu" in controllers.split(","):
+                top, files = root / controllers, ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            else:
+                continue
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                # No file, or "max" in it, means no quota.
+                with contextlib.suppress(OSError, ValueError):
+                    text = " ".join((top / folder / file).read_text() for file in files)
+                    quota, period = map(int, text.split())
+                    if quota > 0:
+                        quotas.append(quota / period)
+    return quotas

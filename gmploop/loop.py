@@ -1,0 +1,162 @@
+"""The loop: tasks, servers and executors, placed where they may run."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import socket
+import weakref
+from asyncio import Future, Task, sslproto
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from gmploop import asyncio_internals as internals
+from gmploop import executor as executors
+from gmploop import permits
+from gmploop.base_loop import BaseLoop
+from gmploop.interpreter import choose_procs
+from gmploop.scheduler.g import G
+from gmploop.scheduler.scheduler import Scheduler
+from gmploop.serving import Listener
+from gmploop.services import Service
+from gmploop.tasks.placement import Placement
+from gmploop.transports import SocketTransport
+
+T = TypeVar("T")
+
+
+class Loop(BaseLoop):
+    """An asyncio event loop that runs isolated code on `procs` threads, and the rest at home."""
+
+    def __init__(self, procs: int | None = None) -> None:
+        self._closed = True
+        cost_rule = permits.cost_rule_is_on()
+        super().__init__(choose_procs(procs))
+        self.scheduler.cost_rule = cost_rule
+        self.placement = Placement(self.scheduler)
+        self._plain = self.placement.plain
+        self._executor = executors.Executor(self.scheduler)
+        self.listeners: dict[socket.socket, Listener] = {}  # Home's.
+        self.services: weakref.WeakSet[Service] = weakref.WeakSet()  # Home's.
+        self._census = _Census(self.scheduler)
+        internals.register_task(self._census)
+
+    def close(self) -> None:
+        super().close()
+        internals.unregister_task(self._census)
+        self.listeners.clear()
+
+    def is_stock(self) -> bool:
+        """False if the program has hooks or a clock of its own that Ps know nothing of."""
+        clock = getattr(self.time, "__func__", None)
+        return self._task_factory is None and clock is BaseLoop.time
+
+    # Tasks.
+
+    def create_future(self) -> Future[Any]:
+        return Future(loop=self)
+
+    def create_task(self, coro: Any, **options: Any) -> Task[Any]:  # type: ignore[override]
+        g = self._here.g
+        if g is not self._home:
+            self._note_task_in(g)
+        if options and (options.get("context") is not None or options.get("eager_start")):
+            if not options.get("eager_start"):
+                return self.create_staying_task(coro, **options)
+        elif id(getattr(coro, "cr_code", None)) not in self._plain:
+            self.placement.announce(coro)
+        if self._checked or self._task_factory is not None:
+            return super().create_task(coro, **options)  # type: ignore[no-any-return]
+        return Task(coro, loop=self, **options)
+
+    def create_staying_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> Task[T]:
+        """Make a task that placement leaves alone."""
+        self._here.g.tasks_inside = True
+        task: Task[T] = super().create_task(coro, **options)
+        self.placement.staying.add(task)
+        return task
+
+    def _note_task_in(self, g: G) -> None:
+        g.tasks_inside = True
+        if not internals.CURRENT_TASK_PER_THREAD:
+            self.scheduler.send_home()
+
+    def set_task_factory(self, factory: Any) -> None:
+        if factory is not None and self._here.g is self._home:
+            self.scheduler.recall(lambda g: g.permit is not None)
+        super().set_task_factory(factory)
+
+    # Executors.
+
+    def run_in_executor(  # type: ignore[override]
+        self, executor: concurrent.futures.Executor | None, func: Callable[..., T], *args: object
+    ) -> Future[T]:
+        if self._checked:
+            self._check_closed()
+            self._check_callback(func, "run_in_executor")
+        if executor is None:
+            self._check_default_executor()
+            if self._default_executor is None:
+                self._default_executor = self._executor
+            executor = self._default_executor
+        g = self._here.g
+        if g is self._home and executor is not self._executor:
+            return super().run_in_executor(executor, func, *args)  # type: ignore[no-any-return]
+        future = self.create_future()
+        if executor is self._executor:
+            self._executor.run(func, args, future)
+        else:
+            executors.follow(executor.submit(func, *args), future, g)
+        return future
+
+    # Sockets and subprocesses.
+
+    def _make_socket_transport(
+        self, sock: socket.socket, protocol: object, waiter: object = None, **options: Any
+    ) -> Any:
+        self._ensure_fd_no_transport(sock)
+        return SocketTransport(self, sock, protocol, waiter, **options)
+
+    def _make_ssl_transport(
+        self, rawsock: socket.socket, protocol: Any, sslcontext: Any, waiter: Any = None, **options: Any
+    ) -> Any:
+        below = {name: options.pop(name) for name in ("extra", "server", "context") if name in options}
+        tls: Any = sslproto.SSLProtocol(self, protocol, sslcontext, waiter, **options)
+        self._make_socket_transport(rawsock, tls, **below)
+        return tls._app_transport
+
+    def _start_serving(self, protocol_factory: Any, sock: socket.socket, *args: Any) -> None:
+        if self._here.g is self._home:
+            self.listeners[sock] = Listener(self, protocol_factory, sock, *args)
+        else:  # The server and its connections belong to this G.
+            super()._start_serving(protocol_factory, sock, *args)
+
+    def _stop_serving(self, sock: socket.socket) -> None:
+        if (listener := self.listeners.pop(sock, None)) is not None:
+            listener.close()
+        super()._stop_serving(sock)
+
+    async def _make_subprocess_transport(self, *args: Any, **options: Any) -> Any:
+        if self._here.g is not self._home and not internals.watches_children_in_place(self):
+            self.scheduler.send_home()
+            await asyncio.sleep(0)
+        return await super()._make_subprocess_transport(*args, **options)
+
+
+class _Census:
+    """Poses as a finished task, to learn of each `all_tasks()`.
+
+    Its caller may do anything to any task, so the Gs that step Tasks themselves must be at home.
+    """
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def get_loop(self) -> object:
+        scheduler = self._scheduler
+        if scheduler.ps and scheduler.is_home_thread():
+            scheduler.recall(lambda g: g.tasks_inside or bool(g.watches and g.permit))
+        return None
+
+    def done(self) -> bool:
+        return True

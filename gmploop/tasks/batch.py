@@ -1,0 +1,215 @@
+"""Runs adjacent isolated steps of home's FIFO in parallel, and commits them in order.
+
+Nothing else runs at home during a batch, so no program can tell that its steps overlapped. What each
+step schedules is held back, and added to the FIFO when its turn comes. A task leaves the order when
+it has nothing ready, has sockets of its own, or is in a blocking call.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from contextvars import Context
+from itertools import islice
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from gmploop import asyncio_internals as internals
+from gmploop.scheduler.g import HELD
+from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.ordered import OrderedRound
+from gmploop.scheduler.scheduler import Scheduler
+from gmploop.tasks.sites import Site
+from gmploop.tasks.whole import TaskDriver
+
+if TYPE_CHECKING:
+    from gmploop.tasks.placement import Placement
+
+_WINDOW = 16  # How far a batch runs ahead of its commits, while its steps may yet prove tiny.
+_HEAVY_WINDOW = 1024
+_BRIDGE = 16  # So many cheap steps are worth taking along to keep two heavy ones in a batch.
+_CHEAP_ROUNDS = 12  # A task that has only yielded so many times, cheaply, goes back home.
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.0002, 0.005
+
+
+class Batches:
+    """Belongs to home."""
+
+    def __init__(self, scheduler: Scheduler, placement: Placement) -> None:
+        self._scheduler = scheduler
+        self._placement = placement
+        self._ready = scheduler.home.ready
+        self._resume = self._resume_with  # One bound method, so that tokens can be told by it.
+        self._patience = _SHORTEST_WAIT
+
+    def run(self) -> None:
+        scheduler = self._scheduler
+        if scheduler.here.g is not scheduler.home:
+            return
+        pending: deque[TaskDriver] = deque()
+        first: list[AnyHandle] = []  # Must run at home before anything else is committed.
+        try:
+            self._fill(pending)
+            while pending and not first:
+                if self._has_settled(pending[0]):
+                    first = self._commit(pending.popleft())
+                if not first:
+                    self._fill(pending)
+        finally:
+            self._ready.extendleft(map(self._token, reversed(pending)))
+            self._ready.extendleft(reversed(first))
+            if not scheduler.turns.epoch & 1:
+                scheduler.turns.begin_home()
+
+    def _token(self, driver: TaskDriver) -> AnyHandle:
+        """Stands in the FIFO for the next round of a task."""
+        return make_handle(self._scheduler.loop, self._resume, (driver,), Context())
+
+    def _resume_with(self, driver: TaskDriver) -> None:
+        if driver.round is None and not self._may_go_on(driver):
+            driver.come_back()
+            self._ready.extendleft(reversed(driver.handles))
+            driver.handles = []
+        else:
+            self._ready.appendleft(self._token(driver))
+            self.run()
+
+    def _may_go_on(self, driver: TaskDriver) -> bool:
+        scheduler, g = self._scheduler, driver.g
+        assert g.permit is not None
+        assert driver.site is not None
+        if scheduler.cost_rule and driver.rounds > _CHEAP_ROUNDS and not driver.site.heavy():
+            return False
+        return not (g.successor or g.leaving) and scheduler.turns.still_holds(g.permit)
+
+    # Taking steps from the FIFO.
+
+    def _fill(self, pending: deque[TaskDriver]) -> None:
+        ready, marker = self._ready, self._placement.marker
+        while ready and (len(pending) < _WINDOW or self._may_run_far_ahead(pending)):
+            handle = ready[0]
+            if handle is marker:
+                self._remove(handle)
+                continue
+            driver = self._driver_for(handle, in_batch=bool(pending))
+            if driver is None:
+                return
+            self._remove(handle)
+            pending.append(driver)
+            if driver.round is None:
+                self._dispatch(driver)
+
+    def _remove(self, handle: AnyHandle) -> None:
+        """Take the first handle. The monitor may have put one in front of it meanwhile."""
+        if (taken := self._ready.popleft()) is not handle:
+            self._ready.popleft()
+            self._ready.append(taken)
+
+    @staticmethod
+    def _may_run_far_ahead(pending: deque[TaskDriver]) -> bool:
+        site = pending[-1].site
+        return site is not None and site.heavy() and len(pending) < _HEAVY_WINDOW
+
+    def _driver_for(self, handle: AnyHandle, *, in_batch: bool) -> TaskDriver | None:
+        driver: TaskDriver | None = internals.argument_of(handle, self._resume)
+        if driver is not None:
+            return driver if driver.round or self._may_go_on(driver) else None
+        site = self._placement.site_started_by(handle)
+        if site is None:
+            return None
+        cheap_too = not self._scheduler.cost_rule
+        if not cheap_too and not site.worth_trying():
+            if not in_batch or not self._leads_to_a_heavy_step(site):
+                return None
+            cheap_too = True
+        elif not cheap_too and not in_batch and self._would_gain_nothing_alone(site):
+            return None
+        driver = self._placement.take_over(handle, site, cheap_too=cheap_too or in_batch)
+        if driver is not None:
+            driver.handles = [driver.next_step()]
+        return driver
+
+    def _upcoming(self, count: int) -> list[AnyHandle]:
+        """The steps after the first, up to the end of the round."""
+        found = []
+        for index in islice(range(1, len(self._ready)), 2 * count):
+            if (handle := self._ready[index]) is None:
+                break
+            if handle is not self._placement.marker:
+                found.append(handle)
+        return found[:count]
+
+    def _leads_to_a_heavy_step(self, cheap: Site) -> bool:
+        for site in map(self._placement.site_started_by, self._upcoming(_BRIDGE)):
+            if site is None or (site is not cheap and site.worth_trying()):
+                return site is not None
+        return False
+
+    def _would_gain_nothing_alone(self, site: Site) -> bool:
+        if not site.known() or site.waits or site.cost.blocking > 0.1:
+            return False
+        return not any(map(self._placement.site_started_by, self._upcoming(1)))
+
+    def _dispatch(self, driver: TaskDriver) -> None:
+        scheduler, g = self._scheduler, driver.g
+        if scheduler.turns.epoch & 1:
+            scheduler.turns.end_home()
+            if driver.site is not None and not driver.site.known():
+                scheduler.monitor.hurry()
+        driver.round = g.ordered = OrderedRound(g, driver.handles)
+        driver.handles = []
+        driver.rounds += 1
+        g.rouse(from_state=HELD)
+        scheduler.submit(g)
+
+    # Waiting and committing.
+
+    def _has_settled(self, driver: TaskDriver) -> bool:
+        """Wait a little for a round to end, or to be found in a blocking call."""
+        ordered, site = driver.round, driver.site
+        assert ordered is not None
+        assert site is not None
+        expected = site.cost.blocking > 0.5 and self._patience == _SHORTEST_WAIT
+        if ordered.ran or (expected and self._drop_if_blocked(driver, ordered)):
+            return True
+        with self._scheduler.home.excused:
+            if ordered.settled.acquire(timeout=self._patience):
+                return True
+        self._patience = min(self._patience * 1.5, _LONGEST_WAIT)
+        return self._drop_if_blocked(driver, ordered)
+
+    def _drop_if_blocked(self, driver: TaskDriver, ordered: OrderedRound) -> bool:
+        permit = driver.g.permit
+        # Home could not go on beside a reader anyway.
+        if permit is None or not permit.may_block or permit.reads or not ordered.thread:
+            return False
+        frame = sys._current_frames().get(ordered.thread)
+        if frame is None or not permit.blocks_at(frame):
+            return False
+        ordered.drop()
+        return True
+
+    def _commit(self, driver: TaskDriver) -> list[AnyHandle]:
+        """Give effect to a round. Return the handles that it should have run, but could not."""
+        ordered, g, site = driver.round, driver.g, driver.site
+        assert ordered is not None
+        assert site is not None
+        driver.round, self._patience = None, _SHORTEST_WAIT
+        if ordered.dropped:
+            site.waits = True
+            return []
+        scheduled, unfinished = ordered.handles, []
+        if g.leaving is not None:
+            ends = [index for index, handle in enumerate(scheduled) if handle is None]
+            unfinished = scheduled[: ends[0]] if ends else []
+            self._ready.extend(filter(None, scheduled[len(unfinished) :]))
+            g.merge_here()
+            return unfinished
+        if scheduled and not g.watches:
+            driver.handles = [*filter(None, scheduled), *g.take_arrivals(monotonic())]
+            self._ready.append(self._token(driver))
+        else:
+            site.waits = True
+            if g.release(deque(scheduled)):
+                self._scheduler.enqueue(g)
+        return []

@@ -1,0 +1,78 @@
+"""Drives one coroutine that a Task awaits. The Task, its context and its cancellation are shared."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine, Generator
+from contextvars import Context
+from typing import Any
+
+from gmploop import asyncio_internals as internals
+from gmploop.scheduler.handles import make_handle
+from gmploop.scheduler.permits import Permit
+from gmploop.scheduler.scheduler import Scheduler
+from gmploop.tasks.driver import Driver
+
+
+class Excursion(Driver, internals.ForeignFuture):
+    """Await it at home. `opening` is thrown into a coroutine that has already started."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        coro: Coroutine[Any, Any, Any],
+        permit: Permit,
+        opening: BaseException | None = None,
+    ) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        super().__init__(task, coro, Context(), scheduler.home, permit)
+        self._opening = opening
+        self._wake_task: Callable[[Excursion], object] | None = None
+        self._outcome: tuple[object, BaseException | None] | None = None
+
+    def __await__(self) -> Generator[Excursion, None, Any]:
+        yield self
+        assert self._outcome is not None
+        (result, error), self._outcome = self._outcome, None
+        if error is None:
+            return result
+        try:
+            raise error
+        finally:
+            del error
+
+    def conclude(self, result: object, error: BaseException | None) -> None:
+        assert self._wake_task is not None
+        self._outcome = result, error
+        wake, self._wake_task = self._wake_task, None
+        self.scheduler.home.ready.append(
+            make_handle(self.scheduler.loop, wake, (self,), self.context)
+        )
+
+    # What the Task calls.
+
+    def get_loop(self) -> object:
+        return self.scheduler.loop
+
+    def add_done_callback(self, wake: Callable[[Excursion], object], *, context: Context) -> None:
+        self._wake_task, self.context = wake, context
+        opening, self._opening = self._opening, None
+        # Only once this step has ended, and left the context.
+        begin = make_handle(self.scheduler.loop, self._begin, (opening,), Context())
+        self.scheduler.home.ready.appendleft(begin)
+
+    def _begin(self, opening: BaseException | None) -> None:
+        if self.g.successor is None:
+            self.start(opening)
+        else:
+            self.scheduler.home.ready.appendleft(self.next_step(opening))
+
+    def cancel(self, msg: object = None) -> bool:
+        if self._outcome is not None:
+            return False
+        self.interrupt(msg)
+        return True
+
+    def result(self) -> None:
+        pass

@@ -1,0 +1,150 @@
+"""Decides which tasks leave their creator.
+
+A task is made as on asyncio, with its first step in its creator's FIFO. If it may be worth
+spreading, a marker goes in front of that step. When home reaches the marker it starts a batch, which
+takes over as many of the next steps as it can. A task that stays has cost one set lookup.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import weakref
+from contextvars import Context, copy_context
+from types import CodeType, CoroutineType
+from typing import Any
+
+from gmploop import adapters, permits
+from gmploop import asyncio_internals as internals
+from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.scheduler import Scheduler
+from gmploop.tasks.batch import Batches
+from gmploop.tasks.sites import Site, looks_trivial
+from gmploop.tasks.whole import TaskDriver
+
+_MOST_SITES = 4096
+_HOLDERS_OF_A_CONTEXT = 3  # The task, its first step, and the call that counts.
+
+
+class Placement:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        # Each of these is guarded by its own atomic operations. The keys are ids of code objects.
+        self.sites: dict[int, Site] = {}
+        self.plain: set[int] = set()  # Sites whose tasks get no marker.
+        self.staying: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+        self._batches = Batches(scheduler, self)
+        self.marker = make_handle(scheduler.loop, self._batches.run, (), Context())
+        self._last_round = -1  # The monitor's.
+        scheduler.monitor.duties.append(self._watch_home)
+
+    def announce(self, coro: Any) -> None:
+        """Call this just before making a task whose site is not plain."""
+        if type(coro) is not CoroutineType:
+            return
+        scheduler = self._scheduler
+        site = self.site_of(coro.cr_code) if id(coro.cr_code) in self.sites else self._meet(coro)
+        if scheduler.cost_rule and not site.worth_trying():
+            self.plain.add(id(site.code))
+        elif scheduler.here.g is scheduler.home:
+            scheduler.home.ready.append(self.marker)
+        elif self._should_dock(site, coro):
+            scheduler.here.ready.append(self.marker)
+            scheduler.send_home()
+
+    def site_of(self, code: CodeType) -> Site:
+        site = self.sites.get(id(code))
+        if site is None:
+            if len(self.sites) >= _MOST_SITES:
+                self.plain.clear()
+                self.sites.clear()
+            site = self.sites[id(code)] = Site(code)
+        return site
+
+    def _meet(self, coro: Any) -> Site:
+        site = self.site_of(coro.cr_code)
+        if looks_trivial(site.code) or site.code.co_filename.startswith(internals.FOLDER):
+            site.give_up()
+        return site
+
+    def _should_dock(self, site: Site, coro: Any) -> bool:
+        """Only home spreads tasks. A task that makes some comes home, if cores are to spare."""
+        scheduler = self._scheduler
+        g = scheduler.here.g
+        spare = scheduler.idle or len(scheduler.ps) < scheduler.procs
+        return bool(g.may_dock and spare and not g.watches) and self._judge(
+            site, coro, copy_context(), tiny_too=False
+        )
+
+    def _judge(self, site: Site, coro: Any, context: Context, *, tiny_too: bool) -> bool:
+        from gmploop import isolation  # Here, because many programs never need it.
+
+        verdict = site.verdict = context.run(isolation.judge_task, coro)
+        gains = tiny_too or (permits.can_gain(verdict) and not verdict.tiny)
+        if permits.may_leave(verdict) and gains:
+            site.strikes = 0
+            return True
+        site.strikes += 1
+        return False
+
+    # For batches, at home.
+
+    def site_started_by(self, handle: AnyHandle) -> Site | None:
+        task = None if handle is None else internals.task_of_first_step(handle)
+        if task is None or type(coro := task.get_coro()) is not CoroutineType:
+            return None
+        return self.site_of(coro.cr_code)
+
+    def take_over(self, handle: AnyHandle, site: Site, *, cheap_too: bool) -> TaskDriver | None:
+        """Make a driver for the task that a handle would start, if the task may leave home."""
+        scheduler = self._scheduler
+        task = internals.task_of_first_step(handle)
+        assert task is not None
+        if (
+            task.cancelling()
+            or task in self.staying
+            or internals.is_awaited_by_the_loop(task)
+            or sys.getrefcount(internals.call_of(handle)[1]) > _HOLDERS_OF_A_CONTEXT
+            or not scheduler.loop.is_stock()
+        ):
+            return None
+        own_step, context = internals.call_of(handle)
+        if not self._judge(site, task.get_coro(), context, tiny_too=cheap_too):
+            return None
+        if not scheduler.available():
+            return None
+        assert site.verdict is not None
+        adapters.prepare_libraries()
+        site.probes += 1
+        if site.heavy():
+            self.plain.discard(id(site.code))
+        permit = permits.permit_for(site.verdict, site.cost, context)
+        if site.verdict.shares_arguments:
+            permits.guard_arguments(permit, task.get_coro())
+        driver = TaskDriver(task, own_step, context, scheduler.home, permit, site)
+        driver.g.may_dock = True
+        return driver
+
+    # Second thoughts.
+
+    def _watch_home(self, now: float) -> bool:
+        home = self._scheduler.home
+        slow = home.rounds == self._last_round and not home.parked_since and not home.excused.depth
+        self._last_round = home.rounds
+        if slow and self.sites and not home.second_thoughts:
+            home.second_thoughts = True
+            home.ready.appendleft(make_handle(self._scheduler.loop, self._reconsider, (), Context()))
+        return False
+
+    def _reconsider(self) -> None:
+        """Home's round is taking long, so what was learnt of the next task may be out of date."""
+        home = self._scheduler.home
+        home.second_thoughts = False
+        task = internals.task_of_step(home.ready[0]) if home.ready else None
+        code = getattr(task.get_coro(), "cr_code", None) if task is not None else None
+        site = self.sites.get(id(code))
+        if site is not None and not site.heavy() and not looks_trivial(site.code):
+            site.forget()
+            self.plain.discard(id(code))
+        if site is not None:
+            self._batches.run()
