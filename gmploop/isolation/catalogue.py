@@ -12,7 +12,7 @@ from typing import Any
 
 from gmploop.isolation import classes, marks
 from gmploop.isolation.classes import MISSING
-from gmploop.isolation.rules import Kind, Library, Refusal, Rule
+from gmploop.isolation.rules import Continuation, Kind, Library, Refusal, Rule
 
 _TABLES = {
     "builtins": (
@@ -206,6 +206,11 @@ def rule_for(target: object) -> Rule | Refusal | None:
     if rule is None and type(target) is types.FunctionType:
         return _inner_functions.get(f"{classes.module_of(target)}:{target.__code__.co_qualname}")
     return rule
+
+
+def continuation_of(code: types.CodeType, namespace: dict[str, Any]) -> Continuation | None:
+    rule = _inner_functions.get(f"{namespace.get('__name__')}:{code.co_qualname}")
+    return rule.continuation if type(rule) is Rule else None
 
 
 def is_analysed(code: types.CodeType, namespace: dict[str, Any]) -> bool:

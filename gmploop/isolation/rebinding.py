@@ -131,7 +131,8 @@ def _scan(code: CodeType, namespace: dict[str, Any]) -> None:
     for child in _nested(code):
         _parents[id(child)] = code
         _scan(child, namespace)
-    if not _REFLECTION.isdisjoint(code.co_names):
+    # A compiled Jinja template says `context.vars`, which is not the builtin.
+    if not _REFLECTION.isdisjoint(code.co_names) and "__jinja_template__" not in namespace:
         for constant in code.co_consts:
             if type(constant) is str:
                 _on_anything[constant] = _on_a_class[constant] = code

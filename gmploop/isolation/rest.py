@@ -27,9 +27,9 @@ from gmploop.isolation.bytecode import Slot, Wait
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.guards import CHANGING
 from gmploop.isolation.judges import Conclusion, Variants
-from gmploop.isolation.rules import Effect
+from gmploop.isolation.rules import Call, Effect
 from gmploop.isolation.shared import Data, TooLargeError
-from gmploop.isolation.values import NOTHING, NULL, SCALAR, Value
+from gmploop.isolation.values import NOTHING, NULL, SCALAR, Arguments, Value
 from gmploop.isolation.verdict import Level, Verdict
 
 _SUPPORTED = bytecode.SUPPORTED and sys.version_info >= (3, 14)
@@ -92,6 +92,8 @@ class Paused(NamedTuple):
     first: int
     methods: tuple[str, ...]
     """The names of the methods on the stack, if their receivers lie beside them."""
+    settings: tuple[object, ...] = ()
+    """Those of a library's wrapper, which has one value in the list."""
 
 
 def _is_request(cls: type) -> bool:
@@ -141,6 +143,12 @@ class Scene:
         if place is None:
             return False
         first = len(self.values)
+        if wrapper := catalogue.continuation_of(code, namespace):
+            settings = tuple(variables[name] for name in wrapper.settings)
+            self.add([wrapper.value(variables)], 0)
+            self.frames.append(Paused(place, namespace, first, (), settings))
+            self.key += id(place), settings
+            return type(coro.cr_await) is CoroutineType
         for name in place.needed:
             if name in place.captured:
                 self.add_as_it_is(variables.get(name, MISSING))
@@ -205,6 +213,10 @@ def _value(analysis: Analysis, scene: Scene, index: int, name: str) -> Value:
 
 def _resume(analysis: Analysis, scene: Scene, paused: Paused, result: Value) -> Value:
     (code, wait, needed, captured), index = paused.place, paused.first
+    if wrapper := catalogue.continuation_of(code, paused.namespace):
+        settings = (live.constant(analysis, each, "a setting") for each in paused.settings)
+        given = Arguments((result, _value(analysis, scene, index, "an argument"), *settings))
+        return wrapper.returns(Call(analysis, given, code.co_name))
     if not catalogue.is_analysed(code, paused.namespace):
         analysis.refuse(code.co_qualname, f"returns to {code.co_qualname}, which is a library's")
     function = calls.from_frame(analysis, code, paused.namespace, scene.values, index + len(needed))
@@ -302,13 +314,13 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
     return replace(known.verdict, holds=partial(_holds, known, scene, variables))
 
 
-def _run_hopefully(function: FunctionType, wait: Wait, analysis: Analysis) -> None:
+def _run_hopefully(function: FunctionType, is_wrapped: bool, wait: Wait, analysis: Analysis) -> None:
     """Interpret the rest with no values at all, which nothing can be held against."""
     closure = calls.interpretable(analysis, function)
     frame = interpreter.Frame(analysis, closure, closure)
     stack = [NULL if slot in (Slot.NULL, Slot.RECEIVER) else NOTHING for slot in wait.below]
     frame.run([], wait.resumes_at, (*stack, *bytecode.resumed(NOTHING, SCALAR)))
-    _finish(analysis, frame.returned)
+    _finish(analysis, NOTHING if is_wrapped else frame.returned)
 
 
 def may_leave(handler: object) -> bool:
@@ -321,8 +333,12 @@ def may_leave(handler: object) -> bool:
     catalogue.refresh()
     if not (_SUPPORTED and classes.is_async(function)):
         return False
-    code = function.__code__
+    if wrapper := catalogue.continuation_of(function.__code__, function.__globals__):
+        function = judges.unwrap(classes.closure_of(function)[wrapper.wrapped].cell_contents)
+        if not classes.is_async(function):
+            return False
+    code, run = function.__code__, partial(_run_hopefully, function, bool(wrapper))
     return catalogue.is_analysed(code, function.__globals__) and any(
-        judges.conclude(code, partial(_run_hopefully, function, wait)).verdict.level < Level.HOME
+        judges.conclude(code, partial(run, wait)).verdict.level < Level.HOME
         for wait in bytecode.waits(code).values()
     )

@@ -2,8 +2,8 @@
 
 from gmploop.isolation import attributes, calls, catalogue, live, looks, operations, results
 from gmploop.isolation.libraries import aiohttp_server, jinja2
-from gmploop.isolation.rules import Call, Effect, Library, Look, each, hook
-from gmploop.isolation.values import SCALAR, Atom, Value
+from gmploop.isolation.rules import Call, Continuation, Effect, Library, Look, each, hook
+from gmploop.isolation.values import SCALAR, Arguments, Atom, Value
 
 
 def _global(call: Call, name: str) -> Value:
@@ -42,21 +42,30 @@ def _is_response(atom: Atom) -> bool:
     return attributes.kind_of(atom) in (aiohttp_server.RESPONSE, aiohttp_server.WEBSOCKET)
 
 
-def _decorated(call: Call) -> Value:
-    """A handler under `@template(...)`. It gives a context, or a response to send as it is."""
-    analysis, given = call.analysis, call.arguments.unnamed()
-    handler, name, key = (
-        results.closed_over(call, n) for n in ("func", "template_name", "app_key")
-    )
-    outcome = operations.wait(analysis, calls.call(analysis, handler, call.arguments))
+def _respond(call: Call) -> Value:
+    """A handler under `@template(...)` gives a context, or a response to send as it is."""
+    outcome, given, name, key = call.arguments.positional
     views = frozenset(atom for atom in given if attributes.kind_of(atom) is aiohttp_server.VIEW)
-    given |= attributes.get(analysis, views, "request")
+    given |= attributes.get(call.analysis, views, "request")
     requests = frozenset(a for a in given if attributes.kind_of(a) is aiohttp_server.REQUEST)
     if not requests:
-        analysis.refuse(call.name, "renders a template for a request that is not known")
+        call.analysis.refuse(call.name, "renders a template for a request that is not known")
     responses = frozenset(filter(_is_response, outcome))
     _render(call, name, requests, outcome - responses, key)
     return responses | aiohttp_server.RESPONSE(call)
+
+
+_AFTER_HANDLER = Continuation(
+    "func", ("template_name", "app_key"), lambda variables: variables["args"][-1], _respond
+)
+
+
+def _decorated(call: Call) -> Value:
+    analysis, handler = call.analysis, results.closed_over(call, _AFTER_HANDLER.wrapped)
+    outcome = operations.wait(analysis, calls.call(analysis, handler, call.arguments))
+    settings = (results.closed_over(call, name) for name in _AFTER_HANDLER.settings)
+    given = Arguments((outcome, call.arguments.unnamed(), *settings))
+    return _respond(Call(analysis, given, call.name))
 
 
 def _process_context(call: Call) -> Value:
@@ -88,7 +97,7 @@ LIBRARY = Library(
         "aiohttp_jinja2:render_template": hook(_render_template),
         "aiohttp_jinja2:render_template_async": hook(_render_template, awaitable=True),
         "aiohttp_jinja2:template.<locals>.wrapper.<locals>.wrapped": hook(
-            _decorated, awaitable=True
+            _decorated, awaitable=True, continuation=_AFTER_HANDLER
         ),
         "aiohttp_jinja2:context_processors_middleware": hook(_process_context),
         **each("url_for static_url", hook(_url), "aiohttp_jinja2.helpers"),

@@ -178,6 +178,8 @@ def _has_attribute(atom: Atom, name: str) -> bool | None:
     if cls in classes.CONTAINERS:
         return hasattr(cls, name)
     kind = attributes.kind_of(atom)
+    if kind is kinds.FOREIGN:
+        return None if name in catalogue.plain_methods or name.startswith("_") else False
     if cls is not None or kind is None or kind.otherwise_plain:
         return None
     if name in kind.attributes or name in kind.methods:
