@@ -75,6 +75,8 @@ class Analysis:
 
         self.frames: list[Frame] = []
         self.steps = 0
+        self.writes = 0
+        """How often the heap has grown. While this stays the same, so does any look into it."""
         self.current_pass = 0
         self.unsettled = False
         self.memory: dict[object, Any] = {}
@@ -115,6 +117,7 @@ class Analysis:
     def write(self, cell: Cell, value: Value) -> None:
         if not value <= cell.value:
             cell.value |= value
+            self.writes += 1
             if cell.read_in == self.current_pass:
                 self.unsettled = True
 
@@ -159,6 +162,13 @@ class Analysis:
 
     def container(self, items: Value, tag: Hashable = "list", kind: Kind | None = None) -> Value:
         made = self.own(tag, kind=kind)
+        self.store(made.items, items)
+        return only(made)
+
+    def frozen(self, items: Value) -> Value:
+        """A tuple of unknown length, or a frozenset."""
+        made = self.own("frozen")
+        made.is_frozen = True
         self.store(made.items, items)
         return only(made)
 

@@ -56,16 +56,20 @@ _SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
 def class_of(atom: Atom) -> type | None:
-    return atom.cls if type(atom) is Own or type(atom) is Shared else None
+    return atom.cls
 
 
 def kind_of(atom: Atom) -> Kind | None:
-    if type(atom) is Constant:
-        return catalogue.kind_of(type(atom.target))
-    if type(atom) is Own and atom.cls is None:
-        return atom.kind
-    cls = class_of(atom)
-    return None if cls is None else (catalogue.kind_of(cls) or catalogue.inherited_kind(cls))
+    cls = atom.cls
+    if cls is None:
+        if type(atom) is Own:
+            return atom.kind
+        return catalogue.kind_of(type(atom.target)) if type(atom) is Constant else None
+    known = vars(atom)
+    if "described" not in known:
+        known["described"] = catalogue.kind_of(cls) or catalogue.inherited_kind(cls)
+    kind: Kind | None = known["described"]
+    return kind
 
 
 def type_of(analysis: Analysis, value: Value) -> Value:
@@ -90,14 +94,14 @@ def is_copied_by_fields(analysis: Analysis, cls: type) -> bool:
     if not catalogue.is_application_class(cls) or live.is_enum(cls) or classes.container_base(cls):
         return False
     for name in _PICKLING:
-        found, is_applications = _find(analysis, cls, name)
+        found, is_applications = find(analysis, cls, name)
         if is_applications and catalogue.rule_for(found) is None:
             analysis.refuse(name, f"copies a {classes.name_of(cls)}, which defines {name}")
-    return not any(_find(analysis, cls, name)[1] for name in _COPYING)
+    return not any(find(analysis, cls, name)[1] for name in _COPYING)
 
 
 def _require_understood(analysis: Analysis, atom: Atom) -> None:
-    if type(atom) is not Shared or catalogue.kind_of(atom.cls) or is_ordinary(analysis, atom.cls):
+    if type(atom) is not Shared or is_ordinary(analysis, atom.cls) or catalogue.kind_of(atom.cls):
         return
     name, what = atom.path.name, classes.name_of(atom.cls)
     if atom.cls is classes.Unknown:
@@ -117,7 +121,7 @@ def _is_enums(cls: type, name: str, found: object) -> bool:
     return is_special and live.is_enum(cls) and classes.module_of(found) in ("enum", "builtins")
 
 
-def _find(analysis: Analysis, cls: type, name: str, after: type | None = None) -> tuple[Any, bool]:
+def find(analysis: Analysis, cls: type, name: str, after: type | None = None) -> tuple[Any, bool]:
     """A class attribute, and whether it is the application's."""
     key = "find", id(cls), name, id(after)
     if key not in analysis.memory:
@@ -177,7 +181,7 @@ def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom
 
 def defined(analysis: Analysis, cls: type, name: str, receiver: Atom | None) -> Value | None:
     """An attribute of a class, if it is the application that defines it."""
-    found, is_applications = _find(analysis, cls, name)
+    found, is_applications = find(analysis, cls, name)
     return _member(analysis, cls, name, found, receiver) if is_applications else None
 
 
@@ -236,7 +240,7 @@ def get_coroutine_method(analysis: Analysis, value: Value, name: str) -> Value:
     """A method whose coroutine runs elsewhere, so that its receiver need not be understood."""
     found = NOTHING
     for atom in value:
-        method = _find(analysis, atom.cls, name)[0] if type(atom) is Shared else None
+        method = find(analysis, atom.cls, name)[0] if type(atom) is Shared else None
         if classes.is_async(method):
             found |= analysis.bound(only(analysis.constant(method)), atom)
         else:
@@ -306,10 +310,13 @@ def _get_plain(analysis: Analysis, atom: Own, name: str, to_call: bool) -> Value
     if name in _CAUSES:
         causes = analysis.caught() | analysis.read(atom.items)
         return value | causes | analysis.container(causes)
-    value |= _plain_method(analysis, atom, name)
-    if to_call and name in catalogue.plain_methods:
+    is_method = name in catalogue.plain_methods
+    if to_call or is_method or name.startswith("__"):
+        value |= _plain_method(analysis, atom, name)
+    if to_call and is_method:
         return value
     # A library's object may keep what it was given under any name, alone or in a container.
+    # The object itself also stands for any other method of its own.
     items = analysis.read(atom.items)
     return value | items if to_call else value | items | SCALAR | only(atom)
 
@@ -383,7 +390,7 @@ def overrides(analysis: Analysis, cls: type) -> list[str]:
     return [
         name
         for name in declared(analysis, cls)
-        if not name.startswith("__") and name != "_abc_impl" and _find(analysis, cls, name)[1]
+        if not name.startswith("__") and name != "_abc_impl" and find(analysis, cls, name)[1]
         if any(name in classes.namespace_of(base) for base in bases)
         if classes.module_of(classes.find(cls, name)) != "collections.abc"
     ]
@@ -428,9 +435,9 @@ def _get_from_instance(analysis: Analysis, atom: Atom, cls: type, name: str) -> 
     _require_understood(analysis, atom)
     if name == "__dict__":
         return namespace(analysis, atom)
-    if name in ("name", "value") and live.is_enum(cls) and not _find(analysis, cls, name)[1]:
+    if name in ("name", "value") and live.is_enum(cls) and not find(analysis, cls, name)[1]:
         name = f"_{name}_"
-    found, is_applications = _find(analysis, cls, name)
+    found, is_applications = find(analysis, cls, name)
     if is_applications:
         value = _member(analysis, cls, name, found, atom)
         comes_first = type(found) in (property, _TUPLE_FIELD)
@@ -473,7 +480,7 @@ def _get_inherited(analysis: Analysis, atom: Super, name: str) -> Value:
         _refuse(analysis, receiver, name)
     if not classes.is_class(cls) or atom.after not in classes.mro(cls):
         return NOTHING
-    found, is_applications = _find(analysis, cls, name, atom.after)
+    found, is_applications = find(analysis, cls, name, atom.after)
     if is_applications:
         return _member(analysis, cls, name, found, instance)
     if instance is None or name == "__new__":
@@ -504,7 +511,7 @@ def _get_from_class(analysis: Analysis, atom: Constant, name: str) -> Value:
     special(analysis, atom, name)
     if name == "__members__" and live.is_enum(cls):
         return analysis.dictionary(SCALAR, members(analysis, cls))
-    found, is_applications = _find(analysis, cls, name)
+    found, is_applications = find(analysis, cls, name)
     if is_applications and name != "__dict__":
         return _member(analysis, cls, name, found, None)
     if live.is_enum(cls) and name in classes.find(cls, "_member_map_"):
@@ -568,7 +575,7 @@ def put(
             if hook and hooks:
                 calls.call_with(analysis, hook, analysis.literal(name), *given)
                 continue
-            found, is_applications = _find(analysis, cls, name)
+            found, is_applications = find(analysis, cls, name)
             if is_applications and type(found) is property:
                 setter = live.constant(analysis, found.fset if given else found.fdel, name)
                 calls.call_with(analysis, setter, only(atom), *given)
@@ -615,7 +622,7 @@ def match_class(
                 for each in subject
                 if classes.inherits(class_of(each) or object, cls) or kind_of(each)
             )
-        positional = _find(analysis, cls, "__match_args__")[0]
+        positional = find(analysis, cls, "__match_args__")[0]
         positional = positional[:count] if type(positional) is tuple else ("",) * count
         for index, name in enumerate((*positional, *names)):
             parts[index] |= get(analysis, matching, name) if name else matching

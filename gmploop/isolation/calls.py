@@ -87,11 +87,14 @@ def _once(analysis: Analysis, atom: Atom, arguments: Arguments, run: Callable[..
     result: Cell = analysis.memory.setdefault(key, Cell())
     if key in analysis.this_pass:
         return analysis.read(result)
-    analysis.this_pass[key] = True
-    value = run(arguments)
-    del analysis.this_pass[key]
-    analysis.write(result, value)
-    return value
+    # Without this, callbacks that are given each other would be tried in every order.
+    exact = key, arguments.positional, *arguments.keywords.items(), arguments.more, arguments.named
+    if exact not in analysis.returned:
+        analysis.this_pass[key] = True
+        analysis.returned[exact] = run(arguments)
+        del analysis.this_pass[key]
+        analysis.write(result, analysis.returned[exact])
+    return analysis.returned[exact]
 
 
 def _call_atom(analysis: Analysis, atom: Atom, arguments: Arguments) -> Value:
@@ -116,6 +119,8 @@ def _call_atom(analysis: Analysis, atom: Atom, arguments: Arguments) -> Value:
         return call(analysis, method, arguments)
     if atom in SOME_CLASS or (type(atom) is Own and atom.kind is kinds.FOREIGN):
         analysis.refuse("a callable", "calls something that is only known at run time")
+    if type(atom) is Own and atom.cls is None and atom.kind is None and not atom.is_frozen:
+        return call(analysis, analysis.method(atom, "<any>"), arguments)
     return NOTHING
 
 

@@ -17,7 +17,7 @@ from gmploop.isolation.rules import Continuation, Kind, Library, Refusal, Rule
 _TABLES = {
     "builtins": (
         "containers", "builtins", "standard", "functional", "system", "asyncio", "streams",
-        "logging", "gmploop",
+        "logging", "formats", "gmploop",
     ),
     "aiohttp": ("aiohttp_server", "aiohttp_client"),
     "aiohttp_jinja2": ("aiohttp_jinja2",),
@@ -34,6 +34,7 @@ _TABLES = {
     "pydantic": ("pydantic",),
     "requests": ("requests",),
     "ujson": ("json_libraries",),
+    "yaml": ("yaml",),
 }  # fmt: skip
 """The modules of `libraries`, by the import that makes them relevant."""
 
@@ -108,7 +109,9 @@ def register(library: Library) -> None:
 def _locate(module: object, path: str) -> Any:
     target: Any = module
     for name in path.split("."):
-        if classes.is_class(target):
+        if name == "__class__":
+            target = type(target)
+        elif classes.is_class(target):
             target = classes.mro(target)[1] if name == "__base__" else classes.find(target, name)
         else:
             target = classes.instance_dict(target).get(name, MISSING)

@@ -385,6 +385,9 @@ class Frame:
     def do_build_list(self, count: int) -> None:
         self.stack.append(self.analysis.container(join(self._take(count))))
 
+    def do_freeze(self, _: None) -> None:
+        self.stack[-1] = self.analysis.frozen(operations.elements(self.analysis, self.stack[-1]))
+
     def do_build_set(self, count: int) -> None:
         self.do_build_list(count)
         looks.look(self.analysis, self.stack[-1], Look.COMPARE)

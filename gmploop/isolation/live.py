@@ -68,7 +68,12 @@ def _is_described_method(method: Any) -> bool:
     """Whether a table knows this bound method by its name, and not as a function."""
     function, owner = method.__func__, method.__self__
     cls = owner if classes.is_class(owner) else type(owner)
-    if type(function) is not FunctionType or catalogue.rule_for(function) is not None:
+    if type(function) is not FunctionType:
+        return False
+    kind = catalogue.kind_of(cls)
+    if catalogue.rule_for(function) is not None and not (
+        kind and function.__name__ in kind.methods
+    ):
         return False
     return not catalogue.is_analysed(function.__code__, function.__globals__) and (
         catalogue.member(cls, function.__name__) is function

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Iterator
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 
 from gmploop.isolation import attributes, calls, catalogue, classes, kinds, live, operations
 from gmploop.isolation.analysis import Analysis
@@ -62,7 +62,7 @@ def _inside(analysis: Analysis, atom: Atom, how: Look) -> Value:
         for name in kind.methods.keys() & _ITEM_ACCESS:
             found |= calls.call_with(analysis, analysis.method(atom, name), SCALAR)
     if type(atom) is Own:
-        found |= analysis.read(atom.items) | analysis.read(atom.keys)
+        found = found.union(analysis.read(atom.items), analysis.read(atom.keys))
         return found if atom.cls else found | analysis.all_fields(atom)
     if type(atom) is Constant:
         attributes.special(analysis, atom, "__repr__")
@@ -93,13 +93,20 @@ def look(analysis: Analysis, value: Value, how: Look, beside: Value = NOTHING) -
     """
     if how is Look.NOTHING or value <= analysis.scalars:
         return value
+    key = "look", value, how, beside, analysis.writes
+    if key not in analysis.returned:
+        analysis.returned[key] = _look(analysis, value, how, beside)
+    return analysis.returned[key]
+
+
+def _look(analysis: Analysis, value: Value, how: Look, beside: Value) -> Value:
     seen, level = value, value - analysis.scalars
     instances: list[tuple[Atom, type]] = []
     done = NOTHING
     while level:
         analysis.steps += len(level)
         found = join([_inside(analysis, atom, how) for atom in level])
-        instances += [(atom, cls) for atom in level if (cls := attributes.class_of(atom))]
+        instances += [(atom, atom.cls) for atom in level if atom.cls is not None]
         level = found - seen - analysis.scalars
         seen |= found
         if not level and seen != done:
@@ -122,6 +129,9 @@ def _run_methods(analysis: Analysis, atom: Atom, cls: type, how: Look, others: V
     """Each method runs once in a pass, with all that its object is ever seen beside."""
     found = NOTHING
     for name in filter(_METHODS[how].__contains__, attributes.declared(analysis, cls)):
+        if _is_generated(analysis, cls, name):
+            found |= _fields(analysis, atom, cls)
+            continue
         key = "special", atom, name
         if key not in analysis.memory:
             analysis.memory[key] = Cell(), Cell()
@@ -136,6 +146,24 @@ def _run_methods(analysis: Analysis, atom: Atom, cls: type, how: Look, others: V
         if name in _GIVE_CONTENTS:
             found |= analysis.read(result)
     return found
+
+
+def _is_generated(analysis: Analysis, cls: type, name: str) -> bool:
+    """Whether `dataclass` wrote this method, which then only passes the look on to the fields."""
+    method, is_applications = attributes.find(analysis, cls, name)
+    if name == "__repr__" and catalogue.rule_for(method) is not None:
+        method = classes.instance_dict(method).get("__wrapped__")
+    if not is_applications or type(method) is not FunctionType:
+        return False
+    return method.__code__.co_qualname == f"__create_fn__.<locals>.{name}"
+
+
+def _fields(analysis: Analysis, atom: Atom, cls: type) -> Value:
+    key = "fields of", atom, analysis.writes
+    if key not in analysis.returned:
+        names = classes.find(cls, "__dataclass_fields__")
+        analysis.returned[key] = join(attributes.get(analysis, only(atom), name) for name in names)
+    return analysis.returned[key]
 
 
 def _is_view(cls: type, name: str) -> bool:

@@ -39,16 +39,23 @@ def _through(analysis: Analysis, atom: Atom, name: str, *given: Value) -> Value 
 
 
 def display(analysis: Analysis, keys: list[Value], values: list[Value]) -> Value:
-    """A new dictionary. Until it is changed, the value under each written-out key is kept apart."""
+    """A new dictionary. While all its keys are written out, their values are kept apart."""
     looks.look(analysis, join(keys), Look.COMPARE)
     (made,) = analysis.dictionary(join(keys), join(values))
     assert type(made) is Own
-    entries = made.entries = made.entries or {None: Cell()}
+    made.entries = made.entries or {None: Cell()}
     for key, value in zip(keys, values, strict=True):
-        for name in map(exact_key, key):
-            cell = entries.setdefault(name if type(name) is str else None, Cell())
-            analysis.store(cell, value | SCALAR)
+        _enter(analysis, made, key, value)
     return only(made)
+
+
+def _enter(analysis: Analysis, dictionary: Atom, key: Value, item: Value) -> None:
+    assert type(dictionary) is Own and dictionary.entries
+    analysis.store(dictionary.keys, key)
+    analysis.store(dictionary.items, item)
+    for name in map(exact_key, key or SCALAR):
+        cell = dictionary.entries.setdefault(name if type(name) is str else None, Cell())
+        analysis.store(cell, item | SCALAR)
 
 
 def _entry(analysis: Analysis, atom: Own, key: Value) -> Value:
@@ -302,9 +309,12 @@ def put_stored_item(analysis: Analysis, container: Value, key: Value, item: Valu
     _use_key(analysis, key)
     if not key.isdisjoint(SLICE):
         item |= elements(analysis, item)
-    for atom in change(analysis, container):
+    displays = frozenset(atom for atom in container if type(atom) is Own and atom.entries)
+    for atom in displays:
+        _enter(analysis, atom, key, item)
+    for atom in change(analysis, container - displays):
         analysis.store(atom.keys, key)
-    add(analysis, container, item)
+    add(analysis, container - displays, item)
 
 
 def set_item(analysis: Analysis, container: Value, key: Value, item: Value | None) -> None:
@@ -386,7 +396,10 @@ def binary(analysis: Analysis, left: Value, right: Value, name: str, in_place: b
         return found
     if any(attributes.class_of(atom) is collections.defaultdict for atom in plain):
         copy(analysis, plain)
-    return found | analysis.container(contents(analysis, plain) | SCALAR, "combined")
+    items = contents(analysis, plain) | SCALAR
+    if all(type(atom) is Own and atom.is_frozen for atom in plain):
+        return found | analysis.frozen(items)
+    return found | analysis.container(items, "combined")
 
 
 def _is_data(atom: Atom) -> bool:

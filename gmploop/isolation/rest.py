@@ -314,13 +314,13 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
     return replace(known.verdict, holds=partial(_holds, known, scene, variables))
 
 
-def _run_hopefully(function: FunctionType, is_wrapped: bool, wait: Wait, analysis: Analysis) -> None:
+def _run_hopefully(function: FunctionType, wrapped: bool, wait: Wait, analysis: Analysis) -> None:
     """Interpret the rest with no values at all, which nothing can be held against."""
     closure = calls.interpretable(analysis, function)
     frame = interpreter.Frame(analysis, closure, closure)
     stack = [NULL if slot in (Slot.NULL, Slot.RECEIVER) else NOTHING for slot in wait.below]
     frame.run([], wait.resumes_at, (*stack, *bytecode.resumed(NOTHING, SCALAR)))
-    _finish(analysis, NOTHING if is_wrapped else frame.returned)
+    _finish(analysis, NOTHING if wrapped else frame.returned)
 
 
 def may_leave(handler: object) -> bool:

@@ -12,7 +12,6 @@ from gmploop.isolation.values import (
     Method,
     Value,
     join,
-    only,
 )
 
 __all__ = ["held"]
@@ -131,10 +130,7 @@ def closed_over(call: Call, name: str) -> Value:
 
 
 def frozen(call: Call, items: Value) -> Value:
-    made = call.analysis.own("frozen")
-    made.is_frozen = True
-    call.analysis.store(made.items, items)
-    return only(made)
+    return call.analysis.frozen(items)
 
 
 def keep(call: Call, name: str, value: Value) -> None:

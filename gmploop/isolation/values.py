@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 class Atom(int):
-    pass
+    cls: type | None = None
+    """The class, if the atom stands for instances of a class that is known."""
 
 
 Value: TypeAlias = frozenset[Atom]
@@ -80,7 +81,6 @@ class Own(Atom):
     keys: Cell
     fields: dict[str, Cell]
     """By attribute name. The field "*" stands for every name."""
-    cls: type | None = None
     kind: Kind | None = None
     shape: tuple[Cell, ...] | None = None
     """The elements by position, for a tuple of known length."""

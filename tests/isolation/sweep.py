@@ -36,12 +36,13 @@ def import_all(paths, prefix=""):
 
 
 def functions_of(modules=None):
+    gc.collect()  # The bodies of modules and classes were functions too.
     everything = (each for each in gc.get_objects() if type(each) is types.FunctionType)
     return [
         each
         for each in everything
         if modules is None or classes.module_of(each).partition(".")[0] in modules
-        if each.__name__ != "__annotate__"  # Only reflection calls these.
+        if each.__name__ not in ("__annotate__", "<module>")
     ]
 
 
@@ -63,6 +64,8 @@ def as_application(function):
 # What the analyser itself calls. Nothing else may run, but for a metaclass's hash and equality.
 OWN_MODULES = {"enum", "typing", "weakref", "_weakrefset", "dis", "functools", "contextlib"}
 OWN_MODULES |= {"string", "importlib", "_frozen_importlib", "collections", "_collections_abc"}
+OWN_MODULES |= {"dataclasses"}
+PLUGIN_LOADING = {"PIL.preinit", "PIL.init"}  # Pillow's table needs its formats registered.
 FAULTS = ("could not be analysed", "the instruction", "uneven stack")
 OWN_FILES = (os.path.dirname(gmploop.__file__), "<string>", __file__)
 
@@ -70,13 +73,15 @@ OWN_FILES = (os.path.dirname(gmploop.__file__), "<string>", __file__)
 def sweep(functions):
     """Give the counts of the verdicts, the faults, and the longest time that one took."""
     counts, faults, slowest = collections.Counter(), [], 0
-    isolation.judge_function(sweep)  # Loads the tables.
+    for _ in range(2):  # Loads the tables, and then those of what they import.
+        isolation.judge_function(sweep)
 
     def watch(frame, event, argument):
         if event == "call" and not frame.f_code.co_filename.startswith(OWN_FILES):
             module = frame.f_globals.get("__name__", "").partition(".")[0]
-            if module not in OWN_MODULES and not module.startswith("namedtuple_"):
-                faults.append(f"ran {module}.{frame.f_code.co_qualname}")
+            name = f"{module}.{frame.f_code.co_qualname}"
+            if module not in OWN_MODULES and not name.startswith(("namedtuple_", *PLUGIN_LOADING)):
+                faults.append(f"ran {name}")
 
     gc.disable()  # A collection would run finalisers.
     try:

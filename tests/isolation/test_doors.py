@@ -176,6 +176,22 @@ class Lazy:
 LOG = logging.Logger("doors"); LOG.addHandler(logging.StreamHandler(io.StringIO()))
 ---
 LOG.error("%s", Lazy())
+## HTML parser
+import html.parser
+class Parser(html.parser.HTMLParser):
+    def handle_data(self, data): USE(BOX)
+---
+Parser().feed("text<a>")
+## single dispatch
+@functools.singledispatch
+def get(thing): pass
+get.register(int, lambda thing: BOX)
+---
+USE(get(1))
+## chain map
+TABLE = {"a": BOX}
+---
+USE(collections.ChainMap({}, TABLE)["a"])
 ## length hint
 class Sized:
     def __iter__(self): return iter(())
@@ -504,6 +520,10 @@ if not os.path.exists("name"):
 ## path's write
 ---
 pathlib.Path("name").write_text("")
+## archive on disk
+import zipfile
+---
+zipfile.ZipFile("name", "w")
 ## sqlite3
 ---
 sqlite3.connect(":memory:")

@@ -103,6 +103,16 @@ app = web.Application(middlewares=[make("a"), make("b")])
 ---
 request["user"]["seen"] = REQUEST_ID.get()
 return web.json_response(request["user"])
+## middleware that looks at the response
+@web.middleware
+async def tag(request, handler):
+    response = await handler(request)
+    if isinstance(response, web.Response) and response.body:
+        response.headers.add("ETag", hashlib.md5(response.body).hexdigest())
+    return response
+app = web.Application(middlewares=[tag])
+---
+return web.Response(text="a")
 ## decorators
 def needs(*names):
     def decorate(handler):
@@ -419,6 +429,27 @@ async with LOCK:
     match await select(Recv(JOBS), Send(own, 1), timeout=1):
         case Received(item=item): return item + 1
         case TimedOut(): return len(JOBS)
+## formats
+import html.parser, zipfile
+class Links(html.parser.HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.links = []
+    def handle_starttag(self, tag, attributes): self.links.append(dict(attributes).get("href"))
+---
+parser, buffer = Links(), io.BytesIO()
+parser.feed("<a>")
+with zipfile.ZipFile(buffer, "w") as archive:
+    archive.writestr("name", pickle.dumps(parser.links))
+return buffer.getvalue(), secrets.choice(string.ascii_letters), sys.version_info >= (3, 11)
+## dispatch and cached tuples
+@functools.singledispatch
+def size(thing): return 1
+size.register(str, len)
+@functools.cache
+def odd(limit): return (0,) + tuple(number for number in range(limit) if number % 2)
+---
+return size("a"), odd(9)
 ## disabled debugging
 DEBUG = False
 ---

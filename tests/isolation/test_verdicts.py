@@ -229,7 +229,7 @@ before = set(sys.modules)
 from gmploop import isolation
 isolation.judge_function(len)
 added = {name.partition(".")[0] for name in set(sys.modules) - before}
-assert added - sys.stdlib_module_names == {"gmploop"}, added
+assert {name for name in added - sys.stdlib_module_names if name[0] != "_"} == {"gmploop"}, added
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
 

@@ -22,7 +22,7 @@ RESPONSE = Kind(
     attributes={
         **each(
             "status reason ok method url real_url host version headers raw_headers content_type"
-            " charset content_length closed",
+            " charset content_length closed request_info content_disposition",
             results.scalar,
         ),
         "cookies": results.part,

@@ -126,7 +126,7 @@ APPLICATION = Kind(
 CONFIGURATION = Kind("request.config_dict", methods=_mapping(_app_state), read_only=True)
 MATCH_INFO = Kind(
     "request.match_info",
-    methods=_mapping(results.scalar),
+    methods=_mapping(results.scalar) | {"get_info": results.FRESH},
     attributes={
         "route": RESOURCE,
         "handler": lambda call: _handler(call.analysis, _route(call)),

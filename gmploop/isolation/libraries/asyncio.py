@@ -74,7 +74,15 @@ CURRENT_TASK = Kind(
     "the current task",
     methods={
         name: FUTURE.methods[name]
-        for name in ("done", "cancelled", "cancelling", "uncancel", "get_name", "cancel")
+        for name in (
+            "done",
+            "cancelled",
+            "cancelling",
+            "uncancel",
+            "get_name",
+            "set_name",
+            "cancel",
+        )
     },
     stays=True,
 )

@@ -1,6 +1,15 @@
 """The builtin functions."""
 
-from gmploop.isolation import attributes, calls, classes, kinds, looks, operations, results
+from gmploop.isolation import (
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    kinds,
+    looks,
+    operations,
+    results,
+)
 from gmploop.isolation.libraries.containers import compare_by_key, fill, set_attribute
 from gmploop.isolation.results import CONVERTS, INERT, PURE
 from gmploop.isolation.rules import Call, Library, Look, Refusal, Rule, each, hook
@@ -128,8 +137,9 @@ def _is_instance(call: Call) -> Value:
     for atom in call.first | looks.look(analysis, call.arguments.get(1), Look.COMPARE):
         attributes.special(analysis, atom, "__instancecheck__")
         if type(atom) is Constant and attributes.is_ordinary(analysis, atom.target):
+            function = catalogue.member(atom.target, "__subclasshook__")
             check = attributes.defined(analysis, atom.target, "__subclasshook__", None)
-            if check and classes.module_of(atom.target) != "collections.abc":
+            if check and not catalogue.is_library(classes.module_of(function)):
                 results.invoke(call, check, attributes.type_of(analysis, call.first))
     return SCALAR
 

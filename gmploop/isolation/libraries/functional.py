@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 
 from gmploop.isolation import attributes, calls, classes, kinds, live, looks, operations, results
+from gmploop.isolation.guards import Snapshot
 from gmploop.isolation.libraries.builtins import dictionary, select
 from gmploop.isolation.libraries.containers import compare_by_key
 from gmploop.isolation.results import INERT, PURE, held, holding
@@ -222,6 +223,11 @@ def _graph(call: Call) -> Value:
     return seen
 
 
+def _pickled(call: Call) -> Value:
+    _graph(call)
+    return SCALAR
+
+
 def deep_copy(call: Call) -> Value:
     analysis = call.analysis
     made, copies = analysis.plain(), []
@@ -279,6 +285,14 @@ def _replace_in_tuple(call: Call) -> Value:
 def _wrapped(name: str) -> Rule:
     """A decorator's wrapper that only passes the call on."""
     return hook(lambda c: calls.call(c.analysis, results.closed_over(c, name), c.arguments))
+
+
+def _dispatch(call: Call) -> Value:
+    """A `singledispatch` function may call anything in its registry."""
+    analysis, registry = call.analysis, vars(call.target)["registry"]
+    analysis.guards.check(Snapshot(registry.values()))
+    functions = join(live.constant(analysis, each, call.name) for each in list(registry.values()))
+    return calls.call(analysis, functions, call.arguments)
 
 
 def _managed(call: Call) -> Value:
@@ -395,6 +409,9 @@ LIBRARY = Library(
         "functools:reduce": hook(_reduce),
         "functools:partial": hook(_partial, tiny=True),
         "functools:cmp_to_key": hook(_compare_to_key),
+        "functools:singledispatch.<locals>.wrapper": hook(_dispatch),
+        "pickle:dumps": hook(_pickled),
+        "collections:ChainMap": hook(lambda c: c.arguments.unnamed() | c.analysis.plain()),
         "functools:wraps": hook(_wraps),
         **each("cache lru_cache", hook(_cache), "functools"),
         "copy:copy": hook(_copy),

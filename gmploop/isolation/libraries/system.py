@@ -77,6 +77,15 @@ ENVIRONMENT = Kind(
 THREAD = Kind(
     "a thread", attributes=each("name ident native_id daemon", results.scalar), threadsafe=True
 )
+THREAD_LOCK = Kind(
+    "a thread's lock or event",
+    methods={
+        **context(results.scalar),
+        **each("acquire wait", BLOCKS),
+        **each("release locked set clear is_set", INERT),
+    },
+    stays=True,
+)
 TLS_CONTEXT = Kind("a TLS context", threadsafe=True)
 SOCKET = Kind(
     "a socket",
@@ -133,9 +142,12 @@ LIBRARY = Library(
     functions={
         **each(_CLOCKS, _CLOCK, "time"),
         "time:sleep": BLOCKS.but(calls_back=False),
-        **each("get_ident get_native_id", _CLOCK, "threading"),
+        **each("get_ident get_native_id active_count", _CLOCK, "threading"),
         **each("current_thread main_thread", _CLOCK.but(returns=THREAD), "threading"),
         **each("getpid getppid urandom cpu_count process_cpu_count", _CLOCK, "os"),
+        **each("times getloadavg sched_getaffinity", _CLOCK.but(returns=results.fresh), "os"),
+        "resource:getrusage": _CLOCK,
+        **each("Lock Event Semaphore", CONVERTS.but(returns=THREAD_LOCK), "threading"),
         **each("fspath fsencode fsdecode strerror", CONVERTS, "os"),
         "os:getenv": _environment(_value_or_default),
         **each("stat lstat listdir walk access getcwd", _READS, "os"),
