@@ -250,7 +250,8 @@ def _undefined(call: Call) -> Value:
 
 
 def _get(call: Call) -> Value:
-    return runtime.subscript(call.analysis, call.arguments.get(1), call.arguments.get(2))
+    value, key = call.arguments.get(1), call.arguments.get(2)
+    return runtime.subscript(call.analysis, value, key, as_item=call.name == "getitem")
 
 
 ENVIRONMENT = Kind(

@@ -172,7 +172,7 @@ def _namespace(call: Call) -> Value:
     return variables(analysis, Arguments(keywords=arguments.keywords, named=others))
 
 
-def _has_attribute(atom: Atom, name: str) -> bool | None:
+def _has_attribute(atom: Atom, name: str, as_item: bool) -> bool | None:
     """Whether an object's class has this attribute, or None if the instance may have it."""
     cls = dict if type(atom) is Own and atom.is_dict else attributes.class_of(atom)
     if cls in classes.CONTAINERS:
@@ -189,7 +189,8 @@ def _has_attribute(atom: Atom, name: str) -> bool | None:
         return known or name in classes.instance_dict(atom.target)
     if kind.name == "the request":
         return name.startswith("_") or hasattr(catalogue.locate("aiohttp.web:Request"), name)
-    return not ("__getitem__" in kind.methods and kind.read_only) or hasattr(dict, name)
+    is_mapping = "__getitem__" in kind.methods and (as_item or kind.read_only)
+    return not is_mapping or name.startswith("_") or hasattr(dict, name)
 
 
 def _item(analysis: Analysis, atom: Atom, key: Value) -> Value:
@@ -200,7 +201,7 @@ def _item(analysis: Analysis, atom: Atom, key: Value) -> Value:
     return operations.get_item(analysis, only(atom), key)
 
 
-def look_up(analysis: Analysis, value: Value, name: str) -> Value:
+def look_up(analysis: Analysis, value: Value, name: str, *, as_item: bool = False) -> Value:
     """What `value.name` or `value["name"]` gives in a template, which tries both."""
     if _INTERNALS.search(name):
         analysis.refuse(name, f"uses .{name} in a template")
@@ -211,7 +212,7 @@ def look_up(analysis: Analysis, value: Value, name: str) -> Value:
         elif type(atom) is Native and name not in ("arguments", "func"):
             continue  # A macro's other attributes are immutable.
         else:
-            has_attribute = _has_attribute(atom, name)
+            has_attribute = _has_attribute(atom, name, as_item)
             if has_attribute is not False:
                 found |= attributes.get(analysis, only(atom), name)
             if not has_attribute or attributes.class_of(atom) or type(atom) is Own:
@@ -237,10 +238,10 @@ def _any_attribute(analysis: Analysis, atom: Atom) -> Value:
     analysis.refuse(live.label(atom), f"gets an attribute of {live.label(atom)} by a computed name")
 
 
-def subscript(analysis: Analysis, value: Value, key: Value) -> Value:
+def subscript(analysis: Analysis, value: Value, key: Value, *, as_item: bool = True) -> Value:
     names = results.strings(key)
     if names is not None:
-        return SCALAR.union(*(look_up(analysis, value, name) for name in names))
+        return SCALAR.union(*(look_up(analysis, value, name, as_item=as_item) for name in names))
     found = join(_item(analysis, atom, key) for atom in value) | SCALAR
     return found if key == SLICE else found.union(*(_any_attribute(analysis, a) for a in value))
 

@@ -4,12 +4,18 @@ A function that may give a view gives its argument itself, so that a write throu
 shared array counts as a write of that array.
 """
 
+import importlib
+
 from gmploop.isolation import attributes, calls, classes, live, looks, operations, results
 from gmploop.isolation.libraries.functional import context
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
 from gmploop.isolation.shared import Step
 from gmploop.isolation.values import NOTHING, SCALAR, Atom, Constant, Own, Shared, Value, join
+
+# numpy imports these at their first use, and until then no verdict could follow them.
+for _lazy in ("numpy.fft", "numpy.random"):
+    importlib.import_module(_lazy)
 
 _NUMBERS = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
     complex64 complex128"""

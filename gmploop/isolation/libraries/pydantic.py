@@ -117,6 +117,14 @@ def _copy(call: Call) -> Value:
     return made
 
 
+def _construct(call: Call) -> Value:
+    """`model_construct` runs only default factories and `model_post_init`, as validation does."""
+    analysis, values = call.analysis, results.rest(call)
+    made = _validate(call, analysis.dictionary(SCALAR, SCALAR), Arguments())
+    attributes.put(analysis, made, "*", values, hooks=False)
+    return made
+
+
 def _dumping(returns: Result) -> Rule:
     def dump(call: Call) -> Value:
         analysis, arguments = call.analysis, call.arguments
@@ -141,6 +149,13 @@ def _wrap_url(call: Call) -> Value:
     return SCALAR
 
 
+def _errors(call: Call) -> Value:
+    """A `ValidationError` lists its inputs, and the exceptions that validators raised."""
+    return call.analysis.plain(
+        call.analysis.read(call.analysis.error.items) | call.analysis.caught()
+    )
+
+
 def _pass_on(call: Call) -> Value:
     return results.invoke(call, call.arguments.get(1), call.first) | call.first
 
@@ -151,6 +166,7 @@ _CHECKS = Rule(results.first)
 _OF_THE_CLASS = {
     **each("model_validate model_validate_strings parse_obj", hook(_from_object)),
     "model_validate_json": hook(_from_json),
+    "model_construct": hook(_construct),
 }
 MODEL = Kind(
     "a pydantic model",
@@ -220,6 +236,7 @@ LIBRARY = Library(
         "pydantic_core:PydanticUndefinedType",
     ),
     bases=each("pydantic.main:BaseModel pydantic.root_model:RootModel", MODEL),
+    plain_methods={"errors": hook(_errors), "error_count": results.INERT},
     metaclasses=(f"{_CONSTRUCTION}:ModelMetaclass",),
     analysed=tuple(
         each(

@@ -317,6 +317,7 @@ aiohttp_jinja2.setup(
 def test_aiohttp_pages(source):
     text = """{{ url("a", id=1) }}{{ static("a.css") }}{{ request.path }}{{ app.settings.title }}
         {{ request.app["settings"].title }}{{ request.query.get("q") }}{{ request.user }}
+        {{ app.router["a"].url_for() }}
         {% for row in rows %}{{ row.name }}{% endfor %}"""
     verdict = judge_page(source, text)
     assert verdict.level is Level.READING, verdict.reason

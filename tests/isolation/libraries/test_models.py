@@ -73,6 +73,22 @@ class Item(BaseModel):
 item = Item(low=-1, other=2)
 item.high = 5
 return item.model_dump(), item.other, item.model_extra, sorted(item.model_fields_set)
+## errors sent through another library
+class Address(BaseModel):
+    city: str
+class User(BaseModel):
+    name: str
+    addresses: list[Address] = []
+    @field_validator("name")
+    @classmethod
+    def check(cls, name): return name.title()
+def respond(data): return web.json_response(data, dumps=ujson.dumps).text
+---
+try:
+    user = User(**json.loads('{"name": "a"}'))
+except ValidationError as error:
+    return respond(error.errors())
+return respond([user.model_dump(), sorted({each.city for each in user.addresses})])
 ## library types
 class Item(BaseModel, frozen=True):
     url: HttpUrl
@@ -230,6 +246,11 @@ class Item(BaseModel):
     box: Any
 ---
 Item.model_validate({"box": BOX}).box.append(1)
+## unvalidated field keeps its input
+class Item(BaseModel):
+    box: list[int]
+---
+Item.model_construct(box=BOX).box.append(1)
 ## bare list keeps its items
 class Item(BaseModel):
     boxes: list
@@ -445,3 +466,16 @@ return orjson.loads(orjson.dumps(Item({{1}}), default=DEFAULT, option=orjson.OPT
 """
     require_isolated(source.replace("DEFAULT", "list"), Level.PRIVATE)
     require_home(source.replace("DEFAULT", "lambda _: note()"))
+
+
+def test_yaml_until_the_application_registers_a_constructor(monkeypatch):
+    source = f"""{PRELUDE}
+import yaml
+---
+return yaml.safe_dump(yaml.safe_load("a: [1, 2020-01-02]"), sort_keys=False)
+"""
+    verdict = require_isolated(source, Level.PRIVATE)
+    program = load(source)
+    monkeypatch.setitem(program.yaml.SafeLoader.yaml_constructors, "!note", program.note)
+    assert not verdict.holds()
+    assert judge(program.subject()).level is Level.HOME

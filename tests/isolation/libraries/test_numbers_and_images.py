@@ -5,7 +5,7 @@ from isolation.libraries.checks import require_home, require_isolated
 from isolation.programs import cases, judge, load
 
 PRELUDE = """
-import numpy as np, numpy.fft, numpy.random
+import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 def encoded(format):
     output = io.BytesIO()
