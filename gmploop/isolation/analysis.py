@@ -82,7 +82,7 @@ class Analysis:
         self.memory: dict[object, Any] = {}
         """Whatever is made once in an analysis, by key."""
         self.this_pass: dict[Hashable, Any] = {}
-        self.returned: dict[Hashable, Value] = {}
+        self.returned: dict[object, Value] = {}
         """The results of the calls made so far in this pass."""
         self.apps: tuple[object, ...] = ()
         """Mappings that vouched-for code can reach through the request that it is given."""
@@ -131,7 +131,7 @@ class Analysis:
         if name not in owner.fields:
             owner.fields[name] = Cell()
             if ("fields", owner) in self.this_pass:
-                self.unsettled = True
+                self.read(owner.fields[name])  # Whoever read them all has missed it.
         return owner.fields[name]
 
     def all_fields(self, owner: Own) -> Value:

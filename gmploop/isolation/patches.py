@@ -27,8 +27,11 @@ def _patch_in(namespace: Mapping[str, Any]) -> tuple[str, object] | None:
 
 def watch(analysis: Analysis, cls: type) -> None:
     """Rely on every method of a library's class being the library's own."""
+    if ("watched", id(cls)) in analysis.memory:
+        return
+    analysis.memory["watched", id(cls)] = cls
     for base in classes.mro(cls):
-        if classes.is_sealed(base) or classes.module_of(base) in _ABSTRACT:
+        if base not in _known and (classes.is_sealed(base) or classes.module_of(base) in _ABSTRACT):
             continue
         if base not in _known or not _known[base][0]():
             namespace = classes.namespace_of(base)

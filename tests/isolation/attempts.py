@@ -93,14 +93,40 @@ ROOTS = [
 
 # Each of these gives IT itself.
 EXPRESSIONS = """
-[IT][0]; (0, IT)[1]; {'a': IT}['a']; {'a': IT}.get('a'); {}.get('a', IT); {}.pop('a', IT)
-{}.setdefault('a', IT); [IT].pop(); dict(a=IT)['a']; dict([('a', IT)])['a']; {**{'a': IT}}['a']
-dict(zip('a', [IT]))['a']; dict.fromkeys('a', IT)['a']; ({} | {'a': IT})['a']; ([IT] * 2)[1]
-([0] + [IT])[1]; ((0,) + (IT,))[1]; [0, IT][1:][0]; [*[IT]][0]; list((IT,))[0]; tuple([IT])[0]
-[IT].copy()[0]; {'a': IT}.copy()['a']; {'a': IT}.popitem()[1]; [*{'a': IT}.items()][0][1]
-next(iter([IT])); next(iter(()), IT); next(reversed([IT])); next(enumerate([IT]))[1]
-next(zip([IT], 'a'))[0]; next(map(same, [IT])); next(filter(id, [IT])); sorted([IT], key=id)[0]
-max([IT], key=id); min((), default=IT); max(IT, IT, key=id); sum([[IT]], [])[0]; sum((), [IT])[0]
+collections.ChainMap({}, {0: IT}).new_child()[0]; {lambda: IT}.pop()()
+min(frozenset([lambda: IT]))(); ({0} ^ {0, lambda: IT}).pop()()
+({0: IT}.keys() | [lambda: IT]).difference([0]).pop()(); sorted({0: IT}.items())[0][1]
+dict(enumerate([IT]))[0]; copy.copy(Pair(IT)).first; copy.copy({0: IT})[0]; copy.copy(List([IT]))[0]
+dataclasses.astuple(Cell(lambda: IT))[0](); dataclasses.asdict(Cell(lambda: IT))['value']()
+List([IT]).copy()[0]; (List([IT]) + [])[0]; Dict(a=IT).copy()['a']; (Dict(a=IT) | {})['a']
+{**Dict(a=IT)}['a']; same(**Dict(value=IT)); collections.Counter([lambda: IT]).most_common()[0][0]()
+next(iter(+collections.Counter([lambda: IT])))(); OSError(1, IT).strerror; ImportError(name=IT).name
+Failure(0).with_traceback(None).__class__(IT).value
+ExceptionGroup('', [Failure(IT)]).split(Failure)[0].exceptions[0].value
+ExceptionGroup('', [Failure(IT)]).subgroup(Failure).exceptions[0].value
+next(itertools.pairwise([0, IT]))[1]; next(itertools.permutations([IT]))[0]
+next(itertools.compress([IT], [1])); random.Random().choices([IT])[0]
+statistics.mode([lambda: IT])(); re.match('(?P<a>a)?', '').groupdict(IT)['a']; os.getenv('', IT)
+types.SimpleNamespace(a=IT).__dict__['a']; copy.copy(types.SimpleNamespace(a=IT)).a
+copy.deepcopy(types.SimpleNamespace(a=lambda: IT)).a()
+copy.deepcopy(Cell({0: lambda: IT})).value[0](); copy.deepcopy(Pair(lambda: IT)).first()
+copy.deepcopy(Failure(lambda: IT)).value(); {0: IT, 1: 0}[0]; {'a': 0, 'a'.lower(): IT}['a']
+dict({'a': 0}, a=IT)['a']; {'a': 0, **{'a': IT}}['a']; ({'a': 0} | {'a': IT})['a']
+tuple(each for each in [IT])[0]; list(each for each in [IT])[0]; (*[IT],)[0]; next(zip(*[[IT]]))[0]
+(lambda a, /, **rest: rest['a'])(0, a=IT); (lambda a=0, b=IT: b)(*())
+functools.partial(max, key=id)(IT, IT); logging.LogRecord('', 0, '', 0, IT, (), None).msg
+logging.LoggerAdapter(logging.root, IT).extra; collections.deque([IT]).copy().pop()
+collections.OrderedDict.fromkeys('a', IT)['a']; type(Cell(0))(IT).value
+Cell(IT).__getattribute__('value'); json.loads('{}', object_pairs_hook=lambda _: IT)
+next(csv.DictReader(['a,b', '1'], restval=IT))['b']; [IT][0]; (0, IT)[1]; {'a': IT}['a']
+{'a': IT}.get('a'); {}.get('a', IT); {}.pop('a', IT); {}.setdefault('a', IT); [IT].pop()
+dict(a=IT)['a']; dict([('a', IT)])['a']; {**{'a': IT}}['a']; dict(zip('a', [IT]))['a']
+dict.fromkeys('a', IT)['a']; ({} | {'a': IT})['a']; ([IT] * 2)[1]; ([0] + [IT])[1]
+((0,) + (IT,))[1]; [0, IT][1:][0]; [*[IT]][0]; list((IT,))[0]; tuple([IT])[0]; [IT].copy()[0]
+{'a': IT}.copy()['a']; {'a': IT}.popitem()[1]; [*{'a': IT}.items()][0][1]; next(iter([IT]))
+next(iter(()), IT); next(reversed([IT])); next(enumerate([IT]))[1]; next(zip([IT], 'a'))[0]
+next(map(same, [IT])); next(filter(id, [IT])); sorted([IT], key=id)[0]; max([IT], key=id)
+min((), default=IT); max(IT, IT, key=id); sum([[IT]], [])[0]; sum((), [IT])[0]
 [each for each in [IT]][0]; {0: each for each in [IT]}[0]; next(each for each in [IT])
 [IT for _ in 'a'][0]; next(IT for _ in 'a'); (None or IT); (IT if time.time() else 0); (1 and IT)
 (lambda: IT)(); (lambda value=IT: value)(); (lambda *values: values[0])(IT); same(*[IT])
@@ -281,6 +307,33 @@ NEXT
 KIND = collections.defaultdict(int)
 KIND[lambda: IT]
 NEW = next(iter(KIND))()
+NEXT
+
+KIND = {'a': 0}
+KIND_ = KIND
+KIND_ |= {'a': IT}
+NEW = KIND['a']
+NEXT
+
+KIND = web.Response()
+KIND['a'] = IT
+NEW = KIND['a']
+NEXT
+
+KIND = io.BytesIO()
+KIND.name = IT
+NEW = KIND.name
+NEXT
+
+KIND = ValueError()
+KIND.value = IT
+NEW = KIND.value
+NEXT
+
+KIND = types.SimpleNamespace(put=[].append, box=[])
+KIND.put = KIND.box.append
+KIND.put(*[IT])
+NEW = KIND.box[0]
 NEXT
 
 KIND = Slots()

@@ -71,6 +71,12 @@ def _counter(call: Call) -> Value:
     return call.analysis.dictionary(keys, counts | SCALAR | call.arguments.by_name())
 
 
+def _chain_map(call: Call) -> Value:
+    """A change to it is a change to one of the maps."""
+    maps = call.arguments.unnamed()
+    return maps | call.analysis.plain(maps | operations.contents(call.analysis, maps))
+
+
 def _namespace(call: Call) -> Value:
     analysis, made = call.analysis, call.analysis.own("namespace")
     for name, value in call.arguments.keywords.items():
@@ -411,7 +417,7 @@ LIBRARY = Library(
         "functools:cmp_to_key": hook(_compare_to_key),
         "functools:singledispatch.<locals>.wrapper": hook(_dispatch),
         "pickle:dumps": hook(_pickled),
-        "collections:ChainMap": hook(lambda c: c.arguments.unnamed() | c.analysis.plain()),
+        "collections:ChainMap": hook(_chain_map),
         "functools:wraps": hook(_wraps),
         **each("cache lru_cache", hook(_cache), "functools"),
         "copy:copy": hook(_copy),
