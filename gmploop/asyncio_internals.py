@@ -7,6 +7,7 @@ asyncio's own classes. tests/test_private_names.py fails when any of these names
 import asyncio
 import os
 import sys
+import weakref
 from asyncio import constants, events, format_helpers, futures, selector_events, unix_events
 from asyncio.log import logger
 from collections import deque
@@ -36,8 +37,6 @@ running_loop: Callable[[], Any] = _events._get_running_loop
 set_running_loop: Callable[[Any], None] = _events._set_running_loop
 enter_task: Callable[[Any, Any], None] = _asyncio._enter_task
 leave_task: Callable[[Any, Any], None] = _asyncio._leave_task
-register_task: Callable[[Any], None] = _asyncio._register_task
-unregister_task: Callable[[Any], None] = _asyncio._unregister_task
 copy_future_state: Callable[[Any, Any], None] = _futures._copy_future_state
 convert_executor_error: Callable[[BaseException], BaseException] = _futures._convert_future_exc
 loop_of: Callable[[Any], object] = _futures._get_loop
@@ -50,6 +49,15 @@ def _ignore(future: object, waiter: object) -> None:
 # These keep the call graph that `python -m asyncio ps` prints.
 note_awaited: Callable[[Any, Any], None] = getattr(asyncio, "future_add_to_awaited_by", _ignore)
 note_woken: Callable[[Any, Any], None] = getattr(asyncio, "future_discard_from_awaited_by", _ignore)
+
+
+def foreign_tasks() -> "weakref.WeakSet[Any]":
+    """Return the set in which the C module keeps tasks of other classes. It does not export it."""
+    probe = ForeignFuture()
+    _asyncio._register_task(probe)
+    on_death: Any = weakref.getweakrefs(probe)[0].__callback__
+    _asyncio._unregister_task(probe)
+    return on_death.__defaults__[0]()  # type: ignore[no-any-return]
 
 
 def claim_future(yielded: Any) -> bool:

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextvars import Context, copy_context
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gmploop import asyncio_internals as internals
 from gmploop.netpoller import READ, WRITE
@@ -20,6 +20,7 @@ from gmploop.scheduler.handles import AnyHandle, Handle, Ready, TimerHandle, mak
 from gmploop.scheduler.scheduler import Scheduler
 
 Callback = Callable[..., object]
+H = TypeVar("H", bound=asyncio.Handle)
 
 if TYPE_CHECKING:
 
@@ -39,7 +40,8 @@ class BaseLoop(_Stock):
         self._checked = False  # Closed or in debug mode, so that calls take the stock path.
         # By the generator's id. Guarded by the dictionary's atomic operations.
         self._generator_owners: weakref.WeakValueDictionary[int, G] = weakref.WeakValueDictionary()
-        super().__init__(self._home.poller())
+        selector: Any = self._home.poller()
+        super().__init__(selector)
         self._home.quiet_watches = len(self._home.watches)
 
     # The stock methods that remain in use reach the scheduler through these two.
@@ -98,7 +100,7 @@ class BaseLoop(_Stock):
 
     # Callbacks and timers.
 
-    def call_soon(  # type: ignore[override]
+    def call_soon(
         self, callback: Callback, *args: object, context: Context | None = None
     ) -> asyncio.Handle:
         handle: AnyHandle
@@ -114,7 +116,7 @@ class BaseLoop(_Stock):
         self._here.ready.append(handle)
         return handle  # type: ignore[no-any-return]
 
-    def call_soon_threadsafe(  # type: ignore[override]
+    def call_soon_threadsafe(
         self, callback: Callback, *args: object, context: Context | None = None
     ) -> asyncio.Handle:
         if self._checked:
@@ -133,14 +135,14 @@ class BaseLoop(_Stock):
     def time(self) -> float:
         return monotonic()
 
-    def call_later(  # type: ignore[override]
+    def call_later(
         self, delay: float, callback: Callback, *args: object, context: Context | None = None
     ) -> asyncio.TimerHandle:
         if self._checked or delay is None:
             return _from_caller(super().call_later(delay, callback, *args, context=context))
         return self.call_at(self.time() + delay, callback, *args, context=context)
 
-    def call_at(  # type: ignore[override]
+    def call_at(
         self, when: float, callback: Callback, *args: object, context: Context | None = None
     ) -> asyncio.TimerHandle:
         timer: AnyHandle
@@ -206,7 +208,7 @@ class BaseLoop(_Stock):
         previous.cancel()
         return True
 
-    def add_signal_handler(self, sig: int, callback: Callback, *args: object) -> None:  # type: ignore[override]
+    def add_signal_handler(self, sig: int, callback: Callback, *args: object) -> None:
         super().add_signal_handler(sig, callback, *args)
         self._home.quiet_watches = 0  # Signals arrive through the one watch that a new loop has.
 
@@ -239,10 +241,10 @@ class BaseLoop(_Stock):
         await super().shutdown_asyncgens()
 
 
-def _from_caller(handle: AnyHandle) -> Any:
+def _from_caller(handle: H) -> H:
     """End a debug handle's record of where it was made at the caller of the loop's method."""
-    if handle._source_traceback:
-        del handle._source_traceback[-1]
+    if frames := getattr(handle, "_source_traceback", None):
+        del frames[-1]
     return handle
 
 

@@ -51,7 +51,9 @@ def go(coro: Coroutine[Any, Any, T], *, name: str | None = None) -> asyncio.Task
         cost = loop.placement.site_of(getattr(coro, "cr_code", go.__code__)).cost
         permit = permits.permit_for(verdict, cost, context)
         # No task starts before the step that made it has ended.
-        internals.redirect(handle, partial(_start, loop, task, own_step, context, permit), Context())
+        internals.redirect(
+            handle, partial(_start, loop, task, own_step, context, permit), Context()
+        )
     return task
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import socket
 import weakref
 from asyncio import Future, Task, sslproto
@@ -16,9 +15,9 @@ from gmploop import permits
 from gmploop.base_loop import BaseLoop
 from gmploop.interpreter import choose_procs
 from gmploop.scheduler.g import G
-from gmploop.scheduler.scheduler import Scheduler
-from gmploop.serving import Listener
 from gmploop.services import Service
+from gmploop.serving import Listener
+from gmploop.tasks import census
 from gmploop.tasks.placement import Placement
 from gmploop.transports import SocketTransport
 
@@ -27,6 +26,8 @@ T = TypeVar("T")
 
 class Loop(BaseLoop):
     """An asyncio event loop that runs isolated code on `procs` threads, and the rest at home."""
+
+    _default_executor: Any
 
     def __init__(self, procs: int | None = None) -> None:
         self._closed = True
@@ -38,12 +39,10 @@ class Loop(BaseLoop):
         self._executor = executors.Executor(self.scheduler)
         self.listeners: dict[socket.socket, Listener] = {}  # Home's.
         self.services: weakref.WeakSet[Service] = weakref.WeakSet()  # Home's.
-        self._census = _Census(self.scheduler)
-        internals.register_task(self._census)
+        census.install()
 
     def close(self) -> None:
         super().close()
-        internals.unregister_task(self._census)
         self.listeners.clear()
 
     def is_stock(self) -> bool:
@@ -56,7 +55,7 @@ class Loop(BaseLoop):
     def create_future(self) -> Future[Any]:
         return Future(loop=self)
 
-    def create_task(self, coro: Any, **options: Any) -> Task[Any]:  # type: ignore[override]
+    def create_task(self, coro: Any, **options: Any) -> Task[Any]:
         g = self._here.g
         if g is not self._home:
             self._note_task_in(g)
@@ -66,12 +65,12 @@ class Loop(BaseLoop):
         elif id(getattr(coro, "cr_code", None)) not in self._plain:
             self.placement.announce(coro)
         if self._checked or self._task_factory is not None:
-            return super().create_task(coro, **options)  # type: ignore[no-any-return]
+            return super().create_task(coro, **options)
         return Task(coro, loop=self, **options)
 
     def create_staying_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> Task[T]:
         """Make a task that placement leaves alone."""
-        self._here.g.tasks_inside = True
+        self._note_task_in(self._here.g)
         task: Task[T] = super().create_task(coro, **options)
         self.placement.staying.add(task)
         return task
@@ -88,9 +87,7 @@ class Loop(BaseLoop):
 
     # Executors.
 
-    def run_in_executor(  # type: ignore[override]
-        self, executor: concurrent.futures.Executor | None, func: Callable[..., T], *args: object
-    ) -> Future[T]:
+    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: object) -> Future[T]:
         if self._checked:
             self._check_closed()
             self._check_callback(func, "run_in_executor")
@@ -101,7 +98,7 @@ class Loop(BaseLoop):
             executor = self._default_executor
         g = self._here.g
         if g is self._home and executor is not self._executor:
-            return super().run_in_executor(executor, func, *args)  # type: ignore[no-any-return]
+            return super().run_in_executor(executor, func, *args)
         future = self.create_future()
         if executor is self._executor:
             self._executor.run(func, args, future)
@@ -118,18 +115,25 @@ class Loop(BaseLoop):
         return SocketTransport(self, sock, protocol, waiter, **options)
 
     def _make_ssl_transport(
-        self, rawsock: socket.socket, protocol: Any, sslcontext: Any, waiter: Any = None, **options: Any
+        self,
+        rawsock: socket.socket,
+        protocol: Any,
+        sslcontext: Any,
+        waiter: Any = None,
+        **options: Any,
     ) -> Any:
-        below = {name: options.pop(name) for name in ("extra", "server", "context") if name in options}
+        below = {
+            name: options.pop(name) for name in ("extra", "server", "context") if name in options
+        }
         tls: Any = sslproto.SSLProtocol(self, protocol, sslcontext, waiter, **options)
         self._make_socket_transport(rawsock, tls, **below)
         return tls._app_transport
 
-    def _start_serving(self, protocol_factory: Any, sock: socket.socket, *args: Any) -> None:
+    def _start_serving(self, factory: Any, sock: socket.socket, *args: Any, **options: Any) -> None:
         if self._here.g is self._home:
-            self.listeners[sock] = Listener(self, protocol_factory, sock, *args)
+            self.listeners[sock] = Listener(self, factory, sock, *args, **options)
         else:  # The server and its connections belong to this G.
-            super()._start_serving(protocol_factory, sock, *args)
+            super()._start_serving(factory, sock, *args, **options)
 
     def _stop_serving(self, sock: socket.socket) -> None:
         if (listener := self.listeners.pop(sock, None)) is not None:
@@ -141,22 +145,3 @@ class Loop(BaseLoop):
             self.scheduler.send_home()
             await asyncio.sleep(0)
         return await super()._make_subprocess_transport(*args, **options)
-
-
-class _Census:
-    """Poses as a finished task, to learn of each `all_tasks()`.
-
-    Its caller may do anything to any task, so the Gs that step Tasks themselves must be at home.
-    """
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-
-    def get_loop(self) -> object:
-        scheduler = self._scheduler
-        if scheduler.ps and scheduler.is_home_thread():
-            scheduler.recall(lambda g: g.tasks_inside or bool(g.watches and g.permit))
-        return None
-
-    def done(self) -> bool:
-        return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gmploop import asyncio_internals as internals
@@ -24,7 +25,9 @@ def cost_rule_is_on() -> bool:
 
 
 def may_leave(verdict: Verdict) -> bool:
-    return verdict.level.name != "HOME" and (internals.CURRENT_TASK_PER_THREAD or not verdict.uses_task)
+    return verdict.level.name != "HOME" and (
+        internals.CURRENT_TASK_PER_THREAD or not verdict.uses_task
+    )
 
 
 def can_gain(verdict: Verdict) -> bool:
@@ -32,11 +35,14 @@ def can_gain(verdict: Verdict) -> bool:
     return verdict.may_block or verdict.releases_gil or interpreter.runs_in_parallel()
 
 
-def permit_for(verdict: Verdict, cost: Cost, context: Context) -> Permit:
-    """`context` has the context variables that the code inherits, and was judged with."""
+def permit_for(verdict: Verdict, cost: Cost, context: Context, coro: object = None) -> Permit:
+    """`context` and `coro` are what the verdict was reached with."""
+    checks = [verdict.holds]
+    if verdict.shares_arguments and coro is not None:
+        checks.append(context.run(verdict.guard, coro))
     return Permit(
         cost,
-        holds=_in_context(verdict.holds, context.copy()),
+        holds=partial(_all_hold, checks, context.copy()),
         covers=verdict.covers,
         reads=verdict.level.name == "READING",
         may_block=verdict.may_block,
@@ -44,12 +50,8 @@ def permit_for(verdict: Verdict, cost: Cost, context: Context) -> Permit:
     )
 
 
-def _in_context(check: Callable[[], bool], context: Context) -> Callable[[], bool]:
-    return lambda: context.copy().run(check)  # A context can be entered by one thread at a time.
-
-
-def guard_arguments(permit: Permit, coro: object) -> None:
-    """Have a permit rest on a task's shared arguments too, which home may change at any turn."""
+def _all_hold(checks: list[Callable[[], bool]], context: Context) -> bool:
+    return all(map(context.copy().run, checks))  # One thread at a time can enter a context.
 
 
 def describe(reason: Reason) -> str:

@@ -49,7 +49,8 @@ class Listener:
         self.service = self._context.copy().run(adapters.service_for, loop, factory)
         self._g: G = self._scheduler.home  # Written by home.
         self.closed = False  # Set by home, which then recalls every G that could read it.
-        self.holders: list[int] | None = None  # Home's: reference counts of a new connection.
+        # The reference counts of a new connection. Any thread may store a list; none changes one.
+        self.holders: list[int] | None = None
         self._context.copy().run(self._listen)
 
     def close(self) -> None:
@@ -93,9 +94,13 @@ class Listener:
                 self._rest(error)
                 return
             if self._loop.get_debug():
-                logger.debug("%r got a new connection from %r: %r", self._server, address, connection)
+                logger.debug(
+                    "%r got a new connection from %r: %r", self._server, address, connection
+                )
             connection.setblocking(False)
-            connect = make_handle(self._loop, self._connect, (connection, address), self._context.copy())
+            connect = make_handle(
+                self._loop, self._connect, (connection, address), self._context.copy()
+            )
             if at_home or (permit := self.service.permit) is None:
                 self._scheduler.home.post(connect)
             else:
@@ -143,7 +148,9 @@ class Listener:
             return
         try:
             protocol = self.service.make_protocol(self)
-            internals.make_transport(loop, connection, protocol, extra=extra, server=server, **options)
+            internals.make_transport(
+                loop, connection, protocol, extra=extra, server=server, **options
+            )
         except Exception:  # asyncio reports these only in debug mode.
             connection.close()
 

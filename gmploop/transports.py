@@ -85,7 +85,12 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             if (old := owner.watch(self._sock_fd, self._sock_fd, event, None)) is not None:
                 callback, context = internals.call_of(old)
                 old.cancel()  # It may be in the old owner's queue.
-                g.watch(self._sock_fd, self._sock_fd, event, make_handle(self._loop, callback, (), context))
+                g.watch(
+                    self._sock_fd,
+                    self._sock_fd,
+                    event,
+                    make_handle(self._loop, callback, (), context),
+                )
 
     # A finalizer may close a transport, and the garbage collector runs finalizers on any thread.
 

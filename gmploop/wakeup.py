@@ -32,5 +32,7 @@ def _post(g: G, callback: Callable[..., object], *args: object) -> None:
 def task_here() -> asyncio.Task[Any] | None:
     """Return the task whose step the calling thread is running, if there is one."""
     loop = asyncio.get_running_loop()
-    driven: asyncio.Task[Any] | None = isinstance(loop, BaseLoop) and loop.scheduler.here.task or None
+    driven: asyncio.Task[Any] | None = (
+        isinstance(loop, BaseLoop) and loop.scheduler.here.task
+    ) or None
     return driven or asyncio.current_task(loop)

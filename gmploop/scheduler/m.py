@@ -133,10 +133,7 @@ class M:
     def _park(self) -> bool:
         p, scheduler = self.p, self.scheduler
         started = monotonic()
-        if p.next_alarm < inf:
-            timeout = max(p.next_alarm - started, 0)
-        else:
-            timeout = threads.IDLE_SECONDS
+        timeout = max(p.next_alarm - started, 0) if p.next_alarm < inf else threads.IDLE_SECONDS
         worked = started - self._polled
         self._poll(timeout if p.poller.watches else min(timeout, threads.IDLE_SECONDS))
         rested = self._polled - started
@@ -183,8 +180,7 @@ class M:
             g.move_to(p)
         p.steps += 1
         p.step_started = started = monotonic()
-        if (heap := g.timers.heap) and heap[0][0] <= started and ordered is None:
-            ready.extend(g.timers.take_due(started))
+        heap = g.timers.heap if ordered is None else None  # Or its creator collects the timers.
 
         scheduler.here.g = g
         self.permit = None
@@ -194,7 +190,11 @@ class M:
             self.in_step = True
             if g.permit is None or self.admit(g, g.permit):
                 rounds = _ROUNDS_IN_A_STEP if ordered is None else 1
-                while rounds and ready and not self._cut_short:
+                while rounds and not self._cut_short:
+                    if heap and heap[0][0] <= (now := monotonic()):
+                        ready.extend(g.timers.take_due(now))
+                    if not ready:
+                        break
                     scheduler.run_round(ready)
                     rounds -= 1
                 self._refused_by = None  # One within the step is repeated as the next one begins.
@@ -274,10 +274,13 @@ class M:
 
     def _learn(self, permit: Permit, elapsed: float) -> None:
         # Every P would fight over the cache line if each short step of a busy route wrote to it.
-        if elapsed > _BLOCKING_STEP or self.p.steps % 16 == 0 or not permit.cost.known():
-            permit.cost.record(elapsed)
-        elif permit.cost.mean > _BLOCKING_STEP / 2:
-            permit.cost.record(elapsed)
+        cost = permit.cost
+        if (
+            max(elapsed, 2 * cost.mean) > _BLOCKING_STEP
+            or self.p.steps % 16 == 0
+            or not cost.known()
+        ):
+            cost.record(elapsed)
         if permit.may_block:
             slept = elapsed > _BLOCKING_STEP
             if slept and _THIS_THREAD is not None:

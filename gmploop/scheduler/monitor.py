@@ -87,11 +87,13 @@ class Monitor:
                 with self._lock:
                     self.asleep = True
                     if not scheduler.at_work():
-                        return
+                        break
                     self.asleep = False
                 active = now
-        with self._lock:
-            self.asleep = True
+        else:
+            with self._lock:
+                self.asleep = True
+        scheduler.free_garbage()
 
     def _watch_ps(self, now: float) -> bool:
         scheduler = self._scheduler

@@ -112,7 +112,7 @@ class Scheduler:
         self.monitor = Monitor(self)
         self.home = Home(self)
         self.here = Here(self.home)
-        _schedulers.add(self)
+        schedulers.add(self)
 
     # Making work known. Any thread may call these.
 
@@ -329,10 +329,14 @@ class Scheduler:
             here.m, here.ready, here.g = None, self.home.ready, self.home
 
     def is_home_thread(self) -> bool:
-        """Say whether the caller may act for home. Any thread may while the loop is not running."""
-        return self.here.g is self.home and (
-            not self.running or self.home.thread == threading.get_ident()
-        )
+        """Say whether the caller is on the thread that is running the loop, or last ran it."""
+        return self.home.thread == threading.get_ident()
+
+    def free_garbage(self) -> None:
+        """Without the GIL, an object that another thread drops is freed when its maker runs."""
+        for p in self.ps:
+            p.poller.wake()
+        self.threads.stir()
 
     def progress(self) -> int:
         return self.home.rounds + sum(p.steps for p in self.ps)
@@ -350,11 +354,16 @@ class Scheduler:
     def recall(self, wanted: Callable[[G], bool]) -> None:
         """Merge these Gs into home now, after the steps that they are in."""
         home = self.home
-        while not self._forked and (gs := [
-            g
-            for reference in self.gs.copy()
-            if (g := reference()) is not None and g is not home and not g.successor and wanted(g)
-        ]):
+        while not self._forked and (
+            gs := [
+                g
+                for reference in self.gs.copy()
+                if (g := reference()) is not None
+                and g is not home
+                and not g.successor
+                and wanted(g)
+            ]
+        ):
             for g in gs:
                 g.leave_for(home)
             with home.excused:
@@ -418,11 +427,11 @@ class Scheduler:
         self.monitor = Monitor(self)
 
 
-_schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
+schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
 
 
 def _after_fork_in_child() -> None:
-    for scheduler in _schedulers:
+    for scheduler in schedulers:
         if scheduler.running:
             scheduler.forget_threads()
 

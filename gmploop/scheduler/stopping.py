@@ -5,8 +5,8 @@
 3. Home waits for the steps that have begun. Gs that are queued stay queued for the next run.
 4. If Ctrl-C ended the run, or comes during that wait, the steps that are left get a
    KeyboardInterrupt too, as they would have on asyncio.
-5. A step that still goes on is in a call that cannot be interrupted. Home abandons it, and from then
-   on waits for nothing, so that the process can exit.
+5. A step that still goes on is in a call that cannot be interrupted. Home abandons it, and from
+   then on waits for nothing, so that the process can exit.
 """
 
 from __future__ import annotations

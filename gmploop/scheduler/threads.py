@@ -14,6 +14,7 @@ from contextvars import Context
 from pathlib import Path
 
 IDLE_SECONDS = 3.0
+_STIRRED = 4
 
 _numbers = itertools.count(1)
 
@@ -44,6 +45,13 @@ class ThreadCache:
         except RuntimeError:
             return False
         return True
+
+    def stir(self) -> None:
+        """Have the threads that went idle last run for a moment."""
+        with self._lock:
+            stirred = [self._idle.popitem()[0] for _ in range(min(len(self._idle), _STIRRED))]
+        for thread in stirred:
+            thread.give(int, None)
 
     def end_idle_threads(self) -> None:
         with self._lock:

@@ -32,9 +32,6 @@ class Timers:
             heapify(heap)
             self._cancelled = 0
 
-    def count(self) -> int:
-        return len(self.heap) - self._cancelled
-
     def earliest(self) -> float:
         heap = self.heap
         while heap and heap[0][1]._cancelled:

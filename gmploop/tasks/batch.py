@@ -1,8 +1,8 @@
 """Runs adjacent isolated steps of home's FIFO in parallel, and commits them in order.
 
-Nothing else runs at home during a batch, so no program can tell that its steps overlapped. What each
-step schedules is held back, and added to the FIFO when its turn comes. A task leaves the order when
-it has nothing ready, has sockets of its own, or is in a blocking call.
+Nothing else runs at home during a batch, so no program can tell that its steps overlapped. What
+each step schedules is held back, and added to the FIFO when its turn comes. A task leaves the order
+when it has nothing ready, has sockets of its own, or is in a blocking call.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """Steps a coroutine on a G of its own, on behalf of a Task that stays where it was made.
 
 A Task is locked for the whole of each step that it takes itself, so whoever asked it `done()` would
-wait for the step. It also calls its done-callbacks on the thread that finishes it. So the Task takes
-no step. A driver does, and the Task learns the outcome once the G has merged into its parent.
+wait for the step. It also calls its done-callbacks on the thread that finishes it. So the Task
+takes no step. A driver does, and the Task learns the outcome once the G has merged into its parent.
 """
 
 from __future__ import annotations
@@ -166,6 +166,8 @@ class Driver:
     def _arrive(self) -> None:
         result, error = self._result, self._error
         self._result = self._error = None
+        self._waiter = None
         if self._requests or self._cancellation:  # `cancel()` has said that it would take effect.
             error = error or self._due_cancellation()
         self.conclude(result, error)
+        del self.task, self.coro  # Garbage on another thread may hold the driver for a while.

@@ -1,4 +1,4 @@
-"""Drives one coroutine that a Task awaits. The Task, its context and its cancellation are shared."""
+"""Drives one coroutine that a Task awaits. It shares the Task, context and cancellations."""
 
 from __future__ import annotations
 

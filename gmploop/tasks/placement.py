@@ -1,8 +1,8 @@
 """Decides which tasks leave their creator.
 
 A task is made as on asyncio, with its first step in its creator's FIFO. If it may be worth
-spreading, a marker goes in front of that step. When home reaches the marker it starts a batch, which
-takes over as many of the next steps as it can. A task that stays has cost one set lookup.
+spreading, a marker goes in front of that step. When home reaches the marker it starts a batch,
+which takes over as many of the next steps as it can. A task that stays has cost one set lookup.
 """
 
 from __future__ import annotations
@@ -118,9 +118,8 @@ class Placement:
         site.probes += 1
         if site.heavy():
             self.plain.discard(id(site.code))
-        permit = permits.permit_for(site.verdict, site.cost, context)
-        if site.verdict.shares_arguments:
-            permits.guard_arguments(permit, task.get_coro())
+        permit = permits.permit_for(site.verdict, site.cost, context, task.get_coro())
+        permit.checked = scheduler.turns.epoch + 1 & ~1  # Home runs nothing before the next turn.
         driver = TaskDriver(task, own_step, context, scheduler.home, permit, site)
         driver.g.may_dock = True
         return driver
@@ -133,7 +132,9 @@ class Placement:
         self._last_round = home.rounds
         if slow and self.sites and not home.second_thoughts:
             home.second_thoughts = True
-            home.ready.appendleft(make_handle(self._scheduler.loop, self._reconsider, (), Context()))
+            home.ready.appendleft(
+                make_handle(self._scheduler.loop, self._reconsider, (), Context())
+            )
         return False
 
     def _reconsider(self) -> None:

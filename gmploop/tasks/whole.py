@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gmploop.scheduler.g import G
@@ -33,11 +34,12 @@ class TaskDriver(Driver):
         self.handles: list[AnyHandle] = []  # Its next round, while it keeps its creator's order.
         self.rounds = 0
         self._own_step: Callable[[], object] | None = own_step
-        vars(task)["cancel"] = self._cancel  # asyncio's C code looks it up on the instance too.
+        # asyncio's C code looks the method up on the instance too.
+        task.cancel = partial(self._cancel, task)  # type: ignore[method-assign]
 
-    def _cancel(self, msg: object = None) -> bool:
+    def _cancel(self, task: asyncio.Task[Any], msg: object = None) -> bool:
         self.come_back()
-        if not asyncio.Task.cancel(self.task, msg):
+        if not asyncio.Task.cancel(task, msg):
             return False
         self._own_step = None  # It would deliver this cancellation a second time.
         self.interrupt(msg)
@@ -56,16 +58,16 @@ class TaskDriver(Driver):
         # A Task refuses these calls; the Future that it is does not.
         if error is None:
             asyncio.Future.set_result(self.task, result)
-        elif isinstance(error, asyncio.CancelledError):
+        elif isinstance(error, asyncio.CancelledError | Interrupted):
             asyncio.Future.cancel(self.task, *error.args[:1])
         else:
             asyncio.Future.set_exception(self.task, error)
-            if isinstance(error, SystemExit | KeyboardInterrupt) and type(error) is not Interrupted:
+            if isinstance(error, SystemExit | KeyboardInterrupt):
                 raising = make_handle(self.scheduler.loop, raise_error, (error,))
                 self.scheduler.here.ready.appendleft(raising)
 
     def _let_go(self) -> None:
-        vars(self.task).pop("cancel", None)
+        del self.task.cancel
         self._own_step = None
         if self.site is not None:
             self.site.record_life(self.g.spent)

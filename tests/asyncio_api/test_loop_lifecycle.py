@@ -74,7 +74,7 @@ def test_stopped_loop_can_go_on_in_another_thread(loop):
 def test_running_or_closed_loop_refuses_misuse(loop):
     async def misuse():
         with pytest.raises(RuntimeError, match="already running"):
-            loop.run_forever()
+            loop.run_until_complete(loop.create_future())
         with pytest.raises(RuntimeError, match="Cannot close a running"):
             loop.close()
 

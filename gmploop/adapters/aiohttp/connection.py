@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import weakref
 from collections.abc import Callable, Coroutine
 from contextvars import Context
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from aiohttp import hdrs, web_protocol
@@ -29,32 +31,40 @@ _WORTH_A_MOVE = 0.00015  # Seconds of work in a request.
 _FREE_MOVES = 32  # A connection may leave home so often before it has to show that this pays.
 _STREAK = 16  # So many isolated requests in a row show it too.
 _METER_EVERY = 32
+_FREEING_TIME = 0.001
 
 _EXPECT = hdrs.EXPECT
 _handle: Callable[..., Handling] = web_protocol.RequestHandler._handle_request
 
 
 class RequestHandler(web_protocol.RequestHandler):
-    __slots__ = ("_gmp_here", "_gmp_listener", "_gmp_moves", "_gmp_route", "_gmp_service",
-                 "_gmp_streak")  # fmt: skip
+    __slots__ = (
+        "_gmp_here", "_gmp_just_docked", "_gmp_listener", "_gmp_moves", "_gmp_route",
+        "_gmp_service", "_gmp_streak",
+    )  # fmt: skip
 
-    def __init__(self, manager: Any, service: WebService, listener: Listener, **options: Any) -> None:
+    def __init__(
+        self, manager: Any, service: WebService, listener: Listener, **options: Any
+    ) -> None:
         super().__init__(manager, **options)
         self._gmp_service = service
         self._gmp_listener = listener
         self._gmp_here = service.loop.scheduler.here
         self._gmp_route = service.base  # Of the latest request, or of one that left readers behind.
+        self._gmp_just_docked = False
         self._gmp_moves = self._gmp_streak = 0
 
-    def _handle_request(self, request: Any, start_time: float | None, handler: Handler) -> Handling:  # type: ignore[override]
+    def _handle_request(self, request: Any, start_time: float | None, handler: Handler) -> Handling:
         """Return the coroutine for a request. aiohttp makes a Task of it at once."""
         service = self._gmp_service
         route, chain = service.base, handler
         if handler is self._request_handler:  # Or the request could not be parsed.
             route, chain = self._resolve(request, handler)
         g = self._gmp_here.g
+        if self._request_count == 1 and self._gmp_listener.holders is None:
+            self._has_no_other_holders(request)  # No handler has seen it, so it sets the measure.
         if g.permit is None:
-            if self._may_leave(route, request):
+            if self._may_leave(route) and self._has_no_other_holders(request):
                 return self._after(Hop(self._undock, route), request, start_time, chain)
             return self._handle_at_home(route, request, start_time, chain)
         if g.permit is route.permit and route is self._gmp_route:
@@ -97,7 +107,7 @@ class RequestHandler(web_protocol.RequestHandler):
     ) -> Handling:
         scheduler, m = g.scheduler, self._gmp_here.m
         assert m is not None
-        permit = self._permit_for(route, g)
+        permit = self._permit_for(route)
         if permit is not None and (m.admit(g, permit) or not m.must_go_home()):
             g.permit = permit
             if m.permit is permit:
@@ -105,15 +115,17 @@ class RequestHandler(web_protocol.RequestHandler):
             return self._after(Hop(scheduler.run_in_next_step), request, start_time, chain)
         return self._dock(route, request, start_time, chain)
 
-    def _permit_for(self, route: Route, g: G) -> Permit | None:
-        assert g.permit is not None
-        if self._gmp_route.leaves_readers or (g.permit.reads and g.timers.count() > 1):
+    def _permit_for(self, route: Route) -> Permit | None:
+        if self._gmp_route.leaves_readers:
             return route.reading_permit  # Tasks or timers of an earlier request may still read.
         self._gmp_route = route
         return route.permit
 
-    async def _dock(self, route: Route, request: Any, start_time: float | None, chain: Handler) -> Any:
+    async def _dock(
+        self, route: Route, request: Any, start_time: float | None, chain: Handler
+    ) -> Any:
         scheduler = self._gmp_service.loop.scheduler
+        self._gmp_just_docked = True
         scheduler.send_home()
         await Hop(scheduler.run_in_next_step)
         self._gmp_streak = 0
@@ -125,19 +137,27 @@ class RequestHandler(web_protocol.RequestHandler):
         self, route: Route, request: Any, start_time: float | None, chain: Handler
     ) -> Handling:
         route.requests_at_home = count = route.requests_at_home + 1
-        if count % _METER_EVERY and count > _METER_EVERY and not self._loop.scheduler.trace:
-            return _handle(self, request, start_time, route.home_chain if chain is route.chain else chain)
+        if (
+            count % _METER_EVERY
+            and count > _METER_EVERY
+            and not self._gmp_service.loop.scheduler.trace
+        ):
+            return _handle(
+                self, request, start_time, route.home_chain if chain is route.chain else chain
+            )
         route.review()
-        handling = _handle(self, request, start_time, route.home_chain if chain is route.chain else chain)
-        weight = 1 if count <= _METER_EVERY or self._loop.scheduler.trace else _METER_EVERY
+        handling = _handle(
+            self, request, start_time, route.home_chain if chain is route.chain else chain
+        )
+        weight = (
+            1 if count <= _METER_EVERY or self._gmp_service.loop.scheduler.trace else _METER_EVERY
+        )
         return metered(handling, lambda started, seconds: route.note_step(started, seconds, weight))
 
-    def _may_leave(self, route: Route, request: Any) -> bool:
+    def _may_leave(self, route: Route) -> bool:
         listener, permit = self._gmp_listener, route.permit
         if permit is None:
             self._gmp_streak = 0
-            if self._request_count == 1 and listener.holders is None:
-                self._has_no_other_holders(request)  # No handler has seen it: a clean sample.
             return False
         self._gmp_streak += 1
         service = self._gmp_service
@@ -146,15 +166,18 @@ class RequestHandler(web_protocol.RequestHandler):
             return False
         if (permit.reads and not scheduler.turns.pay()) or not service.loop.is_stock():
             return False
-        if not self._has_no_other_holders(request) or not scheduler.available():
-            return False
         if not permit.holds():
             route.review()
-        return route.permit is not None and route.permit.holds()
+            return False
+        return scheduler.available()
 
     def _move_pays(self, route: Route) -> bool:
         cost = route.cost
-        if not cost.known() or cost.mean > _WORTH_A_MOVE or not self._loop.scheduler.cost_rule:
+        if (
+            not cost.known()
+            or cost.mean > _WORTH_A_MOVE
+            or not self._gmp_service.loop.scheduler.cost_rule
+        ):
             return True
         if not interpreter.runs_in_parallel():
             return False
@@ -168,14 +191,23 @@ class RequestHandler(web_protocol.RequestHandler):
         """
         if self.transport is None or self._messages or self._task_handler is None:
             return False
-        objects = (self, self._task_handler, *internals.layers_of(self.transport))
-        counts = [sys.getrefcount(each) + weakref.getweakrefcount(each) for each in objects]
-        counts[0] -= (request._payload is not EMPTY_PAYLOAD) + (self._keepalive_handle is not None)
         listener = self._gmp_listener
         if listener.holders is None and self._request_count > 1:
             return False
-        listener.holders = list(map(min, listener.holders or counts, counts))
-        return counts == listener.holders
+        objects = (self, self._task_handler, *internals.layers_of(self.transport))
+        expected = (request._payload is not EMPTY_PAYLOAD) + (self._keepalive_handle is not None)
+        deadline = 0.0
+        while True:
+            counts = [sys.getrefcount(each) + weakref.getweakrefcount(each) for each in objects]
+            counts[0] -= expected
+            listener.holders = holders = list(map(min, listener.holders or counts, counts))
+            if counts != holders and self._gmp_just_docked:  # Earlier requests may linger.
+                self._gmp_just_docked = False
+                self._gmp_service.loop.scheduler.free_garbage()
+                deadline = monotonic() + _FREEING_TIME
+            if counts == holders or monotonic() > deadline:
+                return counts == holders
+            os.sched_yield()
 
     def _undock(self, route: Route, wake: AnyHandle) -> None:
         scheduler = self._gmp_service.loop.scheduler
@@ -190,4 +222,6 @@ class RequestHandler(web_protocol.RequestHandler):
             self._keepalive_handle = None
         g.post(wake)
         # The connection's own task is still in its step.
-        scheduler.home.ready.appendleft(make_handle(self._loop, scheduler.set_free, (g,), Context()))
+        scheduler.home.ready.appendleft(
+            make_handle(self._loop, scheduler.set_free, (g,), Context())
+        )

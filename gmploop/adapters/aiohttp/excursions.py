@@ -24,7 +24,9 @@ _BODY_PATIENCE = 0.25  # Seconds. With a slower body, the handler starts at home
 class Excursions:
     """Belongs to home."""
 
-    def __init__(self, scheduler: Scheduler, name: str, handler: Any, apps: tuple[Any, ...]) -> None:
+    def __init__(
+        self, scheduler: Scheduler, name: str, handler: Any, apps: tuple[Any, ...]
+    ) -> None:
         self._scheduler = scheduler
         self._handler = handler
         self._step_cost = Cost(name)
@@ -47,7 +49,9 @@ class Excursions:
 
     def _allows(self, verdict: Verdict) -> bool:
         gains = not self._scheduler.cost_rule or (permits.can_gain(verdict) and not verdict.tiny)
-        return permits.may_leave(verdict) and gains and not verdict.uses_connection
+        return (
+            permits.may_leave(verdict) and gains and not (verdict.uses_connection or verdict.spawns)
+        )
 
     def _pays(self) -> bool:
         if not self._cost.known() or self._cost.mean > _WORTH_AN_EXCURSION:

@@ -1,7 +1,8 @@
 """Keeps aiohttp's C parsers from using freed memory.
 
 They share a cache of the header names that `aiohttp.hdrs` lacks. One thread may empty it while
-another holds a borrowed reference into it. So data that could hold such a name is parsed under a lock.
+another holds a borrowed reference into it. So data that could hold such a name is parsed under a
+lock.
 """
 
 import re
@@ -16,8 +17,10 @@ from gmploop import interpreter
 # An RLock, because a parser can call its protocol, which can call the parser.
 _lock = threading.RLock()
 
-_COMMON = "Host User-Agent Accept Accept-Encoding Connection Content-Type Content-Length Date Server"
-_KNOWN = [name for name in vars(hdrs).values() if type(name) is istr]
+_COMMON = (
+    "Host User-Agent Accept Accept-Encoding Connection Content-Type Content-Length Date Server"
+)
+_KNOWN = [str(name) for name in vars(hdrs).values() if type(name) is istr]
 _NAMES = "|".join(dict.fromkeys([*_COMMON.split(), *map(re.escape, _KNOWN)]))
 _is_head_of_known_names = re.compile(
     rf"[^\n]*+\n(?:(?:{_NAMES}):[^\n]*+\n)*+\r\n".encode(), re.IGNORECASE

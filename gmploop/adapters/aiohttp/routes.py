@@ -66,7 +66,7 @@ class Route:
             self.reading_permit = permits.permit_for(verdict, self.cost, self._context)
             self.reading_permit.reads = True
             permit = permits.permit_for(verdict, self.cost, self._context)
-            self.leaves_readers = permit.reads and verdict.uses_task
+            self.leaves_readers = permit.reads and verdict.spawns
             self.permit = permit
         elif not free and self.excursions is not None and self.excursions.are_possible():
             self.home_chain = _chain(self.excursions.run, self.handler, middlewares_of(self._apps))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import aiohttp
-from aiohttp import web, web_protocol, web_server
+from aiohttp import web, web_log, web_protocol, web_server
 
 from gmploop import asyncio_internals as internals
 from gmploop import interpreter
@@ -52,7 +52,7 @@ class WebService(Service):
             Server.take_over(server, loop)
         options = server._kwargs
         self._surroundings = {
-            "access_log_class": options.get("access_log_class", web.AccessLogger),
+            "access_log_class": options.get("access_log_class", web_log.AccessLogger),
             "loggers": (
                 options.get("logger", aiohttp.log.server_logger),
                 options.get("access_log", aiohttp.log.access_logger),
@@ -109,7 +109,7 @@ class WebService(Service):
 
 
 class Manager:
-    """One connection's view of its server, with a count of requests that no other thread adds to."""
+    """One connection's view of its server, with a count of requests of its own."""
 
     __slots__ = ("request_factory", "request_handler", "requests_count", "server")
 
@@ -144,7 +144,11 @@ class Server(web.Server):
     def take_over(cls, server: Any, loop: Loop) -> None:
         counted = vars(server).pop("requests_count")
         vars(server).update(
-            managers=set(), stopping=False, _counting=threading.Lock(), _counted=counted, _gmploop=loop
+            managers=set(),
+            stopping=False,
+            _counting=threading.Lock(),
+            _counted=counted,
+            _gmploop=loop,
         )
         server.__class__ = cls
 

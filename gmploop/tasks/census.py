@@ -1,0 +1,53 @@
+"""Makes `asyncio.all_tasks()` whole and safe, from Python 3.14 on.
+
+Asked about the running loop, it looks only at tasks that the calling thread made. And its caller
+may do anything to any task, so the Gs that step Tasks themselves must come home first. It begins by
+walking a weak set of tasks that are not asyncio's own, and that walk is where both are seen to.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from gmploop import asyncio_internals as internals
+from gmploop.scheduler.scheduler import schedulers
+
+
+class _Counting(threading.local):
+    now = False
+
+
+_counting = _Counting()
+
+
+class _ForeignTasks(weakref.WeakSet[Any]):
+    def __iter__(self) -> Iterator[Any]:
+        yield from super().__iter__()
+        if _counting.now:
+            return
+        running = internals.running_loop()
+        for scheduler in schedulers.copy():
+            if scheduler.ps and not scheduler.closed:
+                if scheduler.is_home_thread() and running in (None, scheduler.loop):
+                    scheduler.recall(lambda g: g.tasks_inside or bool(g.watches and g.permit))
+                if running is scheduler.loop:
+                    yield from _tasks_of_every_thread(running)
+
+
+def _tasks_of_every_thread(loop: asyncio.AbstractEventLoop) -> set[asyncio.Task[Any]]:
+    _counting.now = True
+    internals.set_running_loop(None)
+    try:
+        return asyncio.all_tasks(loop)
+    finally:
+        internals.set_running_loop(loop)
+        _counting.now = False
+
+
+def install() -> None:
+    if internals.CURRENT_TASK_PER_THREAD:
+        internals.foreign_tasks().__class__ = _ForeignTasks
