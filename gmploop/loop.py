@@ -10,8 +10,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from gmploop import asyncio_internals as internals
+from gmploop import diagnostics, permits
 from gmploop import executor as executors
-from gmploop import permits
 from gmploop.base_loop import BaseLoop
 from gmploop.interpreter import choose_procs
 from gmploop.scheduler.g import G
@@ -40,10 +40,16 @@ class Loop(BaseLoop):
         self.listeners: dict[socket.socket, Listener] = {}  # Home's.
         self.services: weakref.WeakSet[Service] = weakref.WeakSet()  # Home's.
         census.install()
+        diagnostics.attach(self)
+
+    def _run_once(self) -> None:
+        diagnostics.before_run(self)
+        super()._run_once()
 
     def close(self) -> None:
         super().close()
         self.listeners.clear()
+        diagnostics.detach(self)
 
     def is_stock(self) -> bool:
         """False if the program has hooks or a clock of its own that Ps know nothing of."""

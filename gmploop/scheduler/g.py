@@ -33,8 +33,8 @@ class G:
 
     __slots__ = (
         "__weakref__", "alarm", "inbox", "leaving", "lock", "may_dock", "muted", "on_arrival",
-        "ordered", "origin", "p", "permit", "refusals", "scheduler", "spent", "state", "successor",
-        "tasks_inside", "timers", "turn", "watches",
+        "ordered", "origin", "p", "permit", "queued_at", "refusals", "scheduler", "spent",
+        "state", "successor", "tasks_inside", "timers", "turn", "watches",
     )  # fmt: skip
 
     def __init__(self, scheduler: Scheduler, permit: Permit | None = None) -> None:
@@ -53,6 +53,7 @@ class G:
         self.permit = permit
         self.may_dock = False  # Whether it should go home to spread the tasks that it makes.
         self.origin: Any = None  # The listener, if this is a connection. Set before it runs.
+        self.queued_at = 0.0  # Written by whoever puts it in a run queue.
         self.refusals = 0
         self.spent = 0.0  # Seconds in steps.
         self.ordered: OrderedRound | None = None

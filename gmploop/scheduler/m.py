@@ -180,6 +180,7 @@ class M:
             g.move_to(p)
         p.steps += 1
         p.step_started = started = monotonic()
+        p.waits[int((started - g.queued_at) * 1e6).bit_length()] += 1
         heap = g.timers.heap if ordered is None else None  # Or its creator collects the timers.
 
         scheduler.here.g = g

@@ -67,8 +67,12 @@ class P:
         self.steps = 0
         self.steals = 0
         self.busy_time = 0.0
+        # Entry n counts the steps that waited in a queue for under 2**n microseconds, and no less
+        # than half of that.
+        self.waits = [0] * 64
 
     def push(self, g: G) -> None:
+        g.queued_at = monotonic()
         self.queue.append(g)
         if len(self.queue) > QUEUE_SIZE:
             self.scheduler.queue.extend(take(self.queue, QUEUE_SIZE // 2))

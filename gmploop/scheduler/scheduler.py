@@ -119,6 +119,7 @@ class Scheduler:
     def enqueue(self, g: G) -> None:
         """Put a G that has just become QUEUED where it will be found."""
         m = self.here.m
+        g.queued_at = time.monotonic()
         if g.watches and (p := g.p) is not None:
             p.push(g)  # Stay with the descriptors.
             self.wake(p)
@@ -135,6 +136,7 @@ class Scheduler:
 
     def submit(self, g: G) -> None:
         """Put a QUEUED G in the global queue, for whichever P is free first."""
+        g.queued_at = time.monotonic()
         self.queue.append(g)
         self.wake_one()
 
@@ -336,7 +338,6 @@ class Scheduler:
         """Without the GIL, an object that another thread drops is freed when its maker runs."""
         for p in self.ps:
             p.poller.wake()
-        self.threads.stir()
 
     def progress(self) -> int:
         return self.home.rounds + sum(p.steps for p in self.ps)

@@ -31,7 +31,7 @@ _WORTH_A_MOVE = 0.00015  # Seconds of work in a request.
 _FREE_MOVES = 32  # A connection may leave home so often before it has to show that this pays.
 _STREAK = 16  # So many isolated requests in a row show it too.
 _METER_EVERY = 32
-_FREEING_TIME = 0.001
+_PATIENCE, _FREEING_TIME = 3, 0.002  # How often, and how long, to wait for garbage to be freed.
 
 _EXPECT = hdrs.EXPECT
 _handle: Callable[..., Handling] = web_protocol.RequestHandler._handle_request
@@ -39,8 +39,13 @@ _handle: Callable[..., Handling] = web_protocol.RequestHandler._handle_request
 
 class RequestHandler(web_protocol.RequestHandler):
     __slots__ = (
-        "_gmp_here", "_gmp_just_docked", "_gmp_listener", "_gmp_moves", "_gmp_route",
-        "_gmp_service", "_gmp_streak",
+        "_gmp_here",
+        "_gmp_listener",
+        "_gmp_moves",
+        "_gmp_patience",
+        "_gmp_route",
+        "_gmp_service",
+        "_gmp_streak",
     )  # fmt: skip
 
     def __init__(
@@ -51,7 +56,7 @@ class RequestHandler(web_protocol.RequestHandler):
         self._gmp_listener = listener
         self._gmp_here = service.loop.scheduler.here
         self._gmp_route = service.base  # Of the latest request, or of one that left readers behind.
-        self._gmp_just_docked = False
+        self._gmp_patience = 0
         self._gmp_moves = self._gmp_streak = 0
 
     def _handle_request(self, request: Any, start_time: float | None, handler: Handler) -> Handling:
@@ -125,7 +130,7 @@ class RequestHandler(web_protocol.RequestHandler):
         self, route: Route, request: Any, start_time: float | None, chain: Handler
     ) -> Any:
         scheduler = self._gmp_service.loop.scheduler
-        self._gmp_just_docked = True
+        self._gmp_patience = _PATIENCE
         scheduler.send_home()
         await Hop(scheduler.run_in_next_step)
         self._gmp_streak = 0
@@ -201,9 +206,10 @@ class RequestHandler(web_protocol.RequestHandler):
             counts = [sys.getrefcount(each) + weakref.getweakrefcount(each) for each in objects]
             counts[0] -= expected
             listener.holders = holders = list(map(min, listener.holders or counts, counts))
-            if counts != holders and self._gmp_just_docked:  # Earlier requests may linger.
-                self._gmp_just_docked = False
+            if counts != holders and self._gmp_patience and not deadline:
+                self._gmp_patience -= 1  # Requests that were served on a P may linger.
                 self._gmp_service.loop.scheduler.free_garbage()
+                self._gmp_service.loop.scheduler.threads.stir()
                 deadline = monotonic() + _FREEING_TIME
             if counts == holders or monotonic() > deadline:
                 return counts == holders
