@@ -155,7 +155,10 @@ def main() -> int:
     try:
         with (
             backends(port=port) as settings,
-            subprocess.Popen(command, cwd=PROJECT, env=environment(settings)) as process,
+            # In a group of its own, so that Ctrl-C does not reach it a second time.
+            subprocess.Popen(
+                command, cwd=PROJECT, env=environment(settings), process_group=0
+            ) as process,
         ):
             try:
                 return process.wait()

@@ -36,8 +36,11 @@ class Resources(NamedTuple):
     threads: float
 
 
-SLACK = Resources(megabytes=10, descriptors=VISITORS, threads=4)
-"""How far each may rise and still count as level. Visitors and idle threads come and go."""
+SLACK = Resources(megabytes=20, descriptors=VISITORS, threads=4)
+"""How far each may rise and still count as level.
+
+Visitors and idle threads come and go, and without the GIL, cycles pile up between rare collections.
+"""
 
 
 def traffic(dice: random.Random) -> Iterator[Request]:
