@@ -101,7 +101,7 @@ class Listener:
             connect = make_handle(
                 self._loop, self._connect, (connection, address), self._context.copy()
             )
-            if at_home or (permit := self.service.permit) is None:
+            if at_home or (permit := self.service.permit) is None or not self._loop.is_stock():
                 self._scheduler.home.post(connect)
             else:
                 g = self.new_g(permit)

@@ -6,7 +6,7 @@
 from gmploop.isolation.catalogue import register
 from gmploop.isolation.judges import judge_function
 from gmploop.isolation.marks import declare_threadsafe, trust
-from gmploop.isolation.rest import judge_rest, may_leave
+from gmploop.isolation.rest import application_frames, judge_rest, may_leave
 from gmploop.isolation.routes import judge_protocol, judge_route
 from gmploop.isolation.shared import is_immutable, is_plain
 from gmploop.isolation.tasks import judge_task, judge_trusted
@@ -15,5 +15,5 @@ from gmploop.isolation.verdict import Level, Reason, Verdict
 __all__ = [
     "Level", "Reason", "Verdict", "declare_threadsafe", "is_immutable", "is_plain",
     "judge_function", "judge_protocol", "judge_rest", "judge_route", "judge_task",
-    "judge_trusted", "may_leave", "register", "trust",
+    "judge_trusted", "may_leave", "application_frames", "register", "trust",
 ]  # fmt: skip

@@ -267,6 +267,18 @@ def _holds(known: Conclusion, scene: Scene, variables: list[object]) -> bool:
 _scenes: dict[tuple[object, ...], Variants] = {}
 
 
+def application_frames(coro: Any) -> list[Any]:
+    """The suspended coroutines from `coro` down to the first that awaits a library's call."""
+    frames = []
+    while type(coro) is CoroutineType and coro.cr_suspended:
+        code, namespace = coro.cr_code, coro.cr_frame.f_globals
+        if not (catalogue.is_analysed(code, namespace) or catalogue.continuation_of(code, namespace)):
+            break
+        frames.append(coro)
+        coro = coro.cr_await
+    return frames
+
+
 def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
     """Judge all that remains of a suspended coroutine, if its innermost `await` gives `value`.
 

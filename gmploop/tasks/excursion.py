@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Generator
 from contextvars import Context
 from typing import Any
 
@@ -15,19 +15,12 @@ from gmploop.tasks.driver import Driver
 
 
 class Excursion(Driver, internals.ForeignFuture):
-    """Await it at home. `opening` is thrown into a coroutine that has already started."""
+    """Await it at home. `coro` needs only `send` and `throw`."""
 
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        coro: Coroutine[Any, Any, Any],
-        permit: Permit,
-        opening: BaseException | None = None,
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, coro: Any, permit: Permit) -> None:
         task = asyncio.current_task()
         assert task is not None
         super().__init__(task, coro, Context(), scheduler.home, permit)
-        self._opening = opening
         self._wake_task: Callable[[Excursion], object] | None = None
         self._outcome: tuple[object, BaseException | None] | None = None
 
@@ -57,16 +50,15 @@ class Excursion(Driver, internals.ForeignFuture):
 
     def add_done_callback(self, wake: Callable[[Excursion], object], *, context: Context) -> None:
         self._wake_task, self.context = wake, context
-        opening, self._opening = self._opening, None
         # Only once this step has ended, and left the context.
-        begin = make_handle(self.scheduler.loop, self._begin, (opening,), Context())
+        begin = make_handle(self.scheduler.loop, self._begin, (), Context())
         self.scheduler.home.ready.appendleft(begin)
 
-    def _begin(self, opening: BaseException | None) -> None:
+    def _begin(self) -> None:
         if self.g.successor is None:
-            self.start(opening)
+            self.start()
         else:
-            self.scheduler.home.ready.appendleft(self.next_step(opening))
+            self.scheduler.home.ready.appendleft(self.next_step())
 
     def cancel(self, msg: object = None) -> bool:
         if self._outcome is not None:

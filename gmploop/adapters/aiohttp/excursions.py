@@ -1,23 +1,26 @@
-"""Runs a route's handler on a P while its connection and its middlewares stay at home."""
+"""Runs a route's handler, or the end of it, on a P. Its connection and middlewares stay at home."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
-from functools import partial
-from time import monotonic
+from functools import cache, cached_property, partial
 from typing import Any
+
+from aiohttp import client
 
 from gmploop import adapters, isolation, permits
 from gmploop.isolation import Verdict
 from gmploop.scheduler.permits import Cost
 from gmploop.scheduler.scheduler import Scheduler
 from gmploop.services import Judgement
+from gmploop.tasks import leaving
 from gmploop.tasks.excursion import Excursion
 
 _WORTH_AN_EXCURSION = 0.00015  # Seconds. The trip costs home about half of this.
-_PROBE_EVERY = 512  # Requests, while a handler is too cheap to leave.
+_PROBE_EVERY = 1024  # Requests, while a handler is too cheap to leave.
 _BODY_PATIENCE = 0.25  # Seconds. With a slower body, the handler starts at home.
 
 
@@ -30,7 +33,7 @@ class Excursions:
         self._scheduler = scheduler
         self._handler = handler
         self._step_cost = Cost(name)
-        self._cost = Cost(name)
+        self._cost = Cost(name)  # Of all that a request does away from home.
         self._until_probe = 0
         judge = partial(isolation.judge_route, handler, apps=apps, alone=True)
         # By whether all that the middlewares have stored in the request is immutable.
@@ -44,34 +47,35 @@ class Excursions:
         assert judgement.verdict is not None
         return judgement.verdict
 
-    def are_possible(self) -> bool:
-        return self._allows(self.verdict())
+    def stand_in(self) -> Callable[[Any], Awaitable[Any]] | None:
+        """Return what to call in place of the handler, if any of it may leave."""
+        verdict = self.verdict()
+        if self._allows(verdict):
+            return self._run_whole
+        if verdict.level is isolation.Level.HOME and self.may_leave_later:
+            _add_checkpoints()
+            return self._run_until_isolated
+        return None
+
+    @cached_property
+    def may_leave_later(self) -> bool:
+        return isolation.may_leave(self._handler)
+
+    def note_step_at_home(self, seconds: float) -> None:
+        if seconds > 2 * _WORTH_AN_EXCURSION:
+            self._until_probe = 0
 
     def _allows(self, verdict: Verdict) -> bool:
         gains = not self._scheduler.cost_rule or (permits.can_gain(verdict) and not verdict.tiny)
-        return (
-            permits.may_leave(verdict) and gains and not (verdict.uses_connection or verdict.spawns)
-        )
+        stays = verdict.uses_connection or verdict.spawns  # What it spawns would come home.
+        return permits.may_leave(verdict) and gains and not stays
 
     def _pays(self) -> bool:
-        if not self._cost.known() or self._cost.mean > _WORTH_AN_EXCURSION:
-            return True
         self._until_probe -= 1
-        return self._until_probe < 0 or not self._scheduler.cost_rule
-
-    async def run(self, request: Any) -> Any:
-        scheduler = self._scheduler
-        if self._pays() and await _has_whole_body(request):
+        if self._until_probe < 0 or not self._cost.known() or self._cost.mean > _WORTH_AN_EXCURSION:
             self._until_probe = _PROBE_EVERY
-            plain = all(map(isolation.is_immutable, request._state.values()))
-            verdict = self.verdict(immutable_state=plain)
-            if self._allows(verdict) and self._may_start(verdict):
-                return await self._leave(request, verdict)
-        started = monotonic()
-        response = await self._handler(request)
-        if scheduler.cost_rule and monotonic() - started > 8 * _WORTH_AN_EXCURSION:
-            self._until_probe = min(self._until_probe, 4)
-        return response
+            return True
+        return not self._scheduler.cost_rule
 
     def _may_start(self, verdict: Verdict) -> bool:
         scheduler, task = self._scheduler, asyncio.current_task()
@@ -79,27 +83,72 @@ class Excursions:
             return False
         if verdict.level is isolation.Level.READING and not scheduler.turns.pay():
             return False
-        return bool(scheduler.loop.is_stock()) and scheduler.available()
+        return self._allows(verdict) and scheduler.loop.is_stock() and scheduler.available()
 
-    async def _leave(self, request: Any, verdict: Verdict) -> Any:
+    async def _go(self, coro: Any, verdict: Verdict) -> Any:
         adapters.prepare_libraries()
         permit = permits.permit_for(verdict, self._step_cost, copy_context())
-        excursion = Excursion(self._scheduler, _call(self._handler, request), permit)
+        excursion = Excursion(self._scheduler, coro, permit)
+        try:
+            return await excursion
+        finally:
+            self._cost.record(excursion.g.spent)
+            permit.holds = bool  # It may hold the handler's variables, and an M may hold it.
+
+    # The whole handler.
+
+    async def _run_whole(self, request: Any) -> Any:
+        if not self._pays() or not await _has_whole_body(request):
+            return await self._handler(request)
+        state = request._state
+        verdict = self.verdict(immutable_state=all(map(isolation.is_immutable, state.values())))
+        understood = not verdict.uses_request_state or all(map(isolation.is_plain, state.values()))
+        if not (understood and self._may_start(verdict)):
+            return await self._handler(request)
         # Reading a body tells the connection to read on, and the connection is home's.
         body = request._payload
         if connection := getattr(body, "_protocol", None):
             body._protocol = _NO_CONNECTION
         try:
-            return await excursion
+            return await self._go(_call(self._handler, request), verdict)
         finally:
-            self._cost.record(excursion.g.spent)
             if connection:
                 body._protocol = connection
                 connection.resume_reading()
 
+    # What follows the last call of a shared library.
+
+    def _run_until_isolated(self, request: Any) -> Awaitable[Any]:
+        return self._watch(request) if self._pays() else self._handler(request)
+
+    async def _watch(self, request: Any) -> Any:
+        left = False
+
+        def depart(remainder: leaving.Remainder) -> Awaitable[Any] | None:
+            nonlocal left
+            left = self._may_start(verdict := remainder.judge())
+            return self._go(remainder, verdict) if left else None
+
+        try:
+            return await leaving.until_isolated(self._handler(request), depart)
+        finally:
+            if not left:
+                self._cost.record(0)
+
 
 async def _call(handler: Any, request: Any) -> Any:
     return await handler(request)
+
+
+@cache
+def _add_checkpoints() -> None:
+    """A small response arrives with its headers, so the calls that follow do not wait."""
+    for cls, names in (
+        (client.ClientResponse, ("read", "text", "json")),
+        (client._BaseRequestContextManager, ("__aexit__",)),
+    ):
+        for name in names:
+            setattr(cls, name, leaving.with_checkpoint(getattr(cls, name)))
 
 
 async def _has_whole_body(request: Any) -> bool:

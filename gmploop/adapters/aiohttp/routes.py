@@ -68,13 +68,15 @@ class Route:
             permit = permits.permit_for(verdict, self.cost, self._context)
             self.leaves_readers = permit.reads and verdict.spawns
             self.permit = permit
-        elif not free and self.excursions is not None and self.excursions.are_possible():
-            self.home_chain = _chain(self.excursions.run, self.handler, middlewares_of(self._apps))
+        elif not free and self.excursions and (stand_in := self.excursions.stand_in()):
+            self.home_chain = _chain(stand_in, self.handler, middlewares_of(self._apps))
 
     def note_step(self, started: float, seconds: float, weight: int) -> None:
         self.seconds_at_home += seconds * weight
         if self.permit is not None:
             self.cost.record(seconds)
+        elif self.excursions is not None:
+            self.excursions.note_step_at_home(seconds)
         if (trace := self._scheduler.trace) is not None:
             trace.step(self.cost.name, started, seconds)
 
@@ -89,6 +91,13 @@ class Route:
         verdict = self.verdict
         alone = self.excursions.verdict() if self.excursions and not self.permit else None
         return Entry(self.cost.name, verdict, self.seconds_at_home, alone)
+
+
+class HomeRoute(Route):
+    """Stands for code that has not been judged."""
+
+    def review(self) -> None:
+        pass
 
 
 def middlewares_of(apps: Apps) -> list[Any]:

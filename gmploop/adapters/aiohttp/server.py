@@ -13,7 +13,7 @@ from gmploop import asyncio_internals as internals
 from gmploop import interpreter
 from gmploop.adapters.aiohttp import routes
 from gmploop.adapters.aiohttp.connection import RequestHandler
-from gmploop.adapters.aiohttp.routes import Apps, Route
+from gmploop.adapters.aiohttp.routes import Apps, HomeRoute, Route
 from gmploop.services import Entry, Service
 
 if TYPE_CHECKING:
@@ -60,8 +60,7 @@ class WebService(Service):
         }
         # What every connection runs, whatever its requests: parsing, errors and logging.
         self.base = self._route("I/O", None, ())
-        self.unknown = self._route("(replaced handler)", None, ())
-        self.unknown.review = lambda: None  # type: ignore[method-assign]
+        self.unknown = HomeRoute(loop.scheduler, self.context, "(replaced handler)", None, ())
         # Never changed after this. The keys are aiohttp's routes, and the apps around a 404.
         self.routes: dict[object, Route] = {}
         if app is None:
@@ -96,8 +95,7 @@ class WebService(Service):
         # With the GIL, a connection starts at home and leaves for the routes that gain by it.
         starts_free = interpreter.runs_in_parallel() or not self.loop.scheduler.cost_rule
         if starts_free and internals.CURRENT_TASK_PER_THREAD and not self.server.stopping:
-            if self.permit is not self.base.permit and self._has_free_routes():
-                self.permit = self.base.permit
+            self.permit = self.base.permit if self._has_free_routes() else None
         else:
             self.permit = None
 
