@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import json
+import os
 import select
 import socket
 import subprocess
@@ -28,6 +29,7 @@ class DidNotRun(Exception):
 class Contender:
     loop: str  # The module whose run() or new_event_loop() is used.
     processes: int = 1
+    procs: int | None = None  # gmploop's, if not the default.
 
     @property
     def installed(self) -> bool:
@@ -86,6 +88,7 @@ def child(
         subprocess.Popen(
             [sys.executable, "-m", "benchmarks.child", json.dumps(order)],
             cwd=PROJECT,
+            env=os.environ | ({"GMPLOOP_PROCS": str(contender.procs)} if contender.procs else {}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

@@ -1,4 +1,4 @@
-"""SIGTERM and SIGINT end a loaded `web.run_app` cleanly. SHUTDOWN_RUNS sets how often each is sent."""
+"""SIGTERM and SIGINT end a loaded `web.run_app` cleanly. SHUTDOWN_RUNS says how many of each."""
 
 import concurrent.futures
 import contextlib
