@@ -6,6 +6,7 @@ if sys.platform == "win32":
     raise ImportError("gmploop needs a Unix system such as Linux or macOS, and this is Windows.")
 
 from gmploop.channels import Chan, ChanClosed, ChanEmpty, ChanFull
+from gmploop.diagnostics.report import report
 from gmploop.diagnostics.statistics import stats
 from gmploop.explicit import at_home, go, parallel, threadsafe
 from gmploop.locks import Lock
@@ -26,5 +27,5 @@ from gmploop.selection import (
 __all__ = [
     "Chan", "ChanClosed", "ChanEmpty", "ChanFull", "Closed", "Default", "GMPPolicy", "Lock", "Loop",
     "Received", "Recv", "Send", "Sent", "TimedOut", "at_home", "go", "new_event_loop", "parallel",
-    "run", "select", "select_blocking", "stats", "threadsafe",
+    "report", "run", "select", "select_blocking", "stats", "threadsafe",
 ]  # fmt: skip

@@ -21,6 +21,7 @@ class Trace:
         self._events.append((name, self._this_thread(), started, seconds, None))
 
     def mark(self, name: str, details: dict[str, int], thread: int = 0) -> None:
+        """Note an instant in the lane of a thread, by default the caller's."""
         self._events.append((name, thread or self._this_thread(), monotonic(), None, details))
 
     def _this_thread(self) -> int:
@@ -32,7 +33,8 @@ class Trace:
     def write(self, file: TextIO) -> None:
         process = os.getpid()
         recorded = self._events.copy()
-        lanes = {thread: lane for lane, thread in enumerate({event[1] for event in recorded}, 1)}
+        threads = dict.fromkeys(event[1] for event in recorded)
+        lanes = {thread: lane for lane, thread in enumerate(threads, 1)}
         events: list[dict[str, Any]] = [
             {"ph": "M", "name": "thread_name", "pid": process, "tid": lane}
             | {"args": {"name": self._thread_names.get(thread, "gmploop")}}

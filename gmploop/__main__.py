@@ -1,0 +1,5 @@
+import sys
+
+from gmploop.cli import main
+
+sys.exit(main())

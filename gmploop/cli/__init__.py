@@ -1,0 +1,59 @@
+"""The `gmploop` command."""
+
+import argparse
+import os
+import sys
+from typing import NoReturn
+
+from gmploop import interpreter, permits
+from gmploop.cli import explain, run
+from gmploop.cli.errors import UsageError
+from gmploop.diagnostics import schedtrace
+from gmploop.diagnostics.text import printable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def main() -> int:
+    parser = _Parser(prog="gmploop", description="An asyncio event loop that uses every core.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in ("run", run), ("explain", explain):
+        command = commands.add_parser(
+            name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        command.add_argument(
+            "--procs", type=_procs, metavar="N", help="threads for isolated code (one per CPU)"
+        )
+        command.set_defaults(command=module.main)
+    try:
+        arguments = parser.parse_args()
+        _settle_environment(arguments.procs)
+        status: int = arguments.command(arguments)
+    except UsageError as error:
+        print(f"gmploop: {printable(str(error))}", file=sys.stderr)
+        return 2
+    return status
+
+
+def _procs(text: str) -> int:
+    try:
+        return interpreter.choose_procs(int(text))
+    except ValueError:
+        wanted = f"a whole number from 1 to {interpreter.MAX_PROCS}"
+        raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}") from None
+
+
+def _settle_environment(procs: int | None) -> None:
+    """Through the environment, `--procs` also reaches loops that the program asks for itself."""
+    if procs is not None:
+        os.environ["GMPLOOP_PROCS"] = str(procs)
+    try:
+        interpreter.choose_procs(None)
+        permits.cost_rule_is_on()
+        schedtrace.period()
+    except ValueError as error:
+        raise UsageError(error) from None

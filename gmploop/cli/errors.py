@@ -1,0 +1,27 @@
+"""Mistakes that get one line and exit status 2."""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Iterator
+
+from gmploop.diagnostics.sources import is_applications
+
+
+class UsageError(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def blame(activity: str, advice: str = "") -> Iterator[None]:
+    """Turn an error from the application's code into one line that says where it was raised."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if is_applications(frame.filename)]
+        place = f" at {os.path.basename(own[-1].filename)}:{own[-1].lineno}" if own else ""
+        message = f"{activity} raised {type(error).__name__}{place}: {error}"
+        raise UsageError(message + (f" ({advice})" if advice else "")) from None

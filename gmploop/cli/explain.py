@@ -1,0 +1,121 @@
+"""`gmploop explain`: the verdicts that a loop would reach, without serving anything."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import inspect
+import logging
+import sys
+from types import FunctionType
+from typing import Any
+
+from gmploop.cli import targets
+from gmploop.cli.errors import UsageError, blame
+from gmploop.diagnostics.report import Report, Row, notes_on_interpreter, row_for_task
+from gmploop.diagnostics.text import printable
+from gmploop.loop import Loop
+
+SUMMARY = "say which routes or tasks run in parallel, and what keeps the others home"
+
+_KINDS = "an aiohttp app, a function that makes one, or a coroutine function"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="MODULE:NAME", help=_KINDS)
+    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    parser.add_argument(
+        "--require-parallel",
+        action="append",
+        default=[],
+        metavar="ROUTE",
+        help="exit with 1 if the verdict on 'GET /path', '/path' or a task is home; repeatable",
+    )
+    parser.add_argument(
+        "--factory", action="store_true", help="call an async function to get the app from it"
+    )
+    parser.add_argument("--no-startup", action="store_true", help="skip on_startup and cleanup_ctx")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    logging.getLogger("gmploop").setLevel(logging.ERROR)  # The report says what warnings would.
+    with contextlib.redirect_stdout(sys.stderr), asyncio.Runner(loop_factory=Loop) as runner:
+        report = _judge(runner, arguments)
+    required = [row for name in arguments.require_parallel for row in _named(name, report)]
+    if arguments.json:
+        import json
+
+        print(json.dumps(report.as_dict(), indent=2))
+    else:
+        print(report)
+    failed = [row for row in required if row.verdict == "home"]
+    for row in failed:
+        print(f"gmploop: {printable(row.name)} is not parallel", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _named(name: str, report: Report) -> list[Row]:
+    rows = [row for row in report.rows if name in (row.name, row.name.partition(" ")[2])]
+    if not rows:
+        raise UsageError(f"--require-parallel: there is no route or task {name!r}")
+    return rows
+
+
+def _judge(runner: asyncio.Runner, arguments: argparse.Namespace) -> Report:
+    loop, name = runner.get_loop(), arguments.target
+    assert isinstance(loop, Loop)
+    asyncio.set_event_loop(loop)
+    with targets.apps_held_back() as served:
+        target: Any = targets.load(name)
+        is_task = inspect.iscoroutinefunction(target) and not (
+            arguments.factory or targets.makes_an_app(target)
+        )
+        app = None if is_task else _make_app(runner, target, name, served)
+    if is_task:
+        rows, notes = _judge_tasks(loop, target)
+    else:
+        from gmploop.cli import webapps
+
+        rows, notes = runner.run(webapps.judge(loop, app, startup=not arguments.no_startup))
+    return Report(tuple(rows), (*notes, *notes_on_interpreter(loop.scheduler.procs)))
+
+
+def _make_app(runner: asyncio.Runner, target: Any, name: str, served: list[Any]) -> object:
+    async def wait_for(awaitable: Any) -> object:
+        return await awaitable
+
+    made = target
+    with blame(f"calling {name}"):
+        if callable(target) and not targets.is_app(target):
+            if (given := targets.arguments_for(target)) is not None:
+                made = target(*given)
+            elif inspect.isroutine(target):
+                raise UsageError(f"{name} needs arguments: name a function that supplies them")
+        if made is None and served:
+            made = served[-1]
+        if inspect.isawaitable(made):
+            made = runner.run(wait_for(made))
+    if not targets.is_app(made):
+        verb = "is" if made is target else "returned"
+        raise UsageError(f"{name} {verb} a {type(made).__qualname__}; explain takes {_KINDS}")
+    return made
+
+
+def _judge_tasks(loop: Loop, root: Any) -> tuple[list[Row], list[str]]:
+    from gmploop import isolation
+
+    functions = targets.with_callees(root) if type(root) is FunctionType else [root]
+    rows = [
+        row_for_task(
+            getattr(function, "__qualname__", type(function).__qualname__),
+            isolation.judge_function(function),
+            cost_rule=loop.scheduler.cost_rule,
+        )
+        for function in functions
+        if inspect.iscoroutinefunction(function)
+    ]
+    return rows, [
+        "Each is judged as a task with immutable arguments. A program's main task stays home.",
+        "If this function makes an aiohttp app, add --factory.",
+    ]

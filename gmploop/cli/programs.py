@@ -1,0 +1,82 @@
+"""Runs a program as `__main__`, as the `python` command does.
+
+`runpy` would put the old `__main__` back while the program's threads and exit handlers still run.
+"""
+
+import builtins
+import importlib.util
+import os
+import pkgutil
+import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
+from types import CodeType, ModuleType
+from typing import Any
+
+from gmploop.cli.errors import UsageError
+
+
+def search_first(folder: str) -> None:
+    """Put a folder where Python put that of the `gmploop` command."""
+    if not sys.flags.safe_path:
+        sys.path[0] = folder
+
+
+def run_script(name: str) -> None:
+    path = os.path.abspath(name)
+    if (finder := pkgutil.get_importer(path)) is not None:  # A folder or a zip file.
+        if (spec := finder.find_spec("__main__")) is None:
+            raise UsageError(f"{name} has no __main__ module")
+        sys.path[: not sys.flags.safe_path] = [path]
+        _run_spec(spec)
+        return
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        raise UsageError(f"cannot open {name}: {error.strerror}") from None
+    search_first(os.path.dirname(os.path.realpath(path)))
+    loader: Any
+    if path.endswith(".pyc"):
+        loader = SourcelessFileLoader("__main__", path)
+        code = loader.get_code("__main__")
+    else:
+        loader = SourceFileLoader("__main__", path)
+        code = compile(source, path, "exec", dont_inherit=True)
+    _run(code, __file__=path, __loader__=loader)
+
+
+def run_module(name: str) -> None:
+    search_first(os.getcwd())
+    sys.argv[0] = "-m"  # Which is what the packages around the module see.
+    spec = _find(name)
+    if spec.submodule_search_locations is not None:
+        spec = _find(f"{name}.__main__")
+    sys.argv[0] = spec.origin or name
+    _run_spec(spec)
+
+
+def _find(name: str) -> ModuleSpec:
+    spec, package = None, name.rpartition(".")[0]
+    if all(name.split(".")) and name != "__main__":
+        if package and _find(package).submodule_search_locations is not None:
+            __import__(package)
+            spec = importlib.util.find_spec(name)
+        elif not package:
+            spec = importlib.util.find_spec(name)
+    if spec is None:
+        raise UsageError(f"no module named {name}")
+    return spec
+
+
+def _run_spec(spec: ModuleSpec) -> None:
+    loader: Any = spec.loader
+    code = loader.get_code(spec.name) if hasattr(loader, "get_code") else None
+    if code is None:
+        raise UsageError(f"the module {spec.name} has no code to run")
+    _run(code, __file__=spec.origin, __loader__=loader, __spec__=spec, __package__=spec.parent)
+
+
+def _run(code: CodeType, **attributes: object) -> None:
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(attributes, __builtins__=builtins)
+    exec(code, vars(module))

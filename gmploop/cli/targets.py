@@ -1,0 +1,135 @@
+"""Finds what `module:name` stands for, without starting a server."""
+
+import contextlib
+import dis
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from itertools import pairwise
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from gmploop.cli import programs
+from gmploop.cli.errors import UsageError, blame
+from gmploop.diagnostics import sources
+
+_SERVING = {"TCPSite", "UnixSite", "SockSite", "create_server", "serve_forever"}
+
+
+def load(target: str) -> object:
+    """`target` is `package.module:name` or `path/to/file.py:name`."""
+    module_name, _, path = target.rpartition(":")
+    is_file = module_name.endswith(".py")
+    if not path or not (is_file or all(module_name.split("."))):
+        raise UsageError(f"expected module:name, such as shop:app, not {target!r}")
+    programs.search_first(os.getcwd())
+    if is_file:
+        module_name = _name_of_file(module_name)
+    sys.argv[:] = [module_name]
+    with blame(f"importing {module_name}"):
+        try:
+            found: object = importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            if not f"{module_name}.".startswith(f"{error.name}."):
+                raise
+            raise UsageError(f"no module named {module_name}") from None
+        for name in path.split("."):
+            if not hasattr(found, name):
+                raise UsageError(f"{module_name} has no attribute {path}")
+            found = getattr(found, name)
+    return found
+
+
+def _name_of_file(file: str) -> str:
+    """Make a file importable, as part of its package if it is in one."""
+    if not os.path.isfile(file):
+        raise UsageError(f"no file named {file}")
+    folder, name = os.path.split(os.path.abspath(file).removesuffix(".py"))
+    while os.path.isfile(os.path.join(folder, "__init__.py")) and os.path.basename(folder):
+        folder, package = os.path.split(folder)
+        name = f"{package}.{name}"
+    sys.path.insert(0, folder)
+    return name
+
+
+@contextlib.contextmanager
+def apps_held_back() -> Iterator[list[Any]]:
+    """Collect the apps that are given to `web.run_app`, in place of serving them."""
+    apps: list[Any] = []
+    try:
+        from aiohttp import web
+    except ImportError:
+        yield apps
+        return
+    run_app = web.run_app
+    vars(web)["run_app"] = lambda app, **_: apps.append(app)
+    try:
+        yield apps
+    finally:
+        web.run_app = run_app
+
+
+def is_app(value: object) -> bool:
+    web = sys.modules.get("aiohttp.web")
+    return web is not None and isinstance(value, web.Application | web.AppRunner)
+
+
+def arguments_for(factory: Any) -> list[object] | None:
+    """Return what to call a factory with, or None if it needs what only the program has."""
+    try:
+        parameters = inspect.signature(factory).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    needed = [p.name for p in parameters if p.default is p.empty and p.kind not in variadic]
+    if needed == ["argv"]:  # As `python -m aiohttp.web` has it.
+        return [[]]
+    return None if needed else []
+
+
+def makes_an_app(function: Any) -> bool:
+    """Guess whether an `async def` is a factory. Any other might never end, so it is not run."""
+    function = inspect.unwrap(function)
+    if type(function) is not FunctionType or arguments_for(function) is None:
+        return False
+    functions = with_callees(function)
+    names = {name for each in functions for name in _names_in(each.__code__)}
+    apps = any(is_app(value) for each in functions for value in _named_by(each))
+    if not (apps or "Application" in names) or names & _SERVING:
+        return False
+    return any(
+        after.opname == "RETURN_VALUE" and before.opname != "LOAD_CONST"
+        for before, after in pairwise(dis.get_instructions(function))
+    )
+
+
+def with_callees(root: FunctionType) -> list[FunctionType]:
+    """Return a function, and those of the application that it names, directly or not."""
+    found, package = [root], _package_of(root)
+    for function in found:
+        for value in _named_by(function):
+            if type(value) is FunctionType and value not in found:
+                file = value.__code__.co_filename
+                if _package_of(value) == package or sources.is_applications(file):
+                    found.append(value)
+    return found
+
+
+def _package_of(function: FunctionType) -> str:
+    return str(function.__module__).partition(".")[0]
+
+
+def _named_by(function: FunctionType) -> list[object]:
+    names = dict.fromkeys(_names_in(function.__code__))
+    values = [function.__globals__.get(name) for name in names]
+    modules = [vars(value) for value in values if type(value) is ModuleType]
+    return values + [module.get(name) for module in modules for name in names]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _names_in(constant)

@@ -1,0 +1,82 @@
+"""Sets an aiohttp app up as `web.run_app` would, and asks the loop's own adapter about it."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import aiohttp
+from aiohttp import web, web_runner
+
+from gmploop import adapters
+from gmploop.adapters.aiohttp import routes
+from gmploop.adapters.aiohttp.server import WebService
+from gmploop.cli.errors import blame
+from gmploop.diagnostics.report import Row, row_for_entry
+from gmploop.isolation import Reason
+from gmploop.loop import Loop
+
+_BYPASS = Reason(
+    "",
+    0,
+    "aiofastnet",
+    f"is installed, so aiohttp {aiohttp.__version__} serves with it and bypasses the loop",
+    fix="uninstall aiofastnet",
+)
+_OWN_ROUTING = Reason(
+    "",
+    0,
+    "the app",
+    "has a custom router or resource, or an old-style middleware",
+    fix="use aiohttp's own router, and mark middlewares with @web.middleware",
+)
+_UNKNOWN_AIOHTTP = Reason(
+    "",
+    0,
+    f"aiohttp {aiohttp.__version__}",
+    "is a version that gmploop does not know, or its server has been patched",
+    fix="install a version that docs/compatibility.md lists, and leave its server as it is",
+)
+
+
+async def judge(loop: Loop, app: Any, *, startup: bool) -> tuple[list[Row], list[str]]:
+    """Return the rows and the notes of a report on an app or an `AppRunner`."""
+    runner = app if isinstance(app, web.AppRunner) else web.AppRunner(app)
+    notes = []
+    if not startup:
+        for signal in runner.app.on_startup, runner.app.on_shutdown, runner.app.on_cleanup:
+            signal.clear()
+        notes.append("Start-up was skipped. Routes that use what it stores may be judged wrongly.")
+    if "aiofastnet" in sys.modules:
+        notes.append("aiofastnet is in use. Servers that it makes bypass the loop, and stay home.")
+    try:
+        with blame("starting the app", "--no-startup skips that"):
+            await runner.setup()
+        return _rows(loop, runner), notes
+    finally:
+        with blame("stopping the app"):
+            await runner.cleanup()
+
+
+def _rows(loop: Loop, runner: web.AppRunner) -> list[Row]:
+    service = adapters.service_for(loop, runner.server)
+    if getattr(web_runner, "aiofastnet", None) is not None:
+        reason = _BYPASS
+    elif not isinstance(service, WebService):
+        reason = _UNKNOWN_AIOHTTP if _routes_as_stock(runner.app) else _OWN_ROUTING
+    else:
+        cost_rule = loop.scheduler.cost_rule
+        return [row_for_entry(entry, cost_rule=cost_rule) for entry in service.entries()]
+    row = Row("(any request)", "home", "home", reason)
+    try:
+        return [replace(row, name=routes.name_of(route)) for route, _ in routes.walk(runner.app)]
+    except AttributeError:  # A custom router need not list its routes.
+        return [row]
+
+
+def _routes_as_stock(app: web.Application) -> bool:
+    try:
+        return routes.routes_as_stock(app)
+    except AttributeError:  # This aiohttp is built otherwise, so the app is not to blame.
+        return True

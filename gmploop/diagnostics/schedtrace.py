@@ -1,0 +1,57 @@
+"""GMPLOOP_SCHEDTRACE=N prints a line of statistics to standard error every N milliseconds."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from gmploop import interpreter
+from gmploop.diagnostics.statistics import Stats, stats
+
+if TYPE_CHECKING:
+    from gmploop.loop import Loop
+
+_LONGEST_PERIOD = 24 * 3600 * 1000
+
+
+def period() -> float | None:
+    milliseconds = interpreter.number_from_environment("GMPLOOP_SCHEDTRACE", _LONGEST_PERIOD)
+    return milliseconds and milliseconds / 1000
+
+
+def duties_for(loop: Loop) -> list[Callable[[float], bool]]:
+    return [_Printer(loop, seconds).tick] if (seconds := period()) else []
+
+
+class _Printer:
+    """Belongs to the monitor, so the lines keep coming while home is blocked."""
+
+    def __init__(self, loop: Loop, seconds: float) -> None:
+        self._loop = loop
+        self._seconds = seconds
+        self._due = 0.0
+        self._last: Stats | None = None
+
+    def tick(self, now: float) -> bool:
+        if now >= self._due:
+            late = now - self._due > self._seconds
+            self._due = (now if late else self._due) + self._seconds
+            last, self._last = self._last, stats(self._loop)
+            sys.stderr.write(_line(self._last, last) + "\n")
+            sys.stderr.flush()
+        return True  # Or the monitor would sleep while the loop is idle.
+
+
+def _line(now: Stats, last: Stats | None) -> str:
+    share = now.home.share
+    if last is not None and now.run_time > last.run_time:
+        worked = now.home.share * now.run_time - last.home.share * last.run_time
+        share = min(max(worked / (now.run_time - last.run_time), 0), 1)
+    threads = " ".join(f"{state}={count}" for state, count in vars(now.threads).items())
+    return (
+        f"SCHED {now.run_time * 1000:.0f}ms: procs={now.procs} home={share:.0%} {threads}"
+        f" steps={now.steps_away} steals={now.steals} handoffs={now.handoffs}"
+        f" p99={now.latency.quantile(0.99) * 1e6:.0f}us"
+        f" runqueue={now.global_queue} [{' '.join(str(p.queue) for p in now.ps)}]"
+    )

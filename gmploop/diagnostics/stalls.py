@@ -1,0 +1,98 @@
+"""Names the line at which home is blocked. Home cannot be handed off, so only the user can help."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from gmploop.diagnostics import sources
+from gmploop.diagnostics.text import printable
+from gmploop.scheduler.scheduler import logger
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.home import Home
+
+STALL_SECONDS = 0.05
+
+_Place = tuple[str, int, str]  # A file, a line and a function.
+
+_reported: set[_Place] = set()  # Guarded by its atomic operations.
+
+
+class StallWatch:
+    """Belongs to the monitor."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self.native_thread = 0  # Written by home, between runs.
+        self._round = -1
+        self._ticked = 0.0
+        self._still_since = 0.0
+        self._place: _Place | None = None
+
+    def tick(self, now: float) -> bool:
+        home = self._home
+        if home.parked_since or home.excused.depth or home.clock is None:
+            self._round, self._still_since = -1, 0.0
+            return False
+        same_round, self._round = self._round == home.rounds, home.rounds
+        last, self._ticked = self._ticked, now
+        if not (home.clock.stood_still(now - last) and same_round):
+            self._still_since = 0.0
+            return False
+        if not self._still_since:
+            self._still_since, self._place = last, self._look()
+        elif now - self._still_since >= STALL_SECONDS:
+            before, self._place = self._place, self._look()
+            if before is not None and before == self._place:
+                _report(before)
+            self._still_since = now
+        return True
+
+    def _look(self) -> _Place | None:
+        """Only a thread that is blocked has frames that are safe to walk."""
+        if _waits_for_a_cpu(self.native_thread):
+            return None
+        return _applications_line(sys._current_frames().get(self._home.thread))
+
+
+def _waits_for_a_cpu(native_thread: int) -> bool:
+    try:
+        status = Path(f"/proc/self/task/{native_thread}/stat").read_bytes()
+    except OSError:
+        return False
+    return status.rpartition(b")")[2].startswith(b" R")
+
+
+def _applications_line(frame: FrameType | None) -> _Place | None:
+    """Find the innermost line of this step that is in no library.
+
+    An installed application looks like a library. There, take the innermost coroutine.
+    """
+    installed = coroutine = None
+    while frame is not None and not sources.is_gmploops(file := frame.f_code.co_filename):
+        place = file, frame.f_lineno, frame.f_code.co_qualname
+        if sources.is_installed(file):
+            installed = place
+            if coroutine is None and frame.f_code.co_flags & inspect.CO_COROUTINE:
+                coroutine = place
+        elif sources.is_applications(file):
+            return place
+        frame = frame.f_back
+    return coroutine or installed
+
+
+def _report(place: _Place) -> None:
+    if place not in _reported:
+        _reported.add(place)
+        file, line, function = place
+        logger.warning(
+            "gmploop: %s:%s in %s blocks the loop's own thread, and all that shares state waits"
+            " for it. Use asyncio.to_thread(), or see `gmploop explain` for why it stays home.",
+            printable(file),
+            line,
+            printable(function),
+        )
