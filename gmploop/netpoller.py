@@ -52,7 +52,7 @@ class Poller:
     wake_fd: int
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.watches: dict[int, Watch] = {}  # Written under _lock; read by single lookups.
         self.polls = 0  # Written by the one thread that is polling.
 
@@ -66,7 +66,13 @@ class Poller:
                 return False  # Its number has been reused, and belongs to another watch now.
             watch.since = self.polls
             if known is watch and events:
-                self._modify(fd, events)
+                try:
+                    self._modify(fd, events)
+                except (
+                    FileNotFoundError,
+                    KeyError,
+                ):  # It was closed, and its number is another file's.
+                    self._register(fd, events)
                 watch.events = events
                 return True
             alive = True
@@ -82,6 +88,24 @@ class Poller:
                 self.watches[fd] = watch
                 watch.events = events
             return alive
+
+    def restore(self, watch: Watch) -> None:
+        """Put back a watch that was in no poller for a while.
+
+        If its descriptor was closed meanwhile it has no more events, as on asyncio. Above all, it
+        does not displace the watch of a file that has been given the same number.
+        """
+        with self._lock, contextlib.suppress(OSError):
+            known = self.watches.get(watch.fd, watch)
+            if known is watch or not self._is_open(known):
+                self.update(watch, watch.wanted())
+
+    def _is_open(self, watch: Watch) -> bool:
+        try:
+            self._modify(watch.fd, watch.events)
+        except (OSError, KeyError):
+            return False
+        return True
 
     def get_key(self, fd: int) -> Watch:
         """As on a selector: asyncio's transports ask this for their `repr`."""
@@ -190,10 +214,11 @@ class SelectorPoller(Poller):
         self._selector.register(fd, events)
 
     def _modify(self, fd: int, events: int) -> None:
-        self._selector.modify(fd, events)
+        self._selector.modify(fd, events)  # If it fails, the selector forgets the descriptor.
 
     def _unregister(self, fd: int) -> None:
-        self._selector.unregister(fd)
+        with contextlib.suppress(KeyError):
+            self._selector.unregister(fd)
 
 
 DefaultPoller: type[Poller] = EpollPoller if hasattr(select, "epoll") else SelectorPoller

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import weakref
 from collections.abc import Callable
@@ -39,7 +38,7 @@ class G:
 
     def __init__(self, scheduler: Scheduler, permit: Permit | None = None) -> None:
         self.scheduler = scheduler
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.state: int = HELD  # Guarded by lock.
         self.inbox: list[AnyHandle] = []  # Guarded by lock.
         self.turn = 0  # Guarded by lock: how many times it has been started.
@@ -80,8 +79,9 @@ class G:
                 self.state = QUEUED
         if state == IDLE:
             self.scheduler.enqueue(self)
-        else:
-            self.current().post(handle)
+        else:  # Link by link, so that it cannot overtake what a merge is passing on.
+            assert self.successor is not None
+            self.successor.post(handle)
 
     def call(self, callback: Callable[..., object], *args: object) -> None:
         self.post(make_handle(self.scheduler.loop, callback, args))
@@ -171,7 +171,7 @@ class G:
             if old is not None:
                 for watch in self.watches.values():
                     if old.poller.update(watch, 0):
-                        _listen(p.poller, watch)
+                        p.poller.restore(watch)
 
     def release(self, unfinished: Ready | None = None) -> bool:
         """End a run or a hold. If it returns True, put the G in a run queue."""
@@ -188,17 +188,22 @@ class G:
                 self.inbox[:0] = filter(None, unfinished)
                 unfinished.clear()
             successor = self.leaving
-            if successor is None:
-                if self.muted:
-                    self.muted = False
-                    for watch in self.watches.values():
-                        if not watch.events:
-                            _listen(self.poller(), watch)
-                self.state = QUEUED if self.inbox else IDLE
-                return self.state == QUEUED
-            self.state = HELD
-        successor.call(self.merge_here)
-        return False
+            if successor is not None:
+                self.state = HELD
+            else:
+                self.state = state = QUEUED if self.inbox else IDLE
+                if not self.muted:
+                    return state == QUEUED
+                self.muted = False
+                for watch in self.watches.values():
+                    if not watch.events:
+                        self.poller().restore(watch)
+        if successor is not None:
+            successor.call(self.merge_here)
+            return False
+        if (p := self.p) is not None and p.m is None:  # It had nothing left to watch.
+            self.scheduler.wake(p)
+        return state == QUEUED
 
     def merge_here(self) -> bool:
         """Merge into the G that the calling thread is running. False while this one runs."""
@@ -214,8 +219,14 @@ class G:
             inbox, self.inbox = self.inbox, []
             watches = [w for w in self.watches.values() if self.poller().update(w, 0)]
             self.watches.clear()
+            successor.tasks_inside |= self.tasks_inside
+            # The successor's poller reports the events again. The rest goes under the lock, or
+            # what is posted next could overtake it.
+            events = {id(each) for watch in watches for each in (watch.reader, watch.writer)}
+            here.ready.extend([each for each in inbox if id(each) not in events])
         self._disarm()
-        successor.tasks_inside |= self.tasks_inside
+        if self.refusals:
+            self.scheduler.rouse_lanes()
         for watch in watches:
             successor.adopt(watch)
         for timer in self.timers.take_due(inf):
@@ -223,19 +234,17 @@ class G:
         if (arrived := self.on_arrival) is not None:
             self.on_arrival = None
             arrived()
-        here.ready.extend(inbox)
         return True
 
     def adopt(self, watch: Watch) -> None:
         """Take over the callbacks of a watch that is in no poller."""
-        own = Watch(self, watch.fd, watch.file)
-        own.reader, own.writer = watch.reader, watch.writer
         with self.lock:
-            self.watches[own.fd] = own
-            if self.state == HELD:
+            own = self.watches.setdefault(watch.fd, Watch(self, watch.fd, watch.file))
+            own.reader, own.writer = own.reader or watch.reader, own.writer or watch.writer
+            if self.state == HELD and not own.events:
                 self.muted = True
             else:
-                _listen(self.poller(), own)
+                self.poller().restore(own)
 
     def _arm(self) -> None:
         self._disarm()
@@ -248,9 +257,3 @@ class G:
         if self.alarm is not None:
             self.alarm.cancel()
             self.alarm = None
-
-
-def _listen(poller: Poller, watch: Watch) -> None:
-    # A descriptor that was closed while watched has no more events, as on asyncio.
-    with contextlib.suppress(OSError):
-        poller.update(watch, watch.wanted())

@@ -18,7 +18,7 @@ class Lane:
     def __init__(self, scheduler: Scheduler, cap: int) -> None:
         self._scheduler = scheduler
         self.cap = cap
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.running = 0  # Guarded by _lock.
         self.waiting: deque[G] = deque()  # Guarded by _lock.
 
@@ -36,12 +36,12 @@ class Lane:
         self.rouse_one()
 
     def wait(self, g: G) -> None:
+        """Call `rouse_one` afterwards: a place may have come free meanwhile."""
         with self._lock:
             if g.refusals > 1:
                 self.waiting.appendleft(g)
             else:
                 self.waiting.append(g)
-        self.rouse_one()
 
     def rouse_one(self) -> None:
         while self.waiting:

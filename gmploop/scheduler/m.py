@@ -5,12 +5,11 @@ from __future__ import annotations
 import resource
 import threading
 from collections import deque
-from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler import threads
-from gmploop.scheduler.g import QUEUED, RUNNING, WAITING, G
+from gmploop.scheduler.g import HELD, QUEUED, RUNNING, WAITING, G
 from gmploop.scheduler.handles import Ready, raise_error
 from gmploop.scheduler.p import QUEUE_SIZE, P, take
 from gmploop.scheduler.permits import LONG_STEP, Permit
@@ -40,6 +39,7 @@ class M:
         self.has_p = True  # Cleared by whoever takes it.
         self.lane: Lane | None = None  # Guarded by the scheduler's lock.
         self.ended = False  # Guarded by the scheduler's lock.
+        self._unclaimed = threading.Lock()  # Locked by the M's thread, or by whoever dismisses it.
 
         # Written by this M. The monitor reads them as hints.
         self.thread = 0
@@ -57,12 +57,42 @@ class M:
         self._last_events = 0
 
     def run(self) -> None:
-        scheduler = self.scheduler
+        if not self._unclaimed.acquire(False):
+            return
+        scheduler, monitor = self.scheduler, self.scheduler.monitor
         self.thread = threading.get_ident()
         self.clock = threads.CpuClock()
         with scheduler.thread_set_up(self, self._ready):
             while self.has_p and scheduler.running and (g := self._find_work()) is not None:
-                self._execute(g)
+                if scheduler.searching or scheduler.queue or monitor.asleep:
+                    self._pass_on_the_watch()
+                try:
+                    self._execute(g)
+                except Interrupted:  # It came too late for the step that it was meant for.
+                    self._abandon(g)
+
+    def dismiss(self) -> bool:
+        """Make sure that an M whose thread has not begun never does. False if it has."""
+        return self._unclaimed.acquire(False)
+
+    def _pass_on_the_watch(self) -> None:
+        """A step may take any time. Leave nothing behind that relies on this M to look."""
+        p, scheduler = self.p, self.scheduler
+        searched = p in scheduler.searching
+        if searched:
+            scheduler.searching.discard(p)
+        if scheduler.queue or (searched and p.queue):
+            scheduler.wake_one()
+        if scheduler.monitor.asleep:
+            scheduler.monitor.wake()
+
+    def _abandon(self, g: G) -> None:
+        self.in_step = False
+        if self._reading:
+            self._reading = False
+            self.scheduler.turns.end_reading(0.0)
+        if g.state == RUNNING and (g.ordered is None or not g.ordered.finish(self._ready)):
+            g.release(self._ready)  # The next run queues it.
 
     # Finding work.
 
@@ -105,22 +135,13 @@ class M:
             return scheduler.running and self._park()
         finally:
             scheduler.idle.discard(p)
-            if p in scheduler.searching and (p.queue or scheduler.queue):
-                self._take_from_global()
-                scheduler.searching.discard(p)
-                if scheduler.queue or len(p.queue) > 1:
-                    scheduler.wake_one()
 
     def _take_from_global(self) -> bool:
         scheduler = self.scheduler
         if not scheduler.queue:
             return False
-        share = len(scheduler.queue) // scheduler.procs + 1
+        share = (len(scheduler.queue) - 1) // scheduler.procs + 1
         self.p.queue.extend(take(scheduler.queue, min(share, QUEUE_SIZE // 2)))
-        if scheduler.queue:
-            scheduler.searching.discard(self.p)
-            scheduler.idle.discard(self.p)
-            scheduler.wake_one()
         return True
 
     def _steal(self) -> bool:
@@ -133,14 +154,12 @@ class M:
     def _park(self) -> bool:
         p, scheduler = self.p, self.scheduler
         started = monotonic()
-        timeout = max(p.next_alarm - started, 0) if p.next_alarm < inf else threads.IDLE_SECONDS
         worked = started - self._polled
-        self._poll(timeout if p.poller.watches else min(timeout, threads.IDLE_SECONDS))
+        # Even with descriptors to watch: they may be recalled, and the thread should then expire.
+        self._poll(min(max(p.next_alarm - started, 0), threads.IDLE_SECONDS))
         rested = self._polled - started
         weight = min((worked + rested) * 50, 1)  # The mean covers some 20 ms.
         p.idle_share += (rested / (worked + rested + 1e-9) - p.idle_share) * weight
-        if scheduler.monitor.asleep and (p.queue or scheduler.queue or p.next_alarm < inf):
-            scheduler.monitor.wake()
         return rested < threads.IDLE_SECONDS or not scheduler.retire(p)
 
     def _poll(self, timeout: float) -> int:
@@ -157,9 +176,10 @@ class M:
         return count
 
     def _share_backlog(self, now: float) -> None:
-        if self.scheduler.idle:
-            self.scheduler.idle.discard(self.p)
-            self.scheduler.offer(self.p.backlog(now))
+        scheduler = self.scheduler
+        if scheduler.idle or len(scheduler.ps) < scheduler.procs:
+            scheduler.idle.discard(self.p)
+            scheduler.offer(self.p.backlog(now))
 
     # Running a G.
 
@@ -171,8 +191,9 @@ class M:
             g.state = RUNNING
             g.turn += 1
             if (ordered := g.ordered) is None:
-                ready.extend(g.inbox)
-                g.inbox.clear()
+                inbox, g.inbox = g.inbox, []  # In one go: a finalizer may post at any call.
+                ready.extend(inbox)
+                del inbox
             else:
                 ready.extend(ordered.handles)
                 ordered.thread = self.thread
@@ -259,7 +280,9 @@ class M:
                 scheduler.hand_off(self, lane)
             if permit.may_block and _THIS_THREAD is not None:
                 self._sleeps = resource.getrusage(_THIS_THREAD).ru_nvcsw
-        g.refusals = 0
+        if g.refusals:
+            g.refusals = 0
+            scheduler.rouse_lanes()
         self.permit = permit
         return True
 
@@ -294,8 +317,18 @@ class M:
         with g.lock:
             if g.ordered is None:
                 g.inbox[:0] = self._ready
-            g.state = WAITING
+                g.turn -= 1  # The events that were queued for this turn still are.
+            else:
+                g.ordered.thread = 0
+            # A G that was asked to leave while it ran need not wait for that.
+            successor = g.leaving
+            g.state = WAITING if successor is None or g.ordered else HELD
+            waits = g.state == WAITING
         self._ready.clear()
-        if gate is self.scheduler.blocked:
-            self.scheduler.warn_of_thread_cap()
-        gate.wait(g)
+        if waits:
+            if gate is self.scheduler.blocked:
+                self.scheduler.warn_of_thread_cap()
+            gate.wait(g)
+        elif successor is not None:
+            successor.call(g.merge_here)
+        self.scheduler.rouse_lanes()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import weakref
@@ -29,14 +30,15 @@ class Monitor:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.asleep = True  # Written under _lock.
         self._wanted = False  # Guarded by _lock.
         self._tick = _SHORTEST_TICK  # A hint; anyone may shorten it.
         self._often = False  # A hint: whether `_tick` is in use.
-        self._nudged = threading.Event()
-        self._ended = threading.Event()
-        self._ended.set()
+        # Plain locks, since Ctrl-C or a finalizer in the middle of `Event.set` would jam an Event.
+        self._nudged = threading.Lock()  # Released to cut a tick short.
+        self._nudged.acquire()
+        self._busy = threading.Lock()  # Replaced under _lock. Held while a thread is in use.
         # Each is called on every tick, with the time. It returns True if it needs more ticks.
         self.duties: list[Callable[[float], bool]] = []
         self._seen: dict[M, tuple[float, float]] = {}
@@ -47,10 +49,11 @@ class Monitor:
             if not self.asleep or not self._scheduler.running:
                 return
             self.asleep, self._wanted = False, True
-            self._ended = ended = threading.Event()
-        if not self._scheduler.threads.start(self._run, ended.set):
+            self._busy = busy = threading.Lock()
+            busy.acquire()
+        if not self._scheduler.threads.start(self._run, busy.release):
             self.asleep = True
-            ended.set()
+            busy.release()
 
     def hurry(self) -> None:
         """Look often for a while: steps of unknown length are about to begin."""
@@ -59,22 +62,31 @@ class Monitor:
             self.wake()
         elif self._tick > 2 * _SHORTEST_TICK or not self._often:
             self._tick, self._often = _SHORTEST_TICK, True
-            self._nudged.set()
+            self._nudge()
 
-    def stop(self) -> None:
+    def stop(self, timeout: float | None = None) -> None:
+        """A timeout is for when `wake` may have been interrupted before it started the thread."""
         with self._lock:
             self._wanted = False
-            ended = self._ended
-        self._nudged.set()
-        ended.wait()
+            busy = self._busy
+        self._nudge()
+        if busy.acquire(timeout=-1 if timeout is None else timeout):
+            busy.release()
+        else:
+            self._busy = threading.Lock()
+        self.asleep = True
+
+    def _nudge(self) -> None:
+        with contextlib.suppress(RuntimeError):  # Nudged already.
+            self._nudged.release()
 
     def _run(self) -> None:
         scheduler = self._scheduler
         progress, active, needed = -1, monotonic(), [False]
-        while self._wanted:
+        busy = self._busy
+        while self._wanted and busy is self._busy:
             self._often = bool(scheduler.ms) or any(needed) or self._tick == _SHORTEST_TICK
-            if self._nudged.wait(self._tick if self._often else _HOME_ONLY_TICK):
-                self._nudged.clear()
+            if self._nudged.acquire(timeout=self._tick if self._often else _HOME_ONLY_TICK):
                 continue
             now = monotonic()
             acted = self._watch_ps(now)
@@ -90,9 +102,6 @@ class Monitor:
                         break
                     self.asleep = False
                 active = now
-        else:
-            with self._lock:
-                self.asleep = True
         scheduler.free_garbage()
 
     def _watch_ps(self, now: float) -> bool:
@@ -115,9 +124,6 @@ class Monitor:
                 acted |= self._relieve(m, now - started, blocked=blocked)
             elif blocked:
                 scheduler.change_lane(m, scheduler.blocked)
-        for lane in (scheduler.blocked, scheduler.busy):
-            lane.rouse_one()
-        scheduler.man_ps()  # In case a thread could not be started earlier.
         return acted
 
     def _relieve(self, m: M, elapsed: float, *, blocked: bool) -> bool:
@@ -130,6 +136,8 @@ class Monitor:
                 permit.cost.blocking = 1.0
             if lane.enter() and scheduler.hand_off(m, lane):
                 return True
+            if permit is not None and not permit.cost.samples:
+                permit.cost.record(elapsed)  # Or more such steps would take the remaining Ps.
         return self._share(m.p) or may_block
 
     def _share(self, p: P) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 
-from gmploop.scheduler.g import HELD, G
+from gmploop.scheduler.g import HELD, RUNNING, G
 from gmploop.scheduler.handles import AnyHandle, Ready
 
 
@@ -51,4 +51,6 @@ class OrderedRound:
             if not self.ran:
                 self.dropped = True
                 self.g.ordered = None
+                if self.g.state != RUNNING:  # It was turned away just now, and has run nothing.
+                    self.g.inbox[:0] = self.handles
             return self.dropped

@@ -24,7 +24,7 @@ class Alarm:
 
     __slots__ = ("_cancelled", "_lock", "_when", "g", "timers")
 
-    def __init__(self, when: float, g: G, lock: threading.Lock) -> None:
+    def __init__(self, when: float, g: G, lock: threading.RLock) -> None:
         self._when = when
         self._lock = lock
         # The rest is guarded by _lock, which is the P's.
@@ -56,7 +56,7 @@ class P:
         # The G that a step has just made ready. It runs next, on a warm cache, and is not stolen.
         self.runnext: deque[G] = deque()
 
-        self._timer_lock = threading.Lock()
+        self._timer_lock = threading.RLock()
         self._alarms = Timers()  # Guarded by _timer_lock.
         self.next_alarm = inf  # Written under _timer_lock. Never later than the earliest alarm.
 

@@ -12,12 +12,14 @@ P's poller. Ps are made, and given an M, only when there is work for them.
 
 No wake-up is lost, because both sides write before they read. Whoever adds work does so first,
 and then looks for an idle P. A P says that it is idle first, and then looks at the queues again.
+Only one P is woken at a time. Before it starts a step, it wakes the next if there is more work.
 
 Python cannot preempt a step. So a step that blocks or computes for long keeps its thread and loses
 its P to a new M: the monitor takes it, or the step gives it up if such steps did so before.
 
 Lock order: the scheduler's, a G's, then a poller's. The locks of turns, lanes, alarms, the monitor
-and the thread cache are leaves. No lock is held while application code runs.
+and the thread cache are leaves. No lock is held while application code runs, but a finalizer or a
+signal handler can break in anywhere and post to a G. So the locks on that path are reentrant.
 """
 
 from __future__ import annotations
@@ -32,6 +34,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from gmploop.scheduler import finalizers, handles, stopping
@@ -90,18 +93,20 @@ class Scheduler:
         self.gs: set[weakref.ref[G]] = set()
         self.queue: deque[G] = deque()
         self.idle: set[P] = set()  # Parked or about to park, or without an M.
-        self.searching: set[P] = set()  # Woken to look for work, and yet to find it.
+        self.searching: set[P] = set()  # Woken to look for work, and yet to start a step or park.
         self.forget = self.gs.discard
 
         self.lock = threading.RLock()
-        self._m_ended = threading.Condition(self.lock)
+        self.m_ended = threading.Condition(self.lock)
         self.ps: list[P] = []  # Appended to under lock.
         self.ms: set[M] = set()  # Written under lock.
         self.handoffs = 0  # Guarded by lock.
         self.running = False  # Written by home, under lock.
         self.abandoned = False  # Set by home: it has given up on steps that would not end.
         self.closed = False  # Set by home.
-        self._forked = False
+        self.forked = False  # Set in the child of a fork.
+        self.torn = False  # Home's: an exception may have cut an operation of the last run in two.
+        self._stranded = False  # Set with a call of `_rescue`, which clears it.
         self._warned = False  # Guarded by lock.
         self._rotation = itertools.count()
 
@@ -154,34 +159,42 @@ class Scheduler:
 
     def wake_one(self) -> None:
         """Have one more P look for work, unless one is already looking."""
-        if self.searching:
-            return
-        try:
-            p = self.idle.pop()
-        except KeyError:
-            if (new := self._add_p()) is None:
-                return
-            p = new
-        self._wake_searcher(p)
+        self.offer(inf)
 
     def offer(self, backlog: float) -> None:
         """Wake a P that would steal from a backlog of so many seconds."""
-        if backlog < _STEAL_WHEN_IDLE or self.searching:
-            return
-        for p in self.idle.copy():
-            if self.worth_stealing(p, backlog):
-                self.idle.discard(p)
+        while backlog >= _STEAL_WHEN_IDLE and self.running and not self.searching:
+            if (p := self._spare_p(backlog)) is None:
+                return
+            # Say so first, then look once more: a P that leaves `idle` later is bound to see it.
+            self.searching.add(p)
+            if p in self.idle:
                 self._wake_searcher(p)
                 return
-        if (new := self._add_p()) is not None:
-            self._wake_searcher(new)
+            self.searching.discard(p)
+            backlog = inf  # Whoever saw the mark meanwhile has left the waking to this call.
+
+    def _spare_p(self, backlog: float) -> P | None:
+        unmanned = None
+        for p in self.idle.copy() if self.idle else ():
+            if self.worth_stealing(p, backlog):
+                if p.m is not None:
+                    return p
+                unmanned = p
+        return unmanned or self._add_p()
 
     def _wake_searcher(self, p: P) -> None:
-        self.searching.add(p)
-        # The flag is cleared before every park, and this wake-up ends the next one if need be.
-        p.poller.wake()
-        if p.m is None and not self._man(p):
-            self.searching.discard(p)
+        if p.m is not None:
+            p.poller.wake()
+            return
+        with self.lock:
+            if not self._man(p):
+                self.searching.discard(p)
+
+    def rouse_lanes(self) -> None:
+        """A G that was roused for a place in a lane may not have taken it. Offer it to the next."""
+        self.blocked.rouse_one()
+        self.busy.rouse_one()
 
     @staticmethod
     def worth_stealing(thief: P, backlog: float) -> bool:
@@ -221,7 +234,7 @@ class Scheduler:
 
     def available(self) -> bool:
         """Say whether work can leave home: the system may refuse descriptors or threads."""
-        if self._forked or (not self.ps and self._add_p() is None):
+        if self.forked or (not self.ps and self._add_p() is None):
             return False
         return self.ps[0].m is not None or not self.running or self._man(self.ps[0])
 
@@ -245,19 +258,36 @@ class Scheduler:
             return p.m is not None or (self.running and self._start_m(p))
 
     def _start_m(self, p: P) -> bool:
-        m, previous = M(self, p), p.m
-        p.m = m
+        p.m = m = M(self, p)
         self.ms.add(m)
-        if self.threads.start(m.run, lambda: self._end_m(m)):
+        self.idle.discard(p)
+        if self.threads.start(m.run, lambda: self.end_m(m)):
             self.monitor.hurry()
             return True
-        p.m = previous
+        p.m = None
         self.ms.discard(m)
-        if previous is None:
-            self.idle.add(p)
+        self.idle.add(p)
+        if not self._stranded:
+            self._stranded = True
+            self.home.call(self._rescue)
         return False
 
-    def _end_m(self, m: M) -> None:
+    def _rescue(self) -> None:
+        """The system refuses threads. Bring home the Gs that no M would come to."""
+        self._stranded = False
+        manned = [p for p in self.ps if p.m is not None]
+        stranded = [] if manned else take(self.queue, len(self.queue))
+        for p in self.ps:
+            if p in manned:
+                self.wake(p)  # For the global queue.
+            elif p.has_gs():
+                stranded += take(p.runnext, 1) + take(p.queue, len(p.queue))
+                stranded += [g for g in self.away() if g.p is p]
+        for g in stranded:
+            g.leave_for(self.home)
+            g.merge_here()  # If it is in a step, it merges when that ends.
+
+    def end_m(self, m: M) -> None:
         with self.lock:
             m.ended = True
             self.ms.discard(m)
@@ -267,7 +297,7 @@ class Scheduler:
             if m.p.m is None:
                 self.searching.discard(m.p)
                 self.idle.add(m.p)
-            self._m_ended.notify_all()
+            self.m_ended.notify_all()
         if lane is not None:
             lane.leave()
         if m.p.m is None:
@@ -293,8 +323,7 @@ class Scheduler:
                 p.busy_time += time.monotonic() - p.step_started
                 p.step_started = 0.0
                 self.handoffs += 1
-                if not self._start_m(p):
-                    p.m = None  # It gets an M again when this one ends, at the latest.
+                self._start_m(p)
                 if self.trace is not None:
                     self.trace.mark("handoff", {"P": p.number}, m.thread)
                 return True
@@ -352,22 +381,17 @@ class Scheduler:
 
     # For home only.
 
+    def away(self) -> list[G]:
+        """List the Gs other than home that have not merged."""
+        gs = [reference() for reference in self.gs.copy()]
+        return [g for g in gs if g is not None and g is not self.home and not g.successor]
+
     def recall(self, wanted: Callable[[G], bool]) -> None:
         """Merge these Gs into home now, after the steps that they are in."""
-        home = self.home
-        while not self._forked and (
-            gs := [
-                g
-                for reference in self.gs.copy()
-                if (g := reference()) is not None
-                and g is not home
-                and not g.successor
-                and wanted(g)
-            ]
-        ):
+        while not self.forked and (gs := list(filter(wanted, self.away()))):
             for g in gs:
-                g.leave_for(home)
-            with home.excused:
+                g.leave_for(self.home)
+            with self.home.excused:
                 while gs := [g for g in gs if not g.merge_here()]:
                     if self.abandoned:
                         return
@@ -375,38 +399,7 @@ class Scheduler:
 
     def run(self, clock: Callable[[], float]) -> None:
         """Run until home is told to stop. On return, no step is running anywhere."""
-        if self.abandoned and self.ms:
-            raise KeyboardInterrupt  # Whatever the caller means to wait for may never end.
-        interrupted = self.abandoned = False
-        try:
-            self._resume()
-            self.home.run(clock)
-        except KeyboardInterrupt:
-            interrupted = True
-            raise
-        finally:
-            stopping.stop_steps(self, interrupted=interrupted)
-
-    def _resume(self) -> None:
-        with self.lock:
-            self.running = not self._forked
-        self.man_ps()
-        self.monitor.wake()
-        if self.ps and not self.ms and len(self.gs) > 1 and not self.available():
-            self.recall(lambda g: True)
-
-    def pause(self, timeout: float | None) -> bool:
-        """Let the steps that have begun end, and start no more. False if time ran out."""
-        with self.lock:
-            self.running = False
-        for p in self.ps:
-            p.poller.wake()
-        self.monitor.stop()
-        with self.lock:
-            if not self._m_ended.wait_for(lambda: not self.ms, timeout):
-                return False
-        self.turns.begin_home()
-        return True
+        stopping.run(self, clock)
 
     def close(self) -> None:
         self.closed = True
@@ -420,9 +413,9 @@ class Scheduler:
 
     def forget_threads(self) -> None:
         """In the child of a fork only the calling thread is left, and the Ps are the parent's."""
-        self._forked, self.running = True, False
+        self.forked, self.running = True, False
         self.lock = threading.RLock()
-        self._m_ended = threading.Condition(self.lock)
+        self.m_ended = threading.Condition(self.lock)
         self.ms.clear()
         self.turns = Turns(self)
         self.monitor = Monitor(self)

@@ -23,7 +23,7 @@ class ThreadCache:
     """The thread that went idle last is reused first, so the ones not needed can expire."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._idle: dict[_Thread, None] = {}  # Guarded by _lock.
         self._closed = False  # Guarded by _lock.
         _caches.add(self)
@@ -145,7 +145,7 @@ def _before_fork() -> None:
 
 def _after_fork_in_child() -> None:
     for cache in list(_caches):
-        cache._lock = threading.Lock()
+        cache._lock = threading.RLock()
         cache._idle = {}
 
 

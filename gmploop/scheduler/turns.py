@@ -93,14 +93,11 @@ class Turns:
                 self._review()
             if not self._readers:
                 return
+            self._drained.acquire(False)  # An earlier wait may have left a release behind.
             self._home_waits = True
-        # An interrupted wait may have left a release behind, so the count is what decides.
         with self._scheduler.home.excused:
             while self._readers and not self._scheduler.abandoned:
                 self._drained.acquire(timeout=0.1)
-        with self._lock:
-            self._home_waits = False
-            self._drained.acquire(False)
 
     def end_home(self) -> None:
         with self._lock:
