@@ -6,6 +6,7 @@ from collections import OrderedDict, deque
 from functools import partial
 from typing import Generic, Self, TypeVar
 
+from gmploop.bound import SCALARS, bound_object_in
 from gmploop.parking import (
     CLOSED,
     NOT_READY,
@@ -13,9 +14,11 @@ from gmploop.parking import (
     Operation,
     Status,
     WaitQueue,
+    come_home,
     park_task,
     park_thread,
 )
+from gmploop.wakeup import scheduler_if_away
 
 T = TypeVar("T")
 
@@ -37,6 +40,9 @@ class Chan(Generic[T]):
 
     A send that returns was delivered, and one that raises was not. A receive that raises took
     nothing. This holds under cancellation too.
+
+    Once it has carried an object that is bound to the loop's thread, such as a future, the tasks
+    that use it move to that thread.
     """
 
     def __init__(self, capacity: int = 0) -> None:
@@ -45,6 +51,7 @@ class Chan(Generic[T]):
         if capacity < 0:
             raise ValueError(f"capacity must be 0 or more, not {capacity}")
         self._capacity = capacity
+        self._bound = ""  # names such an object; set before the item is sent, and never cleared
         self._lock = threading.Lock()  # guards every field below
         self._buffer: deque[T] = deque()
         self._senders: WaitQueue = OrderedDict()
@@ -75,6 +82,8 @@ class Chan(Generic[T]):
 
     async def send(self, item: T) -> None:
         """Hand ``item`` to a receiver or the buffer, waiting until one can take it."""
+        if type(item) not in SCALARS and self._binds(item):
+            await come_home()
         with self._lock:
             status = self._put(item)
         if status is NOT_READY:
@@ -84,6 +93,8 @@ class Chan(Generic[T]):
 
     def send_nowait(self, item: T) -> None:
         """Send ``item`` now, or raise ChanFull."""
+        if type(item) not in SCALARS and self._binds(item):
+            self._refuse_away("send")
         with self._lock:
             status = self._put(item)
         if status is not SENT:
@@ -91,6 +102,7 @@ class Chan(Generic[T]):
 
     def send_blocking(self, item: T, timeout: float | None = None) -> None:
         """Send from a thread that runs no event loop. Raises TimeoutError if time runs out."""
+        self._binds(item)
         _, status = park_thread((self._sending(item),), timeout)
         if status is NOT_READY:
             raise TimeoutError(f"the channel took no item within {timeout} seconds")
@@ -103,11 +115,15 @@ class Chan(Generic[T]):
             item = self._take()
         if item is NOT_READY:
             _, item = await park_task((self._receiving(),))
+        if self._bound:
+            await come_home()
         return _unwrap(item)
 
     def recv_nowait(self) -> T:
         """Return the next item now, or raise ChanEmpty."""
         with self._lock:
+            if self._bound:
+                self._refuse_away("recv")
             item = self._take()
         return _unwrap(item)
 
@@ -135,6 +151,19 @@ class Chan(Generic[T]):
             return await self.recv()
         except ChanClosed:
             raise StopAsyncIteration from None
+
+    def _binds(self, item: T) -> bool:
+        """Note whether an item that is about to be sent is bound to the loop's thread."""
+        if name := bound_object_in(item):
+            self._bound = name
+        return bool(name)
+
+    def _refuse_away(self, method: str) -> None:
+        if scheduler_if_away():
+            raise RuntimeError(
+                f"this channel carries an object that is bound to the loop's thread ({self._bound})"
+                f": use `await {method}()`, which moves the task there, or pass a gmploop.Chan"
+            )
 
     def _sending(self, item: T, position: int = 0) -> Operation:
         return Operation(position, self._lock, self._senders, partial(self._put, item), item)

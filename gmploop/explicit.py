@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 from gmploop import adapters, permits
 from gmploop import asyncio_internals as internals
+from gmploop.bound import bound_object_in
 from gmploop.loop import Loop
+from gmploop.parking import come_home
 from gmploop.scheduler.g import G
-from gmploop.scheduler.permits import Permit
 from gmploop.scheduler.scheduler import logger
 from gmploop.tasks.whole import TaskDriver
 
@@ -50,24 +51,17 @@ def go(coro: Coroutine[Any, Any, T], *, name: str | None = None) -> asyncio.Task
         own_step, context = internals.call_of(handle)
         cost = loop.placement.site_of(getattr(coro, "cr_code", go.__code__)).cost
         permit = permits.permit_for(verdict, cost, context)
+        driver = TaskDriver(task, own_step, context, scheduler.here.g, permit)
         # No task starts before the step that made it has ended.
-        internals.redirect(
-            handle, partial(_start, loop, task, own_step, context, permit), Context()
-        )
+        internals.redirect(handle, partial(_start, driver), Context())
     return task
 
 
-def _start(
-    loop: Loop,
-    task: asyncio.Task[Any],
-    own_step: Callable[[], object],
-    context: Context,
-    permit: Permit,
-) -> None:
-    if task.cancelling():
-        context.run(own_step)
-    else:
-        TaskDriver(task, own_step, context, loop.scheduler.here.g, permit).start()
+def _start(driver: TaskDriver) -> None:
+    if driver.g.successor is None:
+        driver.start()
+    else:  # It has been cancelled or recalled.
+        driver.scheduler.here.ready.appendleft(driver.next_step())
 
 
 def parallel(function: Marked) -> Marked:
@@ -96,7 +90,10 @@ async def at_home(coro: Coroutine[Any, Any, T]) -> T:
         return await coro
     errand = _Errand(loop, coro)
     loop.scheduler.home.call(errand.begin)
-    return await errand  # type: ignore[no-any-return]
+    result: T = await errand
+    if bound_object_in(result):
+        await come_home()
+    return result
 
 
 class _Errand(asyncio.Future[Any]):

@@ -18,7 +18,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from gmploop.wakeup import post_here, task_here
+from gmploop.tasks import cancels
+from gmploop.wakeup import post_here, scheduler_if_away, task_here
 
 
 class Status(enum.Enum):
@@ -162,12 +163,29 @@ async def park_task(
         if undo is not None:
             undo()
             raise
-        if task is not None:
-            # A task that cancelled itself just before waiting is already in the earlier count.
-            earlier_requests = max(0, min(earlier_requests, task.cancelling() - 1))
-            _postponed.add(task)
-            post_here()(_cancel_again, task, earlier_requests, *error.args[:1])
+        _postpone(task, earlier_requests, error)
     return outcome
+
+
+async def come_home() -> None:
+    """Move the calling task to the loop's thread for good. A cancellation is postponed."""
+    if (scheduler := scheduler_if_away()) is None:
+        return
+    task = task_here()
+    earlier_requests = task.cancelling() if task else 0
+    scheduler.send_home()
+    try:
+        await asyncio.sleep(0)
+    except asyncio.CancelledError as error:
+        _postpone(task, earlier_requests, error)
+
+
+def _postpone(task: asyncio.Task[Any] | None, earlier_requests: int, error: BaseException) -> None:
+    if task is not None:
+        # A task that cancelled itself just before waiting is already in the earlier count.
+        earlier_requests = max(0, min(earlier_requests, task.cancelling() - 1))
+        _postponed.add(task)
+        post_here()(_cancel_again, task, earlier_requests, *error.args[:1])
 
 
 def _resume(future: asyncio.Future[None]) -> None:
@@ -182,8 +200,7 @@ def _cancel_again(task: asyncio.Task[Any], earlier_requests: int, message: objec
     ``uncancel`` leaves a pending cancellation in place.
     """
     _postponed.discard(task)
-    if task.cancelling() > earlier_requests and task.cancel(message):
-        task.uncancel()  # the same request, so it must not count twice
+    cancels.repeat(task, message, earlier_requests)
 
 
 def park_thread(operations: Sequence[Operation], timeout: float | None) -> Outcome:

@@ -13,6 +13,7 @@ from gmploop.parking import (
     Outcome,
     attempt,
     check_timeout,
+    come_home,
     park_task,
     park_thread,
 )
@@ -81,15 +82,22 @@ async def select(*cases: Case, default: bool = False, timeout: float | None = No
     Waits for one unless ``default`` is true. A winning send on a closed channel raises ChanClosed.
     """
     operations = _operations(cases, default, timeout)
+    if _carries_bound_objects(cases):
+        await come_home()
     outcome = attempt(operations)
     if outcome is GAVE_UP and not default:
         outcome = await park_task(operations, timeout)
+    if _carries_bound_objects(cases):
+        await come_home()
     return _describe(cases, outcome, default)
 
 
 def select_blocking(*cases: Case, default: bool = False, timeout: float | None = None) -> Selected:
     """``select`` for a thread that runs no event loop. With ``default``, any thread may call it."""
     operations = _operations(cases, default, timeout)
+    for case in cases:
+        if case.chan is not None and case.chan._bound:
+            case.chan._refuse_away("select")
     outcome = attempt(operations) if default else park_thread(operations, timeout)
     return _describe(cases, outcome, default)
 
@@ -104,6 +112,7 @@ def _operations(cases: Sequence[Case], default: bool, timeout: float | None) -> 
             case Recv(Chan() as chan):
                 operations.append(chan._receiving(index))
             case Send(Chan() as chan, item):
+                chan._binds(item)
                 operations.append(chan._sending(item, index))
             case Recv(None) | Send(None):
                 pass
@@ -112,6 +121,10 @@ def _operations(cases: Sequence[Case], default: bool, timeout: float | None) -> 
     if not operations and not default and timeout is None:
         raise ValueError("select would wait for ever: it has no channel, default or timeout")
     return operations
+
+
+def _carries_bound_objects(cases: Sequence[Case]) -> bool:
+    return any(case.chan is not None and case.chan._bound for case in cases)
 
 
 def _describe(cases: Sequence[Case], outcome: Outcome, default: bool) -> Selected:

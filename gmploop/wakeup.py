@@ -5,8 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from gmploop import asyncio_internals as internals
 from gmploop.base_loop import BaseLoop
 from gmploop.scheduler.g import G
+from gmploop.scheduler.scheduler import Scheduler
 
 Post = Callable[..., object]
 """``post(callback, *args)``: thread-safe. Raises RuntimeError once the loop is closed."""
@@ -32,7 +34,15 @@ def _post(g: G, callback: Callable[..., object], *args: object) -> None:
 def task_here() -> asyncio.Task[Any] | None:
     """Return the task whose step the calling thread is running, if there is one."""
     loop = asyncio.get_running_loop()
-    driven: asyncio.Task[Any] | None = (
-        isinstance(loop, BaseLoop) and loop.scheduler.here.task
-    ) or None
-    return driven or asyncio.current_task(loop)
+    if internals.CURRENT_TASK_PER_THREAD or (scheduler := scheduler_if_away()) is None:
+        return asyncio.current_task(loop)
+    driven: asyncio.Task[Any] | None = scheduler.here.task
+    return driven
+
+
+def scheduler_if_away() -> Scheduler | None:
+    """Return the scheduler if the caller is one of its Gs, other than home."""
+    loop = internals.running_loop()
+    if isinstance(loop, BaseLoop) and loop.scheduler.here.g is not loop.scheduler.home:
+        return loop.scheduler
+    return None

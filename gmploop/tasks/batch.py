@@ -15,9 +15,10 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from gmploop import asyncio_internals as internals
-from gmploop.scheduler.g import HELD
+from gmploop.scheduler.g import HELD, RUNNING
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.ordered import OrderedRound
+from gmploop.scheduler.permits import Permit
 from gmploop.scheduler.scheduler import Scheduler
 from gmploop.tasks.sites import Site
 from gmploop.tasks.whole import TaskDriver
@@ -30,6 +31,7 @@ _HEAVY_WINDOW = 1024
 _BRIDGE = 16  # So many cheap steps are worth taking along to keep two heavy ones in a batch.
 _CHEAP_ROUNDS = 12  # A task that has only yielded so many times, cheaply, goes back home.
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.0002, 0.005
+_UNSEEN_CODE = compile("", "<unseen>", "exec")  # Only a permit that rests on trust covers it.
 
 
 class Batches:
@@ -49,12 +51,11 @@ class Batches:
         pending: deque[TaskDriver] = deque()
         first: list[AnyHandle] = []  # Must run at home before anything else is committed.
         try:
-            self._fill(pending)
+            more = self._fill(pending)
             while pending and not first:
                 if self._has_settled(pending[0]):
                     first = self._commit(pending.popleft())
-                if not first:
-                    self._fill(pending)
+                more = more and not first and self._fill(pending)
         finally:
             self._ready.extendleft(map(self._token, reversed(pending)))
             self._ready.extendleft(reversed(first))
@@ -84,20 +85,24 @@ class Batches:
 
     # Taking steps from the FIFO.
 
-    def _fill(self, pending: deque[TaskDriver]) -> None:
+    def _fill(self, pending: deque[TaskDriver]) -> bool:
+        """Start the next steps of this round. False once it has met one that must run at home."""
         ready, marker = self._ready, self._placement.marker
-        while ready and (len(pending) < _WINDOW or self._may_run_far_ahead(pending)):
+        while len(pending) < _WINDOW or self._may_run_far_ahead(pending):
             handle = ready[0]
             if handle is marker:
                 self._remove(handle)
                 continue
             driver = self._driver_for(handle, in_batch=bool(pending))
             if driver is None:
-                return
+                return False
             self._remove(handle)
             pending.append(driver)
             if driver.round is None:
                 self._dispatch(driver)
+            else:  # Home has run since it was dispatched, and it may be waiting for its turn.
+                self._scheduler.turns.end_home()
+        return True
 
     def _remove(self, handle: AnyHandle) -> None:
         """Take the first handle. The monitor may have put one in front of it meanwhile."""
@@ -179,15 +184,26 @@ class Batches:
         return self._drop_if_blocked(driver, ordered)
 
     def _drop_if_blocked(self, driver: TaskDriver, ordered: OrderedRound) -> bool:
-        permit = driver.g.permit
+        g, permit = driver.g, driver.g.permit
         # Home could not go on beside a reader anyway.
         if permit is None or not permit.may_block or permit.reads or not ordered.thread:
             return False
-        frame = sys._current_frames().get(ordered.thread)
-        if frame is None or not permit.blocks_at(frame):
+        turn, thread = g.turn, ordered.thread
+        frame = sys._current_frames().get(thread) if g.state == RUNNING else None
+        if frame is None or not (permit.blocks_at(frame) or self._sleeps_on_trust(permit, thread)):
+            return False
+        if g.state != RUNNING or g.turn != turn:  # Then the thread may be in another G's step.
             return False
         ordered.drop()
         return True
+
+    def _sleeps_on_trust(self, permit: Permit, thread: int) -> bool:
+        """Nobody has looked for the blocking calls of vouched-for code. Ask the monitor."""
+        scheduler = self._scheduler
+        return permit.covers(_UNSEEN_CODE) and any(
+            m.thread == thread and m.permit is permit and m.lane is scheduler.blocked
+            for m in scheduler.ms.copy()
+        )
 
     def _commit(self, driver: TaskDriver) -> list[AnyHandle]:
         """Give effect to a round. Return the handles that it should have run, but could not."""

@@ -61,6 +61,10 @@ class Driver:
         """Pass the outcome on. The G has merged into its parent by now."""
         raise NotImplementedError
 
+    def forgo_cancellation(self, message: object) -> bool:
+        """Say whether the outcome stands, although a cancellation came during the last step."""
+        return False
+
     # Cancellation. Any thread may call these two.
 
     def come_back(self) -> None:
@@ -97,6 +101,13 @@ class Driver:
             cancellation = self._due_cancellation()
             if cancellation and not isinstance(error, asyncio.CancelledError):
                 error = cancellation
+        try:
+            self.advance(error)
+        finally:
+            error = cancellation = None  # A traceback may keep this frame, here and below.
+
+    def advance(self, error: BaseException | None) -> None:
+        """Take one step of the coroutine."""
         here, loop, task = self.scheduler.here, self.scheduler.loop, self.task
         current = internals.CURRENT_TASK_PER_THREAD or here.m is None
         if current:
@@ -108,19 +119,19 @@ class Driver:
             self._result = stop.value
             self._finish()
         except BaseException as raised:
-            assert raised.__traceback__ is not None
-            self._error = raised.with_traceback(raised.__traceback__.tb_next)
+            self._error = _without_this_frame(raised)
             self._finish()
         else:
             self._wait_for(yielded)
         finally:
-            here.task = error = None
             if current:
                 internals.leave_task(loop, task)
+            here.task = None
+            del task, error
 
     def _wait_for(self, yielded: Any) -> None:
         if yielded is None:
-            self.yield_turn()
+            self.scheduler.here.ready.append(self.next_step())
         elif (complaint := self._complaint(yielded)) is not None:
             self.scheduler.here.ready.append(self.next_step(RuntimeError(complaint)))
         else:
@@ -140,20 +151,15 @@ class Driver:
             return f"Task cannot await on itself: {self.task!r}"
         return None
 
-    def yield_turn(self) -> None:
-        self.scheduler.here.ready.append(self.next_step())
-
     def _wake(self, future: Any) -> None:
         if self.g.current() is not self.scheduler.here.g:
             self.g.call(self._wake, future)
             return
         internals.note_woken(future, self.task)
         try:
-            future.result()
-        except BaseException as error:
-            self.context.run(self._step, error)
-        else:
-            self.context.run(self._step, None)
+            self.context.run(self._step, _error_of(future))
+        finally:
+            del future
 
     def _finish(self) -> None:
         if self.g.successor is not None:
@@ -167,7 +173,25 @@ class Driver:
         result, error = self._result, self._error
         self._result = self._error = None
         self._waiter = None
-        if self._requests or self._cancellation:  # `cancel()` has said that it would take effect.
-            error = error or self._due_cancellation()
-        self.conclude(result, error)
-        del self.task, self.coro  # Garbage on another thread may hold the driver for a while.
+        if self._requests and self.forgo_cancellation(self._requests[-1]):
+            self._requests.clear()
+        if self._requests or self._cancellation:
+            cancellation = self._due_cancellation()
+            error = cancellation if error is None else error
+        try:
+            self.conclude(result, error)
+        finally:
+            del self.task, self.coro  # Garbage on another thread may hold the driver for a while.
+
+
+def _error_of(future: Any) -> BaseException | None:
+    try:
+        future.result()
+    except BaseException as error:
+        return _without_this_frame(error)
+    return None
+
+
+def _without_this_frame(error: BaseException) -> BaseException:
+    assert error.__traceback__ is not None
+    return error.with_traceback(error.__traceback__.tb_next)

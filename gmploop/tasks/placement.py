@@ -12,15 +12,19 @@ import sys
 import weakref
 from contextvars import Context, copy_context
 from types import CodeType, CoroutineType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gmploop import adapters, permits
 from gmploop import asyncio_internals as internals
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.scheduler import Scheduler
+from gmploop.tasks import cancels
 from gmploop.tasks.batch import Batches
 from gmploop.tasks.sites import Site, looks_trivial
 from gmploop.tasks.whole import TaskDriver
+
+if TYPE_CHECKING:
+    from gmploop.isolation import Verdict
 
 _MOST_SITES = 4096
 _HOLDERS_OF_A_CONTEXT = 3  # The task, its first step, and the call that counts.
@@ -72,20 +76,21 @@ class Placement:
         scheduler = self._scheduler
         g = scheduler.here.g
         spare = scheduler.idle or len(scheduler.ps) < scheduler.procs
-        return bool(g.may_dock and spare and not g.watches) and self._judge(
-            site, coro, copy_context(), tiny_too=False
-        )
+        if not g.may_dock or not spare or g.watches:
+            return False
+        return self._judge(site, coro, copy_context(), tiny_too=False) is not None
 
-    def _judge(self, site: Site, coro: Any, context: Context, *, tiny_too: bool) -> bool:
+    def _judge(self, site: Site, coro: Any, context: Context, *, tiny_too: bool) -> Verdict | None:
+        """Return the coroutine's verdict, if it should leave."""
         from gmploop import isolation  # Here, because many programs never need it.
 
         verdict = site.verdict = context.run(isolation.judge_task, coro)
         gains = tiny_too or (permits.can_gain(verdict) and not verdict.tiny)
         if permits.may_leave(verdict) and gains:
             site.strikes = 0
-            return True
+            return verdict
         site.strikes += 1
-        return False
+        return None
 
     # For batches, at home.
 
@@ -101,7 +106,7 @@ class Placement:
         task = internals.task_of_first_step(handle)
         assert task is not None
         if (
-            task.cancelling()
+            cancels.is_due(task)
             or task in self.staying
             or internals.is_awaited_by_the_loop(task)
             or sys.getrefcount(internals.call_of(handle)[1]) > _HOLDERS_OF_A_CONTEXT
@@ -109,16 +114,14 @@ class Placement:
         ):
             return None
         own_step, context = internals.call_of(handle)
-        if not self._judge(site, task.get_coro(), context, tiny_too=cheap_too):
+        verdict = self._judge(site, task.get_coro(), context, tiny_too=cheap_too)
+        if verdict is None or not scheduler.available():
             return None
-        if not scheduler.available():
-            return None
-        assert site.verdict is not None
         adapters.prepare_libraries()
         site.probes += 1
         if site.heavy():
             self.plain.discard(id(site.code))
-        permit = permits.permit_for(site.verdict, site.cost, context, task.get_coro())
+        permit = permits.permit_for(verdict, site.cost, context, task.get_coro())
         permit.checked = scheduler.turns.epoch + 1 & ~1  # Home runs nothing before the next turn.
         driver = TaskDriver(task, own_step, context, scheduler.home, permit, site)
         driver.g.may_dock = True

@@ -1,9 +1,9 @@
-"""Drives a Task's whole coroutine."""
+"""Drives a Task's whole coroutine, until it ends or is back at home."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle, raise_error
 from gmploop.scheduler.permits import Permit
 from gmploop.scheduler.stopping import Interrupted
+from gmploop.tasks import cancels
 from gmploop.tasks.driver import Driver
 
 if TYPE_CHECKING:
@@ -33,25 +34,65 @@ class TaskDriver(Driver):
         self.site = site
         self.handles: list[AnyHandle] = []  # Its next round, while it keeps its creator's order.
         self.rounds = 0
-        self._own_step: Callable[[], object] | None = own_step
+        self._own_step: Callable[[], object] | None = own_step  # None once it has let go.
+        self._passed_on_by: Sequence[asyncio.Task[Any]] = ()  # The parent's.
+        cancels.watch(task, self._cancelled_directly)
         # asyncio's C code looks the method up on the instance too.
         task.cancel = partial(self._cancel, task)  # type: ignore[method-assign]
+        if cancels.is_due(task):  # By a signal handler, a moment ago.
+            self.interrupt(None)
+
+    # Cancellation.
 
     def _cancel(self, task: asyncio.Task[Any], msg: object = None) -> bool:
         self.come_back()
-        if not asyncio.Task.cancel(task, msg):
+        if self._own_step is None:
+            return asyncio.Task.cancel(task, msg)
+        if not cancels.count(task):
             return False
-        self._own_step = None  # It would deliver this cancellation a second time.
+        if self.g.current() is not self.scheduler.here.g:
+            self._passed_on_by = _cancelled_awaiters(task)
         self.interrupt(msg)
         return True
 
-    def yield_turn(self) -> None:
-        if self._own_step is None or self.g.successor is not self.scheduler.home:
-            super().yield_turn()
-        else:  # Back at home, the Task's own steps are quicker.
-            step = make_handle(self.scheduler.loop, self._own_step, (), self.context)
-            self.scheduler.home.ready.append(step)
-            self._let_go()
+    def _cancelled_directly(self, message: object) -> None:
+        self.come_back()
+        self.interrupt(message)
+
+    def forgo_cancellation(self, message: object) -> bool:
+        """On asyncio the step would have ended first, and dropping its result could lose an item.
+
+        A task that awaits this one may have passed its own cancellation on. It gets that back.
+        """
+        for task in self._passed_on_by:  # These run after this task ends, before its callbacks.
+            self.scheduler.loop.call_soon(cancels.repeat, task, message)
+        return True
+
+    # Giving the Task back.
+
+    def advance(self, error: BaseException | None) -> None:
+        """Back at home, the Task's own steps are quicker, and keep a CancelledError whole."""
+        try:
+            if self.g.current() is self.scheduler.home and self._task_would_throw(error):
+                self._hand_back(error)()
+            else:
+                super().advance(error)
+        finally:
+            del error
+
+    def _hand_back(self, error: BaseException | None) -> Callable[[], object]:
+        own_step = self._own_step
+        assert own_step is not None
+        self._let_go()
+        if error is not None and error.args:
+            cancels.set_message(self.task, error.args[0])
+        del self.task, self.coro
+        return own_step
+
+    def _task_would_throw(self, error: BaseException | None) -> bool:
+        if not cancels.is_due(self.task):
+            return error is None
+        return type(error) is asyncio.CancelledError and len(error.args) < 2
 
     def conclude(self, result: object, error: BaseException | None) -> None:
         self._let_go()
@@ -67,7 +108,13 @@ class TaskDriver(Driver):
                 self.scheduler.here.ready.appendleft(raising)
 
     def _let_go(self) -> None:
+        cancels.stop_watching(self.task)
         del self.task.cancel
-        self._own_step = None
+        self._own_step, self._passed_on_by = None, ()
         if self.site is not None:
             self.site.record_life(self.g.spent)
+
+
+def _cancelled_awaiters(task: asyncio.Task[Any]) -> list[asyncio.Task[Any]]:
+    owners = [each.task if isinstance(each, Driver) else each for each in cancels.awaiters_of(task)]
+    return [each for each in owners if isinstance(each, asyncio.Task) and each.cancelling()]

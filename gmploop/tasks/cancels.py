@@ -1,0 +1,63 @@
+"""Reads and intercepts the cancellations of a Task that takes no steps of its own."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+def is_due(task: Any) -> bool:
+    """Say whether the Task's own next step would throw a CancelledError."""
+    return bool(task._must_cancel)
+
+
+def set_message(task: Any, message: object) -> None:
+    task._cancel_message = message
+
+
+def awaiters_of(task: Any) -> Iterator[object]:
+    """Yield the owners of the Task's done-callbacks. A task that awaits it is among them."""
+    for callback, _ in task._callbacks or ():
+        yield getattr(callback, "__self__", None)
+
+
+class _Tripwire:
+    """Stands in the place of a Task's cancellation message, which `Task.cancel` replaces."""
+
+    __slots__ = ("task", "tripped")
+
+    def __init__(self, task: Any, tripped: Callable[[object], object] | None) -> None:
+        self.task = task
+        self.tripped = tripped
+
+    def __del__(self) -> None:
+        # Otherwise the task itself is garbage.
+        if self.tripped is not None and (message := self.task._cancel_message) is not self:
+            watch(self.task, self.tripped)
+            self.tripped(message)
+
+
+def watch(task: Any, tripped: Callable[[object], object]) -> None:
+    """Have asyncio's own `cancel` call `tripped(message)`.
+
+    Overriding the method on the instance is not enough: `call_later(1, task.cancel)` may have
+    looked it up earlier, and `Task.cancel(task)` never does.
+    """
+    task._cancel_message = _Tripwire(task, tripped)
+
+
+def stop_watching(task: Any) -> None:
+    if type(wire := task._cancel_message) is _Tripwire:
+        wire.tripped = task._cancel_message = None
+
+
+def count(task: Any) -> bool:
+    """Add one to `cancelling()` without tripping the wire. False if the task is done."""
+    return asyncio.Task.cancel(task, task._cancel_message)
+
+
+def repeat(task: asyncio.Task[Any], message: object, earlier_requests: int = 0) -> None:
+    """Deliver a request that had no effect once more, unless it has been withdrawn."""
+    if task.cancelling() > earlier_requests and task.cancel(message):
+        task.uncancel()  # The same request, so it must not count twice.
