@@ -13,7 +13,20 @@ from gmploop.isolation.tasks import judge_task, judge_trusted
 from gmploop.isolation.verdict import Level, Reason, Verdict
 
 __all__ = [
-    "Level", "Reason", "Verdict", "declare_threadsafe", "is_immutable", "is_plain",
-    "judge_function", "judge_protocol", "judge_rest", "judge_route", "judge_task",
-    "judge_trusted", "may_leave", "application_frames", "register", "trust",
+    "Level",
+    "Reason",
+    "Verdict",
+    "application_frames",
+    "declare_threadsafe",
+    "is_immutable",
+    "is_plain",
+    "judge_function",
+    "judge_protocol",
+    "judge_rest",
+    "judge_route",
+    "judge_task",
+    "judge_trusted",
+    "may_leave",
+    "register",
+    "trust",
 ]  # fmt: skip

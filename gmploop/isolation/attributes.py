@@ -227,6 +227,7 @@ def members(analysis: Analysis, cls: type) -> Value:
 
 
 def get(analysis: Analysis, value: Value, name: str, to_call: bool = False) -> Value:
+    analysis.steps += len(value)
     if name == "__class__":
         return type_of(analysis, value)
     return join([_get(analysis, atom, name, to_call) for atom in value])

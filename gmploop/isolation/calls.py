@@ -49,7 +49,7 @@ _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 def call(analysis: Analysis, function: Value, arguments: Arguments) -> Value:
-    analysis.steps += 1
+    analysis.steps += len(function)
     return join([_call_atom(analysis, atom, arguments) for atom in function])
 
 

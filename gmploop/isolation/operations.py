@@ -32,6 +32,7 @@ _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 
 def _through(analysis: Analysis, atom: Atom, name: str, *given: Value) -> Value | None:
     """The result of a special method, or None if the atom behaves as plain data."""
+    analysis.steps += 1
     if live.is_vouched(atom):
         return vouching.use(analysis, Arguments(given))
     method = attributes.special(analysis, atom, name)

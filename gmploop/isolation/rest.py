@@ -272,7 +272,9 @@ def application_frames(coro: Any) -> list[Any]:
     frames = []
     while type(coro) is CoroutineType and coro.cr_suspended:
         code, namespace = coro.cr_code, coro.cr_frame.f_globals
-        if not (catalogue.is_analysed(code, namespace) or catalogue.continuation_of(code, namespace)):
+        if not (
+            catalogue.is_analysed(code, namespace) or catalogue.continuation_of(code, namespace)
+        ):
             break
         frames.append(coro)
         coro = coro.cr_await

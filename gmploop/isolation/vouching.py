@@ -13,7 +13,10 @@ _ANY_USE_OF_A_REQUEST = Effect.USES_CONNECTION | Effect.USES_REQUEST_STATE
 def _call(analysis: Analysis, given: Value) -> Value:
     analysis.trusts, analysis.tiny = True, False
     analysis.affect(Effect.BLOCKS | Effect.RELEASES_GIL)
-    return live.vouched(analysis) | calls.call_back(analysis, given, live.vouched(analysis) | given)
+    functions = frozenset(a for a in given - analysis.scalars if calls.is_callable(analysis, a))
+    passed = live.vouched(analysis) | (given - functions)
+    results = calls.call(analysis, functions, Arguments(more=passed, named=passed))
+    return live.vouched(analysis) | results
 
 
 def use(analysis: Analysis, arguments: Arguments) -> Value:

@@ -426,3 +426,25 @@ def test_go_notices_a_global_that_becomes_bound_to_home():
     assert judge(program.subject(), isolation.judge_trusted).level is Level.PRIVATE
     program.TARGET = asyncio.Queue()
     assert "TARGET" in judge(program.subject(), isolation.judge_trusted).reason.why
+
+
+@pytest.mark.parametrize(
+    ("body", "level"),
+    [
+        ("return web.Response(text=request.query['a'].upper())", Level.PRIVATE),
+        ("return web.json_response(request.app[LIST].copy())", Level.READING),
+        ("request.app[LIST].append(1)", Level.HOME),
+    ],
+)
+def test_a_handler_behind_a_parallel_middleware_is_still_judged(body, level):
+    source = """
+@gmploop.parallel
+@web.middleware
+async def count(request, handler):
+    BOX.append(1)
+    return await handler(request)
+app, LIST = web.Application(middlewares=[count]), web.AppKey("list")
+app[LIST] = []
+"""
+    verdict = judge_handler(load(f"{SHARING}{source}---\n{body}\n"))
+    assert verdict.level is level, verdict.reason
