@@ -7,6 +7,7 @@ asyncio's own classes. tests/test_private_names.py fails when any of these names
 import asyncio
 import os
 import sys
+import threading
 import weakref
 from asyncio import constants, events, format_helpers, futures, selector_events, unix_events
 from asyncio.log import logger
@@ -14,6 +15,7 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import Context
 from itertools import count
+from types import FrameType
 from typing import Any
 
 _asyncio: Any = asyncio
@@ -26,6 +28,7 @@ CURRENT_TASK_PER_THREAD = sys.version_info >= (3, 14)
 
 FOLDER = os.path.dirname(asyncio.__file__)
 ACCEPT_RETRY_DELAY = constants.ACCEPT_RETRY_DELAY
+DEBUG_STACK_DEPTH = constants.DEBUG_STACK_DEPTH
 
 SelectorEventLoop: Any = asyncio.SelectorEventLoop
 SocketTransport: Any = vars(selector_events)["_SelectorSocketTransport"]
@@ -40,6 +43,9 @@ leave_task: Callable[[Any, Any], None] = _asyncio._leave_task
 copy_future_state: Callable[[Any, Any], None] = _futures._copy_future_state
 convert_executor_error: Callable[[BaseException], BaseException] = _futures._convert_future_exc
 loop_of: Callable[[Any], object] = _futures._get_loop
+# As asyncio's executor does. Unlike `atexit`, this precedes the program's own exit handlers.
+before_threads_are_joined: Callable[[Callable[[], None]], None]
+before_threads_are_joined = vars(threading)["_register_atexit"]
 
 
 def _ignore(future: object, waiter: object) -> None:
@@ -98,6 +104,22 @@ def is_awaited_by_the_loop(task: Any) -> bool:
     return any(callback is stop for callback, _ in task._callbacks or ())
 
 
+def has_its_c_classes() -> bool:
+    """False if the program has put the Python versions of Task and Future in their place."""
+    tasks = _asyncio.tasks
+    return tasks.Task is tasks._CTask and _futures.Future is _futures._CFuture
+
+
+def is_run_forever(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "run_forever" and frame.f_globals is vars(asyncio.base_events)
+
+
+def forget_own_frame(handle: Any) -> None:
+    """In debug mode, a thread-safe handle takes its own `__init__` for the place that made it."""
+    if type(handle) is not asyncio.Handle and handle._source_traceback:
+        del handle._source_traceback[-1]
+
+
 def call_of(handle: Any) -> tuple[Callable[..., object], Context]:
     return handle._callback, handle._context
 
@@ -115,6 +137,7 @@ def redirect(handle: Any, callback: Callable[..., object], context: Context) -> 
 def run_unless_cancelled(handle: Any) -> None:
     if not handle._cancelled:
         handle._run()
+    del handle  # A traceback may keep this frame.
 
 
 def run_as_current_handle(handle: Any) -> None:
@@ -124,6 +147,7 @@ def run_as_current_handle(handle: Any) -> None:
         handle._run()
     finally:
         loop._current_handle = None
+        del handle  # A traceback may keep this frame.
 
 
 def report_callback_error(handle: Any, error: BaseException) -> None:

@@ -4,29 +4,37 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import sys
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextvars import Context, copy_context
-from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gmploop import asyncio_internals as internals
 from gmploop.netpoller import READ, WRITE
 from gmploop.scheduler import handles
 from gmploop.scheduler.g import G
-from gmploop.scheduler.handles import AnyHandle, Handle, Ready, TimerHandle, make_handle, new
+from gmploop.scheduler.handles import AnyHandle, Handle, TimerHandle, make_handle, new
 from gmploop.scheduler.scheduler import Scheduler
+from gmploop.stepping import ReadyQueue, Selector
 
 Callback = Callable[..., object]
-H = TypeVar("H", bound=asyncio.Handle)
+T = TypeVar("T")
 
 if TYPE_CHECKING:
 
     class _Stock(internals.SelectorEventLoop, asyncio.SelectorEventLoop): ...  # type: ignore[misc]
 else:
     _Stock = internals.SelectorEventLoop
+
+
+_OUR_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+class _Current(threading.local):
+    handle: asyncio.Handle | None = None
 
 
 class BaseLoop(_Stock):
@@ -40,15 +48,22 @@ class BaseLoop(_Stock):
         self._checked = False  # Closed or in debug mode, so that calls take the stock path.
         # By the generator's id. Guarded by the dictionary's atomic operations.
         self._generator_owners: weakref.WeakValueDictionary[int, G] = weakref.WeakValueDictionary()
-        selector: Any = self._home.poller()
-        super().__init__(selector)
+        self._current = _Current()
+        self._queue = ReadyQueue(self.scheduler)
+        self._stepping = Selector(self.scheduler)
+        try:
+            super().__init__(self._stepping)  # type: ignore[arg-type]
+        except BaseException:  # Out of descriptors, most likely.
+            self._closed = True
+            self._stepping.close()
+            raise
         self._home.quiet_watches = len(self._home.watches)
 
-    # The stock methods that remain in use reach the scheduler through these two.
+    # The stock methods that remain in use reach the scheduler through these.
 
     @property
-    def _ready(self) -> Ready:
-        return self._here.ready
+    def _ready(self) -> ReadyQueue:
+        return self._queue
 
     @_ready.setter
     def _ready(self, _: object) -> None:
@@ -62,10 +77,25 @@ class BaseLoop(_Stock):
     def _stopping(self, stopping: bool) -> None:
         self._home.stopping = stopping
 
+    @property
+    def _current_handle(self) -> asyncio.Handle | None:
+        return self._current.handle
+
+    @_current_handle.setter
+    def _current_handle(self, handle: asyncio.Handle | None) -> None:
+        self._current.handle = handle
+
     # Running and stopping.
 
     def _run_once(self) -> None:
-        self.scheduler.run(self.time)
+        if internals.is_run_forever(sys._getframe(1)):
+            self._run_until_stopped()
+        else:
+            super()._run_once()
+
+    def _run_until_stopped(self) -> None:
+        self._stepping.in_charge = False
+        self.scheduler.run(lambda: self.time())  # The method may be replaced meanwhile.
 
     def stop(self) -> None:
         self._home.stopping = True
@@ -73,10 +103,13 @@ class BaseLoop(_Stock):
             self._home.call(int)
 
     def close(self) -> None:
-        was_open = not self._closed
-        super().close()
-        self._checked = True
-        if was_open:
+        if self._closed or self.is_running():
+            super().close()
+            return
+        self._checked = True  # Now, for the finalizers of what closing drops.
+        try:
+            super().close()
+        finally:
             self.scheduler.close()
 
     def set_debug(self, enabled: bool) -> None:
@@ -88,9 +121,11 @@ class BaseLoop(_Stock):
     def _enter_on_worker(self) -> Iterator[None]:
         internals.set_running_loop(self)
         sys.set_asyncgen_hooks(self._generator_started_away, self._generator_dropped_away)
+        sys.set_coroutine_origin_tracking_depth(internals.DEBUG_STACK_DEPTH if self._debug else 0)
         try:
             yield
         finally:
+            sys.set_coroutine_origin_tracking_depth(0)
             sys.set_asyncgen_hooks(None, None)
             internals.set_running_loop(None)
 
@@ -105,7 +140,7 @@ class BaseLoop(_Stock):
     ) -> asyncio.Handle:
         handle: AnyHandle
         if self._checked:
-            return _from_caller(super().call_soon(callback, *args, context=context))
+            return from_caller(super().call_soon(callback, *args, context=context))
         # As make_handle does, without the call: nothing in a loop runs more often.
         handle = new(Handle)
         handle._callback = callback
@@ -124,7 +159,8 @@ class BaseLoop(_Stock):
             self._check_callback(callback, "call_soon_threadsafe")
         handle: asyncio.Handle = internals.ThreadSafeHandle(callback, args, self, context)
         if self._checked:
-            self._home.post(_from_caller(handle))
+            internals.forget_own_frame(handle)
+            self._home.post(from_caller(handle))
         else:  # Only the handle's own `_run` is safe against a `cancel` from another thread.
             self._home.post(make_handle(self, internals.run_unless_cancelled, (handle,), Context()))
         return handle
@@ -132,14 +168,11 @@ class BaseLoop(_Stock):
     def _write_to_self(self) -> None:
         self._home.poller().wake()
 
-    def time(self) -> float:
-        return monotonic()
-
     def call_later(
         self, delay: float, callback: Callback, *args: object, context: Context | None = None
     ) -> asyncio.TimerHandle:
         if self._checked or delay is None:
-            return _from_caller(super().call_later(delay, callback, *args, context=context))
+            return from_caller(super().call_later(delay, callback, *args, context=context))
         return self.call_at(self.time() + delay, callback, *args, context=context)
 
     def call_at(
@@ -152,7 +185,7 @@ class BaseLoop(_Stock):
             self._check_closed()
             self._check_thread()
             self._check_callback(callback, "call_at")
-            timer = _from_caller(TimerHandle(when, callback, args, self, context))
+            timer = from_caller(TimerHandle(when, callback, args, self, context))
         else:
             timer = new(TimerHandle)
             timer._callback = callback
@@ -241,22 +274,24 @@ class BaseLoop(_Stock):
         await super().shutdown_asyncgens()
 
 
-def _from_caller(handle: H) -> H:
-    """End a debug handle's record of where it was made at the caller of the loop's method."""
-    if frames := getattr(handle, "_source_traceback", None):
+def from_caller(made: T) -> T:
+    """End debug mode's record of where a handle or a task was made at the loop's caller."""
+    frames = getattr(made, "_source_traceback", None)
+    while frames and frames[-1].filename.startswith(_OUR_FOLDER):
         del frames[-1]
-    return handle
+    return made
 
 
 def _descriptor(file: Any, g: G) -> int:
     try:
         fd = int(file if isinstance(file, int) else file.fileno())
     except (AttributeError, TypeError, ValueError):
-        fd = -1
-    if fd >= 0:
-        return fd
+        problem = f"Invalid file object: {file!r}"
+    else:
+        if fd >= 0:
+            return fd
+        problem = f"Invalid file descriptor: {fd}"
     for watch in g.watches.values():  # It may have been closed since it was added.
         if watch.file is file:
             return watch.fd
-    kind = "descriptor" if isinstance(file, int) else "object"
-    raise ValueError(f"Invalid file {kind}: {file!r}")
+    raise ValueError(problem)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import atexit
 import concurrent.futures
+import contextlib
 import os
 import threading
 import time
@@ -18,9 +18,11 @@ from gmploop import interpreter
 from gmploop.scheduler.g import G
 from gmploop.scheduler.scheduler import MAX_BLOCKED_THREADS, Scheduler, logger
 
-_Job = tuple[Callable[..., object], tuple[object, ...], "asyncio.Future[Any]", G]
+# The future comes first, so that comparing two jobs never compares the program's objects.
+_Job = tuple["asyncio.Future[Any]", Callable[..., object], tuple[object, ...], G]
 
-_USUAL_THREADS = min(32, (os.cpu_count() or 1) + 4)  # As many as asyncio's executor has.
+# As many as asyncio's executor has.
+_USUAL_THREADS = min(32, (getattr(os, "process_cpu_count", os.cpu_count)() or 1) + 4)
 _REVIEW_SECONDS = 0.002
 
 
@@ -29,21 +31,26 @@ class Executor:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._lock = threading.Lock()
-        self._finished = threading.Condition(self._lock)
-        self._jobs: deque[_Job] = deque()  # Guarded by _lock.
-        self.threads = 0  # Guarded by _lock.
+        self._start_afresh()
         # The rest belongs to the monitor.
         self._last_review: tuple[float, float] | None = None
         self._warned = False
         scheduler.monitor.duties.append(self._review)
         _executors.add(self)
 
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._finished = threading.Condition(self._lock)
+        self._jobs: deque[_Job] = deque()  # Guarded by _lock.
+        self.threads = 0  # Guarded by _lock.
+
     def run(
         self, function: Callable[..., object], args: tuple[object, ...], future: asyncio.Future[Any]
     ) -> None:
-        job = function, args, future, self._scheduler.here.g
+        job = future, function, args, self._scheduler.here.g
         with self._lock:
+            if _exiting.is_set():
+                raise RuntimeError("cannot schedule new futures after interpreter shutdown")
             self._jobs.append(job)
             full = self.threads >= _USUAL_THREADS
             self.threads += not full
@@ -107,7 +114,7 @@ class Executor:
 
 
 def _perform(
-    function: Callable[..., object], args: tuple[object, ...], future: asyncio.Future[Any], g: G
+    future: asyncio.Future[Any], function: Callable[..., object], args: tuple[object, ...], g: G
 ) -> None:
     if future.cancelled():
         return
@@ -115,6 +122,7 @@ def _perform(
         result = function(*args)
     except BaseException as error:
         _report(g, future, _fail, error)
+        del future  # It will hold the error, whose traceback holds this frame.
     else:
         _report(g, future, asyncio.Future.set_result, result)
 
@@ -146,11 +154,22 @@ def follow(source: concurrent.futures.Future[Any], future: asyncio.Future[Any], 
 
 
 _executors: weakref.WeakSet[Executor] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_executors.clear)
+_exiting = threading.Event()
 
 
-@atexit.register
+def _after_fork_in_child() -> None:
+    """The threads are gone, and the jobs are the parent's to do."""
+    for executor in _executors:
+        executor._start_afresh()
+
+
 def _finish_jobs() -> None:
     """The cached threads are daemons, but a job that has been given must still be done."""
-    for executor in list(_executors):
+    _exiting.set()
+    for executor in _executors.copy():
         executor.shutdown()
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)
+with contextlib.suppress(RuntimeError):  # The interpreter is already shutting down.
+    internals.before_threads_are_joined(_finish_jobs)

@@ -63,7 +63,7 @@ def cgroup_quotas(
 ) -> list[float]:
     """Return the CPU quota, in cores, of each control group around this process that has one."""
     quotas = []
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, ValueError):
         for line in membership.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers:
@@ -78,6 +78,6 @@ def cgroup_quotas(
                 with contextlib.suppress(OSError, ValueError):
                     text = " ".join((top / folder / file).read_text() for file in files)
                     quota, period = map(int, text.split())
-                    if quota > 0:
+                    if quota > 0 and period > 0:
                         quotas.append(quota / period)
     return quotas

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import socket
+import time
 import weakref
-from asyncio import Future, Task, sslproto
+from asyncio import Future, Task, futures, sslproto, tasks
 from collections.abc import Callable, Coroutine
+from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
 from gmploop import asyncio_internals as internals
 from gmploop import diagnostics, permits
 from gmploop import executor as executors
-from gmploop.base_loop import BaseLoop
+from gmploop.base_loop import BaseLoop, from_caller
 from gmploop.interpreter import choose_procs
 from gmploop.scheduler.g import G
 from gmploop.services import Service
@@ -28,6 +30,13 @@ class Loop(BaseLoop):
     """An asyncio event loop that runs isolated code on `procs` threads, and the rest at home."""
 
     _default_executor: Any
+    _overrides_nothing = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._overrides_nothing = all(
+            getattr(cls, name) is getattr(Loop, name) for name in _CALLED_ANYWHERE
+        )
 
     def __init__(self, procs: int | None = None) -> None:
         self._closed = True
@@ -42,9 +51,9 @@ class Loop(BaseLoop):
         census.install()
         diagnostics.attach(self)
 
-    def _run_once(self) -> None:
+    def _run_until_stopped(self) -> None:
         diagnostics.before_run(self)
-        super()._run_once()
+        super()._run_until_stopped()
 
     def close(self) -> None:
         super().close()
@@ -53,13 +62,20 @@ class Loop(BaseLoop):
 
     def is_stock(self) -> bool:
         """False if the program has hooks or a clock of its own that Ps know nothing of."""
-        clock = getattr(self.time, "__func__", None)
-        return self._task_factory is None and clock is BaseLoop.time
+        return (
+            self._task_factory is None
+            and not self._stepping.in_charge
+            and internals.has_its_c_classes()
+            and type(time.monotonic) is BuiltinFunctionType
+            and type(self).time is _STOCK_TIME
+            and self._overrides_nothing
+            and _CALLED_ANYWHERE.isdisjoint(vars(self).copy())
+        )
 
     # Tasks.
 
     def create_future(self) -> Future[Any]:
-        return Future(loop=self)
+        return futures.Future(loop=self)  # Looked up each time, since programs replace it.
 
     def create_task(self, coro: Any, **options: Any) -> Task[Any]:
         g = self._here.g
@@ -71,15 +87,18 @@ class Loop(BaseLoop):
         elif id(getattr(coro, "cr_code", None)) not in self._plain:
             self.placement.announce(coro)
         if self._checked or self._task_factory is not None:
-            return super().create_task(coro, **options)
-        return Task(coro, loop=self, **options)
+            return from_caller(super().create_task(coro, **options))
+        return tasks.Task(coro, loop=self, **options)
 
     def create_staying_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> Task[T]:
         """Make a task that placement leaves alone."""
         self._note_task_in(self._here.g)
-        task: Task[T] = super().create_task(coro, **options)
+        task: Task[T] = from_caller(super().create_task(coro, **options))
         self.placement.staying.add(task)
-        return task
+        try:
+            return task
+        finally:
+            del task  # The traceback of an eager task's error leads to this frame.
 
     def _note_task_in(self, g: G) -> None:
         g.tasks_inside = True
@@ -151,3 +170,10 @@ class Loop(BaseLoop):
             self.scheduler.send_home()
             await asyncio.sleep(0)
         return await super()._make_subprocess_transport(*args, **options)
+
+
+_STOCK_TIME = Loop.time
+# The methods that code away from home may reach. The program's own versions have no verdict.
+_CALLED_ANYWHERE = frozenset(
+    name for name in dir(Loop) if not name.startswith("__") and callable(getattr(Loop, name))
+) - {"close", "default_exception_handler", "run_forever", "run_until_complete"}

@@ -25,8 +25,12 @@ def run(main: Coroutine[Any, Any, T], procs: int | None = None, debug: bool | No
     """Run a coroutine on a new loop and return its result, as `asyncio.run` does."""
     if internals.running_loop() is not None:
         raise RuntimeError("gmploop.run() cannot be called from a running event loop")
-    with asyncio.Runner(debug=debug, loop_factory=partial(Loop, procs)) as runner:
-        return runner.run(main)
+    try:
+        with asyncio.Runner(debug=debug, loop_factory=partial(Loop, procs)) as runner:
+            asyncio.set_event_loop(runner.get_loop())  # A Runner leaves this to its factory.
+            return runner.run(main)
+    finally:
+        asyncio.set_event_loop(None)
 
 
 class GMPPolicy(internals.DefaultPolicy):  # type: ignore[misc]

@@ -46,7 +46,9 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             size = self._sock.recv_into(buffer, min(self.max_size, _LARGEST_READ))
         except (BlockingIOError, InterruptedError):
             return
-        except OSError as error:
+        except (SystemExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:
             self._fatal_error(error, "Fatal read error on socket transport")
             return
         if not size:
@@ -69,7 +71,9 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
                 sent = self._sock.send(data)
             except (BlockingIOError, InterruptedError):
                 sent = 0
-            except OSError as error:
+            except (SystemExit, KeyboardInterrupt):
+                raise
+            except BaseException as error:
                 self._fatal_error(error, "Fatal write error on socket transport")
                 return
             if sent == len(data):

@@ -18,29 +18,33 @@ def count(results: dict[str, Result]) -> Counter[str]:
     for result in results.values():
         counts[result.outcome] += 1
         counts["made a loop"] += result.loops_made > 0
+        counts["ran a step away from home"] += result.left_home
         counts["served an aiohttp request"] += bool(result.request_places)
         counts["served one away from home"] += "away" in result.request_places
     return counts
 
 
-def compare(name: str, stock: dict[str, Result], ours: dict[str, Result]) -> bool:
+def passes(results: dict[str, Result]) -> set[str]:
+    return {test for test, result in results.items() if result.outcome == "passed"}
+
+
+def compare(name: str, runs: dict[str, dict[str, Result]]) -> bool:
     """Print a suite's counts and differences; return whether every difference is excused."""
-    stock_counts, our_counts = count(stock), count(ours)
-    print(f"\n{name:<30}{'asyncio':>9}{'gmploop':>9}")
-    for row, number in stock_counts.items():
-        print(f"  {row:<28}{number:>9}{our_counts[row]:>9}")
+    counts = [count(results) for results in runs.values()]
+    print(f"\n{name:<30}" + "".join(f"{setup:>14}" for setup in runs))
+    for row in counts[0]:
+        print(f"  {row:<28}" + "".join(f"{each[row]:>14}" for each in counts))
     reasons = tomllib.loads(EXCEPTIONS.read_text())[name]
-    stock_passes, our_passes = (
-        {test for test, result in results.items() if result.outcome == "passed"}
-        for results in (stock, ours)
-    )
-    lost = stock_passes - our_passes
-    for test in sorted(lost):
-        print(f"  excused {test}: {reasons[test]}" if test in reasons else f"  FAILED {test}")
-    for test in sorted(our_passes.intersection(reasons)):
+    lost = {setup: passes(runs["asyncio"]) - passes(results) for setup, results in runs.items()}
+    all_lost = set().union(*lost.values())
+    for test in sorted(all_lost):
+        setups = " and ".join(setup for setup in runs if test in lost[setup])
+        excuse = reasons.get(test)
+        print(f"  excused {test}: {excuse}" if excuse else f"  FAILED on {setups}: {test}")
+    for test in sorted(reasons.keys() - all_lost):
         print(f"  needs no excuse any more: {test}")
     print(flush=True)
-    return lost.issubset(reasons) and our_counts["made a loop"] > 0
+    return all_lost.issubset(reasons) and all(each["made a loop"] for each in counts)
 
 
 def main() -> int:
@@ -55,8 +59,11 @@ def main() -> int:
     for name in arguments.suites or SUITES:
         suite = SUITES[name]
         suite.prepare()
-        stock = runner.run(suite, "asyncio", reuse=not arguments.fresh)
-        verdicts.append(compare(name, stock, runner.run(suite, "gmploop", reuse=False)))
+        runs = {
+            setup: runner.run(suite, setup, reuse=setup == "asyncio" and not arguments.fresh)
+            for setup in runner.SETUPS
+        }
+        verdicts.append(compare(name, runs))
     return 0 if all(verdicts) else 1
 
 

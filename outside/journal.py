@@ -14,6 +14,7 @@ class Result(NamedTuple):
     outcome: str
     loops_made: int = 0
     request_places: Sequence[str] = ()
+    left_home: bool = False
 
 
 def append(path: Path, result: Result) -> None:

@@ -13,6 +13,7 @@ from types import CodeType
 
 import pytest
 
+import gmploop
 from outside import journal
 
 swap = importlib.import_module("sitecustomize")
@@ -23,8 +24,9 @@ OTHER_LOOPS = re.compile(r"(Poll|Select)EventLoopTests|.*UV")
 OTHER_HOSTS = re.compile(r"\w\.(com|org|net|io|it|ua|example)\b|\b0\.0\.0\.0\b")
 MONITORING_TOOL = 4
 
-# Any thread adds to this; the main thread empties it between tests.
+# Any thread adds to these; the main thread empties them between tests.
 request_places: set[str] = set()
+steps_away: list[int] = []
 
 
 def strings_in(code: CodeType) -> Iterator[str]:
@@ -60,10 +62,22 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
         point_at_loop(test_class)
 
 
-def note_request(code: CodeType, offset: int) -> None:
+def note_request() -> None:
     here = threading.get_ident()
     home = swap.home_threads.get(asyncio.get_running_loop(), here)
     request_places.add("home" if home == here else "away")
+
+
+def note_close(loop: gmploop.Loop) -> None:
+    if not loop.is_closed():
+        steps_away.append(gmploop.stats(loop).steps_away)
+
+
+def note_call(code: CodeType, offset: int) -> None:
+    if code is gmploop.Loop.close.__code__:
+        note_close(sys._getframe(1).f_locals["self"])
+    else:
+        note_request()
 
 
 def pytest_sessionstart() -> None:
@@ -72,8 +86,9 @@ def pytest_sessionstart() -> None:
 
     start = sys.monitoring.events.PY_START
     sys.monitoring.use_tool_id(MONITORING_TOOL, "outside")
-    sys.monitoring.register_callback(MONITORING_TOOL, start, note_request)
-    sys.monitoring.set_local_events(MONITORING_TOOL, RequestHandler.finish_response.__code__, start)
+    sys.monitoring.register_callback(MONITORING_TOOL, start, note_call)
+    for function in (RequestHandler.finish_response, gmploop.Loop.close):
+        sys.monitoring.set_local_events(MONITORING_TOOL, function.__code__, start)
 
 
 class Recorder:
@@ -85,12 +100,12 @@ class Recorder:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         journal.append(JOURNAL, journal.Result(item.nodeid, "failed"))
-        for record in (self.outcomes, request_places, swap.loops_made):
+        for record in (self.outcomes, request_places, steps_away, swap.loops_made):
             record.clear()
         result = yield
         outcome = next(name for name in journal.OUTCOMES if name in self.outcomes)
-        places = sorted(request_places)
-        journal.append(JOURNAL, journal.Result(item.nodeid, outcome, len(swap.loops_made), places))
+        seen = len(swap.loops_made), sorted(request_places), any(steps_away)
+        journal.append(JOURNAL, journal.Result(item.nodeid, outcome, *seen))
         return result
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -9,7 +9,13 @@ import pytest
 from outside import journal
 from outside.suites import PROJECT, PYTHON, Suite
 
-LOOPS = {"asyncio": "asyncio:SelectorEventLoop", "gmploop": "gmploop:new_event_loop"}
+_GMPLOOP = {"OUTSIDE_LOOP": "gmploop:new_event_loop"}
+SETUPS = {
+    "asyncio": {"OUTSIDE_LOOP": "asyncio:SelectorEventLoop"},
+    "gmploop": _GMPLOOP | {"GMPLOOP_COST_RULE": "on"},
+    # Tests do so little work that the cost rule would keep most of them at home.
+    "no-cost-rule": _GMPLOOP | {"GMPLOOP_COST_RULE": "off"},
+}
 TEST_SECONDS = 30
 
 # The process namespace ends whatever a hung test left running. The shell stays as its first
@@ -28,21 +34,25 @@ PYTEST = [
 ]
 
 
-def run(suite: Suite, loop: str, *, reuse: bool) -> dict[str, journal.Result]:
+def run(suite: Suite, setup: str, *, reuse: bool) -> dict[str, journal.Result]:
     """Return the suite's results. With ``reuse``, run only the tests that have none yet."""
-    results = suite.folder / f"{loop}.jsonl"
+    results = suite.folder / f"{setup}.jsonl"
     log = results.with_suffix(".log")
     if not reuse:
         results.unlink(missing_ok=True)
         log.unlink(missing_ok=True)
     results.touch()
-    (suite.folder / "pytest.ini").touch()
-    environment = os.environ | {
-        "OUTSIDE_LOOP": LOOPS[loop],
-        "OUTSIDE_JOURNAL": str(results),
-        "PYTHONPATH": os.pathsep.join([str(PROJECT / "outside" / "site"), str(PROJECT)]),
-    }
-    print(f"{suite.name} on {loop}: see {log.relative_to(PROJECT)}", flush=True)
+    if not (settings := suite.folder / "pytest.ini").exists():
+        settings.write_text("[pytest]\npython_classes =\n")  # Only TestCases, not their mixins.
+    environment = (
+        os.environ
+        | SETUPS[setup]
+        | {
+            "OUTSIDE_JOURNAL": str(results),
+            "PYTHONPATH": os.pathsep.join([str(PROJECT / "outside" / "site"), str(PROJECT)]),
+        }
+    )
+    print(f"{suite.name} on {setup}: see {log.relative_to(PROJECT)}", flush=True)
     # A test that hangs or crashes ends the process, so go on until no test is left.
     while True:
         size = results.stat().st_size

@@ -8,14 +8,26 @@ import inspect
 
 import pytest
 
+from gmploop import netpoller
+
 pytest.register_assert_rewrite("support")
 
 from support import leaks, loops  # noqa: E402
 
-pytest_plugins = ["support.services"]
+pytest_plugins = ["support.programs", "support.services"]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--without-epoll",
+        action="store_true",
+        help="poll with the selectors module, as gmploop does on macOS and the BSDs",
+    )
 
 
 def pytest_configure(config):
+    if config.getoption("--without-epoll"):
+        netpoller.DefaultPoller = netpoller.SelectorPoller
     config.addinivalue_line("markers", "gmploop_only: do not run this test on stock asyncio")
     config.addinivalue_line("markers", "uvloop_too: run this test on uvloop as well")
 

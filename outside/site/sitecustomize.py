@@ -23,4 +23,4 @@ def new_loop() -> asyncio.AbstractEventLoop:
 
 # Suites reset the policy between tests, so it is the default policy's class that must change.
 vars(asyncio.unix_events)["_UnixDefaultEventLoopPolicy"]._loop_factory = staticmethod(new_loop)
-vars(asyncio)["EventLoop"] = new_loop
+vars(asyncio)["EventLoop"] = staticmethod(new_loop)  # Test classes keep it as an attribute.

@@ -1,47 +1,14 @@
 """Signals, Ctrl-C, fork and inspection from outside. What could end pytest runs in a child."""
 
 import asyncio
-import contextlib
 import os
 import signal
 import subprocess
 import sys
-import textwrap
 import threading
 import time
 
 import pytest
-
-from support.loops import import_name
-
-PRELUDE = """
-import asyncio, os, pkgutil, signal, sys, time
-import gmploop
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-factory = pkgutil.resolve_name(sys.argv[1])
-start = gmploop.go if "gmploop" in sys.argv[1] else asyncio.create_task
-
-def run(coroutine):
-    with asyncio.Runner(loop_factory=factory) as runner:
-        return runner.run(coroutine)
-"""
-
-
-@pytest.fixture
-def program(loop_factory):
-    """Start a Python program that has PRELUDE's names, on the loop under test."""
-    with contextlib.ExitStack() as stack:
-
-        def start(source):
-            source = PRELUDE + textwrap.dedent(source)
-            command = [sys.executable, "-uc", source, import_name(loop_factory)]
-            child = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-            stack.enter_context(child)
-            stack.callback(child.kill)
-            return child
-
-        yield start
 
 
 def interrupt_at(child, line):

@@ -17,13 +17,15 @@ LARGE = bytes(range(251)) * 4000
 @contextlib.contextmanager
 def socket_pair():
     """Yield the non-blocking ends of a loopback TCP connection with small buffers."""
-    with socket.create_server((HOST, 0)) as listener:
-        with socket.create_connection(listener.getsockname()) as ours:
-            with listener.accept()[0] as theirs:
-                for end in (ours, theirs):
-                    end.setblocking(False)
-                    end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 32768)
-                yield ours, theirs
+    with (
+        socket.create_server((HOST, 0)) as listener,
+        socket.create_connection(listener.getsockname()) as ours,
+        listener.accept()[0] as theirs,
+    ):
+        for end in (ours, theirs):
+            end.setblocking(False)
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 32768)
+        yield ours, theirs
 
 
 async def read_to_end(sock):
