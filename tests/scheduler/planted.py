@@ -1,0 +1,88 @@
+"""Bugs of the kinds that schedulers have. Each stands in for the method that it is named after."""
+
+from gmploop.parking import Waiter
+from gmploop.scheduler.g import IDLE, RUNNING, G
+from gmploop.scheduler.home import Home
+from gmploop.scheduler.m import M
+from gmploop.scheduler.ordered import OrderedRound
+from gmploop.scheduler.scheduler import Scheduler
+from gmploop.scheduler.turns import Turns
+
+BUGS = []
+
+
+def plant(owner, method, play, symptom):
+    def register(bug):
+        BUGS.append((bug, owner, method, play, symptom))
+
+    return register
+
+
+@plant(M, "_search", "queues", "lost wake-up")
+def parks_without_a_second_look(m):
+    scheduler, p = m.scheduler, m.p
+    if p.queue or p.runnext or m._take_from_global() or m._steal():
+        return True
+    scheduler.searching.discard(p)
+    scheduler.idle.add(p)
+    try:
+        return scheduler.running and m._park()
+    finally:
+        scheduler.idle.discard(p)
+
+
+@plant(M, "_pass_on_the_watch", "queues", "lost wake-up: global queue")
+def starts_a_step_as_the_searcher(m):
+    m.scheduler.monitor.wake()
+
+
+@plant(Home, "post", "queues", "lost wake-up: home")
+def looks_before_it_posts(home, handle):
+    parked = home.parked
+    home.ready.append(handle)
+    if parked:
+        home.poller().wake()
+
+
+@plant(G, "post", "docking", "overtook")
+def skips_the_links_of_a_merge(g, handle, post=G.post):
+    if g.current() is g.scheduler.home:
+        g.scheduler.home.post(handle)
+    else:
+        post(g.current(), handle)
+
+
+@plant(G, "deliver", "descriptors", "two threads|wrong G")
+def queues_a_running_g(g, watch, mask, deliver=G.deliver):
+    with g.lock:
+        if g.state == RUNNING:
+            g.state = IDLE
+        return deliver(g, watch, mask)
+
+
+@plant(Scheduler, "rouse_lanes", "lanes", "lost wake-up: lane")
+def leaves_a_place_unused(scheduler):
+    pass
+
+
+@plant(Turns, "begin_reading", "readers", "beside a reader")
+def counts_a_reader_too_late(turns):
+    if turns.epoch & 1:
+        return False
+    with turns._lock:
+        turns._readers += 1
+    return True
+
+
+@plant(OrderedRound, "_settle", "ordered_rounds", "twice")
+def hands_back_what_it_ran(ordered, handles, settle=OrderedRound._settle):
+    settle(ordered, ordered.handles + handles)
+
+
+@plant(Waiter, "settle", "channels", "lost or doubled")
+def lets_two_cases_win(waiter, outcome):
+    if waiter._outcome is not None:
+        return False
+    waiter._wake()
+    waiter._outcome = outcome
+    return True

@@ -1,0 +1,297 @@
+"""Lanes, reader turns, thread expiry and interrupted runs, on real threads."""
+
+import asyncio
+import gc
+import itertools
+import socket
+import sys
+import threading
+import time
+
+import pytest
+from plays import permit
+
+import gmploop
+from gmploop import netpoller
+from gmploop.base_loop import BaseLoop
+from gmploop.scheduler import threads
+from gmploop.scheduler.g import WAITING, G
+from support import leaks
+
+
+@pytest.fixture(params=dict.fromkeys([netpoller.DefaultPoller, netpoller.SelectorPoller]))
+def loop(request, monkeypatch):
+    monkeypatch.setattr(netpoller, "DefaultPoller", request.param)
+    with leaks.no_loop_errors(), leaks.no_leaks():
+        loop = BaseLoop(2)
+        yield loop
+        loop.close()
+
+
+@pytest.fixture
+def gate():
+    gate = threading.Event()
+    yield gate
+    gate.set()
+
+
+def start(loop, terms, callback, *arguments):
+    g = G(loop.scheduler, terms)
+    g.release()
+    g.call(callback, *arguments)
+    return g
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.002)
+
+
+def test_blocked_steps_queue_at_the_cap_with_one_warning(loop, gate, caplog):
+    lane, entered = loop.scheduler.blocked, []
+    lane.cap = 5
+
+    async def main():
+        terms = permit(blocking=1.0)
+        gs = [start(loop, terms, lambda: (entered.append(1), gate.wait())) for _ in range(20)]
+        await until(lambda: len(entered) >= 5 and sum(g.state == WAITING for g in gs) == 15)
+        short = []
+        start(loop, permit(), short.append, 1)
+        await until(lambda: short)
+        at_the_cap = len(entered)
+        gate.set()
+        await until(lambda: len(entered) == 20 and not lane.running)
+        return at_the_cap
+
+    assert loop.run_until_complete(main()) == 5
+    assert [record.getMessage() for record in caplog.records] == [
+        "5 threads are in blocking calls, which is the cap: further calls queue"
+    ]
+
+
+def test_busy_steps_never_take_all_the_ms(loop, gate):
+    entered, short = [], []
+
+    def spin():
+        entered.append(1)
+        while not gate.is_set():
+            pass
+
+    async def main():
+        terms = permit(mean=0.05)
+        gs = [start(loop, terms, spin) for _ in range(10)]
+        await until(lambda: len(entered) + sum(g.state == WAITING for g in gs) == 10)
+        for _ in range(10):
+            start(loop, permit(), short.append, 1)
+        await until(lambda: len(short) == 10)
+        at_once = len(entered)
+        gate.set()
+        await until(lambda: len(entered) == 10)
+        return at_once
+
+    assert loop.run_until_complete(main()) == loop.scheduler.busy.cap
+
+
+def test_the_monitor_hands_off_steps_that_block_unannounced(loop):
+    barrier, passed = threading.Barrier(8), []
+
+    async def main():
+        for _ in range(8):
+            start(loop, permit(blocking=0.01), lambda: passed.append(barrier.wait(30)))
+        await until(lambda: len(passed) == 8)
+
+    loop.run_until_complete(main())
+    assert loop.scheduler.handoffs >= 8 - loop.scheduler.procs
+
+
+def test_idle_threads_expire_and_come_back(loop, monkeypatch):
+    monkeypatch.setattr(threads, "IDLE_SECONDS", 0.02)
+    before, ran = set(threading.enumerate()), []
+
+    def come_back_when_all_are_gone():
+        while not ran or set(threading.enumerate()) - before - {watcher}:
+            time.sleep(0.005)
+        g.call(ran.append, "again")
+        g.call(loop.stop)
+
+    watcher = threading.Thread(target=come_back_when_all_are_gone)
+    g = start(loop, None, ran.append, "once")
+    watcher.start()
+    loop.run_forever()
+    watcher.join()
+    assert ran == ["once", "again"]
+
+
+def test_a_distant_timer_does_not_keep_the_monitor_busy(loop, monkeypatch):
+    monkeypatch.setattr(threads, "IDLE_SECONDS", 0.005)
+    monitor, ticks, counts = loop.scheduler.monitor, [], []
+    monitor.duties.append(ticks.append)
+    g = start(loop, None, loop.call_later, 3600, int)
+
+    def count_ticks_over_some_parks():
+        while not (g.alarm and ticks and monitor.asleep):
+            time.sleep(0.005)
+        polls, before = g.p.poller.polls, len(ticks)
+        while g.p.poller.polls < polls + 20:
+            time.sleep(0.005)
+        counts.append(len(ticks) - before)
+        loop.call_soon_threadsafe(loop.stop)
+
+    watcher = threading.Thread(target=count_ticks_over_some_parks)
+    watcher.start()
+    loop.run_forever()
+    watcher.join()
+    assert counts == [0]
+
+
+def test_the_cache_reuses_the_thread_that_went_idle_last():
+    cache, used = threads.ThreadCache(), []
+    gates, done = [threading.Event() for _ in range(3)], threading.Semaphore(0)
+    with leaks.no_leaks():
+        for gate in gates:
+            cache.start(
+                lambda gate=gate: gate.wait() and used.append(threading.get_ident()), done.release
+            )
+        for gate in gates:
+            gate.set()
+            done.acquire()
+        cache.start(lambda: used.append(threading.get_ident()), done.release)
+        done.acquire()
+        cache.close()
+    assert len(set(used)) == 3
+    assert used[-1] == used[-2]
+
+
+def test_readers_overlap_each_other_but_never_home(loop):
+    barrier, log = threading.Barrier(2), []
+
+    def read():
+        log.append("in")
+        barrier.wait(30)
+        loop.call_soon_threadsafe(log.append, "home")
+        time.sleep(0.02)
+        log.append("out")
+        if log.count("out") == 2:
+            loop.call_soon_threadsafe(loop.stop)
+
+    for _ in range(2):
+        start(loop, permit(reads=True), read)
+    loop.run_forever()
+    assert log == ["in", "in", "out", "out", "home", "home"]
+
+
+def test_a_home_that_is_always_ready_does_not_starve_a_reader(loop):
+    ran = []
+
+    async def main():
+        start(loop, permit(reads=True), ran.append, 1)
+        while not ran:
+            await asyncio.sleep(0)
+
+    loop.run_until_complete(main())
+    assert ran == [1]
+
+
+def test_code_whose_permit_has_lapsed_runs_at_home(loop):
+    terms, ran = permit(), []
+    terms.holds = lambda: False
+    start(loop, terms, lambda: ran.append(threading.current_thread()))
+    loop.run_until_complete(until(lambda: ran))
+    assert ran == [threading.current_thread()]
+
+
+def test_gs_come_home_if_no_thread_can_be_started(loop, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    ran = []
+
+    async def main():
+        start(loop, None, loop.call_later, 0.001, ran.append, 1)
+        await until(lambda: ran)
+
+    loop.run_until_complete(main())
+    assert ran == [1]
+
+
+def test_a_finalizer_can_post_to_a_g_whose_lock_its_thread_holds(loop):
+    g, ran = start(loop, None, int), []
+
+    class Garbage:
+        def __del__(self):
+            g.call(ran.append, 1)
+
+    garbage = Garbage()
+    garbage.cycle = garbage
+    with g.lock:
+        del garbage
+        gc.collect()
+    loop.run_until_complete(until(lambda: ran))
+    assert ran == [1]
+
+
+def test_what_a_finalizer_schedules_on_an_m_runs_at_home(loop):
+    ran = []
+
+    class Garbage:
+        def __del__(self):
+            loop.call_soon(lambda: ran.append(threading.current_thread()))
+
+    def collect():
+        garbage = Garbage()
+        garbage.cycle = garbage
+        del garbage
+        gc.collect()
+
+    start(loop, None, collect)
+    loop.run_until_complete(until(lambda: ran))
+    assert ran == [threading.current_thread()]
+
+
+def test_the_loop_runs_again_after_ctrl_c_at_any_call_in_the_scheduler():
+    """Python runs signal handlers as a function starts, among other places."""
+    folder = gmploop.__path__[0] + "/scheduler"
+
+    def interrupt_call(number):
+        calls = itertools.count()
+
+        def trace(frame, event, argument):
+            if frame.f_code.co_filename.startswith(folder) and next(calls) == number:
+                if frame.f_code.co_name not in ("__exit__", "_stop_steps"):
+                    struck.append(frame.f_code.co_name)
+                    raise KeyboardInterrupt
+
+        return trace
+
+    def begin():
+        for g in gs:
+            g.call(int)
+        gs[0].call(loop.add_reader, ours, int)
+        loop.call_later(0.002, loop.stop)
+
+    struck = []
+    for number in range(120):
+        ours, theirs = socket.socketpair()
+        with leaks.no_leaks(), ours, theirs:
+            loop, ran = BaseLoop(2), []
+            gs = [G(loop.scheduler, terms) for terms in (None, permit(reads=True), permit(mean=1))]
+            for g in gs:
+                g.release()
+            loop.call_soon(begin)
+            try:
+                sys.settrace(interrupt_call(number))
+                loop.run_forever()
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.settrace(None)
+            for g in gs:
+                g.call(ran.append, g)
+            task = loop.create_task(until(lambda ran=ran: len(ran) == 3))
+            task.add_done_callback(lambda _, loop=loop: loop.stop())
+            while not task.done():
+                loop.run_forever()
+            assert not loop.scheduler.ms
+            loop.close()
+    assert {"enqueue", "start", "_start_m", "_park"} <= set(struck)
