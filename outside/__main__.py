@@ -51,6 +51,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m outside", description=__doc__)
     parser.add_argument("suites", nargs="*", choices=SUITES, help="default: all of them")
     parser.add_argument("--fresh", action="store_true", help="run stock asyncio again too")
+    parser.add_argument("--again", action="store_true", help="rerun only what failed on gmploop")
     if sys.platform != "linux" or sys.version_info < (3, 14):
         parser.error("the suites need Linux and Python 3.14 or later")
     arguments = parser.parse_args()
@@ -59,10 +60,10 @@ def main() -> int:
     for name in arguments.suites or SUITES:
         suite = SUITES[name]
         suite.prepare()
-        runs = {
-            setup: runner.run(suite, setup, reuse=setup == "asyncio" and not arguments.fresh)
-            for setup in runner.SETUPS
-        }
+        stock, *ours = runner.SETUPS
+        runs = {stock: runner.run(suite, stock, reuse=not arguments.fresh)}
+        for setup in ours:
+            runs[setup] = runner.run(suite, setup, reuse=arguments.again, retry=passes(runs[stock]))
         verdicts.append(compare(name, runs))
     return 0 if all(verdicts) else 1
 

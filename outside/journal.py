@@ -1,7 +1,7 @@
 """A file of test results, one to a line, that survives the death of its writer."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,13 @@ class Result(NamedTuple):
 def append(path: Path, result: Result) -> None:
     with path.open("a") as file:
         print(json.dumps(result), file=file)
+
+
+def forget(path: Path, tests: Container[str]) -> None:
+    kept = [result for result in read(path).values() if result.test not in tests]
+    path.write_text("")
+    for result in kept:
+        append(path, result)
 
 
 def read(path: Path) -> dict[str, Result]:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Set
 
 import pytest
 
@@ -34,14 +35,21 @@ PYTEST = [
 ]
 
 
-def run(suite: Suite, setup: str, *, reuse: bool) -> dict[str, journal.Result]:
-    """Return the suite's results. With ``reuse``, run only the tests that have none yet."""
+def run(
+    suite: Suite, setup: str, *, reuse: bool, retry: Set[str] = frozenset()
+) -> dict[str, journal.Result]:
+    """Return the suite's results.
+
+    With ``reuse``, run only the tests that have none yet, and those in ``retry`` that failed.
+    """
     results = suite.folder / f"{setup}.jsonl"
     log = results.with_suffix(".log")
     if not reuse:
         results.unlink(missing_ok=True)
         log.unlink(missing_ok=True)
     results.touch()
+    failed = {each.test for each in journal.read(results).values() if each.outcome == "failed"}
+    journal.forget(results, failed & retry)
     if not (settings := suite.folder / "pytest.ini").exists():
         settings.write_text("[pytest]\npython_classes =\n")  # Only TestCases, not their mixins.
     environment = (

@@ -1,6 +1,7 @@
 """Makes ``OUTSIDE_LOOP`` the default loop of every Python process that a suite starts."""
 
 import asyncio
+import logging
 import os
 import pkgutil
 import threading
@@ -20,6 +21,9 @@ def new_loop() -> asyncio.AbstractEventLoop:
     loops_made.append(None)
     return loop
 
+
+# Some tests block the loop on purpose, silence asyncio's report of that, and expect no output.
+logging.getLogger("gmploop").addHandler(logging.NullHandler())
 
 # Suites reset the policy between tests, so it is the default policy's class that must change.
 vars(asyncio.unix_events)["_UnixDefaultEventLoopPolicy"]._loop_factory = staticmethod(new_loop)
