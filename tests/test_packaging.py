@@ -16,7 +16,7 @@ from support.services import require_library, require_program
 
 PROJECT = Path(__file__).parent.parent
 PUBLIC_NAMES = {
-    *("GMPPolicy", "Loop", "new_event_loop", "run", "stats"),
+    *("GMPPolicy", "Loop", "new_event_loop", "report", "run", "stats"),
     *("at_home", "go", "parallel", "threadsafe"),
     *("Chan", "ChanClosed", "ChanEmpty", "ChanFull", "Lock"),
     *("Closed", "Default", "Received", "Recv", "Send", "Sent", "TimedOut"),
@@ -77,6 +77,7 @@ def test_wheel_holds_the_whole_package_and_requires_nothing(wheel):
     assert any(name.endswith("/LICENSE") for name in names)
     (distribution,) = importlib.metadata.distributions(path=[str(wheel)])
     assert not distribution.requires
+    assert "# gmploop" in distribution.read_text("METADATA")
 
 
 def test_wheel_installs_outside_the_checkout(wheel, tmp_path):
@@ -100,6 +101,13 @@ def test_import_is_silent_and_needs_only_the_standard_library():
     program = "import gmploop, threading; print(threading.active_count())"
     done = run(sys.executable, "-S", "-X", "dev", "-W", "error", "-c", program, cwd=PROJECT)
     assert (done.stdout, done.stderr) == ("1\n", "")
+
+
+def test_import_leaves_out_what_few_programs_need():
+    program = "import gmploop, sys; print(*sys.modules)"
+    loaded = set(run(sys.executable, "-c", program, cwd=PROJECT).stdout.split())
+    assert "gmploop.loop" in loaded
+    assert not loaded & {"aiohttp", "argparse", "json", "gmploop.cli", "gmploop.isolation"}
 
 
 def test_exported_names():

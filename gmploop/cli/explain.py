@@ -97,8 +97,8 @@ def _make_app(runner: asyncio.Runner, target: Any, name: str, served: list[Any])
         if inspect.isawaitable(made):
             made = runner.run(wait_for(made))
     if not targets.is_app(made):
-        verb = "is" if made is target else "returned"
-        raise UsageError(f"{name} {verb} a {type(made).__qualname__}; explain takes {_KINDS}")
+        verb = "is" if made is target else "gave a result"
+        raise UsageError(f"{name} {verb} of type {type(made).__qualname__}; explain takes {_KINDS}")
     return made
 
 

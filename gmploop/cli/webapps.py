@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import aiohttp
-from aiohttp import web, web_runner
+from aiohttp import web
 
 from gmploop import adapters
 from gmploop.adapters.aiohttp import routes
@@ -61,7 +61,7 @@ async def judge(loop: Loop, app: Any, *, startup: bool) -> tuple[list[Row], list
 
 def _rows(loop: Loop, runner: web.AppRunner) -> list[Row]:
     service = adapters.service_for(loop, runner.server)
-    if getattr(web_runner, "aiofastnet", None) is not None:
+    if _serves_with_aiofastnet():
         reason = _BYPASS
     elif not isinstance(service, WebService):
         reason = _UNKNOWN_AIOHTTP if _routes_as_stock(runner.app) else _OWN_ROUTING
@@ -73,6 +73,11 @@ def _rows(loop: Loop, runner: web.AppRunner) -> list[Row]:
         return [replace(row, name=routes.name_of(route)) for route, _ in routes.walk(runner.app)]
     except AttributeError:  # A custom router need not list its routes.
         return [row]
+
+
+def _serves_with_aiofastnet() -> bool:
+    server = [module for name, module in sys.modules.copy().items() if "aiohttp.web" in name]
+    return any(vars(module).get("aiofastnet") is not None for module in server)
 
 
 def _routes_as_stock(app: web.Application) -> bool:

@@ -56,7 +56,7 @@ def _table(rows: list[Row]) -> Iterator[str]:
 
 def _summary(row: Row) -> str:
     if row.verdict != "home" and row.runs == "home":
-        return "would gain nothing from a worker here"
+        return "too small to move, or limited by this Python"
     if row.reason is None:
         return ""
     file = os.path.basename(row.reason.file)
@@ -66,9 +66,11 @@ def _summary(row: Row) -> str:
 def _reason(reason: Reason, names: list[str]) -> Iterator[str]:
     more = len(names) - _NAMES_SHOWN
     yield ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-    file = reason.file.removeprefix(os.getcwd() + os.sep)
+    here = os.getcwd() + os.sep
+    file = reason.file.removeprefix(here)
     yield f"  {file}:{reason.line} {reason.why}" if file else f"  {reason.name} {reason.why}"
     if reason.chain:
-        yield f"  reached through: {' -> '.join(reason.chain)}"
+        calls = (call.replace(f"({here}", "(") for call in reason.chain)
+        yield f"  reached through: {' -> '.join(calls)}"
     if reason.fix:
         yield f"  to free it: {reason.fix}"
