@@ -7,6 +7,7 @@ import sys
 import weakref
 from collections.abc import Callable, Coroutine
 from contextvars import Context
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -142,22 +143,15 @@ class RequestHandler(web_protocol.RequestHandler):
         self, route: Route, request: Any, start_time: float | None, chain: Handler
     ) -> Handling:
         route.requests_at_home = count = route.requests_at_home + 1
-        if (
-            count % _METER_EVERY
-            and count > _METER_EVERY
-            and not self._gmp_service.loop.scheduler.trace
-        ):
-            return _handle(
-                self, request, start_time, route.home_chain if chain is route.chain else chain
-            )
-        route.review()
-        handling = _handle(
-            self, request, start_time, route.home_chain if chain is route.chain else chain
-        )
-        weight = (
-            1 if count <= _METER_EVERY or self._gmp_service.loop.scheduler.trace else _METER_EVERY
-        )
-        return metered(handling, lambda started, seconds: route.note_step(started, seconds, weight))
+        each = count <= _METER_EVERY or self._gmp_service.loop.scheduler.trace is not None
+        if sampled := each or not count % _METER_EVERY:
+            route.review()
+        if chain is route.chain:
+            chain = route.home_chain
+        handling = _handle(self, request, start_time, chain)
+        if not sampled:
+            return handling
+        return metered(handling, partial(route.note_step, 1 if each else _METER_EVERY))
 
     def _may_leave(self, route: Route) -> bool:
         listener, permit = self._gmp_listener, route.permit

@@ -71,7 +71,7 @@ class Route:
         elif not free and self.excursions and (stand_in := self.excursions.stand_in()):
             self.home_chain = _chain(stand_in, self.handler, middlewares_of(self._apps))
 
-    def note_step(self, started: float, seconds: float, weight: int) -> None:
+    def note_step(self, weight: int, started: float, seconds: float) -> None:
         self.seconds_at_home += seconds * weight
         if self.permit is not None:
             self.cost.record(seconds)
@@ -88,8 +88,12 @@ class Route:
         return self._judgement.verdict
 
     def entry(self) -> Entry:
-        verdict = self.verdict
-        alone = self.excursions.verdict() if self.excursions and not self.permit else None
+        verdict, excursions = self.verdict, self.excursions
+        if excursions is None or self.home_chain is self.chain:
+            return Entry(self.cost.name, verdict, self.seconds_at_home)
+        alone = excursions.verdict()
+        if alone.level is isolation.Level.HOME:
+            return Entry(self.cost.name, verdict, self.seconds_at_home, leaves_later=True)
         return Entry(self.cost.name, verdict, self.seconds_at_home, alone)
 
 
