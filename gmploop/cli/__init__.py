@@ -17,8 +17,21 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see {self.prog} --help)")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib import metadata  # Here, because it is slow to import.
+
+        try:
+            version = metadata.version("gmploop")
+        except metadata.PackageNotFoundError:
+            version = "(not installed)"
+        print(f"gmploop {version}, Python {' '.join(sys.version.split())}")
+        parser.exit()
+
+
 def main() -> int:
     parser = _Parser(prog="gmploop", description="An asyncio event loop that uses every core.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in ("run", run), ("explain", explain):
         command = commands.add_parser(

@@ -1,15 +1,23 @@
 """Mistakes that get one line and exit status 2."""
 
 import contextlib
+import difflib
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gmploop.diagnostics.sources import is_applications
 
 
 class UsageError(Exception):
     pass
+
+
+def suggest(wrong: str, names: Iterable[str]) -> str:
+    """Return the end of a message, with the name that was probably meant."""
+    return "".join(
+        f" (did you mean {name!r}?)" for name in difflib.get_close_matches(wrong, list(names), 1)
+    )
 
 
 @contextlib.contextmanager
@@ -23,5 +31,5 @@ def blame(activity: str, advice: str = "") -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if is_applications(frame.filename)]
         place = f" at {os.path.basename(own[-1].filename)}:{own[-1].lineno}" if own else ""
-        message = f"{activity} raised {type(error).__name__}{place}: {error}"
+        message = f"{activity} raised {type(error).__name__}{place}: {' '.join(str(error).split())}"
         raise UsageError(message + (f" ({advice})" if advice else "")) from None

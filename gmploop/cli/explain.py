@@ -8,11 +8,12 @@ import contextlib
 import inspect
 import logging
 import sys
+import warnings
 from types import FunctionType
 from typing import Any
 
 from gmploop.cli import targets
-from gmploop.cli.errors import UsageError, blame
+from gmploop.cli.errors import UsageError, blame, suggest
 from gmploop.diagnostics.report import Report, Row, notes_on_interpreter, row_for_task
 from gmploop.diagnostics.text import printable
 from gmploop.loop import Loop
@@ -23,7 +24,11 @@ _KINDS = "an aiohttp app, a function that makes one, or a coroutine function"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", metavar="MODULE:NAME", help=_KINDS)
+    parser.add_argument(
+        "target",
+        metavar="TARGET",
+        help=f"a script or module that calls web.run_app, or MODULE:NAME of {_KINDS}",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
     parser.add_argument(
         "--require-parallel",
@@ -40,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     logging.getLogger("gmploop").setLevel(logging.ERROR)  # The report says what warnings would.
+    warnings.simplefilter("ignore", DeprecationWarning)  # A program run as __main__ shows them.
     with contextlib.redirect_stdout(sys.stderr), asyncio.Runner(loop_factory=Loop) as runner:
         report = _judge(runner, arguments)
     required = [row for name in arguments.require_parallel for row in _named(name, report)]
@@ -56,32 +62,39 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _named(name: str, report: Report) -> list[Row]:
-    rows = [row for row in report.rows if name in (row.name, row.name.partition(" ")[2])]
+    rows = [row for row in report.rows if name in _names_of(row)]
     if not rows:
-        raise UsageError(f"--require-parallel: there is no route or task {name!r}")
+        advice = suggest(name, (each for row in report.rows for each in _names_of(row)))
+        raise UsageError(f"--require-parallel: there is no route or task {name!r}{advice}")
     return rows
+
+
+def _names_of(row: Row) -> tuple[str, str]:
+    return row.name, row.name.partition(" ")[2]
 
 
 def _judge(runner: asyncio.Runner, arguments: argparse.Namespace) -> Report:
     loop, name = runner.get_loop(), arguments.target
     assert isinstance(loop, Loop)
     asyncio.set_event_loop(loop)
-    with targets.apps_held_back() as served:
-        target: Any = targets.load(name)
+    with targets.apps_held_back() as held:
+        target: Any = targets.load(name) if ":" in name else targets.run_until_served(name, held)
         is_task = inspect.iscoroutinefunction(target) and not (
             arguments.factory or targets.makes_an_app(target)
         )
-        app = None if is_task else _make_app(runner, target, name, served)
+        app = None if is_task else _make_app(runner, target, name, held)
     if is_task:
         rows, notes = _judge_tasks(loop, target)
     else:
         from gmploop.cli import webapps
 
-        rows, notes = runner.run(webapps.judge(loop, app, startup=not arguments.no_startup))
+        rows, notes = runner.run(
+            webapps.judge(loop, app, held.options, startup=not arguments.no_startup)
+        )
     return Report(tuple(rows), (*notes, *notes_on_interpreter(loop.scheduler.procs)))
 
 
-def _make_app(runner: asyncio.Runner, target: Any, name: str, served: list[Any]) -> object:
+def _make_app(runner: asyncio.Runner, target: Any, name: str, held: targets.HeldApp) -> object:
     async def wait_for(awaitable: Any) -> object:
         return await awaitable
 
@@ -91,9 +104,11 @@ def _make_app(runner: asyncio.Runner, target: Any, name: str, served: list[Any])
             if (given := targets.arguments_for(target)) is not None:
                 made = target(*given)
             elif inspect.isroutine(target):
-                raise UsageError(f"{name} needs arguments: name a function that supplies them")
-        if made is None and served:
-            made = served[-1]
+                raise UsageError(
+                    f"{name} needs arguments: name a function or a script that supplies them"
+                )
+        if made is None:
+            made = held.app
         if inspect.isawaitable(made):
             made = runner.run(wait_for(made))
     if not targets.is_app(made):

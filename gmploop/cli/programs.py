@@ -8,11 +8,23 @@ import importlib.util
 import os
 import pkgutil
 import sys
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
 from gmploop.cli.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Program:
+    code: CodeType
+    attributes: dict[str, object]
+
+    def run(self) -> None:
+        module = sys.modules["__main__"] = ModuleType("__main__")
+        vars(module).update(self.attributes, __builtins__=builtins)
+        exec(self.code, vars(module))
 
 
 def search_first(folder: str) -> None:
@@ -21,14 +33,13 @@ def search_first(folder: str) -> None:
         sys.path[0] = folder
 
 
-def run_script(name: str) -> None:
+def find_script(name: str) -> Program:
     path = os.path.abspath(name)
     if (finder := pkgutil.get_importer(path)) is not None:  # A folder or a zip file.
         if (spec := finder.find_spec("__main__")) is None:
             raise UsageError(f"{name} has no __main__ module")
         sys.path[: not sys.flags.safe_path] = [path]
-        _run_spec(spec)
-        return
+        return _from_spec(spec)
     try:
         with open(path, "rb") as file:
             source = file.read()
@@ -42,17 +53,17 @@ def run_script(name: str) -> None:
     else:
         loader = SourceFileLoader("__main__", path)
         code = compile(source, path, "exec", dont_inherit=True)
-    _run(code, __file__=path, __loader__=loader)
+    return Program(code, {"__file__": path, "__loader__": loader})
 
 
-def run_module(name: str) -> None:
+def find_module(name: str) -> Program:
     search_first(os.getcwd())
     sys.argv[0] = "-m"  # Which is what the packages around the module see.
     spec = _find(name)
     if spec.submodule_search_locations is not None:
         spec = _find(f"{name}.__main__")
     sys.argv[0] = spec.origin or name
-    _run_spec(spec)
+    return _from_spec(spec)
 
 
 def _find(name: str) -> ModuleSpec:
@@ -68,15 +79,17 @@ def _find(name: str) -> ModuleSpec:
     return spec
 
 
-def _run_spec(spec: ModuleSpec) -> None:
+def _from_spec(spec: ModuleSpec) -> Program:
     loader: Any = spec.loader
     code = loader.get_code(spec.name) if hasattr(loader, "get_code") else None
     if code is None:
         raise UsageError(f"the module {spec.name} has no code to run")
-    _run(code, __file__=spec.origin, __loader__=loader, __spec__=spec, __package__=spec.parent)
-
-
-def _run(code: CodeType, **attributes: object) -> None:
-    module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module).update(attributes, __builtins__=builtins)
-    exec(code, vars(module))
+    return Program(
+        code,
+        {
+            "__file__": spec.origin,
+            "__loader__": loader,
+            "__spec__": spec,
+            "__package__": spec.parent,
+        },
+    )

@@ -35,8 +35,9 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.trace is not None:
         _record(arguments.trace, words[0])
     sys.argv[:] = words
+    find = programs.find_script if arguments.module is None else programs.find_module
     try:
-        (programs.run_script if arguments.module is None else programs.run_module)(words[0])
+        find(words[0]).run()
     except (UsageError, SystemExit):
         raise
     except BaseException:

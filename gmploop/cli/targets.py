@@ -7,15 +7,54 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from gmploop.cli import programs
-from gmploop.cli.errors import UsageError, blame
+from gmploop.cli.errors import UsageError, blame, suggest
 from gmploop.diagnostics import sources
 
+_LOGGING = "access_log", "access_log_class", "access_log_format", "logger"
 _SERVING = {"TCPSite", "UnixSite", "SockSite", "create_server", "serve_forever"}
+_NAME_IT = "name the app or a coroutine function, as in module:name"
+
+
+class _Served(BaseException):
+    """Ends a program at its call of `web.run_app`."""
+
+
+@dataclass
+class HeldApp:
+    """Stands in for `web.run_app`, and keeps what it was last given."""
+
+    app: object = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """Those that bear on verdicts."""
+    ends_program: bool = False
+
+    def run_app(self, app: object, **options: object) -> None:
+        self.app = app
+        self.options = {name: options[name] for name in _LOGGING if name in options}
+        if self.ends_program:
+            raise _Served
+
+
+def run_until_served(name: str, held: HeldApp) -> object:
+    """Run a script or module as `__main__`, and return the app that it would have served."""
+    sys.argv[:] = [name]
+    with blame(f"running {name}", _NAME_IT):
+        is_file = name.endswith(".py") or os.sep in name
+        program = (programs.find_script if is_file else programs.find_module)(name)
+        # Any other program might do its real work, or never end.
+        if "run_app" in _names_in(program.code):
+            held.ends_program = True
+            with contextlib.suppress(_Served):
+                program.run()
+    if held.app is None:
+        raise UsageError(f"{name} does not call web.run_app: {_NAME_IT}")
+    return held.app
 
 
 def load(target: str) -> object:
@@ -37,9 +76,17 @@ def load(target: str) -> object:
             raise UsageError(f"no module named {module_name}") from None
         for name in path.split("."):
             if not hasattr(found, name):
-                raise UsageError(f"{module_name} has no attribute {path}")
+                raise UsageError(f"{module_name} has no attribute {path}{_advice(found, name)}")
             found = getattr(found, name)
     return found
+
+
+def _advice(owner: object, name: str) -> str:
+    members = getattr(owner, "__dict__", {})
+    apps = [key for key, value in members.items() if is_app(value)]
+    if apps and not suggest(name, members):
+        return f" (did you mean {apps[0]!r}?)"
+    return suggest(name, members) or " (if it is made under __main__, leave the name out)"
 
 
 def _name_of_file(file: str) -> str:
@@ -55,18 +102,18 @@ def _name_of_file(file: str) -> str:
 
 
 @contextlib.contextmanager
-def apps_held_back() -> Iterator[list[Any]]:
-    """Collect the apps that are given to `web.run_app`, in place of serving them."""
-    apps: list[Any] = []
+def apps_held_back() -> Iterator[HeldApp]:
+    """Keep the app that is given to `web.run_app`, in place of serving it."""
+    held = HeldApp()
     try:
         from aiohttp import web
     except ImportError:
-        yield apps
+        yield held
         return
     run_app = web.run_app
-    vars(web)["run_app"] = lambda app, **_: apps.append(app)
+    vars(web)["run_app"] = held.run_app
     try:
-        yield apps
+        yield held
     finally:
         web.run_app = run_app
 

@@ -40,9 +40,11 @@ _UNKNOWN_AIOHTTP = Reason(
 )
 
 
-async def judge(loop: Loop, app: Any, *, startup: bool) -> tuple[list[Row], list[str]]:
+async def judge(
+    loop: Loop, app: Any, options: dict[str, Any], *, startup: bool
+) -> tuple[list[Row], list[str]]:
     """Return the rows and the notes of a report on an app or an `AppRunner`."""
-    runner = app if isinstance(app, web.AppRunner) else web.AppRunner(app)
+    runner = app if isinstance(app, web.AppRunner) else web.AppRunner(app, **options)
     notes = []
     if not startup:
         for signal in runner.app.on_startup, runner.app.on_shutdown, runner.app.on_cleanup:

@@ -55,10 +55,8 @@ def _table(rows: list[Row]) -> Iterator[str]:
 
 
 def _summary(row: Row) -> str:
-    if row.verdict != "home" and row.runs == "home":
-        return "too small to move, or limited by this Python"
-    if row.reason is None:
-        return ""
+    if row.held_by or row.reason is None:
+        return row.held_by
     file = os.path.basename(row.reason.file)
     return f"{file}:{row.reason.line} {row.reason.name}" if file else row.reason.name
 

@@ -29,6 +29,8 @@ class Row:
     reason: Reason | None = None
     seconds_at_home: float | None = None
     """An estimate. None where it is not measured."""
+    held_by: str = ""
+    """Why isolated code runs at home all the same."""
 
 
 @dataclass(frozen=True)
@@ -67,25 +69,36 @@ def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
 
 
 def row_for_entry(entry: Entry, *, cost_rule: bool, timed: bool = False) -> Row:
+    verdict, held_by = entry.verdict, _obstacle(entry.verdict, cost_rule)
     runs: Place = "home"
-    if internals.CURRENT_TASK_PER_THREAD and _leaves(entry.verdict, cost_rule):
+    if internals.CURRENT_TASK_PER_THREAD and permits.may_leave(verdict) and not held_by:
         runs = "workers"
-    elif (alone := entry.handler_verdict) is not None and _leaves(alone, cost_rule):
+    elif entry.handler_verdict is not None:
         runs = "handler on workers"
-    elif getattr(entry, "leaves_later", False):
+    elif entry.leaves_later:
         runs = "end on workers"
+    elif permits.may_leave(verdict) and not held_by:
+        held_by = "connections stay home before Python 3.14"
     seconds = entry.seconds_at_home if timed else None
-    return Row(entry.name, entry.verdict.level.name.lower(), runs, entry.verdict.reason, seconds)
+    level = verdict.level.name.lower()
+    return Row(entry.name, level, runs, verdict.reason, seconds, held_by if runs == "home" else "")
 
 
 def row_for_task(name: str, verdict: Verdict, *, cost_rule: bool) -> Row:
-    leaves = _leaves(verdict, cost_rule) and not (cost_rule and verdict.tiny)
-    runs: Place = "workers" if leaves else "home"
-    return Row(f"task {name}", verdict.level.name.lower(), runs, verdict.reason)
+    held_by = _obstacle(verdict, cost_rule)
+    if permits.may_leave(verdict) and not held_by and cost_rule and verdict.tiny:
+        held_by = "too small to be worth moving"
+    runs: Place = "workers" if permits.may_leave(verdict) and not held_by else "home"
+    return Row(f"task {name}", verdict.level.name.lower(), runs, verdict.reason, held_by=held_by)
 
 
-def _leaves(verdict: Verdict, cost_rule: bool) -> bool:
-    return permits.may_leave(verdict) and (permits.can_gain(verdict) or not cost_rule)
+def _obstacle(verdict: Verdict, cost_rule: bool) -> str:
+    """Say what, in this interpreter, keeps isolated code at home."""
+    if verdict.level.name == "HOME":
+        return ""
+    if cost_rule and not permits.can_gain(verdict):
+        return "pure Python gains nothing with the GIL"
+    return "" if permits.may_leave(verdict) else "needs the current task, which takes Python 3.14"
 
 
 def notes_on_interpreter(procs: int) -> tuple[str, ...]:

@@ -125,6 +125,55 @@ def test_a_handler_that_uses_its_connection_is_not_said_to_leave(explain):
     assert rows_of(explain("shop:app", "--json", more=more))["GET /stream"]["runs"] == "home"
 
 
+def test_it_says_when_only_the_end_of_a_handler_leaves(explain):
+    more = """
+    import aiohttp
+    SESSION = web.AppKey("session", aiohttp.ClientSession)
+
+    async def session(app):
+        async with aiohttp.ClientSession() as app[SESSION]:
+            yield
+
+    async def relay(request):
+        async with request.app[SESSION].get("http://127.0.0.1:1") as response:
+            text = await response.text()
+        time.sleep(0.01)
+        return web.Response(text=text)
+
+    app.cleanup_ctx.append(session)
+    app.router.add_get("/relay", relay)
+    """
+    row = rows_of(explain("shop:app", "--json", more=more))["GET /relay"]
+    assert row["runs"] == ("end on workers" if sys.version_info >= (3, 14) else "home")
+
+
+def test_it_says_what_holds_isolated_code_at_home(explain):
+    row = rows_of(explain("shop:app", "--json"))["GET /price"]
+    assert row["held_by"] == (
+        "" if runs_in_parallel() else "pure Python gains nothing with the GIL"
+    )
+
+
+@pytest.mark.parametrize("target", ["shop", "shop.py"])
+def test_a_program_is_run_up_to_run_app_whose_options_count(explain, target):
+    more = """
+    class Log(web.AbstractAccessLogger):
+        def log(self, request, response, time):
+            bump()
+
+    if __name__ == "__main__":
+        web.run_app(make_async(), host="127.0.0.1", port=0, access_log_class=Log)
+        raise SystemExit("went on")
+    """
+    assert rows_of(explain(target, "--json", more=more))["GET /nap"]["reason"]["name"] == "hits"
+
+
+def test_a_program_that_serves_no_app_is_not_run(tmp_path):
+    write(tmp_path, "job.py", "print('ran')")
+    done = command(tmp_path, "explain", "job.py", status=2)
+    assert done.stderr.startswith("gmploop: job.py does not call web.run_app")
+
+
 def test_require_parallel(explain):
     explain("shop:app", "--require-parallel", "GET /nap", "--require-parallel", "/price")
     done = explain(
@@ -210,7 +259,13 @@ def test_control_characters_in_names_stay_text(explain):
 @pytest.mark.parametrize(
     ("arguments", "more", "message"),
     [
-        ("shop", "", "expected module:name"),
+        ("shop", "", "shop does not call web.run_app: name the app"),
+        ("absent", "", "no module named absent"),
+        ("absent.py", "", "cannot open absent.py"),
+        ("shop.py", "raise ValueError('a\\nb')", "raised ValueError at shop.py:47: a b"),
+        ("shop:", "", "expected module:name"),
+        ("shop:application", "", "did you mean 'app'?"),
+        ("shop:app --require-parallel /naps", "", "did you mean '/nap'?"),
         (".shop:app", "", "expected module:name"),
         ("absent.part:app", "", "no module named absent.part"),
         ("absent.py:app", "", "no file named absent.py"),

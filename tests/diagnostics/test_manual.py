@@ -1,0 +1,205 @@
+"""Runs the code in README.md and docs/, and checks the manual's links and names.
+
+How a fenced block is used depends on its language:
+
+- `python` is run as a program. If its first line is `# name.py`, it is a file for other blocks.
+- `console` is a `$ command` and its output, in which `...` stands for anything.
+- `sh` and `nginx` are recipes, which the tests below pick out by their first words.
+- The other commands of a page set up environments or take minutes. Their programs must exist.
+"""
+
+import contextlib
+import dataclasses
+import importlib.util
+import json
+import math
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import urllib.parse
+from pathlib import Path
+
+import pytest
+
+import gmploop
+from gmploop import interpreter
+from gmploop.diagnostics import statistics
+from gmploop.diagnostics.report import Row
+from support.commands import command, environment, fetch, program, write
+from support.services import HOST, free_port, nginx, require_library, server_process
+
+PROJECT = Path(__file__).parents[2]
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+DEPLOYMENT = PROJECT / "docs" / "deployment.md"
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+FILE_NAME = re.compile(r"# (\w+\.py)\n")
+PORT = "8080"
+
+
+def blocks(page, *languages):
+    return [text for language, text in FENCE.findall(page.read_text()) if language in languages]
+
+
+def every(language):
+    return [
+        pytest.param(page, text, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, text in enumerate(blocks(page, language), 1)
+        if not FILE_NAME.match(text)
+    ]
+
+
+def lay_out(page, folder):
+    """Give a folder the files that a page shows, and the project's examples."""
+    for text in blocks(page, "python"):
+        if named := FILE_NAME.match(text):
+            write(folder, named[1], text)
+    (folder / "examples").symlink_to(PROJECT / "examples")
+
+
+def parse(line):
+    """Return a command line's words, with its program taken from this Python, and its variables."""
+    words, variables = shlex.split(line, comments=True), {}
+    while "=" in words[0]:
+        name, _, variables[name] = words.pop(0).partition("=")
+    return [sys.executable, *(words[1:] if words[0] == "python" else ["-m", *words])], variables
+
+
+@contextlib.contextmanager
+def recipe(name, folder, **more):
+    """Serve with the deployment page's command for this program."""
+    require_library(name)
+    (line,) = [text for text in blocks(DEPLOYMENT, "sh") if text.startswith(name)]
+    port = free_port()
+    words, variables = parse(line.replace(PORT, str(port)))
+    # gunicorn keeps a control socket in one of these two folders.
+    variables |= {"HOME": str(folder), "XDG_RUNTIME_DIR": str(folder)}
+    with server_process(words, port, cwd=folder, env=environment(**variables | more)) as server:
+        yield server, port
+
+
+def procs_at(port):
+    return json.loads(fetch(port, "/health"))["procs"]
+
+
+@pytest.fixture
+def deployed(tmp_path):
+    lay_out(DEPLOYMENT, tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(("page", "source"), every("python"))
+def test_program(page, source, tmp_path):
+    lay_out(page, tmp_path)
+    if "run_app(" not in source:
+        assert "Traceback" not in program(tmp_path, source).stderr
+        return
+    port = free_port()
+    script = write(tmp_path, "program.py", source.replace(PORT, str(port)))
+    with server_process([sys.executable, script], port, cwd=tmp_path, env=environment()) as server:
+        assert fetch(port, "/")
+        server.terminate()
+        assert server.wait(30) == 0
+
+
+@pytest.mark.parametrize(("page", "text"), every("console"))
+def test_command_prints_what_is_shown(page, text, tmp_path):
+    lay_out(page, tmp_path)
+    for exchange in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+        line, _, shown = exchange.partition("\n")
+        words, variables = parse(line)
+        done = subprocess.run(
+            words,
+            cwd=tmp_path,
+            env=environment(**variables),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout
+        if interpreter.runs_in_parallel():  # Which is where the manual's output is from.
+            parts = (re.escape(part.strip("\n")) for part in shown.split("..."))
+            assert re.fullmatch(".*".join(parts), done.stdout.strip(), re.DOTALL), done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_scripts_and_modules_that_are_named_exist(page):
+    text = page.read_text()
+    paths = re.findall(r"(?<![\w/.])(?:scripts|examples|tests|benchmarks)/[\w/.]*\w", text)
+    assert [path for path in paths if not (PROJECT / path).exists()] == []
+    modules = re.findall(r"python -m ([\w.]*\w)", text)
+    assert [name for name in modules if importlib.util.find_spec(name) is None] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", FENCE.sub("", page.read_text())):
+        name, _, anchor = link.partition("#")
+        target = page.parent / (name or page.name)
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_api_page_has_every_name_field_and_variable():
+    spans = re.findall(r"`([^`]+)`", FENCE.sub("", (PROJECT / "docs" / "api.md").read_text()))
+    records = [Row, *filter(dataclasses.is_dataclass, vars(statistics).values())]
+    source = "".join(path.read_text() for path in (PROJECT / "gmploop").rglob("*.py"))
+    wanted = {
+        *gmploop.__all__,
+        *(field.name for record in records for field in dataclasses.fields(record)),
+        *re.findall(r"GMPLOOP_\w+", source),
+    }
+    assert wanted - set(re.findall(r"\w+", " ".join(spans))) == set()
+
+
+def test_gunicorn_divides_the_cpus_reloads_and_stops(deployed):
+    share = math.ceil(interpreter.usable_cpus() / 2)
+    with recipe("gunicorn", deployed) as (server, port):
+        assert procs_at(port) == share
+        source = deployed / "service.py"
+        source.write_text(source.read_text().replace("gmploop.stats().procs", "0"))
+        server.send_signal(signal.SIGHUP)
+        while True:
+            with contextlib.suppress(OSError):  # An old worker drops what it has just accepted.
+                if procs_at(port) == 0:
+                    break
+        server.terminate()
+        assert server.wait(30) == 0
+
+
+def test_uvicorn(deployed):
+    require_library("starlette")
+    with recipe("uvicorn", deployed, GMPLOOP_PROCS="3") as (_, port):
+        assert procs_at(port) == 3
+
+
+def test_nginx_uses_both_machines_and_outlives_one(deployed):
+    http_block, server_block = blocks(DEPLOYMENT, "nginx")
+    with (
+        recipe("gunicorn", deployed, GMPLOOP_PROCS="3") as (first, first_port),
+        recipe("gunicorn", deployed, GMPLOOP_PROCS="5") as (_, second_port),
+    ):
+        ports = [first_port, second_port]
+        http_block = re.sub(rf"[\d.]+:{PORT}", lambda _: f"{HOST}:{ports.pop()}", http_block)
+        with nginx(server_block, http_block) as url:
+            port = urllib.parse.urlsplit(url).port
+            assert {procs_at(port) for _ in range(8)} == {3, 5}
+            first.terminate()
+            first.wait(30)
+            assert {procs_at(port) for _ in range(8)} == {5}
+
+
+def test_a_suite_runs_on_gmploop_without_the_hook(deployed):
+    (deployed / "conftest.py").unlink()
+    suite = deployed / "test_service.py"
+    suite.write_text(suite.read_text() + "    import gmploop; gmploop.stats()\n")
+    assert "1 passed" in command(deployed, "run", "-m", "pytest", suite.name).stdout
