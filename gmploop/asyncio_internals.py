@@ -5,6 +5,7 @@ asyncio's own classes. tests/test_private_names.py fails when any of these names
 """
 
 import asyncio
+import contextlib
 import os
 import sys
 import threading
@@ -12,7 +13,7 @@ import weakref
 from asyncio import constants, events, format_helpers, futures, selector_events, unix_events
 from asyncio.log import logger
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from itertools import count
 from types import FrameType
@@ -46,6 +47,17 @@ loop_of: Callable[[Any], object] = _futures._get_loop
 # As asyncio's executor does. Unlike `atexit`, this precedes the program's own exit handlers.
 before_threads_are_joined: Callable[[Callable[[], None]], None]
 before_threads_are_joined = vars(threading)["_register_atexit"]
+
+
+@contextlib.contextmanager
+def passing_for_no_daemon() -> Iterator[None]:
+    """Keep the threads that this daemon thread starts from inheriting its flag."""
+    thread: Any = threading.current_thread()
+    thread._daemonic = False
+    try:
+        yield
+    finally:
+        thread._daemonic = True
 
 
 def _ignore(future: object, waiter: object) -> None:

@@ -110,7 +110,8 @@ class BaseLoop(_Stock):
         try:
             super().close()
         finally:
-            self.scheduler.close()
+            if not sys.is_finalizing():  # The threads are frozen by then, locks in hand.
+                self.scheduler.close()
 
     def set_debug(self, enabled: bool) -> None:
         super().set_debug(enabled)

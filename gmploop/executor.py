@@ -76,16 +76,20 @@ class Executor:
         return False
 
     def _work(self) -> None:
-        while True:
-            with self._lock:
-                if not self._jobs:
-                    self.threads -= 1
-                    if not self.threads:
-                        self._finished.notify_all()
-                    return
-                job = self._jobs.popleft()
-            _perform(*job)
-            del job
+        with internals.passing_for_no_daemon():  # As asyncio's executor threads are.
+            while (job := self._next_job()) is not None:
+                _perform(*job)
+                del job
+
+    def _next_job(self) -> _Job | None:
+        """Return None once the calling thread is no longer counted."""
+        with self._lock:
+            if self._jobs:
+                return self._jobs.popleft()
+            self.threads -= 1
+            if not self.threads:
+                self._finished.notify_all()
+            return None
 
     def _review(self, now: float) -> bool:
         if not self._jobs:

@@ -76,6 +76,23 @@ async def test_closing_a_server_spares_the_client_that_has_connected(loop_errors
     loop_errors.clear()
 
 
+async def test_error_of_a_callback_does_not_keep_the_arguments_of_later_ones():
+    def fail(future):
+        try:
+            raise LookupError
+        except LookupError as error:
+            future.set_exception(error)
+
+    loop, argument = asyncio.get_running_loop(), Recorder()
+    failed, survivor = loop.create_future(), weakref.ref(argument)
+    loop.call_soon(fail, failed)
+    loop.call_soon(id, argument)
+    del argument
+    await asyncio.wait([failed])
+    assert failed.exception()
+    assert survivor() is None
+
+
 def test_bad_descriptors_are_named(loop):
     with socket.socket() as closed:
         pass
