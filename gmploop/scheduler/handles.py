@@ -104,7 +104,14 @@ def raise_error(error: BaseException) -> NoReturn:
 
 
 def drop_marks(ready: Ready) -> None:
-    """Forget the ends of rounds that were cut short. Other threads may be appending."""
-    for index, handle in reversed(list(enumerate(ready.copy()))):
-        if handle is None:
-            del ready[index]
+    """Forget the ends of rounds that were cut short. Other threads may add at either end."""
+    marks = sum(handle is None for handle in ready.copy())
+    kept = []
+    try:
+        while marks:  # Not by index: the monitor may put a handle in front.
+            if (handle := ready.popleft()) is None:
+                marks -= 1
+            else:
+                kept.append(handle)
+    finally:
+        ready.extendleft(reversed(kept))

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from gmploop import netpoller
-from gmploop.scheduler.g import IDLE, G
+from gmploop.scheduler.g import IDLE, QUEUED, G
 from gmploop.scheduler.timers import Timers
 
 if TYPE_CHECKING:
@@ -129,9 +129,10 @@ class P:
             due = [alarm.g for alarm in self._alarms.take_due(monotonic())]
             self.next_alarm = self._alarms.earliest()
         for g in due:
-            # A G that is not idle finds its own timers due, or sets a new alarm, when released.
             if g.rouse(from_state=IDLE):
                 self.push(g)
+            elif g.state != QUEUED:
+                g.call(int)  # Its owner may have seen the alarm still set, and be about to let go.
 
     def has_gs(self) -> bool:
         return bool(self.queue or self.runnext or self.poller.watches or self._alarms.heap)

@@ -52,7 +52,7 @@ def under_load(*, may_log=()):
         assert victim.control()["hits"] == sum(client.hits for client in load.clients)
         wait_until(lambda: victim.sockets() == 1)  # The one for `control`.
         victim.stop()
-        errors = set(re.findall(r"^([\w.]*(?:Error|Planned|Warning))\b", victim.log(), re.M))
+        errors = set(re.findall(r"^([\w.]*(?:Error|Planned|Warning)):", victim.log(), re.M))
         assert {error.rpartition(".")[2] for error in errors} <= set(may_log)
 
 

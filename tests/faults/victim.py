@@ -61,7 +61,8 @@ class Echo(asyncio.Protocol):
             future.add_done_callback(self.on_done)
             future.set_result(None)
         elif self.place in ("pause_writing", "resume_writing"):
-            self.transport.write(bytes(8_000_000))
+            while self.transport.is_reading():  # A quick client can take any one write whole.
+                self.transport.write(bytes(4_000_000))
 
     def on_done(self, future):
         fail("done_callback")

@@ -5,6 +5,7 @@ from gmploop.scheduler.g import IDLE, RUNNING, G
 from gmploop.scheduler.home import Home
 from gmploop.scheduler.m import M
 from gmploop.scheduler.ordered import OrderedRound
+from gmploop.scheduler.p import P
 from gmploop.scheduler.scheduler import Scheduler
 from gmploop.scheduler.turns import Turns
 
@@ -18,7 +19,7 @@ def plant(owner, method, play, symptom):
     return register
 
 
-@plant(M, "_search", "queues", "lost wake-up")
+@plant(M, "_search", "ping_pong", "lost wake-up")
 def parks_without_a_second_look(m):
     scheduler, p = m.scheduler, m.p
     if p.queue or p.runnext or m._take_from_global() or m._steal():
@@ -36,7 +37,7 @@ def starts_a_step_as_the_searcher(m):
     m.scheduler.monitor.wake()
 
 
-@plant(Home, "post", "queues", "lost wake-up: home")
+@plant(Home, "post", "ping_pong", "lost wake-up: home")
 def looks_before_it_posts(home, handle):
     parked = home.parked
     home.ready.append(handle)
@@ -52,7 +53,7 @@ def skips_the_links_of_a_merge(g, handle, post=G.post):
         post(g.current(), handle)
 
 
-@plant(G, "deliver", "descriptors", "two threads|wrong G")
+@plant(G, "deliver", "descriptors", "two threads|wrong G|is already entered")
 def queues_a_running_g(g, watch, mask, deliver=G.deliver):
     with g.lock:
         if g.state == RUNNING:
@@ -65,7 +66,7 @@ def leaves_a_place_unused(scheduler):
     pass
 
 
-@plant(Turns, "begin_reading", "readers", "beside a reader")
+@plant(Turns, "begin_reading", "contested_turn", "beside a reader")
 def counts_a_reader_too_late(turns):
     if turns.epoch & 1:
         return False
@@ -77,6 +78,16 @@ def counts_a_reader_too_late(turns):
 @plant(OrderedRound, "_settle", "ordered_rounds", "twice")
 def hands_back_what_it_ran(ordered, handles, settle=OrderedRound._settle):
     settle(ordered, ordered.handles + handles)
+
+
+@plant(P, "ring_alarms", "ordered_rounds", "alarm")
+def rings_only_for_idle_gs(p):
+    with p._timer_lock:
+        due = [alarm.g for alarm in p._alarms.take_due(p.scheduler.loop.time())]
+        p.next_alarm = p._alarms.earliest()
+    for g in due:
+        if g.rouse(from_state=IDLE):
+            p.push(g)
 
 
 @plant(Waiter, "settle", "channels", "lost or doubled")

@@ -48,8 +48,9 @@ class Stage:
     def __init__(self, world):
         self.world, self.random = world, world.random
         self.loop = SimulatedLoop(self.random.choice([1, 2, 2, 3]))
-        self.loop.set_exception_handler(
-            lambda _, report: world.fail(report.get("exception") or Broken(report["message"]))
+        # Not by way of home, which a broken scheduler may never get the report to.
+        self.loop.call_exception_handler = lambda report: world.fail(
+            report.get("exception") or Broken(report["message"])
         )
         self.loop.time = world.monotonic
         self.scheduler = self.loop.scheduler
@@ -230,6 +231,17 @@ def queues(stage):
     troubles(stage, gs)
 
 
+def ping_pong(stage):
+    """Each post finds its target about to park, and nothing else would wake that."""
+    g = stage.free_g()
+
+    def bounce(left):
+        if left:
+            stage.post(g if left % 2 else stage.home, bounce, left - 1)
+
+    stage.post(g, bounce, 10)
+
+
 def descriptors(stage):
     """Connections that all start on one P, and get a few messages each."""
     world, loop, unread = stage.world, stage.loop, collections.Counter()
@@ -274,6 +286,21 @@ def readers(stage):
     troubles(stage, gs)
 
 
+def contested_turn(stage):
+    """Home asks for its turn over and over, just as a reader does."""
+    g = stage.free_g(permit(reads=True))
+
+    def both(left):
+        if left:
+            stage.post(g)
+            stage.loop.call_later(
+                stage.random.choice([0, 0.00002]), stage.job(home, both, left - 1)
+            )
+
+    home = stage.home
+    both(8)
+
+
 def docking(stage):
     """Gs merge into their parents and into home, while others post to them."""
     scheduler = stage.scheduler
@@ -301,7 +328,10 @@ def ordered_rounds(stage):
 
     def step(g):
         stage.dawdle()
-        stage.loop.call_soon(stage.job(g))
+        if random.random() < 0.5:
+            stage.loop.call_soon(stage.job(g))
+        else:
+            stage.loop.call_later(random.choice([0, 0.0002]), stage.job(g))
 
     def lend():
         scheduler.available()
@@ -382,7 +412,8 @@ def channels(stage):
     loop.create_task(main()).add_done_callback(lambda task: (task.result(), stage.pay()))
 
 
-PLAYS = queues, descriptors, lanes, readers, docking, ordered_rounds, channels
+PLAYS = queues, ping_pong, descriptors, lanes, readers, contested_turn, docking, ordered_rounds
+PLAYS += (channels,)
 
 
 def perform(play, seed):

@@ -76,6 +76,8 @@ class World:
     # For simulated threads.
 
     def monotonic(self):
+        if self.failure is not None:
+            raise _Over  # An M outlives a SystemExit in a step, and may never wait again.
         self.now += 1e-6
         return self.now
 
@@ -185,6 +187,10 @@ class World:
             if gc.isenabled():
                 gc.disable()
                 stack.callback(gc.enable)
+            if hasattr(os, "sched_setaffinity"):  # Passing the baton between cores is slow.
+                cores = sorted(os.sched_getaffinity(0))
+                os.sched_setaffinity(0, [cores[os.getpid() % len(cores)]])
+                stack.callback(os.sched_setaffinity, 0, cores)
             self.spawn(main)
             self._hand_over(self._threads[0])
             for real in self._all_real:  # It grows meanwhile.

@@ -1,5 +1,6 @@
 """The order in which an M finds work. The test's thread plays the M, so there are no races."""
 
+import collections
 import socket
 from math import inf
 
@@ -8,7 +9,7 @@ import pytest
 from gmploop.base_loop import BaseLoop
 from gmploop.netpoller import READ
 from gmploop.scheduler.g import IDLE, QUEUED, G
-from gmploop.scheduler.handles import make_handle
+from gmploop.scheduler.handles import drop_marks, make_handle
 from gmploop.scheduler.m import GLOBAL_TICK, RUNNEXT_IN_A_ROW, M
 from gmploop.scheduler.p import QUEUE_SIZE
 
@@ -38,6 +39,18 @@ def next_g(m):
 def run_step(m, g):
     with m.scheduler.thread_set_up(m, m._ready):
         m._execute(g)
+
+
+def test_dropping_marks_loses_nothing_to_a_handle_put_in_front_meanwhile():
+    class Raced(collections.deque):
+        def copy(self):
+            seen = list(self)
+            self.appendleft("the monitor's")
+            return seen
+
+    ready = Raced(["first", None, "second", None, "third"])
+    drop_marks(ready)
+    assert list(ready) == ["the monitor's", "first", "second", "third"]
 
 
 def test_half_of_a_full_queue_overflows_oldest_first(scheduler):

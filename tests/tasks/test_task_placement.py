@@ -127,7 +127,9 @@ async def test_blocking_calls_overlap_while_home_serves_them(caller, monkeypatch
     async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
         port = server.sockets[0].getsockname()[1]
         for _ in range(2):  # Before and after it is known to block.
-            assert await asyncio.gather(*[caller(port) for _ in range(CALLERS)]) == [b"ok"] * CALLERS
+            assert (
+                await asyncio.gather(*[caller(port) for _ in range(CALLERS)]) == [b"ok"] * CALLERS
+            )
 
 
 async def nap(seconds):

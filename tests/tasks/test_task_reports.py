@@ -29,7 +29,7 @@ async def until(condition):
 
 async def fails_through_a_future():
     future = asyncio.get_running_loop().create_future()
-    asyncio.get_running_loop().call_later(0.001, future.set_exception, KeyError())
+    asyncio.get_running_loop().call_later(0.001, future.set_exception, KeyError)
     await future
 
 
