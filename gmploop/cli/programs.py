@@ -57,7 +57,6 @@ def find_script(name: str) -> Program:
 
 
 def find_module(name: str) -> Program:
-    search_first(os.getcwd())
     sys.argv[0] = "-m"  # Which is what the packages around the module see.
     spec = _find(name)
     if spec.submodule_search_locations is not None:

@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import os
+import signal
 import sys
 from types import TracebackType
 
@@ -35,6 +36,8 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.trace is not None:
         _record(arguments.trace, words[0])
     sys.argv[:] = words
+    if arguments.module is not None:
+        programs.search_first(os.getcwd())
     find = programs.find_script if arguments.module is None else programs.find_module
     try:
         find(words[0]).run()
@@ -60,12 +63,23 @@ def _record(path: str, program: str) -> None:
 
     @atexit.register
     def write() -> None:
+        if file.closed:
+            return
         try:
             with file:
                 if os.getpid() == process:  # And not the child of a fork.
                     trace.write(file)
         except OSError as error:
             print(f"gmploop: cannot write the trace to {path}: {error.strerror}", file=sys.stderr)
+
+    def write_and_die(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        write()
+        signal.raise_signal(number)
+
+    # Its default action skips exit handlers, and it is how a server is usually stopped.
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, write_and_die)
 
 
 def _hide_own_frames() -> None:

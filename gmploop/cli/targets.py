@@ -45,8 +45,7 @@ def run_until_served(name: str, held: HeldApp) -> object:
     """Run a script or module as `__main__`, and return the app that it would have served."""
     sys.argv[:] = [name]
     with blame(f"running {name}", _NAME_IT):
-        is_file = name.endswith(".py") or os.sep in name
-        program = (programs.find_script if is_file else programs.find_module)(name)
+        program = _find_program(name)
         # Any other program might do its real work, or never end.
         if "run_app" in _names_in(program.code):
             held.ends_program = True
@@ -57,15 +56,27 @@ def run_until_served(name: str, held: HeldApp) -> object:
     return held.app
 
 
+def _find_program(name: str) -> programs.Program:
+    if not (name.endswith(".py") or os.sep in name):
+        programs.search_first(os.getcwd())
+        return programs.find_module(name)
+    path = os.path.abspath(os.path.join(name, "__main__.py") if os.path.isdir(name) else name)
+    folder = os.path.dirname(path)
+    if not (path.endswith(".py") and os.path.isfile(os.path.join(folder, "__init__.py"))):
+        return programs.find_script(name)
+    programs.search_first(folder)  # It may import its siblings as a script does, or relatively.
+    return programs.find_module(_name_of_file(path))
+
+
 def load(target: str) -> object:
     """`target` is `package.module:name` or `path/to/file.py:name`."""
     module_name, _, path = target.rpartition(":")
-    is_file = module_name.endswith(".py")
+    is_file = module_name.endswith(".py") or os.sep in module_name
     if not path or not (is_file or all(module_name.split("."))):
         raise UsageError(f"expected module:name, such as shop:app, not {target!r}")
     programs.search_first(os.getcwd())
     if is_file:
-        module_name = _name_of_file(module_name)
+        module_name = _name_of_file(module_name.removesuffix(".py") + ".py")
     sys.argv[:] = [module_name]
     with blame(f"importing {module_name}"):
         try:

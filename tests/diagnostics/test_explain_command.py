@@ -168,6 +168,14 @@ def test_a_program_is_run_up_to_run_app_whose_options_count(explain, target):
     assert rows_of(explain(target, "--json", more=more))["GET /nap"]["reason"]["name"] == "hits"
 
 
+@pytest.mark.parametrize("target", ["store", "store/", "store/__main__.py", "store/shop:app"])
+def test_a_package_is_found_by_name_or_by_path(tmp_path, target):
+    write(tmp_path, "store/__init__.py", "")
+    write(tmp_path, "store/shop.py", SHOP)
+    write(tmp_path, "store/__main__.py", "from .shop import app, web; web.run_app(app)")
+    assert "GET /nap" in command(tmp_path, "explain", target).stdout
+
+
 def test_a_program_that_serves_no_app_is_not_run(tmp_path):
     write(tmp_path, "job.py", "print('ran')")
     done = command(tmp_path, "explain", "job.py", status=2)

@@ -5,7 +5,8 @@ How a fenced block is used depends on its language:
 - `python` is run as a program. If its first line is `# name.py`, it is a file for other blocks.
 - `console` is a `$ command` and its output, in which `...` stands for anything.
 - `sh` and `nginx` are recipes, which the tests below pick out by their first words.
-- The other commands of a page set up environments or take minutes. Their programs must exist.
+- Other commands set up environments or take minutes. The files that they name must exist, and
+  tests/test_packaging.py has the ways to install.
 """
 
 import contextlib
@@ -80,6 +81,14 @@ def recipe(name, folder, **more):
         yield server, port
 
 
+def proxy(*ports):
+    """The deployment page's nginx, with these local ports in place of its machines."""
+    http_block, server_block = blocks(DEPLOYMENT, "nginx")
+    left = iter(ports)
+    http_block = re.sub(r"server \S+;", lambda _: f"server {HOST}:{next(left)};", http_block)
+    return nginx(server_block, http_block)
+
+
 def procs_at(port):
     return json.loads(fetch(port, "/health"))["procs"]
 
@@ -128,7 +137,8 @@ def test_command_prints_what_is_shown(page, text, tmp_path):
 def test_scripts_and_modules_that_are_named_exist(page):
     text = page.read_text()
     paths = re.findall(r"(?<![\w/.])(?:scripts|examples|tests|benchmarks)/[\w/.]*\w", text)
-    assert [path for path in paths if not (PROJECT / path).exists()] == []
+    sources = [path for path in paths if not path.endswith(".json")]  # Those are written by runs.
+    assert [path for path in sources if not (PROJECT / path).exists()] == []
     modules = re.findall(r"python -m ([\w.]*\w)", text)
     assert [name for name in modules if importlib.util.find_spec(name) is None] == []
 
@@ -183,19 +193,34 @@ def test_uvicorn(deployed):
 
 
 def test_nginx_uses_both_machines_and_outlives_one(deployed):
-    http_block, server_block = blocks(DEPLOYMENT, "nginx")
     with (
         recipe("gunicorn", deployed, GMPLOOP_PROCS="3") as (first, first_port),
         recipe("gunicorn", deployed, GMPLOOP_PROCS="5") as (_, second_port),
+        proxy(first_port, second_port) as url,
     ):
-        ports = [first_port, second_port]
-        http_block = re.sub(rf"[\d.]+:{PORT}", lambda _: f"{HOST}:{ports.pop()}", http_block)
-        with nginx(server_block, http_block) as url:
-            port = urllib.parse.urlsplit(url).port
-            assert {procs_at(port) for _ in range(8)} == {3, 5}
-            first.terminate()
-            first.wait(30)
-            assert {procs_at(port) for _ in range(8)} == {5}
+        port = urllib.parse.urlsplit(url).port
+        assert {procs_at(port) for _ in range(8)} == {3, 5}
+        first.terminate()
+        first.wait(30)
+        assert {procs_at(port) for _ in range(8)} == {5}
+
+
+async def test_nginx_passes_websockets_on():
+    aiohttp, web = require_library("aiohttp"), require_library("aiohttp.web")
+
+    async def greet(request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        await socket.send_str(await socket.receive_str() + " back")
+        await socket.close()
+        return socket
+
+    app = web.Application()
+    app.router.add_get("/", greet)
+    async with require_library("aiohttp.test_utils").TestServer(app, host=HOST) as server:
+        with proxy(server.port, server.port) as url:
+            async with aiohttp.ClientSession() as session, session.ws_connect(url) as socket:
+                await socket.send_str("hello")
+                assert await socket.receive_str() == "hello back"
 
 
 def test_a_suite_runs_on_gmploop_without_the_hook(deployed):

@@ -230,3 +230,22 @@ def test_the_system_knows_the_names_of_worker_threads(tmp_path):
         print(gmploop.run(asyncio.to_thread(pathlib.Path("/proc/thread-self/comm").read_text)))
     """
     assert program(tmp_path, source).stdout.startswith("gmploop-")
+
+
+def test_sigterm_still_ends_the_program_and_leaves_a_trace(tmp_path):
+    source = """
+    import asyncio, signal
+    async def main():
+        await asyncio.sleep(0)
+        signal.raise_signal(signal.SIGTERM)
+        await asyncio.sleep(60)
+    asyncio.run(main())
+    """
+    write(tmp_path, "job.py", source)
+    command(tmp_path, "run", "--trace", "trace.json", "job.py", status=-signal.SIGTERM)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert "main" in {event["name"] for event in events}
+
+
+def test_version(tmp_path):
+    assert sys.version.split()[0] in command(tmp_path, "--version").stdout

@@ -86,9 +86,11 @@ def test_other_loops_are_refused(function):
 
     with pytest.raises(RuntimeError, match="no running event loop"):
         function()
-    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-        with pytest.raises(RuntimeError, match="needs a gmploop loop, not asyncio"):
-            runner.run(ask())
+    with (
+        asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner,
+        pytest.raises(RuntimeError, match="needs a gmploop loop, not asyncio"),
+    ):
+        runner.run(ask())
 
 
 def test_quantiles():
@@ -120,9 +122,11 @@ async def test_report_puts_the_route_with_most_time_at_home_first():
     runner = web.AppRunner(app)
     await runner.setup()
     await web.TCPSite(runner, HOST, 0).start()
-    async with aiohttp.ClientSession(f"http://{HOST}:{runner.addresses[0][1]}") as session:
-        async with session.get("/count") as response:
-            await response.read()
+    async with (
+        aiohttp.ClientSession(f"http://{HOST}:{runner.addresses[0][1]}") as session,
+        session.get("/count") as response,
+    ):
+        await response.read()
     await asyncio.gather(tally(10), tally(10))
     report = gmploop.report()
     await runner.cleanup()
