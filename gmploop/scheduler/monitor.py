@@ -119,6 +119,8 @@ class Monitor:
                 self._seen[m] = (started, since)
                 continue
             blocked = m.clock.stood_still(now - since) and same_step == started
+            # A thread that waits for a CPU looks blocked too. Code that cannot block is doing that.
+            blocked = blocked and (permit := m.permit) is not None and permit.may_block
             self._seen[m] = (started, now)
             if m.has_p:
                 acted |= self._relieve(m, now - started, blocked=blocked)
@@ -129,8 +131,7 @@ class Monitor:
     def _relieve(self, m: M, elapsed: float, *, blocked: bool) -> bool:
         scheduler, permit = self._scheduler, m.permit
         may_block = permit is not None and permit.may_block
-        # A thread that waits for a CPU looks blocked too. Code that cannot block is doing that.
-        lane = scheduler.blocked if blocked and may_block else scheduler.busy
+        lane = scheduler.blocked if blocked else scheduler.busy
         if lane is scheduler.blocked or elapsed > 2 * LONG_STEP:
             if permit is not None and lane is scheduler.blocked:
                 permit.cost.blocking = 1.0

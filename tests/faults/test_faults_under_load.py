@@ -12,6 +12,7 @@ import re
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import time
 
@@ -206,10 +207,12 @@ def test_handlers_that_never_return(chance, how):
         load = Load(victim, ["/echo", "/count"])
         stack.callback(load.stop)
         load.goes_on()
-        for _ in range(2 if how == "computes" else 20):
+        for _ in range(stuck := 2 if how == "computes" else 20):
             stack.enter_context(victim.connect("web")).sendall(request_bytes(f"/never/{how}"))
         load.goes_on()
         load.goes_on()
+        load.stop()  # So that the KeyboardInterrupt strikes no callback of asyncio's.
+        wait_until(lambda: victim.sockets() <= 1 + stuck)
         victim.process.send_signal(signal.SIGINT)
         assert victim.process.wait(PATIENCE) == 130
 
@@ -237,6 +240,11 @@ def test_a_signal_to_stop_at_any_moment(chance, number, arguments, status):
             load.goes_on(chance.choice([0, 1, 10]))
             time.sleep(chance.random() / 50)
             victim.process.send_signal(number)
+            if arguments:
+                # As on asyncio, it can strike a wake-up that the clean-up then waits for.
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    victim.process.wait(5)
+                victim.process.send_signal(number)
             assert victim.process.wait(PATIENCE) == status
         finally:
             load.stop()

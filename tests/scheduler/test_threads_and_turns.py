@@ -257,10 +257,10 @@ def test_the_loop_runs_again_after_ctrl_c_at_any_call_in_the_scheduler():
         calls = itertools.count()
 
         def trace(frame, event, argument):
-            if frame.f_code.co_filename.startswith(folder) and next(calls) == number:
-                if frame.f_code.co_name not in ("__exit__", "_stop_steps"):
-                    struck.append(frame.f_code.co_name)
-                    raise KeyboardInterrupt
+            is_due = frame.f_code.co_filename.startswith(folder) and next(calls) == number
+            if is_due and frame.f_code.co_name not in ("__exit__", "_stop_steps"):
+                struck.append(frame.f_code.co_name)
+                raise KeyboardInterrupt
 
         return trace
 

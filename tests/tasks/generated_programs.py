@@ -123,7 +123,8 @@ WITH_ITS_TASK = [
     "if tag % 2:\n    asyncio.current_task().cancel()",
     "seen.append(asyncio.current_task().cancelling())",
     "seen.append(asyncio.current_task().uncancel())",
-    "try:\n    async with asyncio.timeout(0):\n{deep}\nexcept TimeoutError:\n    seen.append('late')",
+    "try:\n    async with asyncio.timeout(0):\n{deep}\n"
+    "except TimeoutError:\n    seen.append('late')",
     "async with asyncio.timeout(NEVER):\n{block}",
 ]
 WITH_CHILDREN = [

@@ -4,9 +4,9 @@ import asyncio
 import sys
 
 import pytest
-from support.loops import on_gmploop
 
 import gmploop
+from support.loops import on_gmploop
 
 NEVER = 3600
 PATIENCE = 10  # Seconds after which a wait that should end at once is taken for a hang.

@@ -9,10 +9,10 @@ import types
 import aiohttp
 import pytest
 from spreading import NEVER, PATIENCE, fail, needs_a_task_per_thread, spin, turns
-from support.loops import on_gmploop
 
 import gmploop
 from gmploop import Chan, Received, Recv, Send, at_home, explicit, go, select
+from support.loops import on_gmploop
 
 VARIABLE = contextvars.ContextVar("variable")
 SHARED = None

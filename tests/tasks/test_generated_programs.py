@@ -22,6 +22,15 @@ SEED = int(os.environ.get("GMPLOOP_SEED", "1"))
 PRELUDE_CODE = compile(PRELUDE, "prelude.py", "exec")
 
 
+class OrderedSet(dict):
+    """A TaskGroup cancels in the order of a set, which depends on addresses on any loop."""
+
+    add = dict.setdefault
+
+    def discard(self, member):
+        self.pop(member, None)
+
+
 def run(source, loop):
     module = sys.modules["generated"] = ModuleType("generated")
     exec(PRELUDE_CODE, vars(module))
@@ -50,6 +59,7 @@ async def cancel_the_rest():
 @pytest.mark.timeout(120 + COUNT)
 def test_generated_programs_log_the_same_as_on_asyncio(monkeypatch):
     monkeypatch.setenv("GMPLOOP_COST_RULE", "off")
+    monkeypatch.setattr(asyncio.taskgroups, "set", OrderedSet, raising=False)
     print(f"GMPLOOP_SEED={SEED} GMPLOOP_PROGRAMS={COUNT}")
     totals = Counter()
 

@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 from spreading import assert_left_home, compute, fail, spin, tasks_that_left, turns
+
 from support.loops import on_gmploop
 
 VARIABLE = contextvars.ContextVar("variable", default="default")

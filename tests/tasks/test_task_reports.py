@@ -58,7 +58,7 @@ async def test_an_error_has_only_the_programs_frames_and_no_stray_context(functi
 async def test_an_error_that_nobody_retrieves_is_reported_without_the_collector(
     loop_errors, no_collector
 ):
-    asyncio.create_task(fail(1, "lost"))
+    asyncio.create_task(fail(1, "lost"))  # noqa: RUF006
     await until(lambda: loop_errors)
     assert "Task exception was never retrieved" in loop_errors[0].getMessage()
     assert loop_errors.pop().exc_info[1].args == ("lost",)
@@ -70,7 +70,7 @@ async def waits_for_ever():
 
 
 async def test_a_pending_task_that_nobody_holds_is_reported(loop_errors):
-    asyncio.create_task(waits_for_ever())
+    asyncio.create_task(waits_for_ever())  # noqa: RUF006
     await asyncio.sleep(0)
     await until(lambda: gc.collect() < 0 or loop_errors)
     assert "Task was destroyed but it is pending" in loop_errors.pop().getMessage()
