@@ -9,6 +9,7 @@ from gmploop.isolation.marks import declare_threadsafe, trust
 from gmploop.isolation.rest import application_frames, judge_rest, may_leave
 from gmploop.isolation.routes import judge_protocol, judge_route
 from gmploop.isolation.shared import is_immutable, is_plain
+from gmploop.isolation.stand_ins import accepts_stand_in, is_stock_request
 from gmploop.isolation.tasks import judge_task, judge_trusted
 from gmploop.isolation.verdict import Level, Reason, Verdict
 
@@ -16,10 +17,12 @@ __all__ = [
     "Level",
     "Reason",
     "Verdict",
+    "accepts_stand_in",
     "application_frames",
     "declare_threadsafe",
     "is_immutable",
     "is_plain",
+    "is_stock_request",
     "judge_function",
     "judge_protocol",
     "judge_rest",

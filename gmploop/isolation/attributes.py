@@ -44,7 +44,7 @@ from gmploop.isolation.values import (
 (_A_SCALAR,) = SCALAR
 _NAMES = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__traceback__"})
 _CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
-_INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj"})
+_INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj", "mapping"})
 _MAPPING_METHODS = frozenset({"copy", "get", "getall", "getone"})
 """Those of a read-only mapping, such as a request's headers, that may give something mutable."""
 _OF_CALLABLES = ("__", "func", "args", "keywords", "cache_")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import inspect
 import typing
@@ -223,6 +224,11 @@ def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
         return apply(catalogue.plain_methods["<exception>"], Call(analysis, arguments, name, cls))
     if not attributes.is_ordinary(analysis, cls) or not catalogue.is_application_class(cls):
         analysis.refuse(name, f"makes a {name}, which is not known to be safe on another thread")
+    if classes.inherits(cls, asyncio.CancelledError):
+        # Only a Task's own step can record which exception cancelled it.
+        analysis.refuse(
+            name, f"makes a {name}, a kind of CancelledError", "raise another exception"
+        )
     if live.is_enum(cls):
         looks.look(analysis, arguments.everything(), Look.COMPARE)
         missing = attributes.defined(analysis, cls, "_missing_", None)

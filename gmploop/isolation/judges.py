@@ -7,7 +7,7 @@ from functools import partial
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from gmploop.isolation import bytecode, calls, catalogue, live, looks, operations, rebinding
+from gmploop.isolation import bytecode, calls, catalogue, live, looks, operations, reach, rebinding
 from gmploop.isolation.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.guards import CHANGING
 from gmploop.isolation.rules import Effect
@@ -74,8 +74,8 @@ def can_change(root: Path) -> bool:
     return any(not path.fixed for path in root.walk())
 
 
-def _blocks_at(lines: set[tuple[int, int]], frame: FrameType) -> bool:
-    if (id(frame.f_code), frame.f_lineno) in lines:
+def _blocks_at(lines: set[tuple[int, int]], trusts: bool, frame: FrameType) -> bool:
+    if (id(frame.f_code), frame.f_lineno) in lines or (trusts and reach.is_blocking(frame)):
         return True
     return bool(lines) and frame.f_globals.get("__name__") in catalogue.blocking_modules
 
@@ -100,7 +100,7 @@ def _verdict(analysis: Analysis) -> Verdict:
         shares_arguments=any(map(can_change, (*arguments, *inherited))),
         weight=_guard_paths(analysis) + sum(map(_size, filter(can_change, arguments))),
         holds=analysis.guards.hold,
-        blocks_at=partial(_blocks_at, analysis.blocking_lines),
+        blocks_at=partial(_blocks_at, analysis.blocking_lines, analysis.trusts),
         covers=partial(_covers, analysis.codes, analysis.trusts),
     )
 

@@ -9,11 +9,12 @@ import functools
 import gc
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import (
     CodeType,
     CoroutineType,
+    FrameType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -21,7 +22,7 @@ from types import (
 )
 from typing import Any
 
-from gmploop.isolation import bytecode, catalogue, classes, marks
+from gmploop.isolation import bytecode, catalogue, classes, marks, rebinding
 from gmploop.isolation.bytecode import Instruction
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.guards import Guards
@@ -36,6 +37,7 @@ _ASYNC_LIBRARIES = frozenset({
     "psycopg_pool", "redis", "sqlalchemy", "websockets",
 })  # fmt: skip
 _WRAPPERS = (MethodType, functools.partial, CoroutineType, property, classmethod, staticmethod)
+_NAMING = ("global", "attribute", "method")
 _FIX = (
     "run the call on the loop's thread with `await gmploop.at_home(...)`, make the object inside "
     "the task, or use a gmploop.Chan or gmploop.Lock"
@@ -43,14 +45,42 @@ _FIX = (
 Place = tuple[CodeType, int] | None
 
 
-def _is_home_bound(cls: type) -> bool:
+def _has_coroutines(namespace: Mapping[str, Any]) -> bool:
+    return any(map(classes.is_async, list(namespace.values())))
+
+
+def is_home_bound(cls: type) -> bool:
     if catalogue.is_home_bound(cls):
         return True
     return any(
         classes.module_of(base).partition(".")[0] in _ASYNC_LIBRARIES
-        and any(map(classes.is_async, list(classes.namespace_of(base).values())))
+        and _has_coroutines(classes.namespace_of(base))
         for base in classes.mro(cls)
     )
+
+
+def _can_be_awaited(target: object) -> bool:
+    """Whether a thread-safe object may run coroutines, which the search does not look into."""
+    if type(target) in (ModuleType, FunctionType, *_WRAPPERS):
+        return True
+    cls = target if classes.is_class(target) else type(target)
+    return is_home_bound(cls) or any(
+        _has_coroutines(classes.namespace_of(base)) for base in classes.mro(cls)
+    )
+
+
+def is_blocking(frame: FrameType) -> bool:
+    """Whether a frame of code that was not analysed is at a line that names a blocking call."""
+    code, namespace = frame.f_code, frame.f_globals
+    if namespace.get("__name__") in catalogue.blocking_modules:
+        return True
+    listing = bytecode.instructions(code)
+    for index, (operation, _, offset) in enumerate(listing):
+        if operation in _NAMING and bytecode.line_at(code, offset) == frame.f_lineno:
+            rule = catalogue.rule_for(rebinding.resolve(listing, index, namespace))
+            if type(rule) is Rule and Effect.BLOCKS in rule.effects:
+                return True
+    return False
 
 
 def _is_key(cls: type) -> bool:
@@ -136,10 +166,10 @@ class Search:
             target, name, place = self._pending.popleft()
             kind = catalogue.kind_of(type(target))
             if marks.is_threadsafe(target):
-                self.uses_task = True
+                self.uses_task |= _can_be_awaited(target)
             elif kind is not None and (kind.threadsafe or kind.by_identity):
                 self.uses_task |= any(Effect.USES_TASK in r.effects for r in kind.methods.values())
-            elif _is_home_bound(type(target)):
+            elif is_home_bound(type(target)):
                 why = f"uses {name}, a {classes.name_of(type(target))} that is bound to home"
                 file, line = (place[0].co_filename, bytecode.line_at(*place)) if place else ("", 0)
                 return Reason(file, line, name, why, fix=_FIX)
@@ -164,7 +194,7 @@ class Search:
         elif cls is ModuleType or classes.is_class(target):
             self._holders.append((target, name, place, set()))
             if cls is not ModuleType and catalogue.is_library(classes.module_of(target)):
-                self.uses_task |= _is_home_bound(target)
+                self.uses_task |= is_home_bound(target)
         else:
             self.enters_data = True
             with suppress(TooLargeError, RuntimeError):  # Another thread may be changing it.

@@ -35,6 +35,8 @@ _assigned: dict[tuple[int, str], weakref.ref[CodeType]] = {}
 _on_anything: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
 _on_a_class: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
 _on_self: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
+_assigners: dict[str, weakref.WeakSet[CodeType]] = {}
+"""All the code behind each name in `_on_anything`. Guarded by _lock, also when it is read."""
 
 
 def _functions(namespace: dict[str, Any]) -> Iterator[FunctionType]:
@@ -78,13 +80,13 @@ def _target(listing: list[Instruction], index: int) -> int:
     return index - 1
 
 
-def _resolve(listing: list[Instruction], index: int, namespace: dict[str, Any]) -> Any:
+def resolve(listing: list[Instruction], index: int, namespace: dict[str, Any]) -> Any:
     """The live object that a dotted name, or a local alias of one, stands for."""
     operation, argument, _ = listing[index]
     if operation == "global":
         return namespace.get(argument, classes.MISSING)
-    if operation == "attribute":
-        owner = _resolve(listing, index - 1, namespace)
+    if operation in ("attribute", "method"):
+        owner = resolve(listing, index - 1, namespace)
         if type(owner) is ModuleType:
             return vars(owner).get(argument, classes.MISSING)
         if classes.is_class(owner):
@@ -92,7 +94,7 @@ def _resolve(listing: list[Instruction], index: int, namespace: dict[str, Any]) 
     if operation == "load":
         for earlier in range(index - 1, 0, -1):
             if listing[earlier][:2] == ("store", argument):
-                return _resolve(listing, earlier - 1, namespace)
+                return resolve(listing, earlier - 1, namespace)
     return classes.MISSING
 
 
@@ -102,6 +104,11 @@ def _note(owner: object, name: str, code: CodeType) -> None:
     _assigned.setdefault(key, weakref.ref(code, lambda _: forget(key, None)))
 
 
+def _class_around(code: CodeType, namespace: dict[str, Any]) -> type | None:
+    found = namespace.get(code.co_qualname.partition(".")[0])
+    return found if classes.is_class(found) else None
+
+
 def _scan_attribute_store(code: CodeType, index: int, namespace: dict[str, Any]) -> None:
     listing = bytecode.instructions(code)
     name, source = listing[index].argument, _target(listing, index)
@@ -109,7 +116,7 @@ def _scan_attribute_store(code: CodeType, index: int, namespace: dict[str, Any])
     variable = ""
     if operation in ("load", "load_cell"):
         variable = bytecode.decode(code).variables[argument]
-    owner = _resolve(listing, source, namespace)
+    owner = resolve(listing, source, namespace)
     if classes.is_class(owner):
         _note(owner, name, code)
     elif type(owner) in (ModuleType, FunctionType):
@@ -119,9 +126,14 @@ def _scan_attribute_store(code: CodeType, index: int, namespace: dict[str, Any])
             _on_self[name] = code
     else:
         _on_anything[name] = code
+        _assigners.setdefault(name, weakref.WeakSet()).add(code)
         computed = operation in ("call", "get_item") or argument == "__class__"
-        if computed or variable in _CLASS_VARIABLES or variable[:1].isupper():
+        is_receiver = bool(variable) and code.co_varnames[: min(code.co_argcount, 1)] == (variable,)
+        is_receiver &= "." in code.co_qualname.rpartition("<locals>.")[2]
+        if computed or is_receiver or variable in _CLASS_VARIABLES or variable[:1].isupper():
             _on_a_class[name] = code
+            if (is_receiver or operation != "get_item") and (cls := _class_around(code, namespace)):
+                _note(cls, name, code)  # What it replaces may be a function.
 
 
 def _scan(code: CodeType, namespace: dict[str, Any]) -> None:
@@ -136,6 +148,10 @@ def _scan(code: CodeType, namespace: dict[str, Any]) -> None:
         for constant in code.co_consts:
             if type(constant) is str:
                 _on_anything[constant] = _on_a_class[constant] = code
+        for keywords in code.co_consts if "globals" in code.co_names else ():
+            for name in keywords if type(keywords) is tuple else ():  # `globals().update(a=1)`
+                if type(name) is str:
+                    _note(namespace, name, code)
     if bytecode.stores_names(code):
         for index, (operation, name, _) in enumerate(bytecode.instructions(code)):
             if operation == "store_global":
@@ -180,6 +196,8 @@ def is_rebound(namespace: dict[str, Any], name: str) -> bool:
     """Whether some function assigns to this global or attribute of a function."""
     if (id(namespace), name) in _assigned:
         return True
+    if name.startswith("__"):  # As in `wrapper.__name__ = ...`, which says nothing of a module.
+        return False
     return name in _on_anything and not _is_code(namespace.get(name, vars(builtins).get(name)))
 
 
@@ -191,6 +209,12 @@ def is_rebound_on_class(cls: type, name: str) -> bool:
 
 def is_assigned_after_construction(name: str) -> bool:
     return name in _on_anything or name in _on_self
+
+
+def is_assigned_beside(name: str, other: str) -> bool:
+    """Whether a function that assigns to this attribute of anything also uses the other name."""
+    with _lock:
+        return any(other in code.co_names for code in _assigners.get(name, ()))
 
 
 def _stores(code: CodeType, name: str) -> list[int]:

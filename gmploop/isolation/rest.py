@@ -271,6 +271,7 @@ def application_frames(coro: Any) -> list[Any]:
     """The suspended coroutines from `coro` down to the first that awaits a library's call."""
     frames = []
     while type(coro) is CoroutineType and coro.cr_suspended:
+        assert coro.cr_frame is not None
         code, namespace = coro.cr_code, coro.cr_frame.f_globals
         if not (
             catalogue.is_analysed(code, namespace) or catalogue.continuation_of(code, namespace)

@@ -154,3 +154,5 @@ CONVERTS = Rule(scalar, looks=Look.TEXT, calls_back=False)
 """Computes an immutable result from arguments that it takes as numbers, text or bytes."""
 INERT = hook(scalar, tiny=True)
 """Gives an immutable result, and does not look into its arguments."""
+PUTS = Rule(scalar, looks=Look.COMPARE, calls_back=False, stores=rest)
+"""Keeps its arguments in its receiver, and may compare them."""

@@ -9,16 +9,26 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import is_
-from types import CodeType, CoroutineType, FunctionType
+from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
-from gmploop.isolation import calls, catalogue, classes, judges, live, marks, operations, reach
+from gmploop.isolation import (
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    judges,
+    live,
+    marks,
+    operations,
+    reach,
+)
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.guards import CHANGING, Guards
 from gmploop.isolation.judges import Conclusion, Variants
 from gmploop.isolation.shared import TooLargeError
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Value
+from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Shared, Value, join
 from gmploop.isolation.verdict import Level, Verdict
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
@@ -104,6 +114,17 @@ def _as_arguments(analysis: Analysis, code: CodeType, parameters: list[Value]) -
     )
 
 
+def _refuse_finalisers(analysis: Analysis, given: Value) -> None:
+    """A task may hold the last reference to an argument, even to one that it never uses."""
+    for atom in given:
+        if type(atom) is not Shared or reach.is_home_bound(atom.cls):
+            continue
+        _, is_applications = attributes.find(analysis, atom.cls, "__del__")
+        if atom.cls in (GeneratorType, AsyncGeneratorType) or is_applications:
+            name = atom.path.name
+            analysis.refuse(name, f"may run the finaliser of {name}", "pass only its data")
+
+
 def _make(analysis: Analysis, start: Start, values: list[Any]) -> Value:
     """Interpret the call that made a coroutine."""
     code, namespace = start.code, start.namespace
@@ -113,6 +134,7 @@ def _make(analysis: Analysis, start: Start, values: list[Any]) -> Value:
         else live.argument(analysis, index, values[index], name, fixed=True)
         for index, name in enumerate(_parameters(code), start.first)
     ]
+    _refuse_finalisers(analysis, join(parameters))
     if code.co_flags & inspect.CO_VARKEYWORDS:
         given = operations.elements(analysis, parameters[-1])
         parameters[-1] = analysis.dictionary(SCALAR, given, start.first)
@@ -225,7 +247,14 @@ def _is_alike(cls: type) -> bool:
 
 
 _vouched: dict[tuple[object, ...], tuple[Verdict, Guards, Start]] = {}
-_ON_TRUST = Verdict(Level.PRIVATE, may_block=True, releases_gil=True, spawns=True, covers=_anything)
+_ON_TRUST = Verdict(
+    Level.PRIVATE,
+    may_block=True,
+    releases_gil=True,
+    spawns=True,
+    blocks_at=reach.is_blocking,
+    covers=_anything,
+)
 _ON_TRUST_IN_A_TASK = replace(_ON_TRUST, uses_task=True)
 
 

@@ -1,5 +1,6 @@
 """Turns short texts into live programs, each in a module of its own."""
 
+import contextvars
 import inspect
 import re
 import textwrap
@@ -65,7 +66,7 @@ def judge(coro, how=isolation.judge_task):
 
 
 def judge_text(source):
-    return judge(load(source).subject())
+    return contextvars.Context().run(judge, load(source).subject())
 
 
 def judge_handler(program, **options):

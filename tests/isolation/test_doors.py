@@ -535,9 +535,6 @@ return LOCAL.value
 LOCK = threading.RLock()
 ---
 with LOCK: pass
-## decimal context
----
-decimal.getcontext().prec = 3
 ## eval
 ---
 return eval("1")

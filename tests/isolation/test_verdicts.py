@@ -407,7 +407,7 @@ def test_the_users_word_goes_no_further(source):
     [
         ("await record(1)", Level.PRIVATE, False),
         ("async with asyncio.timeout(1): pass", Level.PRIVATE, True),
-        ("await gmploop.at_home(QUEUE.get())", Level.PRIVATE, True),
+        ("await gmploop.at_home(QUEUE.get())", Level.PRIVATE, False),
         ("await QUEUE.get()", Level.HOME, False),
         ("await request.queue.get()", Level.HOME, False),
     ],

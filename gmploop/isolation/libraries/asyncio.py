@@ -10,7 +10,7 @@ from functools import partial
 from gmploop.isolation import calls, kinds, live, looks, operations, results
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.libraries.functional import context
-from gmploop.isolation.results import CONVERTS, INERT, held, holding
+from gmploop.isolation.results import CONVERTS, INERT, PUTS, held, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Refusal, Rule, each, hook
 from gmploop.isolation.values import SCALAR, Arguments, Cell, Constant, Value
 
@@ -161,12 +161,11 @@ TASK_GROUP = Kind(
     stays=True,
 )
 COMPLETIONS = Kind("as_completed", methods=each("__iter__ __aiter__", hook(held)), stays=True)
-_PUT = Rule(results.scalar, looks=Look.COMPARE, calls_back=False, stores=results.rest)
 QUEUE = Kind(
     "a queue",
     methods={
-        "put": _PUT.but(awaitable=True),
-        "put_nowait": _PUT,
+        "put": PUTS.but(awaitable=True),
+        "put_nowait": PUTS,
         "get": hook(held, awaitable=True),
         "get_nowait": hook(held),
         "join": INERT.but(awaitable=True),

@@ -197,6 +197,16 @@ def _view(call: Call) -> Value:
     return call.first | call.analysis.plain() if is_own else kinds.foreign(call.analysis)
 
 
+def _print(call: Call) -> Value:
+    file = call.arguments.keywords.get("file")
+    if not file or not all(type(atom) is Own and atom.kind for atom in file):
+        why = "calls print, which writes to a stream that all tasks share"
+        call.analysis.refuse("print", why, "use a logger")
+    looks.look(call.analysis, call.arguments.everything(), Look.TEXT)
+    calls.call_method(call.analysis, file, "write", SCALAR)
+    return SCALAR
+
+
 _NO_REFLECTION = Refusal("can reach any variable", "name the variables that it needs")
 
 LIBRARY = Library(
@@ -244,7 +254,7 @@ LIBRARY = Library(
         "builtins:vars": hook(_vars),
         "builtins:super": hook(_super, tiny=True),
         "builtins:memoryview": CONVERTS.but(returns=_view),
-        "builtins:print": Refusal("writes to a stream that all tasks share", "use a logger"),
+        "builtins:print": hook(_print),
         "builtins:input": Refusal("reads a stream that all tasks share", "leave it at home"),
     },
     scalars=(*each("str bytes int float complex bool range", None, "builtins"),),

@@ -216,7 +216,7 @@ LIBRARY = Library(
             _COMPARES.but(returns=_combined, looks=Look.DEEP),
         ),
         **each("append appendleft insert add_note", _CHANGES.but(stores=results.rest)),
-        "add": _COMPARES.but(stores=results.rest),
+        "add": results.PUTS,
         **each("extend extendleft", hook(results.scalar, stores=_extension)),
         **each("update subtract", hook(_update)),
         **each(

@@ -1,6 +1,6 @@
 """The standard library's parsers and archives, used in memory."""
 
-from gmploop.isolation import attributes, results
+from gmploop.isolation import attributes, calls, kinds, results
 from gmploop.isolation.libraries.functional import context
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, INERT
@@ -41,6 +41,41 @@ ARCHIVE = Kind(
 )
 
 
+def _element(call: Call) -> Value:
+    """All elements are alike. So they must hold only text, which a later look could not run."""
+    for atom in call.seen - call.analysis.scalars:
+        if attributes.class_of(atom) not in (None, dict) or calls.is_callable(call.analysis, atom):
+            call.analysis.refuse(call.name, f"gives {call.name} something other than text")
+    return ELEMENT(call)
+
+
+def _elements(call: Call) -> Value:
+    return call.analysis.container(ELEMENT(call))
+
+
+def _text_file(call: Call) -> Value:
+    if any(attributes.kind_of(atom) is not BUFFER for atom in call.first - call.analysis.scalars):
+        call.analysis.refuse(call.name, f"may give {call.name} a file", "use io.BytesIO")
+    return BUFFER(call)
+
+
+_TREES = "xml.etree.ElementTree"
+_XML = CONVERTS.but(returns=_element)
+ELEMENT = Kind("an XML element", settable=frozenset({"tag", "text", "tail"}))
+ELEMENT.methods = {
+    **each("find __iter__ set append remove", _XML),
+    **each("findall iter iterfind", CONVERTS.but(returns=_elements)),
+    **each("get findtext", CONVERTS.but(returns=lambda call: results.rest(call) | SCALAR)),
+    **each("keys items itertext", results.SPLITS),
+    **each("__len__ __bool__", INERT),
+    "__getitem__": CONVERTS.but(returns=lambda call: ELEMENT(call) | _elements(call)),
+}
+ELEMENT.attributes = {
+    **each("tag text tail", results.scalar),
+    "attrib": lambda call: kinds.foreign(call.analysis),
+}
+
+
 def _in_memory(kind: Kind, position: int, keyword: str) -> Rule:
     def make(call: Call) -> Value:
         files = call.arguments.get(position, keyword)
@@ -57,6 +92,10 @@ LIBRARY = Library(
     functions={
         "zipfile:ZipFile": _in_memory(ARCHIVE, 0, "file"),
         "gzip:GzipFile": _in_memory(BUFFER, 3, "fileobj"),
+        "io:TextIOWrapper": CONVERTS.but(returns=_text_file),
+        **each("XML Element", _XML, _TREES),
+        f"{_TREES}:SubElement": _XML.but(mutates=(0,)),
+        f"{_TREES}:tostring": results.PURE,
     },
     bases={"html.parser:HTMLParser": HTML_PARSER, "_markupbase:ParserBase": HTML_PARSER},
 )

@@ -58,8 +58,9 @@ def _group_by(call: Call) -> Value:
 def _default_dictionary(call: Call) -> Value:
     made = dictionary(Call(call.analysis, call.arguments.without(1), call.name))
     default = results.invoke(call, call.first)
-    looks.hand_over(call.analysis, default, "fills a defaultdict with", to_others=False)
     operations.add(call.analysis, made, default)
+    for atom in operations.change(call.analysis, made):
+        call.analysis.write(call.analysis.field(atom, "<default>"), default)
     return made
 
 
@@ -128,6 +129,18 @@ def _attribute_getter(call: Call) -> Value:
     return _callable(call, run)
 
 
+def _method_caller(call: Call) -> Value:
+    analysis, names, given = call.analysis, results.strings(call.first), call.arguments.without(1)
+    if names is None:
+        analysis.refuse(call.name, "calls a method whose name is computed")
+
+    def run(arguments: Arguments) -> Value:
+        methods = join(attributes.get(analysis, arguments.get(0), name, True) for name in names)
+        return calls.call(analysis, methods, given)
+
+    return _callable(call, run)
+
+
 def _existing_getter(call: Call) -> Value:
     """An `itemgetter` or `attrgetter` that was made earlier is as good as one made now."""
     analysis, found = call.analysis, NOTHING
@@ -165,8 +178,10 @@ def _star_map(call: Call) -> Value:
     return analysis.container(calls.call(analysis, call.first, row))
 
 
-def _operator(name: str) -> Rule:
-    return hook(lambda c: operations.binary(c.analysis, c.first, c.arguments.get(1), name, False))
+def _operator(name: str, in_place: bool = False) -> Rule:
+    return hook(
+        lambda c: operations.binary(c.analysis, c.first, c.arguments.get(1), name, in_place)
+    )
 
 
 def _compare(call: Call) -> Value:
@@ -244,6 +259,8 @@ def deep_copy(call: Call) -> Value:
             copies.append(analysis.own("copy", cls=cls))
         elif cls not in classes.CONTAINERS and (cls or type(atom) is not Own or atom.kind):
             made |= only(atom) if cls is None or live.is_enum(cls) else graph
+        if type(atom) is Own and "<default>" in atom.fields:  # The copy has the same factory.
+            made |= analysis.read(atom.fields["<default>"])
     made |= frozenset(copies)
     for copy in copies:
         analysis.write(analysis.field(copy, "*"), made)
@@ -356,6 +373,7 @@ EXIT_STACK = Kind(
 )
 _INSERTS = PURE.but(stores=lambda call: call.arguments.get(1, "x"), mutates=("a",))
 _HEAP = Rule(results.element, looks=Look.COMPARE, calls_back=False, stores=results.rest)
+_COMPUTES = Rule(results.computed, calls_back=False)
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor")
 GETTER = Kind("a getter", methods={"__call__": hook(_existing_getter, tiny=True)}, by_identity=True)
 FIELD = Kind("a field", attributes=each("name init repr compare", results.scalar), threadsafe=True)
@@ -406,12 +424,15 @@ LIBRARY = Library(
         **each("bisect_left bisect_right", PURE, "bisect"),
         **each("insort_left insort_right", _INSERTS, "bisect"),
         **{f"operator:{name}": _operator(name.rstrip("_")) for name in _OPERATORS},
+        **{f"operator:i{name}": _operator(name, True) for name in ("add", "mul", "or")},
+        "operator:concat": _operator("add"),
         **each("eq ne lt le gt ge", hook(_compare), "operator"),
-        **each("neg pos abs lshift rshift", Rule(results.computed, calls_back=False), "operator"),
+        **each("neg pos abs invert lshift rshift", _COMPUTES, "operator"),
         **each("not_ truth is_ is_not contains index", PURE.but(calls_back=False), "operator"),
         "operator:getitem": hook(_subscript),
         "operator:itemgetter": hook(_item_getter, tiny=True),
         "operator:attrgetter": hook(_attribute_getter, tiny=True),
+        "operator:methodcaller": hook(_method_caller, tiny=True),
         "functools:reduce": hook(_reduce),
         "functools:partial": hook(_partial, tiny=True),
         "functools:cmp_to_key": hook(_compare_to_key),
@@ -421,7 +442,7 @@ LIBRARY = Library(
         "functools:wraps": hook(_wraps),
         **each("cache lru_cache", hook(_cache), "functools"),
         "copy:copy": hook(_copy),
-        "copy:deepcopy": hook(deep_copy),
+        "copy:deepcopy": hook(deep_copy, mutates=(1, "memo")),
         **each("asdict astuple", hook(_as_dict), "dataclasses"),
         **each("replace _replace", hook(_replace), "dataclasses"),
         "dataclasses:is_dataclass": INERT,

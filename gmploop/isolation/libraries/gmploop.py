@@ -45,16 +45,13 @@ def _at_home(call: Call) -> Value:
     return result | kinds.foreign(analysis)
 
 
-_IN_A_TASK = Effect.USES_TASK
-_WAITS = {"awaitable": True, "effects": _IN_A_TASK}
 CHANNEL = Kind(
     "a channel",
     methods={
-        "send": hook(_send, **_WAITS),
+        "send": hook(_send, awaitable=True),
         "send_nowait": hook(_send),
-        **each("recv __anext__", hook(_received, **_WAITS)),
-        "recv_nowait": hook(_received),
-        "__aiter__": hook(_received, effects=Effect.USES_TASK),
+        **each("recv __anext__", hook(_received, awaitable=True)),
+        **each("recv_nowait __aiter__", hook(_received)),
         "send_blocking": hook(_send, effects=Effect.BLOCKS),
         "recv_blocking": hook(_received, effects=Effect.BLOCKS),
         **each("close __len__", INERT),
@@ -66,7 +63,7 @@ LOCK = Kind(
     "a gmploop.Lock",
     methods={
         **context(results.scalar),
-        **each("acquire __aenter__", hook(results.scalar, **_WAITS)),
+        **each("acquire __aenter__", hook(results.scalar, awaitable=True)),
         **each("release locked", INERT),
     },
     threadsafe=True,
@@ -85,11 +82,13 @@ LIBRARY = Library(
         "gmploop.locks:Lock": hook(LOCK),
         "gmploop.selection:Recv": hook(CASE),
         "gmploop.selection:Send": hook(lambda call: _send(call) and CASE(call)),
-        "gmploop.selection:select": hook(CASE, **_WAITS),
+        "gmploop.selection:select": hook(CASE, awaitable=True),
         "gmploop.selection:select_blocking": hook(CASE, effects=Effect.BLOCKS),
-        "gmploop.explicit:go": hook(holding(FUTURE, _go), sends_away=True, effects=_IN_A_TASK),
-        "gmploop.explicit:at_home": hook(_at_home, sends_away=True, **_WAITS),
-        "gmploop.statistics:stats": results.FRESH.but(effects=Effect.VARIES),
+        "gmploop.explicit:go": hook(
+            holding(FUTURE, _go), sends_away=True, effects=Effect.USES_TASK
+        ),
+        "gmploop.explicit:at_home": hook(_at_home, sends_away=True, awaitable=True),
+        "gmploop.diagnostics.statistics:stats": results.FRESH.but(effects=Effect.VARIES),
     },
     instances={
         "gmploop.channels:Chan": CHANNEL,

@@ -3,7 +3,17 @@
 import logging
 from typing import Any
 
-from gmploop.isolation import attributes, calls, catalogue, classes, live, looks, marks, results
+from gmploop.isolation import (
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    live,
+    looks,
+    marks,
+    patches,
+    results,
+)
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.results import INERT, PURE
 from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook
@@ -11,6 +21,7 @@ from gmploop.isolation.values import NOTHING, SCALAR, Constant, Value, join, onl
 
 _HOOKS = "filter handle emit format formatTime formatException formatMessage formatStack flush"
 _SAFE_SINKS = frozenset({"io", "_io", "queue", "_queue", "multiprocessing", "_pytest", "tempfile"})
+_BUFFERING = "logging.handlers.BufferingHandler"
 _PARTS = ("formatter", "target", "stream", "queue")
 
 
@@ -26,9 +37,14 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
     if catalogue.is_known_by_identity(type(part)):
         calls.call_with(analysis, live.constant(analysis, part, name), record)
         return
+    if any(classes.name_of(base) == _BUFFERING for base in classes.mro(type(part))):
+        # Whoever fills the buffer formats the arguments of everybody's records.
+        analysis.refuse(name, f"logs through a {name}, which keeps records", "use a QueueHandler")
     if catalogue.is_application_class(type(part)) and _root_module(part) != "_pytest":
+        methods = {*_HOOKS.split(), "__call__", "write", "put_nowait"}
+        methods.update(attributes.overrides(analysis, type(part)))
         for atom in live.constant(analysis, part, name):
-            for method in (*_HOOKS.split(), "__call__", "write", "put_nowait"):
+            for method in sorted(methods):
                 found = attributes.special(analysis, atom, method) or NOTHING
                 calls.call_with(analysis, found, record, SCALAR)
     elif _root_module(part) in _SAFE_SINKS:
@@ -36,11 +52,18 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
     elif _root_module(part) not in ("logging", "_pytest"):
         analysis.refuse(name, f"logs through a {name}, which is not known to be thread-safe")
     state = classes.instance_dict(part)
-    for method in _HOOKS.split():
-        if method in state:
-            _run_part(analysis, guards.item(state, method), record)
+    _run_assigned(analysis, part, record)
     for inner in [*_listed(analysis, state, "filters"), *(guards.item(state, n) for n in _PARTS)]:
         _run_part(analysis, inner, record)
+
+
+def _run_assigned(analysis: Analysis, owner: object, record: Value) -> None:
+    """Interpret the functions that were put on an instance, such as a formatter's `converter`."""
+    state = classes.instance_dict(owner)
+    for name, value in state.copy().items():
+        is_hook = callable(value) and classes.find(type(owner), name) is not classes.MISSING
+        if is_hook or name in _HOOKS.split():
+            _run_part(analysis, analysis.guards.item(state, name), record)
 
 
 def _listed(analysis: Analysis, state: dict[str, Any], name: str) -> list[Any]:
@@ -59,6 +82,8 @@ def emit(analysis: Analysis, logger: object, given: Value = SCALAR) -> None:
         function = live.constant(analysis, factory, "the log record factory")
         record |= calls.call_back(analysis, function, given)
     state = classes.instance_dict(logger)
+    patches.watch(analysis, logging.Logger)
+    _run_assigned(analysis, logger, record)
     for part in _listed(analysis, state, "filters"):
         _run_part(analysis, part, record)
     while state:
@@ -79,10 +104,26 @@ def _log(call: Call) -> Value:
 
 
 def _get_logger(call: Call) -> Value:
-    """The logger, or the nearest one above it, through which a new one would send everything."""
-    analysis, names = call.analysis, results.strings(call.arguments.get(0, "name"))
+    return _nearest(call.analysis, _names(call, call.arguments.get(0, "name")))
+
+
+def _get_child(call: Call) -> Value:
+    suffixes = _names(call, results.rest(call))
+    parents = [atom.target for atom in call.first if type(atom) is Constant]
+    prefixes = ["" if each is logging.root else f"{each.name}." for each in parents]
+    return _nearest(call.analysis, [prefix + suffix for prefix in prefixes for suffix in suffixes])
+
+
+def _names(call: Call, given: Value) -> list[str]:
+    names = results.strings(given)
     if names is None:
-        analysis.refuse("getLogger", "gets a logger whose name is computed", "get it at start-up")
+        why = "gets a logger whose name is computed"
+        call.analysis.refuse("getLogger", why, "get it at start-up")
+    return names
+
+
+def _nearest(analysis: Analysis, names: list[str]) -> Value:
+    """The logger, or the nearest one above it, through which a new one would send everything."""
     found = NOTHING if names else only(analysis.constant(logging.root))
     for name in names:
         logger = None
@@ -112,7 +153,11 @@ _LEVELS = "debug info warning warn error exception critical fatal log"
 _LOG = Rule(_log, looks=Look.TEXT, calls_back=False)
 LOGGER = Kind(
     "a logger",
-    methods={**each(_LEVELS, _LOG), **each("isEnabledFor getEffectiveLevel", INERT)},
+    methods={
+        **each(_LEVELS, _LOG),
+        **each("isEnabledFor getEffectiveLevel", INERT),
+        "getChild": hook(_get_child),
+    },
     attributes=each("name level", results.scalar),
     by_identity=True,
 )

@@ -4,9 +4,10 @@ from gmploop.isolation import attributes, calls, catalogue, looks, operations, r
 from gmploop.isolation.libraries.functional import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Refusal, Rule, each, hook
-from gmploop.isolation.values import SCALAR, Value
+from gmploop.isolation.values import SCALAR, Own, Value, only
 
 _MIXES = Rule(results.mixed)
+_OR_DEFAULT = CONVERTS.but(returns=lambda call: results.rest(call) | SCALAR)
 _HEAVY = CONVERTS.but(effects=Effect.RELEASES_GIL)
 _VARIES = PURE.but(effects=Effect.VARIES)
 
@@ -35,7 +36,10 @@ def _callables(call: Call) -> Value:
 def _encode(call: Call) -> Value:
     analysis, made = call.analysis, call.analysis.own("defaults").items
     seen = looks.look(analysis, results.rest(call) | analysis.read(made), Look.DEEP)
-    default = attributes.get(analysis, call.first, "default", True) | results.kept(call, "default")
+    default = attributes.get(analysis, call.first, "default", True)
+    for atom in call.first:
+        if type(atom) is Own:  # An existing encoder has it as an attribute.
+            default |= analysis.read(analysis.field(atom, "<default>"))
     analysis.store(made, results.invoke(call, default, seen))
     return SCALAR
 
@@ -43,6 +47,26 @@ def _encode(call: Call) -> Value:
 def _make_encoder(call: Call) -> Value:
     results.keep(call, "default", call.arguments.get(None, "default"))
     return SCALAR
+
+
+def _new_encoder(call: Call) -> Value:
+    made = call.analysis.own("encoder", cls=call.target)
+    _make_encoder(Call(call.analysis, call.arguments.after(only(made)), call.name))
+    return only(made)
+
+
+def _rows(call: Call) -> Value:
+    """Rows hold text, and perhaps the field names and defaults, but not the file."""
+    return call.analysis.plain(looks.look(call.analysis, results.rest(call), Look.DEEP))
+
+
+def _choice(call: Call) -> Value:
+    return operations.elements(call.analysis, call.arguments.get(1, "seq"))
+
+
+def _product(call: Call) -> Value:
+    start = call.arguments.get(None, "start") - call.analysis.scalars
+    return results.mixed(call) if start else results.computed(call)
 
 
 def _choices(call: Call) -> Value:
@@ -91,12 +115,13 @@ BUFFER = Kind(
     settable=frozenset({"name"}),
 )
 _DRAWS = """random uniform randint randrange getrandbits randbytes gauss normalvariate expovariate
-    triangular betavariate gammavariate lognormvariate paretovariate seed getstate setstate"""
+    triangular betavariate gammavariate lognormvariate paretovariate vonmisesvariate
+    weibullvariate binomialvariate seed getstate setstate"""
 RANDOM = Kind(
     "a random generator",
     methods={
         **each(_DRAWS, CONVERTS),
-        "choice": PURE.but(returns=lambda call: results.element(results.shifted(call))),
+        "choice": PURE.but(returns=_choice),
         **each("choices sample", PURE.but(returns=_choices)),
         "shuffle": PURE.but(mutates=(1, "x")),
     },
@@ -113,9 +138,6 @@ ENCODER = Kind(
         "default": INERT,
         **each("encode iterencode", hook(_encode)),
     },
-)
-DECIMAL_CONTEXT = Kind(
-    "a decimal context", methods=context(results.first), settable=frozenset({"prec", "rounding"})
 )
 CSV_WRITER = Kind("a CSV writer", methods=each("writerow writerows writeheader", PURE))
 _SHARED_GENERATOR = Refusal(
@@ -136,14 +158,17 @@ LIBRARY = Library(
     read_against="CPython 3.11 to 3.15",
     functions={
         **each(_MATH, Rule(results.computed, calls_back=False, tiny=True), "math"),
-        **each("comb factorial perm dist fsum prod sumprod", Rule(results.computed), "math"),
-        **each("sqrt exp log log10 sin cos tan phase polar rect isclose", CONVERTS, "cmath"),
+        **each("comb factorial perm dist fsum sumprod", Rule(results.computed), "math"),
+        "math:prod": Rule(_product),
+        **each("""sqrt exp log log10 sin cos tan sinh cosh tanh asin acos atan phase polar rect
+            isclose isfinite isinf isnan""", CONVERTS, "cmath"),
         **each(_STATISTICS, Rule(results.computed), "statistics"),
         **each("median median_low median_high mode", Rule(_typical), "statistics"),
         **each("quantiles multimode", _QUANTILES, "statistics"),
         "json:dumps": Rule(dumped),
         "json:dump": Rule(dumped, mutates=(1, "fp")),
         **each("loads load", Rule(_parsed), "json"),
+        "json:JSONEncoder": hook(_new_encoder),
         **each("loads load", Rule(_parsed), "tomllib"),
         "ast:literal_eval": FRESH,
         **each("compile search match fullmatch prefixmatch sub subn escape", PURE, "re"),
@@ -173,14 +198,15 @@ LIBRARY = Library(
         "struct:pack_into": CONVERTS.but(mutates=(1,)),
         "array:array": FRESH,
         **each("BytesIO StringIO", CONVERTS.but(returns=BUFFER), "io"),
-        **each("reader DictReader", _MIXES, "csv"),
+        **each("reader DictReader", Rule(_rows), "csv"),
         **each("writer DictWriter", Rule(CSV_WRITER, mutates=(0, "f")), "csv"),
         **each("escape unescape", CONVERTS, "html"),
         **each("dedent indent fill shorten", PURE, "textwrap"),
         "textwrap:wrap": FRESH,
         "string:capwords": CONVERTS,
         "string:Template": CONVERTS.but(returns=results.fresh),
-        **each("normalize category name lookup combining digit numeric", CONVERTS, "unicodedata"),
+        **each("normalize category lookup combining east_asian_width", CONVERTS, "unicodedata"),
+        **each("name digit numeric", _OR_DEFAULT, "unicodedata"),
         **each("get_close_matches unified_diff ndiff SequenceMatcher", _MIXES, "difflib"),
         **each("fnmatch fnmatchcase", CONVERTS, "fnmatch"),
         **each("split join quote", FRESH, "shlex"),
@@ -200,13 +226,12 @@ LIBRARY = Library(
         **each("format_exc format_exception format_tb", Rule(_formatted_error), "traceback"),
         **each("exception exc_info", hook(_exception), "sys"),
         **each("datetime.now datetime.utcnow date.today", _VARIES.but(tiny=True), "datetime"),
-        **each("uuid1 uuid4 uuid7", _VARIES, "uuid"),
+        "uuid:uuid4": _VARIES,
         **each("uuid3 uuid5", PURE, "uuid"),
         **each("token_bytes token_hex token_urlsafe randbelow", _VARIES, "secrets"),
         **each("Random SystemRandom", Rule(RANDOM, effects=Effect.VARIES), "random"),
         **each("random getrandbits", _SHARED_GENERATOR, "random"),
         **{f"random:Random.{name}": _SHARED_GENERATOR for name in RANDOM.methods},
-        "decimal:localcontext": CONVERTS.but(returns=DECIMAL_CONTEXT),
         **each("iscoroutine isawaitable iscoroutinefunction isclass isfunction", INERT, "inspect"),
     },
     scalars=(
@@ -215,7 +240,7 @@ LIBRARY = Library(
         *each("IPv4Address IPv6Address IPv4Network IPv6Network", None, "ipaddress"),
         *each("IPv4Interface IPv6Interface", None, "ipaddress"),
         *each("ParseResult SplitResult", None, "urllib.parse"),
-        "decimal:Decimal",
+        "statistics:NormalDist",
         "fractions:Fraction",
         "uuid:UUID",
         "zoneinfo:ZoneInfo",

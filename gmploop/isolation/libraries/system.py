@@ -5,7 +5,7 @@ import sys
 from gmploop.isolation import catalogue, classes, results
 from gmploop.isolation.libraries.functional import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
-from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, Result, Rule, each
+from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, Result, Rule, each, hook
 from gmploop.isolation.values import Value
 
 _CLOCK = CONVERTS.but(effects=Effect.VARIES, tiny=True)
@@ -86,6 +86,15 @@ THREAD_LOCK = Kind(
     },
     stays=True,
 )
+THREAD_QUEUE = Kind(
+    "a thread's queue",
+    methods={
+        **each("put put_nowait", results.PUTS),
+        **each("get get_nowait", hook(results.held)),
+        **each("task_done qsize empty full", INERT),
+    },
+    stays=True,
+)
 TLS_CONTEXT = Kind("a TLS context", threadsafe=True)
 SOCKET = Kind(
     "a socket",
@@ -93,12 +102,14 @@ SOCKET = Kind(
         **context(results.first),
         **each("connect connect_ex send sendall sendto recv recvfrom", BLOCKS),
         **each("settimeout setblocking setsockopt getsockopt getsockname getpeername", PURE),
-        **each("close shutdown fileno", PURE),
+        **each("close shutdown fileno version cipher", PURE),
+        "getpeercert": FRESH,
         "recv_into": BLOCKS.but(mutates=(1, "buffer")),
     },
     attributes=each("family type proto", results.scalar),
     stays=True,
 )
+TLS_CONTEXT.methods = {"wrap_socket": BLOCKS.but(returns=SOCKET, mutates=(1, "sock"))}
 HTTP_RESPONSE = Kind(
     "an HTTP response",
     methods={
@@ -148,6 +159,7 @@ LIBRARY = Library(
         **each("times getloadavg sched_getaffinity", _CLOCK.but(returns=results.fresh), "os"),
         "resource:getrusage": _CLOCK,
         **each("Lock Event Semaphore", CONVERTS.but(returns=THREAD_LOCK), "threading"),
+        **each("Queue LifoQueue PriorityQueue", CONVERTS.but(returns=THREAD_QUEUE), "queue"),
         **each("fspath fsencode fsdecode strerror", CONVERTS, "os"),
         "os:getenv": _environment(_value_or_default),
         **each("stat lstat listdir walk access getcwd", _READS, "os"),
@@ -157,12 +169,14 @@ LIBRARY = Library(
         "signal:signal": _PROCESS,
         **each("join basename dirname split splitext normpath isabs commonpath", PURE, "posixpath"),
         **each("exists isfile isdir getsize getmtime abspath realpath", _READS, "posixpath"),
+        **each("relpath expanduser expandvars islink", _READS, "posixpath"),
+        **each("Path.cwd Path.home", _READS.but(returns=PATH), "pathlib"),
         "glob:glob": _READS,
         "builtins:open": _READS.but(returns=_open),
         **each("Path PurePath PurePosixPath PosixPath", _A_PATH, "pathlib"),
         "mimetypes:guess_type": CONVERTS,
         **each("_is_gil_enabled getrecursionlimit intern getsizeof", INERT, "sys"),
-        **each("python_version system machine node", INERT, "platform"),
+        **each("python_version python_implementation system machine node", INERT, "platform"),
         "socket:socket": Rule(SOCKET),
         "socket:socketpair": Rule(_socket_pair),
         "socket:create_connection": BLOCKS.but(returns=SOCKET),

@@ -1,0 +1,60 @@
+"""configparser, for reading settings that were loaded at start-up."""
+
+from gmploop.isolation import catalogue, classes, live, patches, results
+from gmploop.isolation.results import CONVERTS
+from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each
+from gmploop.isolation.values import SCALAR, Constant, Value
+
+_HOOKS = ("_interpolation", "_dict", "optionxform")
+
+
+def _require_stock(call: Call, parser: object) -> None:
+    state = classes.instance_dict(parser)
+    patches.watch(call.analysis, type(parser))
+    for name in _HOOKS:
+        hook = call.analysis.guards.item(state, name)
+        if hook is not classes.MISSING and not catalogue.is_genuine(hook):
+            call.analysis.refuse(name, f"reads settings through the application's own {name}")
+
+
+def _reading(returns: Result) -> Rule:
+    def read(call: Call) -> Value:
+        for atom in call.first:
+            if type(atom) is Constant:
+                state = classes.instance_dict(atom.target)
+                _require_stock(call, state.get("_parser", atom.target))
+                call.analysis.reads(live.label(atom))
+        return returns(call)
+
+    return CONVERTS.but(returns=read)
+
+
+def _or_fallback(call: Call) -> Value:
+    return results.rest(call) | SCALAR
+
+
+def _sections(call: Call) -> Value:
+    """A section has the parser's methods, or fewer."""
+    return call.first | SCALAR
+
+
+def _listed(call: Call) -> Value:
+    return call.analysis.plain(call.first)
+
+
+SETTINGS = Kind(
+    "a ConfigParser",
+    methods={
+        **each("get getint getfloat getboolean", _reading(_or_fallback)),
+        **each("has_option has_section __contains__ __iter__ __len__", _reading(results.scalar)),
+        **each("sections options keys items", _reading(_listed)),
+        "__getitem__": _reading(_sections),
+    },
+    by_identity=True,
+)
+
+LIBRARY = Library(
+    packages=(),
+    read_against="CPython 3.11 to 3.15",
+    instances=each("ConfigParser RawConfigParser SectionProxy", SETTINGS, "configparser"),
+)
