@@ -49,15 +49,20 @@ def compare(name: str, runs: dict[str, dict[str, Result]]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m outside", description=__doc__)
-    parser.add_argument("suites", nargs="*", choices=SUITES, help="default: all of them")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
     parser.add_argument("--fresh", action="store_true", help="run stock asyncio again too")
     parser.add_argument("--again", action="store_true", help="rerun only what failed on gmploop")
-    if sys.platform != "linux" or sys.version_info < (3, 14):
-        parser.error("the suites need Linux and Python 3.14 or later")
     arguments = parser.parse_args()
+    names = arguments.suites or list(SUITES)
+    if unknown := set(names) - SUITES.keys():
+        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+    if sys.platform != "linux":
+        parser.error("the suites need Linux, for its network namespaces")
+    if "aiohttp" in names and not hasattr(sys, "monitoring"):
+        parser.error("the aiohttp suite needs Python 3.12 or later, to see where requests run")
     prepare_environment()
     verdicts = []
-    for name in arguments.suites or SUITES:
+    for name in names:
         suite = SUITES[name]
         suite.prepare()
         stock, *ours = runner.SETUPS

@@ -62,33 +62,37 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
         point_at_loop(test_class)
 
 
-def note_request() -> None:
+def note_request(code: CodeType, offset: int) -> None:
     here = threading.get_ident()
     home = swap.home_threads.get(asyncio.get_running_loop(), here)
     request_places.add("home" if home == here else "away")
 
 
-def note_close(loop: gmploop.Loop) -> None:
-    if not loop.is_closed():
-        steps_away.append(gmploop.stats(loop).steps_away)
-
-
-def note_call(code: CodeType, offset: int) -> None:
-    if code is gmploop.Loop.close.__code__:
-        note_close(sys._getframe(1).f_locals["self"])
-    else:
-        note_request()
-
-
-def pytest_sessionstart() -> None:
+def watch_requests() -> None:
     # Monitoring leaves aiohttp's classes as they are; a patch would keep every request at home.
     from aiohttp.web import RequestHandler
 
     start = sys.monitoring.events.PY_START
     sys.monitoring.use_tool_id(MONITORING_TOOL, "outside")
-    sys.monitoring.register_callback(MONITORING_TOOL, start, note_call)
-    for function in (RequestHandler.finish_response, gmploop.Loop.close):
-        sys.monitoring.set_local_events(MONITORING_TOOL, function.__code__, start)
+    sys.monitoring.register_callback(MONITORING_TOOL, start, note_request)
+    sys.monitoring.set_local_events(MONITORING_TOOL, RequestHandler.finish_response.__code__, start)
+
+
+def watch_steps() -> None:
+    close = gmploop.Loop.close
+
+    def count_and_close(loop: gmploop.Loop) -> None:
+        if not loop.is_closed():
+            steps_away.append(gmploop.stats(loop).steps_away)
+        close(loop)
+
+    gmploop.Loop.close = count_and_close  # type: ignore[method-assign, assignment]
+
+
+def pytest_sessionstart() -> None:
+    watch_steps()
+    if hasattr(sys, "monitoring"):
+        watch_requests()
 
 
 class Recorder:

@@ -60,13 +60,15 @@ def run(
             "PYTHONPATH": os.pathsep.join([str(PROJECT / "outside" / "site"), str(PROJECT)]),
         }
     )
+    # Older Pythons lack some of the files.
+    files = [file for file in suite.files if (suite.folder / file).exists()]
     print(f"{suite.name} on {setup}: see {log.relative_to(PROJECT)}", flush=True)
     # A test that hangs or crashes ends the process, so go on until no test is left.
     while True:
         size = results.stat().st_size
         with log.open("a") as output:
             status = subprocess.call(
-                [*ISOLATE, *PYTEST, *suite.files],
+                [*ISOLATE, *PYTEST, *files],
                 cwd=suite.folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,

@@ -1,6 +1,5 @@
 """The suites: where each comes from, and which of its files run."""
 
-import importlib.resources
 import shutil
 import subprocess
 import sys
@@ -19,6 +18,8 @@ PYTHON = CACHE / "venv" / "bin" / "python"
 AIOHTTP = "aiohttp==3.14.5"
 UVLOOP = "uvloop==0.24.0"
 TEST_TOOLS = "pytest>=9 pytest-mock pytest-timeout coverage freezegun psutil pyOpenSSL trustme"
+# The Debian release that has each Python. Newer ones come from testing.
+DEBIAN_RELEASES = {"3.11": "bookworm", "3.13": "trixie"}
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,15 @@ def download_source_tests(requirement: str, extras: list[str], scratch: Path) ->
 
 
 def download_cpython_tests(scratch: Path) -> None:
-    """Take CPython's tests from Debian testing, through the mirror that apt already uses."""
+    """Take CPython's tests from Debian, through the mirror that apt already uses."""
     query = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
     mirrors = subprocess.check_output(query, text=True).split()
     if not mirrors:
         sys.exit("The cpython suite needs a Debian mirror in apt's sources, and `apt-get update`.")
     (scratch / "lists" / "partial").mkdir(parents=True)
-    (scratch / "sources.list").write_text(f"deb {mirrors[0]} testing main\n")
+    version = sysconfig.get_python_version()
+    release = DEBIAN_RELEASES.get(version, "testing")
+    (scratch / "sources.list").write_text(f"deb {mirrors[0]} {release} main\n")
     apt = [
         "apt-get",
         "-qq",
@@ -80,16 +83,17 @@ def download_cpython_tests(scratch: Path) -> None:
         f"-oDir::State::Lists={scratch}/lists",
         f"-oDir::Cache={scratch}",
     ]
-    python = f"python{sysconfig.get_python_version()}"
+    python = f"python{version}"
     subprocess.run([*apt, "update"], check=True)
-    subprocess.run([*apt, "download", f"lib{python}-testsuite"], cwd=scratch, check=True)
-    subprocess.run(["dpkg-deb", "-x", next(scratch.glob("*.deb")), scratch / "deb"], check=True)
-    # Debian ships test.support apart from the tests, and it must match the interpreter anyway.
+    packages = f"lib{python}-testsuite", f"lib{python}-stdlib"  # The second has test.support.
+    subprocess.run([*apt, "download", *packages], cwd=scratch, check=True)
+    for package in scratch.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "-x", package, scratch / "deb"], check=True)
     tests = scratch / "suite" / "test"
-    shutil.copytree(str(importlib.resources.files("test")), tests)
-    for part in ("test_asyncio", "certdata"):
-        source = scratch / "deb/usr/lib" / python / "test" / part
-        shutil.copytree(source, tests / part, dirs_exist_ok=True)
+    shutil.move(scratch / "deb/usr/lib" / python / "test", tests)
+    # If the interpreter has a test.support of its own, that is the one that matches it.
+    if (own := Path(sysconfig.get_path("stdlib"), "test", "support")).exists():
+        shutil.copytree(own, tests / "support", dirs_exist_ok=True)
 
 
 def _files(folder: str, names: str) -> list[str]:

@@ -4,6 +4,7 @@ import ast
 import asyncio
 import inspect
 import sys
+import threading
 import weakref
 from asyncio import base_events, format_helpers, futures
 from pathlib import Path
@@ -49,6 +50,7 @@ ASYNCIO = {
     "selector_events": "_SelectorSocketTransport",
     "unix_events": "_UnixDefaultEventLoopPolicy",
     "policy": "_loop_factory",
+    "thread": "_daemonic",
     "loop": "_accept_connection2 _asyncgen_firstiter_hook _asyncgens _check_callback _check_closed "
     "_check_default_executor _debug _ensure_fd_no_transport _selector _task_factory _thread_id"
     + since(14, "_watcher"),
@@ -160,7 +162,8 @@ def test_asyncio_has_every_listed_name():
                 vars(asyncio)
                 | {"asyncio": asyncio, "loop": loop, "timer": loop.call_later(0, int)}
                 | {"task": asyncio.current_task(), "server": listening, "transport": transport}
-                | {"tls_transport": secure, "tls": tls, "policy": internals.DefaultPolicy},
+                | {"tls_transport": secure, "tls": tls, "policy": internals.DefaultPolicy}
+                | {"thread": threading.current_thread()},
             )
             secure.close()
             await protocol.lost
