@@ -14,6 +14,7 @@ from gmploop.scheduler.permits import Cost, Permit
 
 if TYPE_CHECKING:
     from gmploop.isolation import Reason, Verdict
+    from gmploop.scheduler.turns import Turns
 
 
 def cost_rule_is_on() -> bool:
@@ -48,6 +49,23 @@ def permit_for(verdict: Verdict, cost: Cost, context: Context, coro: object = No
         may_block=verdict.may_block,
         blocks_at=verdict.blocks_at,
     )
+
+
+def joined(permit: Permit, earlier: Permit, turns: Turns) -> Permit:
+    """Return terms for a G's next code that also suit what its earlier code has left running."""
+    parts = earlier.lasting | {permit}
+    if len(parts) == 1:
+        return permit
+    joint = Permit(
+        permit.cost,
+        holds=lambda: all(map(turns.still_holds, parts)),
+        covers=lambda code: any(part.covers(code) for part in parts),
+        reads=any(part.reads for part in parts),
+        may_block=any(part.may_block for part in parts),
+        blocks_at=permit.blocks_at,
+    )
+    joint.lasting = earlier.lasting | permit.lasting
+    return joint
 
 
 def _all_hold(checks: list[Callable[[], bool]], context: Context) -> bool:

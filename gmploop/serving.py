@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import socket
 from asyncio import trsock
@@ -48,15 +49,23 @@ class Listener:
         self._context = context or copy_context()
         self.service = self._context.copy().run(adapters.service_for, loop, factory)
         self._g: G = self._scheduler.home  # Written by home.
-        self.closed = False  # Set by home, which then recalls every G that could read it.
+        self.closed = False  # Set by home, once it has recalled every G that could read it.
         # The reference counts of a new connection. Any thread may store a list; none changes one.
         self.holders: list[int] | None = None
+        # Accepted but not yet connected, with addresses. Guarded by dict's atomic operations.
+        self._accepted: dict[socket.socket, object] = {}
         self._context.copy().run(self._listen)
 
     def close(self) -> None:
         """Bring the socket and all of its connections home, for good."""
-        self.closed = True
         self.recall()
+        if self._g is not self._scheduler.home and self._loop.is_running() and not self._tls:
+            # Home may have outrun the listener: asyncio would be serving these clients by now.
+            with contextlib.suppress(OSError):
+                self._take_backlog(at_home=True)
+            for connection in self._accepted.copy():
+                self._context.copy().run(self._connect, connection, True)
+        self.closed = True
 
     def recall(self) -> None:
         if self._scheduler.ps:
@@ -81,6 +90,14 @@ class Listener:
             if self._may_leave():
                 self._leave()
                 return
+        try:
+            self._take_backlog(at_home=at_home)
+        except OSError as error:
+            if error.errno not in _OUT_OF_RESOURCES:
+                raise
+            self._rest(error)
+
+    def _take_backlog(self, *, at_home: bool) -> None:
         for _ in range(self._backlog + 1):
             try:
                 connection, address = self._socket.accept()
@@ -88,19 +105,13 @@ class Listener:
                 continue
             except (BlockingIOError, InterruptedError):
                 return
-            except OSError as error:
-                if error.errno not in _OUT_OF_RESOURCES:
-                    raise
-                self._rest(error)
-                return
             if self._loop.get_debug():
                 logger.debug(
                     "%r got a new connection from %r: %r", self._server, address, connection
                 )
             connection.setblocking(False)
-            connect = make_handle(
-                self._loop, self._connect, (connection, address), self._context.copy()
-            )
+            self._accepted[connection] = address
+            connect = make_handle(self._loop, self._connect, (connection,), self._context.copy())
             if at_home or (permit := self.service.permit) is None or not self._loop.is_stock():
                 self._scheduler.home.post(connect)
             else:
@@ -132,7 +143,9 @@ class Listener:
         }
         self._scheduler.home.call(self._loop.call_exception_handler, report)
 
-    def _connect(self, connection: socket.socket, address: object) -> None:
+    def _connect(self, connection: socket.socket, at_once: bool = False) -> None:
+        if (address := self._accepted.pop(connection, self)) is self:
+            return  # `close` has seen to it.
         if self.closed:
             connection.close()  # Like those that were still in the backlog.
             return
@@ -141,7 +154,7 @@ class Listener:
             self.service.review()
         server = self if internals.CURRENT_TASK_PER_THREAD and self._server else self._server
         options: dict[str, Any] = {"context": copy_context()} if self._has_context else {}
-        if self._tls or loop.get_debug() or not loop.is_stock():
+        if not at_once and (self._tls or loop.get_debug() or not loop.is_stock()):
             factory = partial(self.service.make_protocol, self)
             arguments = factory, connection, extra, self._tls, server, *self._timeouts
             loop.create_task(internals.set_up_connection(loop, *arguments, **options), **options)

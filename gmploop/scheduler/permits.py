@@ -38,7 +38,7 @@ class Cost:
 class Permit:
     """Leave for some code to run away from home, and on what terms."""
 
-    __slots__ = ("blocks_at", "checked", "cost", "covers", "holds", "may_block", "reads")
+    __slots__ = ("blocks_at", "checked", "cost", "covers", "holds", "lasting", "may_block", "reads")
 
     def __init__(
         self,
@@ -56,4 +56,5 @@ class Permit:
         self.reads = reads  # Whether the code needs a reader's turn.
         self.may_block = may_block
         self.blocks_at = blocks_at  # Whether a thread's top frame is in a blocking call.
+        self.lasting: frozenset[Permit] = frozenset()  # Of code that may outlive its caller.
         self.checked = -1  # An even epoch in which it held. Any thread may store one.

@@ -352,3 +352,33 @@ async def test_stream_and_protocol_servers_get_verdicts():
         async with await start(factory, HOST, 0) as server:
             port = server.sockets[0].getsockname()[1]
             assert await on_threads((exchange, port, b"hi\n")) == [f"hi\n{expected}".encode()]
+
+
+async def test_a_task_that_an_earlier_request_left_behind_is_still_guarded():
+    shown = [0]
+
+    class Witness:
+        def __str__(self):
+            visits.append(place())
+            return "witness"
+
+    async def watch():
+        while str(shown[0]) != "witness":
+            await asyncio.sleep(0.001)
+
+    async def spawn(request):
+        asyncio.create_task(watch())  # noqa: RUF006 (its timer keeps it alive)
+        return web.Response(text=place())
+
+    visits.clear()
+    async with (
+        serving(app_with(spawn=spawn, where=where)) as port,
+        aiohttp.ClientSession(f"http://{HOST}:{port}") as session,
+    ):
+        for path in "/spawn", "/where":
+            async with session.get(path) as response:
+                assert await response.text() == away()
+        shown[0] = Witness()
+        while not visits:
+            await asyncio.sleep(0.001)
+    assert visits == ["home"]

@@ -201,3 +201,67 @@ async def test_a_shared_calls_exception_arrives_unchanged():
         return web.Response(text=found)
 
     assert await proxying(handler) == ["404 ['handler', 'fetch_rows'] None"] * 3
+
+
+class Guarded(web.View):
+    login_required = True
+
+
+class Secret(Guarded):
+    async def get(self):
+        return web.Response(text="the secret")
+
+
+async def test_a_middleware_sees_the_handlers_attributes():
+    @web.middleware
+    async def guard(request, handler):
+        seen.append(handler.__name__)
+        if getattr(handler, "login_required", False):
+            return web.Response(text="denied")
+        return await handler(request)
+
+    async with serving(app_with(secret=Secret, where=where, middlewares=[guard])) as port:
+        assert await texts(port, "/secret", "/where") == ["denied", away()]
+    assert seen == ["Secret", "where"]
+
+
+async def test_a_middleware_that_compares_handlers_gets_the_real_one():
+    @web.middleware
+    async def compare(request, handler):
+        seen.append(handler is where)
+        return await handler(request)
+
+    async with serving(app_with(where=where, middlewares=[compare])) as port:
+        assert await texts(port, "/where") == ["home"]
+    assert seen == [True]
+
+
+async def test_a_middleware_may_pass_more_than_the_request():
+    @web.middleware
+    async def inject(request, handler):
+        seen.append(None)
+        return await handler(request, user="owner")
+
+    async def greet(request, user="nobody"):
+        return web.Response(text=user)
+
+    async with serving(app_with(greet=greet, middlewares=[inject])) as port:
+        assert await texts(port, "/greet") == ["owner"]
+
+
+@pytest.mark.parametrize("door", ["match_info", "method"])
+async def test_a_request_that_a_middleware_has_altered_stays_home(door):
+    async def text():
+        return "replaced"
+
+    @web.middleware
+    async def alter(request, handler):
+        seen.append(None)
+        if door == "match_info":
+            request.match_info["cart"] = seen
+        else:
+            request.text = text
+        return await handler(request)
+
+    async with serving(app_with(where=where, middlewares=[alter])) as port:
+        assert await texts(port, "/where") == ["home"]

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import hdrs, web_protocol
 from aiohttp.streams import EMPTY_PAYLOAD
 
-from gmploop import adapters, interpreter
+from gmploop import adapters, interpreter, permits
 from gmploop import asyncio_internals as internals
 from gmploop.adapters.aiohttp.routes import Handler, Route
 from gmploop.scheduler.g import G
@@ -44,7 +44,7 @@ class RequestHandler(web_protocol.RequestHandler):
         "_gmp_listener",
         "_gmp_moves",
         "_gmp_patience",
-        "_gmp_route",
+        "_gmp_permit",
         "_gmp_service",
         "_gmp_streak",
     )  # fmt: skip
@@ -56,7 +56,7 @@ class RequestHandler(web_protocol.RequestHandler):
         self._gmp_service = service
         self._gmp_listener = listener
         self._gmp_here = service.loop.scheduler.here
-        self._gmp_route = service.base  # Of the latest request, or of one that left readers behind.
+        self._gmp_permit: Permit | None = None  # Of the route whose terms its G has taken on.
         self._gmp_patience = 0
         self._gmp_moves = self._gmp_streak = 0
 
@@ -73,7 +73,7 @@ class RequestHandler(web_protocol.RequestHandler):
             if self._may_leave(route) and self._has_no_other_holders(request):
                 return self._after(Hop(self._undock, route), request, start_time, chain)
             return self._handle_at_home(route, request, start_time, chain)
-        if g.permit is route.permit and route is self._gmp_route:
+        if route.permit is self._gmp_permit is not None:
             return _handle(self, request, start_time, chain)
         return self._handle_on_other_terms(g, route, request, start_time, chain)
 
@@ -113,19 +113,15 @@ class RequestHandler(web_protocol.RequestHandler):
     ) -> Handling:
         scheduler, m = g.scheduler, self._gmp_here.m
         assert m is not None
-        permit = self._permit_for(route)
-        if permit is not None and (m.admit(g, permit) or not m.must_go_home()):
-            g.permit = permit
-            if m.permit is permit:
-                return _handle(self, request, start_time, chain)
-            return self._after(Hop(scheduler.run_in_next_step), request, start_time, chain)
+        assert g.permit is not None
+        if (own := route.permit) is not None:
+            permit = permits.joined(own, g.permit, scheduler.turns) if g.permit.lasting else own
+            if m.admit(g, permit) or not m.must_go_home():
+                g.permit, self._gmp_permit = permit, own
+                if m.permit is permit:
+                    return _handle(self, request, start_time, chain)
+                return self._after(Hop(scheduler.run_in_next_step), request, start_time, chain)
         return self._dock(route, request, start_time, chain)
-
-    def _permit_for(self, route: Route) -> Permit | None:
-        if self._gmp_route.leaves_readers:
-            return route.reading_permit  # Tasks or timers of an earlier request may still read.
-        self._gmp_route = route
-        return route.permit
 
     async def _dock(
         self, route: Route, request: Any, start_time: float | None, chain: Handler
@@ -214,7 +210,7 @@ class RequestHandler(web_protocol.RequestHandler):
         assert route.permit is not None
         adapters.prepare_libraries()
         g = self._gmp_listener.new_g(route.permit)
-        self._gmp_route = route
+        self._gmp_permit = route.permit
         self._gmp_moves += 1
         internals.layers_of(self.transport)[-1].hand_to(g)
         if self._keepalive_handle is not None:  # aiohttp sets a new one after the request.

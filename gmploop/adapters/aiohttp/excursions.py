@@ -9,7 +9,7 @@ from contextvars import copy_context
 from functools import cache, cached_property, partial
 from typing import Any
 
-from aiohttp import client
+from aiohttp import client, web
 
 from gmploop import adapters, isolation, permits
 from gmploop.isolation import Verdict
@@ -22,6 +22,7 @@ from gmploop.tasks.excursion import Excursion
 _WORTH_AN_EXCURSION = 0.00015  # Seconds. The trip costs home about half of this.
 _PROBE_EVERY = 1024  # Requests, while a handler is too cheap to leave.
 _BODY_PATIENCE = 0.25  # Seconds. With a slower body, the handler starts at home.
+_REQUESTS = web.Request, web.BaseRequest
 
 
 class Excursions:
@@ -51,11 +52,26 @@ class Excursions:
         """Return what to call in place of the handler, if any of it may leave."""
         verdict = self.verdict()
         if self._allows(verdict):
-            return self._run_whole
+            return self._stand_in(self._run_whole)
         if verdict.level is isolation.Level.HOME and self.may_leave_later:
             _add_checkpoints()
-            return self._run_until_isolated
+            return self._stand_in(self._watch)
         return None
+
+    def _stand_in(self, run: Callable[[Any], Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+        handler, pays = self._handler, self._pays
+
+        class StandIn:
+            """Middlewares read the handler's attributes, such as a mark that asks for a login."""
+
+            def __getattribute__(self, name: str) -> Any:
+                return getattr(handler, name)
+
+            def __call__(self, *args: Any, **options: Any) -> Any:
+                usual = len(args) == 1 and not options and type(args[0]) in _REQUESTS
+                return run(*args) if usual and pays() else handler(*args, **options)
+
+        return StandIn()
 
     @cached_property
     def may_leave_later(self) -> bool:
@@ -77,13 +93,15 @@ class Excursions:
             return True
         return not self._scheduler.cost_rule
 
-    def _may_start(self, verdict: Verdict) -> bool:
+    def _may_start(self, verdict: Verdict, request: Any) -> bool:
         scheduler, task = self._scheduler, asyncio.current_task()
         if scheduler.here.g is not scheduler.home or task is None or task.cancelling():
             return False
         if verdict.level is isolation.Level.READING and not scheduler.turns.pay():
             return False
-        return self._allows(verdict) and scheduler.loop.is_stock() and scheduler.available()
+        if not (self._allows(verdict) and isolation.is_stock_request(request)):
+            return False
+        return scheduler.loop.is_stock() and scheduler.available()
 
     async def _go(self, coro: Any, verdict: Verdict) -> Any:
         adapters.prepare_libraries()
@@ -98,12 +116,12 @@ class Excursions:
     # The whole handler.
 
     async def _run_whole(self, request: Any) -> Any:
-        if not self._pays() or not await _has_whole_body(request):
+        if not await _has_whole_body(request):
             return await self._handler(request)
         state = request._state
         verdict = self.verdict(immutable_state=all(map(isolation.is_immutable, state.values())))
         understood = not verdict.uses_request_state or all(map(isolation.is_plain, state.values()))
-        if not (understood and self._may_start(verdict)):
+        if not (understood and self._may_start(verdict, request)):
             return await self._handler(request)
         # Reading a body tells the connection to read on, and the connection is home's.
         body = request._payload
@@ -118,15 +136,12 @@ class Excursions:
 
     # What follows the last call of a shared library.
 
-    def _run_until_isolated(self, request: Any) -> Awaitable[Any]:
-        return self._watch(request) if self._pays() else self._handler(request)
-
     async def _watch(self, request: Any) -> Any:
         left = False
 
         def depart(remainder: leaving.Remainder) -> Awaitable[Any] | None:
             nonlocal left
-            left = self._may_start(verdict := remainder.judge())
+            left = self._may_start(verdict := remainder.judge(), request)
             return self._go(remainder, verdict) if left else None
 
         try:

@@ -42,8 +42,6 @@ class Route:
         self.handler = handler
         self.cost = Cost(name)
         self.permit: Permit | None = None  # For the whole connection, during a request.
-        self.reading_permit: Permit | None = None  # The same, with a reader's turn in any case.
-        self.leaves_readers = False  # Whether code that reads may outlive the request.
         self.requests_at_home = 0
         self.seconds_at_home = 0.0  # An estimate, from a sample of the requests.
         self._apps = apps
@@ -60,16 +58,16 @@ class Route:
         verdict, scheduler = self._judgement.verdict, self._scheduler
         assert verdict is not None
         free = internals.CURRENT_TASK_PER_THREAD and permits.may_leave(verdict)
-        self.permit = self.reading_permit = None
+        self.permit = None
         self.home_chain = self.chain
         if free and (permits.can_gain(verdict) or not scheduler.cost_rule):
-            self.reading_permit = permits.permit_for(verdict, self.cost, self._context)
-            self.reading_permit.reads = True
             permit = permits.permit_for(verdict, self.cost, self._context)
-            self.leaves_readers = permit.reads and verdict.spawns
+            permit.lasting = frozenset([permit] if verdict.spawns else [])
             self.permit = permit
         elif not free and self.excursions and (stand_in := self.excursions.stand_in()):
-            self.home_chain = _chain(stand_in, self.handler, middlewares_of(self._apps))
+            middlewares = middlewares_of(self._apps)
+            if not middlewares or isolation.accepts_stand_in(middlewares[-1]):
+                self.home_chain = _chain(stand_in, self.handler, middlewares)
 
     def note_step(self, weight: int, started: float, seconds: float) -> None:
         self.seconds_at_home += seconds * weight
