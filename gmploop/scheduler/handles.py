@@ -41,6 +41,10 @@ class TimerHandle(asyncio.TimerHandle):
     __slots__ = ("timers",)
     timers: Timers | None
 
+    # The heap compares timers that tie, and asyncio's `==` would compare the program's arguments.
+    __eq__ = object.__eq__
+    __hash__ = asyncio.TimerHandle.__hash__
+
     def cancel(self: AnyHandle) -> None:
         if self._cancelled:
             return
@@ -87,6 +91,7 @@ def run_round(ready: Ready) -> None:
             raise
         except BaseException as error:
             internals.report_callback_error(handle, error)
+    args = None  # A traceback may keep this frame.
 
 
 def run_round_in_debug_mode(ready: Ready) -> None:

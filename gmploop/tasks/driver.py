@@ -44,6 +44,7 @@ class Driver:
         # Messages of cancellations from other Gs. Guarded by deque's atomic operations.
         self._requests: deque[object] = deque()
         self._cancellation: asyncio.CancelledError | None = None  # For the next step.
+        self.cancel_message: object = None  # What the Task would keep: one that no waiter took.
         self._waiter: Any = None
         self._result: object = None
         self._error: BaseException | None = None
@@ -87,6 +88,7 @@ class Driver:
             if self._waiter is None or not self._waiter.cancel(msg=message):
                 arguments = () if message is None else (message,)
                 self._cancellation = asyncio.CancelledError(*arguments)
+                self.cancel_message = message
 
     def _due_cancellation(self) -> asyncio.CancelledError | None:
         self._take_requests()

@@ -74,20 +74,24 @@ class TaskDriver(Driver):
         """Back at home, the Task's own steps are quicker, and keep a CancelledError whole."""
         try:
             if self.g.current() is self.scheduler.home and self._task_would_throw(error):
-                self._hand_back(error)()
+                self._hand_back(error)
             else:
                 super().advance(error)
         finally:
             del error
 
-    def _hand_back(self, error: BaseException | None) -> Callable[[], object]:
-        own_step = self._own_step
+    def _hand_back(self, error: BaseException | None) -> None:
+        own_step, task = self._own_step, self.task
         assert own_step is not None
         self._let_go()
-        if error is not None and error.args:
-            cancels.set_message(self.task, error.args[0])
-        del self.task, self.coro
-        return own_step
+        cancels.set_message(task, error.args[0] if error is not None and error.args else None)
+        del self.task, self.coro, error
+        try:
+            own_step()
+        finally:
+            if not cancels.is_due(task) and not task.cancelled():
+                cancels.set_message(task, self.cancel_message)  # A cancelled `gather` reads it.
+            del task, own_step
 
     def _task_would_throw(self, error: BaseException | None) -> bool:
         if not cancels.is_due(self.task):
@@ -96,6 +100,7 @@ class TaskDriver(Driver):
 
     def conclude(self, result: object, error: BaseException | None) -> None:
         self._let_go()
+        cancels.set_message(self.task, self.cancel_message)
         # A Task refuses these calls; the Future that it is does not.
         if error is None:
             asyncio.Future.set_result(self.task, result)

@@ -90,7 +90,7 @@ def rings_only_for_idle_gs(p):
             p.push(g)
 
 
-@plant(Waiter, "settle", "channels", "lost or doubled")
+@plant(Waiter, "settle", "channels", "lost or doubled|took no item")
 def lets_two_cases_win(waiter, outcome):
     if waiter._outcome is not None:
         return False

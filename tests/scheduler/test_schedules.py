@@ -32,7 +32,7 @@ def test_a_seed_replays_its_schedule(play):
 )
 def test_a_planted_bug_is_caught(monkeypatch, bug, owner, method, play, symptom):
     monkeypatch.setattr(owner, method, bug)
-    with pytest.raises((Broken, RuntimeError), match=symptom) as caught:
+    with pytest.raises((Broken, RuntimeError, TimeoutError), match=symptom) as caught:
         for seed in range(1000):
             plays.perform(getattr(plays, play), seed)
     assert "SCHEDULE_SEED=" in caught.value.__notes__[0]

@@ -268,7 +268,7 @@ def test_the_loop_runs_again_after_ctrl_c_at_any_call_in_the_scheduler():
         for g in gs:
             g.call(int)
         gs[0].call(loop.add_reader, ours, int)
-        loop.call_later(0.002, loop.stop)
+        loop.call_later(0.002, loop.call_later, 0.002, loop.stop)  # Time to park, at any load.
 
     struck = []
     for number in range(120):

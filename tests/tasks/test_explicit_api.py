@@ -85,12 +85,13 @@ async def test_at_home_goes_there_and_back_with_the_context():
 
     async def traveller():
         VARIABLE.set("set")
-        with pytest.raises(ValueError, match="label"):
+        try:  # Before 3.14, `pytest.raises` would keep this at home: it might ask for the task.
             await at_home(fail(1, "label"))
-        return await at_home(errand()), threading.get_ident()
+        except ValueError as error:
+            return error.args, await at_home(errand()), threading.get_ident()
 
-    there, back = await go(traveller())
-    assert there == (HOME, "set")
+    label, there, back = await go(traveller())
+    assert (label, there) == (("label",), (HOME, "set"))
     assert_away(back)
 
 

@@ -112,6 +112,25 @@ async def test_shield_keeps_a_cancellation_out():
     assert_left_home(yielding)
 
 
+async def shrugs_off_a_cancellation():
+    spin(10)
+    try:
+        await asyncio.sleep(NEVER)
+    except asyncio.CancelledError as error:
+        return error.args
+
+
+async def test_a_message_that_a_task_has_caught_does_not_linger():
+    task = asyncio.create_task(shrugs_off_a_cancellation())
+    gathering = asyncio.gather(task)
+    await turns(1)
+    gathering.cancel("message")
+    with pytest.raises(asyncio.CancelledError) as caught:
+        await gathering
+    assert (task.result(), caught.value.args) == (("message",), ())
+    assert_left_home(shrugs_off_a_cancellation)
+
+
 async def times_out():
     spin(10)
     try:
