@@ -238,6 +238,8 @@ class Analysis:
         # Generated code, such as a dataclass's __init__, has no line that the user could look at.
         places = [each for each in places if each[0].co_filename != "<string>"] or places
         chain = tuple(f"{code.co_qualname} ({code.co_filename}:{line})" for code, line in places)
+        # The user can change their own line, but not that of an installed package.
+        places = [each for each in places if "-packages" not in each[0].co_filename] or places
         if not places and self.subject is not None:
             places = [(self.subject, self.subject.co_firstlineno)]
         file, line = (places[-1][0].co_filename, places[-1][1]) if places else ("", 0)

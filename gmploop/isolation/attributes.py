@@ -16,6 +16,7 @@ from gmploop.isolation import (
     looks,
     marks,
     operations,
+    reach,
     rebinding,
     vouching,
 )
@@ -42,6 +43,7 @@ from gmploop.isolation.values import (
 )
 
 (_A_SCALAR,) = SCALAR
+_LOOP_BOUND = "make one for each task, or use it first, so that the rest of a handler may leave"
 _NAMES = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__traceback__"})
 _CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
 _INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj", "mapping"})
@@ -106,8 +108,8 @@ def _require_understood(analysis: Analysis, atom: Atom) -> None:
     name, what = atom.path.name, classes.name_of(atom.cls)
     if atom.cls is classes.Unknown:
         what = "thing whose class has a metaclass"
-    fix = "make one for each task" if catalogue.is_home_bound(atom.cls) else DECLARE
-    analysis.refuse(name, f"uses the shared {name}, a {what}", fix)
+    fix = _LOOP_BOUND if reach.is_home_bound(atom.cls) else DECLARE
+    analysis.refuse(name, f"uses the shared {name}, {classes.with_article(what)}", fix)
 
 
 def _refuse(analysis: Analysis, atom: Atom, name: str) -> NoReturn:
@@ -144,7 +146,7 @@ def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom
     label, instance = f"{classes.name_of(cls).rpartition('.')[2]}.{name}", NOTHING
     if receiver is not None:
         instance = only(receiver)
-    is_rebound = rebinding.is_rebound_on_class(cls, name)
+    is_rebound = rebinding.is_rebound_on_class(cls, name, directly=receiver is None)
     if is_rebound:
         analysis.reads(label, f"reads {label}, which a function assigns to", "assign it only once")
     if type(found) is staticmethod:

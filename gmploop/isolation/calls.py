@@ -223,12 +223,11 @@ def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
     if catalogue.is_base(cls) and classes.inherits(cls, BaseException):
         return apply(catalogue.plain_methods["<exception>"], Call(analysis, arguments, name, cls))
     if not attributes.is_ordinary(analysis, cls) or not catalogue.is_application_class(cls):
-        analysis.refuse(name, f"makes a {name}, which is not known to be safe on another thread")
+        why = f"makes {classes.with_article(name)}, which is not known to be safe on another thread"
+        analysis.refuse(name, why)
     if classes.inherits(cls, asyncio.CancelledError):
         # Only a Task's own step can record which exception cancelled it.
-        analysis.refuse(
-            name, f"makes a {name}, a kind of CancelledError", "raise another exception"
-        )
+        analysis.refuse(name, f"makes {name}, a kind of CancelledError", "raise another exception")
     if live.is_enum(cls):
         looks.look(analysis, arguments.everything(), Look.COMPARE)
         missing = attributes.defined(analysis, cls, "_missing_", None)

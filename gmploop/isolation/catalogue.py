@@ -12,7 +12,7 @@ from typing import Any
 
 from gmploop.isolation import classes, marks
 from gmploop.isolation.classes import MISSING
-from gmploop.isolation.rules import Continuation, Kind, Library, Refusal, Rule
+from gmploop.isolation.rules import Continuation, Kind, Library, Refusal, Result, Rule
 
 _TABLES = {
     "builtins": (
@@ -54,6 +54,7 @@ _alive: list[object] = []
 _functions: dict[int, Rule | Refusal] = {}
 _instances: dict[int, Kind] = {}
 _scalars: dict[int, bool] = {}
+_scalar_hooks: dict[int, Result] = {}
 _records: dict[int, bool] = {}
 _bases: dict[int, Kind | None] = {}
 _metaclasses: dict[int, bool] = {}
@@ -80,6 +81,7 @@ def _describe(library: Library) -> None:
         (_functions, library.functions),
         (_instances, library.instances),
         (_scalars, dict.fromkeys(library.scalars, True)),
+        (_scalar_hooks, library.scalar_hooks),
         (_records, dict.fromkeys(library.records, True)),
         (_bases, library.bases),
         (_metaclasses, dict.fromkeys(library.metaclasses, True)),
@@ -248,6 +250,10 @@ def is_scalar(cls: type) -> bool:
     if cls in simple_scalars or id(cls) in _scalars:
         return True
     return classes.inherits(cls, enum.Enum) and is_library(classes.module_of(cls))
+
+
+def scalar_hook(cls: type) -> Result | None:
+    return _scalar_hooks.get(id(cls))
 
 
 def is_record(cls: type) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import sys
+from collections.abc import Iterable
 from functools import partial
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NoReturn
@@ -11,12 +12,13 @@ from typing import Any, NoReturn
 from gmploop.isolation import attributes, catalogue, classes, marks, rebinding
 from gmploop.isolation.analysis import DECLARE, Analysis
 from gmploop.isolation.classes import MISSING
-from gmploop.isolation.rules import Kind
+from gmploop.isolation.rules import Call, Kind
 from gmploop.isolation.shared import Path, Source, Step, TooLargeError
 from gmploop.isolation.values import (
     NOTHING,
     SCALAR,
     SLICE,
+    Arguments,
     Atom,
     Constant,
     Own,
@@ -92,8 +94,15 @@ def _pinned(analysis: Analysis, target: Any, name: str) -> Value:
     return only(analysis.constant(target))
 
 
+def _meet(analysis: Analysis, objects: Iterable[object]) -> None:
+    for hook in filter(None, map(catalogue.scalar_hook, set(map(type, objects)))):
+        hook(Call(analysis, Arguments(), "a constant"))
+
+
 def _atoms(analysis: Analysis, path: Path, owner: Path) -> Value:
     """What lies at `path`. Further steps from it are taken from `owner`, which includes it."""
+    if path.fixed:  # Otherwise the code is a reader already.
+        _meet(analysis, path.objects)
     value = join(_pinned(analysis, target, path.name) for target in path.pinned)
     for cls in path.types:
         kind = catalogue.kind_of(cls)
@@ -114,8 +123,10 @@ def constant(analysis: Analysis, target: Any, name: str) -> Value:
     if cls is str or cls is bool or target is None:
         return analysis.literal(target)
     if cls in catalogue.simple_scalars:
+        _meet(analysis, [target])
         return NOTHING if target is MISSING else SCALAR
     if cls in (tuple, frozenset) and set(map(type, target)) - {slice} <= catalogue.simple_scalars:
+        _meet(analysis, target)
         return SCALAR
     if cls is slice:
         return SLICE

@@ -11,6 +11,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from types import (
     CodeType,
     CoroutineType,
@@ -131,7 +132,9 @@ class Search:
         if self._keyed and (type(target) is str or _is_key(type(target))):
             for state in self._keyed:
                 if target in state:
-                    self._push(self._guards.item(state, target), f"app[{target!r}]", place)
+                    self._push(
+                        self._guards.item(state, target), f"app[{classes.key_name(target)}]", place
+                    )
         self._push(target, name, place)
 
     def _push(self, target: object, name: str, place: Place) -> None:
@@ -165,12 +168,17 @@ class Search:
         while self._pending and len(self._seen) < _MAXIMUM_OBJECTS:
             target, name, place = self._pending.popleft()
             kind = catalogue.kind_of(type(target))
-            if marks.is_threadsafe(target):
+            if type(target) is ContextVar:
+                self.enters_data = True
+                with suppress(LookupError):
+                    self.add(target.get(), f"{name}.get()", place)
+            elif marks.is_threadsafe(target):
                 self.uses_task |= _can_be_awaited(target)
             elif kind is not None and (kind.threadsafe or kind.by_identity):
                 self.uses_task |= any(Effect.USES_TASK in r.effects for r in kind.methods.values())
             elif is_home_bound(type(target)):
-                why = f"uses {name}, a {classes.name_of(type(target))} that is bound to home"
+                what = classes.with_article(classes.name_of(type(target)))
+                why = f"uses {name}, {what} that is bound to home"
                 file, line = (place[0].co_filename, bytecode.line_at(*place)) if place else ("", 0)
                 return Reason(file, line, name, why, fix=_FIX)
             else:

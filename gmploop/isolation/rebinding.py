@@ -201,10 +201,13 @@ def is_rebound(namespace: dict[str, Any], name: str) -> bool:
     return name in _on_anything and not _is_code(namespace.get(name, vars(builtins).get(name)))
 
 
-def is_rebound_on_class(cls: type, name: str) -> bool:
+def is_rebound_on_class(cls: type, name: str, *, directly: bool = False) -> bool:
+    """A class that is read `directly`, and not through an instance, may be used as a namespace."""
     if any((id(base), name) in _assigned for base in classes.mro(cls)):
         return True
-    return name in _on_a_class and not _is_code(classes.find(cls, name))
+    return name in (_on_anything if directly else _on_a_class) and not _is_code(
+        classes.find(cls, name)
+    )
 
 
 def is_assigned_after_construction(name: str) -> bool:

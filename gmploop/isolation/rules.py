@@ -157,6 +157,8 @@ class Library:
     """Classes whose existing instances the code may reach."""
     scalars: tuple[str, ...] = ()
     """Deeply immutable classes, none of whose methods has an effect."""
+    scalar_hooks: Mapping[str, Result] = field(default_factory=dict)
+    """For those of `scalars` whose methods read some setting: runs when the code meets one."""
     records: tuple[str, ...] = ()
     """Compiled classes as immutable as a tuple, whose iteration gives all that they hold."""
     bases: Mapping[str, Kind | None] = field(default_factory=dict)

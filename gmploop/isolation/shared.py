@@ -206,7 +206,7 @@ class Path:
             if step is Step.ATTRIBUTE:
                 name += f".{key}"
             elif step is Step.KEY:
-                name += f"[{key!r}]"
+                name += f"[{classes.key_name(key)}]"
             elif step in (Step.KEYS, Step.VALUES):
                 name += "[...]"
             take = _stepper(cls, step, key)

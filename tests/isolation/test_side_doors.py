@@ -167,6 +167,12 @@ class Counter:
     def count(c): c.reached += 1
 ---
 return Counter.reached
+## a class that a helper is given
+class Flags:
+    draining = False
+def drain(target): target.draining = True
+---
+return Flags.draining
 ## a function that a class method replaces
 class Codec:
     encode = staticmethod(repr)
@@ -217,10 +223,19 @@ def test_an_unused_argument_with_a_finaliser_is_home(source):
 
 @pytest.mark.parametrize(
     ("body", "inherited"),
-    [("decimal.getcontext().prec = 50", Level.HOME), ("decimal.Decimal(1) / 3", Level.READING)],
+    [
+        ("decimal.getcontext().prec = 50", Level.HOME),
+        ("decimal.Decimal(1) / 3", Level.READING),
+        ("ONE / 3", Level.READING),
+    ],
 )
 def test_the_decimal_context_is_shared_once_it_is_inherited(body, inherited):
-    program = load(f"def widen(): decimal.getcontext().prec += 2\n---\n{body}\n")
+    program = load(f"""
+        ONE = decimal.Decimal(1)
+        def widen(): decimal.getcontext().prec += 2
+        ---
+        {body}
+    """)
     context = contextvars.Context()
     assert context.run(judge, program.subject()).level is Level.PRIVATE
     context.run(decimal.getcontext)

@@ -63,4 +63,5 @@ LIBRARY = Library(
         "decimal:Decimal": Rule(_number),
     },
     scalars=("decimal:Decimal",),
+    scalar_hooks={"decimal:Decimal": _number},
 )

@@ -39,7 +39,8 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
         return
     if any(classes.name_of(base) == _BUFFERING for base in classes.mro(type(part))):
         # Whoever fills the buffer formats the arguments of everybody's records.
-        analysis.refuse(name, f"logs through a {name}, which keeps records", "use a QueueHandler")
+        why = f"logs through {classes.with_article(name)}, which keeps records"
+        analysis.refuse(name, why, "use a QueueHandler")
     if catalogue.is_application_class(type(part)) and _root_module(part) != "_pytest":
         methods = {*_HOOKS.split(), "__call__", "write", "put_nowait"}
         methods.update(attributes.overrides(analysis, type(part)))
@@ -50,7 +51,8 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
     elif _root_module(part) in _SAFE_SINKS:
         return
     elif _root_module(part) not in ("logging", "_pytest"):
-        analysis.refuse(name, f"logs through a {name}, which is not known to be thread-safe")
+        why = f"logs through {classes.with_article(name)}, which is not known to be thread-safe"
+        analysis.refuse(name, why)
     state = classes.instance_dict(part)
     _run_assigned(analysis, part, record)
     for inner in [*_listed(analysis, state, "filters"), *(guards.item(state, n) for n in _PARTS)]:
