@@ -18,7 +18,6 @@ from gmploop.diagnostics import sources
 
 _LOGGING = "access_log", "access_log_class", "access_log_format", "logger"
 _SERVING = {"TCPSite", "UnixSite", "SockSite", "create_server", "serve_forever"}
-_NAME_IT = "name the app or a coroutine function, as in module:name"
 
 
 class _Served(BaseException):
@@ -44,7 +43,7 @@ class HeldApp:
 def run_until_served(name: str, held: HeldApp) -> object:
     """Run a script or module as `__main__`, and return the app that it would have served."""
     sys.argv[:] = [name]
-    with blame(f"running {name}", _NAME_IT):
+    with blame(f"running {name}"):
         program = _find_program(name)
         # Any other program might do its real work, or never end.
         if "run_app" in _names_in(program.code):
@@ -52,7 +51,9 @@ def run_until_served(name: str, held: HeldApp) -> object:
             with contextlib.suppress(_Served):
                 program.run()
     if held.app is None:
-        raise UsageError(f"{name} does not call web.run_app: {_NAME_IT}")
+        raise UsageError(
+            f"{name} does not call web.run_app: name the app or a coroutine function, as module:name"
+        )
     return held.app
 
 
