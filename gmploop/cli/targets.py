@@ -52,7 +52,7 @@ def run_until_served(name: str, held: HeldApp) -> object:
                 program.run()
     if held.app is None:
         raise UsageError(
-            f"{name} does not call web.run_app: name the app or a coroutine function, as module:name"
+            f"{name} does not call web.run_app: name the app or a task, as module:name"
         )
     return held.app
 
