@@ -62,7 +62,7 @@ class M:
         scheduler, monitor = self.scheduler, self.scheduler.monitor
         self.thread = threading.get_ident()
         self.clock = threads.CpuClock()
-        with scheduler.thread_set_up(self, self._ready):
+        with scheduler.staff.thread_set_up(self, self._ready):
             while self.has_p and scheduler.running and (g := self._find_work()) is not None:
                 if scheduler.searching or scheduler.queue or monitor.asleep:
                     self._pass_on_the_watch()
@@ -160,7 +160,7 @@ class M:
         rested = self._polled - started
         weight = min((worked + rested) * 50, 1)  # The mean covers some 20 ms.
         p.idle_share += (rested / (worked + rested + 1e-9) - p.idle_share) * weight
-        return rested < threads.IDLE_SECONDS or not scheduler.retire(p)
+        return rested < threads.IDLE_SECONDS or not scheduler.staff.retire(p)
 
     def _poll(self, timeout: float) -> int:
         p = self.p
@@ -277,7 +277,7 @@ class M:
                 if not lane.enter(in_turn=g.refusals > 0):
                     self._refused_by = lane
                     return False
-                scheduler.hand_off(self, lane)
+                scheduler.staff.hand_off(self, lane)
             if permit.may_block and _THIS_THREAD is not None:
                 self._sleeps = resource.getrusage(_THIS_THREAD).ru_nvcsw
         if g.refusals:
@@ -327,7 +327,7 @@ class M:
         self._ready.clear()
         if waits:
             if gate is self.scheduler.blocked:
-                self.scheduler.warn_of_thread_cap()
+                self.scheduler.staff.warn_of_thread_cap()
             gate.wait(g)
         elif successor is not None:
             successor.call(g.merge_here)

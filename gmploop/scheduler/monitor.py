@@ -125,7 +125,7 @@ class Monitor:
             if m.has_p:
                 acted |= self._relieve(m, now - started, blocked=blocked)
             elif blocked:
-                scheduler.change_lane(m, scheduler.blocked)
+                scheduler.staff.change_lane(m, scheduler.blocked)
         return acted
 
     def _relieve(self, m: M, elapsed: float, *, blocked: bool) -> bool:
@@ -135,7 +135,7 @@ class Monitor:
         if lane is scheduler.blocked or elapsed > 2 * LONG_STEP:
             if permit is not None and lane is scheduler.blocked:
                 permit.cost.blocking = 1.0
-            if lane.enter() and scheduler.hand_off(m, lane):
+            if lane.enter() and scheduler.staff.hand_off(m, lane):
                 return True
             if permit is not None and not permit.cost.samples:
                 permit.cost.record(elapsed)  # Or more such steps would take the remaining Ps.

@@ -24,7 +24,6 @@ signal handler can break in anywhere and post to a G. So the locks on that path 
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import logging
 import os
@@ -33,7 +32,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +44,7 @@ from gmploop.scheduler.lanes import Lane
 from gmploop.scheduler.m import M
 from gmploop.scheduler.monitor import Monitor
 from gmploop.scheduler.p import P, take
+from gmploop.scheduler.staff import EnterLoop, Staff
 from gmploop.scheduler.threads import ThreadCache
 from gmploop.scheduler.turns import Turns
 
@@ -76,16 +76,10 @@ class Here(threading.local):
 
 
 class Scheduler:
-    def __init__(
-        self,
-        loop: Any,
-        procs: int,
-        enter_loop: Callable[[], contextlib.AbstractContextManager[object]],
-    ) -> None:
+    def __init__(self, loop: Any, procs: int, enter_loop: EnterLoop) -> None:
         self.loop = loop
         self.procs = procs
         self.cost_rule = True  # If not, all that may leave home does.
-        self._enter_loop = enter_loop
         self.run_round: Callable[[Ready], None] = handles.run_round
         self.trace: Trace | None = None
 
@@ -106,11 +100,10 @@ class Scheduler:
         self.closed = False  # Set by home.
         self.forked = False  # Set in the child of a fork.
         self.torn = False  # Home's: an exception may have cut an operation of the last run in two.
-        self._stranded = False  # Set with a call of `_rescue`, which clears it.
-        self._warned = False  # Guarded by lock.
         self._rotation = itertools.count()
 
         self.threads = ThreadCache()
+        self.staff = Staff(self, enter_loop)
         self.turns = Turns(self)
         self.blocked = Lane(self, MAX_BLOCKED_THREADS)
         self.busy = Lane(self, procs + SPARE_BUSY_THREADS)
@@ -153,7 +146,7 @@ class Scheduler:
 
     def wake(self, p: P) -> None:
         if p.m is None:
-            self._man(p)
+            self.staff.man(p)
         elif p in self.idle:
             p.poller.wake()
 
@@ -188,7 +181,7 @@ class Scheduler:
             p.poller.wake()
             return
         with self.lock:
-            if not self._man(p):
+            if not self.staff.man(p):
                 self.searching.discard(p)
 
     def rouse_lanes(self) -> None:
@@ -224,19 +217,19 @@ class Scheduler:
             g.leave_for(self.home)
             self.cut_short()
 
-    # Ps and Ms.
+    # Ps and threads.
 
     def next_p(self) -> P:
         """Deal the Ps out in rotation, for new descriptors. Call `available` first."""
         number = next(self._rotation) % self.procs
         p = self.ps[number] if number < len(self.ps) else self._add_p() or self.ps[0]
-        return p if p.m is not None or self._man(p) else self.ps[0]
+        return p if p.m is not None or self.staff.man(p) else self.ps[0]
 
     def available(self) -> bool:
         """Say whether work can leave home: the system may refuse descriptors or threads."""
         if self.forked or (not self.ps and self._add_p() is None):
             return False
-        return self.ps[0].m is not None or not self.running or self._man(self.ps[0])
+        return self.ps[0].m is not None or not self.running or self.staff.man(self.ps[0])
 
     def _add_p(self) -> P | None:
         if len(self.ps) == self.procs:
@@ -252,112 +245,6 @@ class Scheduler:
             self.idle.add(p)
             finalizers.install()
             return p
-
-    def _man(self, p: P) -> bool:
-        with self.lock:
-            return p.m is not None or (self.running and self._start_m(p))
-
-    def _start_m(self, p: P) -> bool:
-        p.m = m = M(self, p)
-        self.ms.add(m)
-        self.idle.discard(p)
-        if self.threads.start(m.run, lambda: self.end_m(m)):
-            self.monitor.hurry()
-            return True
-        p.m = None
-        self.ms.discard(m)
-        self.idle.add(p)
-        if not self._stranded:
-            self._stranded = True
-            self.home.call(self._rescue)
-        return False
-
-    def _rescue(self) -> None:
-        """The system refuses threads. Bring home the Gs that no M would come to."""
-        self._stranded = False
-        manned = [p for p in self.ps if p.m is not None]
-        stranded = [] if manned else take(self.queue, len(self.queue))
-        for p in self.ps:
-            if p in manned:
-                self.wake(p)  # For the global queue.
-            elif p.has_gs():
-                stranded += take(p.runnext, 1) + take(p.queue, len(p.queue))
-                stranded += [g for g in self.away() if g.p is p]
-        for g in stranded:
-            g.leave_for(self.home)
-            g.merge_here()  # If it is in a step, it merges when that ends.
-
-    def end_m(self, m: M) -> None:
-        with self.lock:
-            m.ended = True
-            self.ms.discard(m)
-            lane, m.lane = m.lane, None
-            if m.p.m is m:
-                m.p.m = None
-            if m.p.m is None:
-                self.searching.discard(m.p)
-                self.idle.add(m.p)
-            self.m_ended.notify_all()
-        if lane is not None:
-            lane.leave()
-        if m.p.m is None:
-            self.man_ps()
-
-    def man_ps(self) -> None:
-        for p in self.ps:
-            if p.m is None and p.has_gs():
-                self._man(p)
-        if self.queue:
-            self.wake_one()
-
-    def retire(self, p: P) -> bool:
-        """Say whether the M of a P that has long been idle should end."""
-        return not p.has_gs() and not self.queue
-
-    def hand_off(self, m: M, lane: Lane) -> bool:
-        """Give the P of an M that is in a step to a new M. The caller has a place in `lane`."""
-        with self.lock:
-            if self.running and m.grip.acquire(False):
-                p = m.p
-                m.has_p, m.lane = False, lane
-                p.busy_time += time.monotonic() - p.step_started
-                p.step_started = 0.0
-                self.handoffs += 1
-                self._start_m(p)
-                if self.trace is not None:
-                    self.trace.mark("handoff", {"P": p.number}, m.thread)
-                return True
-        lane.leave()
-        return False
-
-    def change_lane(self, m: M, lane: Lane) -> None:
-        if not lane.enter():
-            return
-        with self.lock:
-            if m.lane is not None:
-                m.lane, lane = lane, m.lane
-        lane.leave()
-
-    def warn_of_thread_cap(self) -> None:
-        if self.blocked.running < self.blocked.cap:
-            return
-        with self.lock:
-            warned, self._warned = self._warned, True
-        if not warned:
-            message = "%d threads are in blocking calls, which is the cap: further calls queue"
-            self.home.call(logger.warning, message, self.blocked.cap)
-
-    @contextlib.contextmanager
-    def thread_set_up(self, m: M, ready: Ready) -> Iterator[None]:
-        here = self.here
-        here.m, here.ready = m, ready
-        finalizers.this_thread.scheduler = self
-        try:
-            with self._enter_loop():
-                yield
-        finally:
-            finalizers.this_thread.scheduler = None
-            here.m, here.ready, here.g = None, self.home.ready, self.home
 
     def is_home_thread(self) -> bool:
         """Say whether the caller is on the thread that is running the loop, or last ran it."""

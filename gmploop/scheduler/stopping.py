@@ -38,7 +38,7 @@ def run(scheduler: Scheduler, clock: Callable[[], float]) -> None:
         scheduler.torn = True
         with scheduler.lock:
             scheduler.running = not scheduler.forked
-        scheduler.man_ps()
+        scheduler.staff.man_ps()
         scheduler.monitor.wake()
         scheduler.home.run(clock)
         scheduler.torn = False
@@ -83,7 +83,7 @@ def _pause(scheduler: Scheduler, timeout: float | None) -> bool:
     if scheduler.torn:
         for m in scheduler.ms.copy():
             if m.dismiss():
-                scheduler.end_m(m)
+                scheduler.staff.end_m(m)
     with scheduler.lock:
         if not scheduler.m_ended.wait_for(lambda: not scheduler.ms, timeout):
             return False

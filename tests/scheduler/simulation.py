@@ -24,11 +24,23 @@ from unittest import mock
 
 import gmploop
 from gmploop import base_loop, channels, netpoller, parking
-from gmploop.scheduler import g, home, lanes, m, monitor, ordered, p, scheduler, threads, turns
+from gmploop.scheduler import (
+    g,
+    home,
+    lanes,
+    m,
+    monitor,
+    ordered,
+    p,
+    scheduler,
+    staff,
+    threads,
+    turns,
+)
 
 _SOURCE = os.path.dirname(gmploop.__file__), os.path.join(os.path.dirname(__file__), "planted.py")
 _MODULES = base_loop, channels, netpoller, parking, g, home, lanes, m, monitor, ordered, p
-_MODULES += scheduler, turns
+_MODULES += scheduler, staff, turns
 _MOST_LINES = 500_000
 _TIME_SLICE = 1000  # Lines. A thread that polls in a loop must not shut out the one it waits for.
 _MOST_SECONDS = 30

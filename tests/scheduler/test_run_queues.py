@@ -37,7 +37,7 @@ def next_g(m):
 
 
 def run_step(m, g):
-    with m.scheduler.thread_set_up(m, m._ready):
+    with m.scheduler.staff.thread_set_up(m, m._ready):
         m._execute(g)
 
 
