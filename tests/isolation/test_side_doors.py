@@ -8,7 +8,7 @@ import pytest
 
 from gmploop import isolation
 from gmploop.isolation import Level
-from isolation.programs import cases, judge, judge_text, load
+from isolation.programs import cases, judge, judge_handler, judge_text, load
 
 LOGGER = """
 import logging.handlers
@@ -103,6 +103,25 @@ class Target:
     def start(self, *_): BOX.append(1)
 ---
 ElementTree.fromstring("<a/>", ElementTree.XMLParser(target=Target()))
+## a shared adapter of requests
+import requests
+ADAPTER = requests.adapters.HTTPAdapter()
+---
+requests.Session().mount("http://", ADAPTER)
+## a cache of a sentinel
+@functools.cache
+def sentinel(): return object()
+---
+return sentinel()
+## a cache of a context variable
+USER = contextvars.ContextVar("user")
+@functools.cache
+def user(): return USER.get()
+---
+return user()
+## a descriptor that exists
+---
+socket.socket(fileno=3).recv(1)
 ## changed settings
 import configparser
 SETTINGS = configparser.ConfigParser()
@@ -149,6 +168,20 @@ log.addHandler(logging.handlers.MemoryHandler(9))
 """)
 def test_logging_through_the_applications_hooks_is_home(source):
     assert judge_text(f"{LOGGER}{source}---\nlog.error('a')\n").level is Level.HOME
+
+
+def test_a_streamed_response_reaches_on_response_prepare():
+    program = load("""
+        BOX = []
+        async def prepare(request, response): response["box"].append(1)
+        app = web.Application()
+        app.on_response_prepare.append(prepare)
+        ---
+        response = web.StreamResponse()
+        response["box"] = BOX
+        await response.prepare(request)
+    """)
+    assert judge_handler(program).level is Level.HOME
 
 
 def test_a_patched_logger_class_is_home(monkeypatch):
@@ -314,6 +347,12 @@ return statistics.NormalDist().cdf(1), decimal.Context(prec=50).sqrt(2)
 ## operators
 ---
 return functools.reduce(operator.iadd, [[1]], []), list(map(operator.methodcaller("strip"), "a"))
+## requests with retries
+import requests, urllib3
+---
+session = requests.Session()
+session.mount("http://", requests.adapters.HTTPAdapter(max_retries=urllib3.Retry(3)))
+return session.get("http://127.0.0.1/", auth=requests.auth.HTTPBasicAuth("a", "b")).text
 ## TLS
 import ssl
 ---

@@ -25,6 +25,7 @@ from gmploop.isolation.values import (
     NOTHING,
     SCALAR,
     Arguments,
+    Cell,
     Constant,
     Native,
     Own,
@@ -230,8 +231,20 @@ REQUEST = Kind(
     stays=True,
 )
 
+
+def _prepared(analysis: Analysis) -> Cell:
+    """The responses that the code sends itself. It need not return them."""
+    cell: Cell = analysis.memory.setdefault("prepared", Cell())
+    return cell
+
+
+def _prepare(call: Call) -> Value:
+    call.analysis.write(_prepared(call.analysis), call.first)
+    return SCALAR
+
+
 _SENDS = Rule(results.scalar, mutates=(0,), awaitable=True, effects=_CONNECTION)
-_PREPARE = hook(results.scalar, mutates=(0,), awaitable=True, effects=_CONNECTION)
+_PREPARE = hook(_prepare, mutates=(0,), awaitable=True, effects=_CONNECTION)
 _SETTINGS = """set_status set_cookie del_cookie force_close enable_chunked_encoding
     enable_compression"""
 _PROPERTIES = """status reason content_type charset content_length last_modified etag prepared
@@ -403,6 +416,7 @@ def _wrap(analysis: Analysis, route: Route, position: int, inner: Value) -> Valu
 def _send(analysis: Analysis, route: Route, request: Value, outcome: Value) -> None:
     """Interpret the signal that aiohttp sends before a response's headers."""
     response = outcome | only(analysis.own("response", kind=RESPONSE))
+    response |= analysis.read(_prepared(analysis))
     for app in route.apps:
         signal = analysis.guards.item(vars(app), "_on_response_prepare")
         for receiver in list(signal):

@@ -222,7 +222,7 @@ TOKEN = Kind("a context variable's token", methods=context(results.first))
 CONTEXT_VARIABLE = Kind(
     "a context variable",
     methods={
-        "get": hook(_get_variable, tiny=True),
+        "get": hook(_get_variable, tiny=True, effects=Effect.VARIES),
         "set": hook(_set_variable, tiny=True),
         "reset": INERT,
     },
@@ -243,7 +243,7 @@ LIBRARY = Library(
         "asyncio:to_thread": hook(_to_thread, awaitable=True),
         **each("timeout timeout_at", CONVERTS.but(returns=TIMEOUT, effects=_IN_A_TASK), "asyncio"),
         "asyncio:TaskGroup": hook(TASK_GROUP, effects=_IN_A_TASK),
-        "asyncio:current_task": hook(CURRENT_TASK, effects=_IN_A_TASK, tiny=True),
+        "asyncio:current_task": hook(CURRENT_TASK, effects=_IN_A_TASK | Effect.VARIES, tiny=True),
         **each("get_running_loop get_event_loop", hook(LOOP, tiny=True), "asyncio"),
         "asyncio:Future": CONVERTS.but(returns=FUTURE),
         **each("Queue LifoQueue PriorityQueue", CONVERTS.but(returns=QUEUE), "asyncio"),

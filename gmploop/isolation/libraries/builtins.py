@@ -12,7 +12,7 @@ from gmploop.isolation import (
 )
 from gmploop.isolation.libraries.containers import compare_by_key, fill, set_attribute
 from gmploop.isolation.results import CONVERTS, INERT, PURE
-from gmploop.isolation.rules import Call, Library, Look, Refusal, Rule, each, hook
+from gmploop.isolation.rules import Call, Effect, Library, Look, Refusal, Rule, each, hook
 from gmploop.isolation.values import (
     NOTHING,
     SCALAR,
@@ -219,7 +219,8 @@ LIBRARY = Library(
         "builtins:str.maketrans": Rule(results.mixed),
         **each("bytearray bytearray.fromhex", results.FRESH, "builtins"),
         **each("round divmod", Rule(results.computed, calls_back=False, tiny=True), "builtins"),
-        **each("id callable object", INERT, "builtins"),
+        **each("id object", INERT.but(effects=Effect.VARIES), "builtins"),
+        "builtins:callable": INERT,
         **each("isinstance issubclass", hook(_is_instance, tiny=True), "builtins"),
         **each("min max", hook(_extreme, tiny=True), "builtins"),
         **each("any all", hook(_any), "builtins"),

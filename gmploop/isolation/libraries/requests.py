@@ -1,12 +1,18 @@
 """requests. Each of its module's functions makes a session of its own."""
 
-from gmploop.isolation import catalogue, patches, results
+from gmploop.isolation import attributes, catalogue, patches, results
 from gmploop.isolation.libraries.functional import context
 from gmploop.isolation.libraries.system import BLOCKS
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each
 from gmploop.isolation.values import Value
 
 _VERBS = "request get head post put patch delete options"
+
+
+def _mount(call: Call) -> Value:
+    if any(attributes.kind_of(atom) is not SETTING for atom in call.arguments.get(2, "adapter")):
+        call.analysis.refuse("mount", "sends requests through an adapter that is not described")
+    return results.scalar(call)
 
 
 def _given(kind: Kind) -> Result:
@@ -33,15 +39,17 @@ RESPONSE = Kind(
     ),
     settable=frozenset({"encoding"}),
 )
+SETTING = Kind("a setting of requests")
 SESSION = Kind(
     "a session of requests",
     methods={
         **context(results.first),
         **each(_VERBS, BLOCKS.but(returns=_given(RESPONSE))),
         "close": results.PURE,
+        "mount": Rule(_mount),
     },
     attributes=each("headers params cookies", results.part),
-    settable=frozenset({"verify", "trust_env"}),
+    settable=frozenset({"verify", "trust_env", "max_redirects"}),
 )
 
 LIBRARY = Library(
@@ -50,5 +58,8 @@ LIBRARY = Library(
     functions={
         **each(_VERBS, BLOCKS.but(returns=_given(RESPONSE)), "requests.api"),
         "requests.sessions:Session": Rule(SESSION),
+        "requests.adapters:HTTPAdapter": Rule(SETTING),
+        "requests.auth:HTTPBasicAuth": Rule(SETTING),
+        "urllib3.util.retry:Retry": Rule(SETTING),
     },
 )

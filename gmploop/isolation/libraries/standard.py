@@ -148,7 +148,7 @@ _MATH = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh de
     ldexp lgamma log log10 log1p log2 modf nextafter pow radians remainder sin sinh sqrt tan tanh
     trunc ulp"""
 _STATISTICS = """mean fmean geometric_mean harmonic_mean stdev pstdev variance pvariance correlation
-    covariance linear_regression"""
+    covariance linear_regression median_grouped"""
 _QUANTILES = Rule(lambda call: call.analysis.container(_typical(call)))
 _HASHES = """md5 sha1 sha224 sha256 sha384 sha512 sha3_224 sha3_256 sha3_384 sha3_512 shake_128
     shake_256 blake2b blake2s new"""
@@ -176,18 +176,20 @@ LIBRARY = Library(
         **each(_HASHES, _HEAVY.but(returns=HASH), "hashlib"),
         **each("pbkdf2_hmac scrypt", _HEAVY, "hashlib"),
         "hashlib:file_digest": Rule(HASH, effects=Effect.RELEASES_GIL),
-        "hmac:new": Rule(HASH, effects=Effect.RELEASES_GIL),
+        **each("new HMAC", Rule(HASH, effects=Effect.RELEASES_GIL), "hmac"),
         **each("digest compare_digest", PURE, "hmac"),
         **each("compress decompress crc32 adler32", _HEAVY, "zlib"),
         **each("compressobj decompressobj", _HEAVY.but(returns=COMPRESSOR), "zlib"),
         **each("compress decompress", _HEAVY, "gzip"),
         **each("compress decompress", _HEAVY, "bz2"),
         **each("compress decompress", _HEAVY, "lzma"),
+        **each("BZ2Compressor BZ2Decompressor", _HEAVY.but(returns=COMPRESSOR), "bz2"),
+        **each("LZMACompressor LZMADecompressor", Rule(COMPRESSOR), "lzma"),
         **each("compress decompress", _HEAVY, "compression.zstd"),
         **each(
             "b64encode b64decode urlsafe_b64encode urlsafe_b64decode standard_b64encode"
             " standard_b64decode b32encode b32decode b16encode b16decode b85encode b85decode"
-            " a85encode a85decode encodebytes decodebytes",
+            " a85encode a85decode encodebytes decodebytes b32hexencode b32hexdecode",
             CONVERTS,
             "base64",
         ),
@@ -207,7 +209,8 @@ LIBRARY = Library(
         "string:Template": CONVERTS.but(returns=results.fresh),
         **each("normalize category lookup combining east_asian_width", CONVERTS, "unicodedata"),
         **each("name digit numeric", _OR_DEFAULT, "unicodedata"),
-        **each("get_close_matches unified_diff ndiff SequenceMatcher", _MIXES, "difflib"),
+        **each("get_close_matches SequenceMatcher", _MIXES, "difflib"),
+        **each("unified_diff context_diff ndiff", _MIXES, "difflib"),
         **each("fnmatch fnmatchcase", CONVERTS, "fnmatch"),
         **each("split join quote", FRESH, "shlex"),
         **each("rgb_to_hsv hsv_to_rgb rgb_to_hls hls_to_rgb", CONVERTS, "colorsys"),

@@ -102,7 +102,7 @@ SOCKET = Kind(
         **context(results.first),
         **each("connect connect_ex send sendall sendto recv recvfrom", BLOCKS),
         **each("settimeout setblocking setsockopt getsockopt getsockname getpeername", PURE),
-        **each("close shutdown fileno version cipher", PURE),
+        **each("close shutdown fileno gettimeout version cipher", PURE),
         "getpeercert": FRESH,
         "recv_into": BLOCKS.but(mutates=(1, "buffer")),
     },
@@ -138,11 +138,18 @@ def _open_url(call: Call) -> Value:
     return HTTP_RESPONSE(call)
 
 
+def _new_socket(call: Call) -> Value:
+    if call.arguments.get(3, "fileno"):
+        call.analysis.refuse("socket", "may wrap a descriptor that other code uses")
+    return SOCKET(call)
+
+
 def _socket_pair(call: Call) -> Value:
     return call.analysis.container(SOCKET(call))
 
 
-_LOOK_UPS = "getaddrinfo getnameinfo gethostbyname gethostbyname_ex gethostbyaddr gethostname"
+_LOOK_UPS = """getaddrinfo getnameinfo gethostbyname gethostbyname_ex gethostbyaddr gethostname
+    getfqdn"""
 _CLOCKS = """time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time
     process_time_ns thread_time thread_time_ns clock_gettime gmtime localtime strftime ctime asctime
     mktime strptime"""
@@ -177,10 +184,10 @@ LIBRARY = Library(
         "mimetypes:guess_type": CONVERTS,
         **each("_is_gil_enabled getrecursionlimit intern getsizeof", INERT, "sys"),
         **each("python_version python_implementation system machine node", INERT, "platform"),
-        "socket:socket": Rule(SOCKET),
+        "socket:socket": Rule(_new_socket),
         "socket:socketpair": Rule(_socket_pair),
         "socket:create_connection": BLOCKS.but(returns=SOCKET),
-        **each(f"{_LOOK_UPS} getfqdn", BLOCKS.but(returns=results.fresh), "socket"),
+        **each(_LOOK_UPS, BLOCKS.but(returns=results.fresh), "socket"),
         "select:select": BLOCKS.but(returns=results.mixed),
         **each("inet_aton inet_ntoa inet_pton inet_ntop htons ntohs", CONVERTS, "socket"),
         "ssl:create_default_context": BLOCKS.but(returns=TLS_CONTEXT),
