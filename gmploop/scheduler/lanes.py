@@ -19,7 +19,7 @@ class Lane:
         self._scheduler = scheduler
         self.cap = cap
         self._lock = threading.RLock()
-        self.running = 0  # Guarded by _lock.
+        self.running = 0  # Guarded by _lock. Home may reset it while no M is running.
         self.waiting: deque[G] = deque()  # Guarded by _lock.
 
     def enter(self, *, in_turn: bool = True) -> bool:

@@ -52,6 +52,9 @@ def run(scheduler: Scheduler, clock: Callable[[], float]) -> None:
 def _mend(scheduler: Scheduler) -> None:
     """No M is running. A G that ends up in two queues still runs once: its state decides."""
     scheduler.searching.clear()
+    if not scheduler.ms:  # An interrupted step may have died with a turn or a place in a lane.
+        scheduler.turns.forget_readers()
+        scheduler.blocked.running = scheduler.busy.running = 0
     for p in scheduler.ps:
         p.m = None
         scheduler.idle.add(p)
@@ -68,7 +71,14 @@ def _stop_steps(scheduler: Scheduler, *, interrupted: bool) -> None:
         if _pause(scheduler, _GRACE_SECONDS if interrupted else None):
             return
     except KeyboardInterrupt:
-        _interrupt_steps(scheduler)
+        # A step that is about to end may be in the scheduler's own code, so it is let finish.
+        scheduler.torn = True
+        try:
+            ended = not interrupted and _pause(scheduler, _GRACE_SECONDS)
+        except KeyboardInterrupt:
+            ended = False
+        if not ended:
+            _interrupt_steps(scheduler)
         raise
     _interrupt_steps(scheduler)
 

@@ -107,6 +107,11 @@ class Turns:
             waiting, self.waiting = self.waiting, []
         self._rouse(waiting)
 
+    def forget_readers(self) -> None:
+        """Call this only while no M is running."""
+        with self._lock:
+            self._readers = 0
+
     def overdue(self) -> bool:
         return monotonic() - self._waiting_since > _LONGEST_HOME_TURN
 

@@ -47,10 +47,10 @@ def looks_before_it_posts(home, handle):
 
 @plant(G, "post", "docking", "overtook")
 def skips_the_links_of_a_merge(g, handle, post=G.post):
-    if g.current() is g.scheduler.home:
-        g.scheduler.home.post(handle)
+    if (last := g.current()) is g.scheduler.home:
+        last.post(handle)
     else:
-        post(g.current(), handle)
+        post(last, handle)
 
 
 @plant(G, "deliver", "descriptors", "two threads|wrong G|is already entered")

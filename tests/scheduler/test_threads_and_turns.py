@@ -54,11 +54,13 @@ def test_blocked_steps_queue_at_the_cap_with_one_warning(loop, gate, caplog):
     async def main():
         terms = permit(blocking=1.0)
         gs = [start(loop, terms, lambda: (entered.append(1), gate.wait())) for _ in range(20)]
-        await until(lambda: len(entered) >= 5 and sum(g.state == WAITING for g in gs) == 15)
+        await until(lambda: len(entered) + sum(g.state == WAITING for g in gs) == 20)
         short = []
         start(loop, permit(), short.append, 1)
         await until(lambda: short)
-        at_the_cap = len(entered)
+        at_the_cap = lane.running
+        # The monitor counts a thread as busy if it has waited long for a CPU as its step began.
+        assert len(entered) <= lane.cap + loop.scheduler.busy.running
         gate.set()
         await until(lambda: len(entered) == 20 and not lane.running)
         return at_the_cap
@@ -83,7 +85,7 @@ def test_busy_steps_never_take_all_the_ms(loop, gate):
         await until(lambda: len(entered) + sum(g.state == WAITING for g in gs) == 10)
         for _ in range(10):
             start(loop, permit(), short.append, 1)
-        await until(lambda: len(short) == 10)
+        await until(lambda: len(short) == 10 and len(entered) >= loop.scheduler.busy.cap)
         at_once = len(entered)
         gate.set()
         await until(lambda: len(entered) == 10)
@@ -295,3 +297,22 @@ def test_the_loop_runs_again_after_ctrl_c_at_any_call_in_the_scheduler():
             assert not loop.scheduler.ms
             loop.close()
     assert {"enqueue", "start", "_start_m", "_park"} <= set(struck)
+
+
+@pytest.mark.timeout(20)
+def test_a_run_after_ctrl_c_takes_back_what_interrupted_steps_held(loop):
+    scheduler, ran = loop.scheduler, []
+
+    def leave_a_turn_and_a_lane_taken():
+        scheduler.turns.end_home()
+        assert scheduler.turns.begin_reading()
+        while scheduler.busy.enter():
+            pass
+        scheduler.abandoned = True  # As while steps are being interrupted.
+        raise KeyboardInterrupt
+
+    loop.call_soon(leave_a_turn_and_a_lane_taken)
+    with pytest.raises(KeyboardInterrupt):
+        loop.run_forever()
+    start(loop, permit(mean=1), ran.append, 1)
+    loop.run_until_complete(until(lambda: ran))
