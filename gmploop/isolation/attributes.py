@@ -1,4 +1,4 @@
-"""Reads and writes attributes of abstract values, following Python's rules for descriptors."""
+"""Reads attributes of abstract values, following Python's rules for descriptors."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import types
 from typing import Any, NoReturn
 
 from gmploop.isolation import (
+    assignments,
     calls,
     catalogue,
     classes,
@@ -18,11 +19,10 @@ from gmploop.isolation import (
     operations,
     reach,
     rebinding,
-    vouching,
 )
 from gmploop.isolation.analysis import DECLARE, Analysis
 from gmploop.isolation.classes import MISSING
-from gmploop.isolation.rules import Call, Kind, Look
+from gmploop.isolation.rules import Call, Kind
 from gmploop.isolation.shared import Step
 from gmploop.isolation.values import (
     NOTHING,
@@ -45,16 +45,16 @@ from gmploop.isolation.values import (
 (_A_SCALAR,) = SCALAR
 _LOOP_BOUND = "make one for each task, or use it first, so that the rest of a handler may leave"
 _NAMES = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__traceback__"})
-_CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
+CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
 _INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj", "mapping"})
 _MAPPING_METHODS = frozenset({"copy", "get", "getall", "getone"})
 """Those of a read-only mapping, such as a request's headers, that may give something mutable."""
 _OF_CALLABLES = ("__", "func", "args", "keywords", "cache_")
 _COPYING = ("__copy__", "__deepcopy__", "__new__")
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
-_TUPLE_FIELD = type(vars(collections.namedtuple("Probe", "field"))["field"])
+TUPLE_FIELD = type(vars(collections.namedtuple("Probe", "field"))["field"])
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.FunctionType)
-_SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
 def class_of(atom: Atom) -> type | None:
@@ -112,7 +112,7 @@ def _require_understood(analysis: Analysis, atom: Atom) -> None:
     analysis.refuse(name, f"uses the shared {name}, {classes.with_article(what)}", fix)
 
 
-def _refuse(analysis: Analysis, atom: Atom, name: str) -> NoReturn:
+def refuse(analysis: Analysis, atom: Atom, name: str) -> NoReturn:
     owner = live.label(atom)
     analysis.refuse(name, f"uses .{name} of {owner}, which is not known to be safe on any thread")
 
@@ -162,11 +162,11 @@ def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom
             return calls.call_with(analysis, live.constant(analysis, found.fget, label), instance)
         if type(found) is functools.cached_property:
             value = calls.call_with(analysis, live.constant(analysis, found.func, label), instance)
-            put_field(analysis, receiver, name, value)
+            assignments.put_field(analysis, receiver, name, value)
             return value
-        if type(found) is _TUPLE_FIELD:
+        if type(found) is TUPLE_FIELD:
             return operations.stored(analysis, receiver, Step.VALUES)
-        if type(found) in _SLOTS:
+        if type(found) in SLOTS:
             return NOTHING
     if live.is_enum(cls) and name in classes.find(cls, "_member_map_"):
         return live.constant(analysis, classes.find(cls, "_member_map_")[name], label)
@@ -209,7 +209,7 @@ def special(analysis: Analysis, atom: Atom, name: str) -> Value | None:
             and not catalogue.is_application_class(metaclass)
         )
         if not is_known:
-            _refuse(analysis, atom, name)
+            refuse(analysis, atom, name)
     elif type(atom) is Constant and (method := _added_by_subclass(analysis, atom, name)):
         return method
     kind = kind_of(atom)
@@ -256,7 +256,7 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
         if name in _NAMES or name == "__dict__":
             return SCALAR
         if name == "tb_frame":
-            _refuse(analysis, atom, name)
+            refuse(analysis, atom, name)
         if name in catalogue.scalar_methods or name in _MAPPING_METHODS:
             method = _plain_method(analysis, atom, name)
             return method if to_call else method | SCALAR
@@ -284,12 +284,12 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
         return _get(analysis, atom.function, name, to_call)
     if type(atom) is Method and not name.startswith("_"):
         return NOTHING  # It was data and not a method, and the data is beside it in the value.
-    _refuse(analysis, atom, name)
+    refuse(analysis, atom, name)
 
 
 def _plain_method(analysis: Analysis, atom: Atom, name: str) -> Value:
     if name.startswith("__") and name not in catalogue.plain_methods:
-        _refuse(analysis, atom, name)
+        refuse(analysis, atom, name)
     return analysis.method(atom, name)
 
 
@@ -306,11 +306,11 @@ def field(analysis: Analysis, atom: Atom, name: str) -> Value:
 
 def _get_plain(analysis: Analysis, atom: Own, name: str, to_call: bool) -> Value:
     if name in _INTO_THE_INTERPRETER:
-        _refuse(analysis, atom, name)
+        refuse(analysis, atom, name)
     if name == "__dict__":
         return namespace(analysis, atom)
     value = field(analysis, atom, name)
-    if name in _CAUSES:
+    if name in CAUSES:
         causes = analysis.caught() | analysis.read(atom.items)
         return value | causes | analysis.container(causes)
     is_method = name in catalogue.plain_methods
@@ -352,13 +352,13 @@ def _get_described(analysis: Analysis, atom: Atom, kind: Kind, name: str, to_cal
     is_known = name in catalogue.plain_methods or name in catalogue.scalar_methods
     if kind is kinds.FOREIGN and name not in catalogue.plain_methods:
         if not is_known:  # It could be a property of any class.
-            _refuse(analysis, atom, name)
+            refuse(analysis, atom, name)
         return NOTHING
     if kind.otherwise_plain and type(atom) is Own:
         return _get_plain(analysis, atom, name, to_call)
     if name in kind.settable or (assigned and "*" in kind.settable):
         return assigned | SCALAR
-    _refuse(analysis, atom, name)
+    refuse(analysis, atom, name)
 
 
 def namespace(analysis: Analysis, atom: Atom) -> Value:
@@ -370,7 +370,7 @@ def namespace(analysis: Analysis, atom: Atom) -> Value:
         analysis.reads(atom.path.name)
         values = live.follow(analysis, atom, Step.GRAPH)
     else:
-        _refuse(analysis, atom, "__dict__")
+        refuse(analysis, atom, "__dict__")
     return analysis.container(values | SCALAR, "namespace", kinds.FOREIGN)
 
 
@@ -399,7 +399,7 @@ def overrides(analysis: Analysis, cls: type) -> list[str]:
     ]
 
 
-def _require_open(analysis: Analysis, atom: Atom) -> type:
+def require_open(analysis: Analysis, atom: Atom) -> type:
     cls = class_of(atom)
     if cls is None or kind_of(atom) is not None:
         why = f"uses an attribute of {live.label(atom)} whose name is computed"
@@ -411,9 +411,9 @@ def get_any(analysis: Analysis, value: Value) -> Value:
     """An attribute whose name is only known at run time, and is taken not to be a special one."""
     found = SCALAR
     for atom in value - analysis.scalars:
-        cls = _require_open(analysis, atom)
+        cls = require_open(analysis, atom)
         if not catalogue.is_application_class(cls) or classes.container_base(cls):
-            _refuse(analysis, atom, "<any>")
+            refuse(analysis, atom, "<any>")
         found |= operations.elements(analysis, namespace(analysis, atom))
         found |= calls.call_with(
             analysis, special(analysis, atom, "__getattr__") or NOTHING, SCALAR
@@ -422,16 +422,6 @@ def get_any(analysis: Analysis, value: Value) -> Value:
             if not name.startswith("__") and name != "_abc_impl":
                 found |= _get(analysis, atom, name, False)
     return found
-
-
-def put_any(analysis: Analysis, owner: Value, value: Value) -> None:
-    """Assign to an attribute whose name is only known at run time."""
-    for atom in operations.change(analysis, owner):
-        cls = _require_open(analysis, atom)
-        calls.call_with(analysis, special(analysis, atom, "__setattr__") or NOTHING, SCALAR, value)
-        for name in (*declared(analysis, cls), "*"):
-            if not name.startswith("__"):
-                put(analysis, only(atom), name, value, hooks=False)
 
 
 def _get_from_instance(analysis: Analysis, atom: Atom, cls: type, name: str) -> Value:
@@ -443,7 +433,7 @@ def _get_from_instance(analysis: Analysis, atom: Atom, cls: type, name: str) -> 
     found, is_applications = find(analysis, cls, name)
     if is_applications:
         value = _member(analysis, cls, name, found, atom)
-        comes_first = type(found) in (property, _TUPLE_FIELD)
+        comes_first = type(found) in (property, TUPLE_FIELD)
         return value if comes_first else value | field(analysis, atom, name)
     value = field(analysis, atom, name)
     if found is not MISSING:
@@ -468,7 +458,7 @@ def _get_from_base(analysis: Analysis, atom: Atom, name: str, found: object) -> 
     if live.is_enum(atom.cls) and not name.startswith("__"):
         return _get(analysis, _A_SCALAR, name, False)
     if not callable(found) and name != "maxlen":
-        _refuse(analysis, atom, name)
+        refuse(analysis, atom, name)
     live.touch(analysis, atom)
     return _plain_method(analysis, atom, name)
 
@@ -480,7 +470,7 @@ def _get_inherited(analysis: Analysis, atom: Super, name: str) -> Value:
     else:
         cls, instance = class_of(receiver), receiver
     if type(receiver) is Constant and not classes.is_class(cls):
-        _refuse(analysis, receiver, name)
+        refuse(analysis, receiver, name)
     if not classes.is_class(cls) or atom.after not in classes.mro(cls):
         return NOTHING
     found, is_applications = find(analysis, cls, name, atom.after)
@@ -506,7 +496,7 @@ def _get_live(analysis: Analysis, atom: Constant, name: str) -> Value:
         value = live.entry(analysis, names, name, label)
         if value or (type(target) is types.FunctionType):
             return value
-    _refuse(analysis, atom, name)
+    refuse(analysis, atom, name)
 
 
 def _get_from_class(analysis: Analysis, atom: Constant, name: str) -> Value:
@@ -536,7 +526,7 @@ def _get_from_class(analysis: Analysis, atom: Constant, name: str) -> Value:
         return _get(analysis, _A_SCALAR, name, False)
     if catalogue.is_scalar(type(found)) and found is not MISSING:
         return SCALAR
-    _refuse(analysis, atom, name)
+    refuse(analysis, atom, name)
 
 
 def _unbound(analysis: Analysis, name: str, found: object) -> Value:
@@ -563,52 +553,6 @@ def builtin_method(analysis: Analysis, target: Any) -> Value:
     return get(analysis, value, target.__name__, True)
 
 
-def put(
-    analysis: Analysis, owner: Value, name: str, value: Value | None, hooks: bool = True
-) -> None:
-    """Assign to an attribute, or delete it if the value is None."""
-    given = () if value is None else (value,)
-    for atom in owner - analysis.scalars:
-        cls = class_of(atom)
-        if live.is_vouched(atom) or (type(atom) is Constant and marks.is_threadsafe(atom.target)):
-            vouching.use(analysis, Arguments(given))
-            continue
-        if type(atom) is Own and cls is not None:
-            hook = special(analysis, atom, "__setattr__" if given else "__delattr__")
-            if hook and hooks:
-                calls.call_with(analysis, hook, analysis.literal(name), *given)
-                continue
-            found, is_applications = find(analysis, cls, name)
-            if is_applications and type(found) is property:
-                setter = live.constant(analysis, found.fset if given else found.fdel, name)
-                calls.call_with(analysis, setter, only(atom), *given)
-                continue
-            method = "__set__" if given else "__delete__"
-            is_descriptor = classes.find(type(found), method) is not MISSING
-            if is_applications and is_descriptor and type(found) not in (*_SLOTS, _TUPLE_FIELD):
-                descriptor = live.constant(analysis, found, name)
-                calls.call_method(analysis, descriptor, method, only(atom), *given)
-                continue
-        put_field(analysis, atom, name, value or NOTHING)
-
-
-def put_field(analysis: Analysis, atom: Atom, name: str, value: Value) -> None:
-    if type(atom) is Method:
-        return
-    if type(atom) in (Shared, Constant):
-        live.refuse_write(analysis, atom, f".{name}")
-    if type(atom) is not Own or name in ("__class__", "__dict__") or (atom.kind and atom.is_frozen):
-        _refuse(analysis, atom, name)
-    operations.change(analysis, only(atom))
-    if atom.kind is not None:
-        if not atom.kind.settable & {name, "*"}:
-            _refuse(analysis, atom, name)
-        looks.look(analysis, value, Look.DEEP)
-    if name in _CAUSES:
-        analysis.write(analysis.raised, value)
-    analysis.write(analysis.field(atom, name), value)
-
-
 def match_class(
     analysis: Analysis, subject: Value, pattern: Value, count: int, names: tuple[str, ...]
 ) -> Value:
@@ -616,7 +560,7 @@ def match_class(
     parts = [NOTHING] * (count + len(names))
     for atom in pattern:
         if type(atom) is not Constant or not classes.is_class(atom.target):
-            _refuse(analysis, atom, "__match_args__")
+            refuse(analysis, atom, "__match_args__")
         special(analysis, atom, "__instancecheck__")
         cls, matching = atom.target, subject
         if type(cls) is type and catalogue.is_application_class(cls):

@@ -17,7 +17,7 @@ from gmploop.isolation.rules import Continuation, Kind, Library, Refusal, Result
 _TABLES = {
     "builtins": (
         "containers", "builtins", "standard", "functional", "system", "asyncio", "streams",
-        "logging", "formats", "gmploop", "configparser", "decimal",
+        "logging", "formats", "gmploop", "configparser", "decimal", "contextlib", "copying",
     ),
     "aiohttp": ("aiohttp_server", "aiohttp_client"),
     "aiohttp_jinja2": ("aiohttp_jinja2",),

@@ -11,7 +11,17 @@ from collections.abc import Callable, Hashable
 from importlib.util import resolve_name
 from typing import Any
 
-from gmploop.isolation import attributes, bytecode, calls, catalogue, kinds, live, looks, operations
+from gmploop.isolation import (
+    assignments,
+    attributes,
+    bytecode,
+    calls,
+    catalogue,
+    kinds,
+    live,
+    looks,
+    operations,
+)
 from gmploop.isolation.analysis import MAXIMUM_STEPS, Analysis
 from gmploop.isolation.rules import Look, Rule
 from gmploop.isolation.values import (
@@ -285,10 +295,10 @@ class Frame:
 
     def do_set_attribute(self, name: str) -> None:
         value, owner = self._take(2)
-        attributes.put(self.analysis, owner, name, value)
+        assignments.put(self.analysis, owner, name, value)
 
     def do_delete_attribute(self, name: str) -> None:
-        attributes.put(self.analysis, self.stack.pop(), name, None)
+        assignments.put(self.analysis, self.stack.pop(), name, None)
 
     def do_super(self, name: str) -> None:
         function, *arguments = self._take(3)

@@ -30,7 +30,7 @@ def judge_route(
     `uses_request_state`, the caller must check that with `is_plain`, or else with `is_immutable`,
     saying so with `immutable_state`.
     """
-    from gmploop.isolation.libraries import aiohttp_server
+    from gmploop.isolation.libraries import aiohttp_request, aiohttp_server
 
     route = aiohttp_server.Route(
         handler,
@@ -44,7 +44,7 @@ def judge_route(
     )
 
     def run(analysis: Analysis) -> None:
-        judges.finish(analysis, aiohttp_server.serve(analysis, route), to_others=False)
+        judges.finish(analysis, aiohttp_request.serve(analysis, route), to_others=False)
 
     return judges.conclude(judges.code_of(handler), run).verdict
 

@@ -5,7 +5,7 @@ import sys
 from gmploop.isolation import catalogue, patches, results
 from gmploop.isolation.libraries.aiohttp_server import WEBSOCKET
 from gmploop.isolation.libraries.asyncio import WAITS
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.streams import READER
 from gmploop.isolation.results import INERT, held, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each, hook

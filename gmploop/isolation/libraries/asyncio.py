@@ -9,7 +9,7 @@ from functools import partial
 
 from gmploop.isolation import calls, kinds, live, looks, operations, results
 from gmploop.isolation.classes import MISSING
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, INERT, PUTS, held, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Refusal, Rule, each, hook
 from gmploop.isolation.values import SCALAR, Arguments, Cell, Constant, Value

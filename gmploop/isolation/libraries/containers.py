@@ -2,7 +2,7 @@
 
 import string
 
-from gmploop.isolation import attributes, classes, kinds, looks, operations, results
+from gmploop.isolation import assignments, attributes, classes, kinds, looks, operations, results
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import Call, Library, Look, Rule, each, hook
 from gmploop.isolation.shared import Step
@@ -102,9 +102,9 @@ def set_attribute(call: Call, value: Value | None, *, hooks: bool) -> Value:
     if names is None:
         if value is None or not hooks:
             call.analysis.refuse(call.name, f"calls {call.name} with a name that is computed")
-        attributes.put_any(call.analysis, call.first, value)
+        assignments.put_any(call.analysis, call.first, value)
     for name in names or ():
-        attributes.put(call.analysis, call.first, name, value, hooks)
+        assignments.put(call.analysis, call.first, name, value, hooks)
     return SCALAR
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gmploop.isolation import catalogue, live, rebinding, results
 from gmploop.isolation.classes import MISSING
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Kind, Library, Rule, each, hook
 from gmploop.isolation.values import SCALAR, Value

@@ -1,7 +1,7 @@
 """The standard library's parsers and archives, used in memory."""
 
 from gmploop.isolation import attributes, calls, kinds, results
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, INERT
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Rule, each

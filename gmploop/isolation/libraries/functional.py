@@ -3,12 +3,12 @@
 import operator
 from collections.abc import Callable
 
-from gmploop.isolation import attributes, calls, classes, kinds, live, looks, operations, results
+from gmploop.isolation import attributes, calls, kinds, live, looks, operations, results
 from gmploop.isolation.guards import Snapshot
 from gmploop.isolation.libraries.builtins import dictionary, select
 from gmploop.isolation.libraries.containers import compare_by_key
-from gmploop.isolation.results import INERT, PURE, held, holding
-from gmploop.isolation.rules import Call, Kind, Library, Look, Result, Rule, each, hook
+from gmploop.isolation.results import INERT, PURE
+from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook
 from gmploop.isolation.shared import Step
 from gmploop.isolation.values import (
     NOTHING,
@@ -230,71 +230,6 @@ def _cache(call: Call) -> Value:
     return calls.native(analysis, "cache", lambda arguments: cached(arguments.get(0)))
 
 
-def _fields(call: Call, value: Value) -> Value:
-    instances = frozenset(filter(attributes.has_fields, value))
-    return operations.elements(call.analysis, attributes.get(call.analysis, instances, "__dict__"))
-
-
-def _graph(call: Call) -> Value:
-    """All that the first argument holds, also in attributes."""
-    seen, more = NOTHING, call.first
-    while not more <= seen:
-        seen |= looks.look(call.analysis, more, Look.DEEP)
-        more = _fields(call, seen)
-    return seen
-
-
-def _pickled(call: Call) -> Value:
-    _graph(call)
-    return SCALAR
-
-
-def deep_copy(call: Call) -> Value:
-    analysis = call.analysis
-    made, copies = analysis.plain(), []
-    graph = _graph(call)
-    for atom in graph - analysis.scalars:
-        cls = attributes.class_of(atom)
-        if cls is not None and attributes.is_copied_by_fields(analysis, cls):
-            copies.append(analysis.own("copy", cls=cls))
-        elif cls not in classes.CONTAINERS and (cls or type(atom) is not Own or atom.kind):
-            made |= only(atom) if cls is None or live.is_enum(cls) else graph
-        if type(atom) is Own and "<default>" in atom.fields:  # The copy has the same factory.
-            made |= analysis.read(atom.fields["<default>"])
-    made |= frozenset(copies)
-    for copy in copies:
-        analysis.write(analysis.field(copy, "*"), made)
-        analysis.store(copy.items, made)
-    return made | analysis.plain(made)
-
-
-def _copy(call: Call) -> Value:
-    analysis, made = call.analysis, SCALAR
-    for atom in call.first - analysis.scalars:
-        cls = attributes.class_of(atom)
-        if cls in classes.CONTAINERS:
-            made |= operations.copy(analysis, only(atom))
-        elif cls is not None and attributes.is_copied_by_fields(analysis, cls):
-            copy = analysis.own("copy", cls=cls)
-            analysis.write(analysis.field(copy, "*"), _fields(call, only(atom)))
-            made |= only(copy)
-        else:
-            made |= looks.look(analysis, only(atom), Look.DEEP) if cls else only(atom)
-    return made
-
-
-def _as_dict(call: Call) -> Value:
-    made = deep_copy(call)
-    return made | calls.call_back(call.analysis, results.rest(call), made)
-
-
-def _replace(call: Call) -> Value:
-    values = _fields(call, call.first) | results.rest(call)
-    cls = attributes.type_of(call.analysis, call.first) - SOME_CLASS
-    keywords = call.arguments.keywords
-    return calls.call(call.analysis, cls, Arguments(keywords=keywords, named=values)) | SCALAR
-
-
 def _tuple_contents(call: Call) -> Value:
     return join(operations.stored(call.analysis, atom, Step.VALUES) for atom in call.first)
 
@@ -318,59 +253,6 @@ def _dispatch(call: Call) -> Value:
     return calls.call(analysis, functions, call.arguments)
 
 
-def _managed(call: Call) -> Value:
-    generator = calls.call(call.analysis, results.closed_over(call, "func"), call.arguments)
-    yielded = frozenset(atom for atom in generator if attributes.kind_of(atom) is kinds.GENERATOR)
-    if generator - yielded:
-        call.analysis.refuse(call.name, "makes a context manager from something but a generator")
-    return operations.elements(call.analysis, generator)
-
-
-def _closing(call: Call) -> Value:
-    name = "aclose" if call.name.endswith("aclosing") else "close"
-    calls.call_method(call.analysis, call.first, name)
-    return call.first
-
-
-def _enter_context(call: Call) -> Value:
-    analysis, prefix = call.analysis, "a" if "async" in call.name else ""
-    manager, error = call.arguments.get(1), analysis.caught()
-    leave = operations.context_method(analysis, manager, f"__{prefix}exit__")
-    results.invoke(call, leave, attributes.type_of(analysis, error), error, SCALAR)
-    return results.invoke(call, operations.context_method(analysis, manager, f"__{prefix}enter__"))
-
-
-def _any_argument(call: Call) -> Value:
-    return call.arguments.everything() | SCALAR
-
-
-def _later(call: Call) -> Value:
-    calls.call(call.analysis, call.arguments.get(1), call.arguments.without(2))
-    return call.arguments.get(1)
-
-
-def context(entered: Result) -> dict[str, Rule]:
-    """The methods of a context manager of either sort."""
-    return {
-        "__enter__": hook(entered, tiny=True),
-        "__aenter__": hook(entered, awaitable=True),
-        "__exit__": INERT,
-        "__aexit__": INERT.but(awaitable=True),
-    }
-
-
-CONTEXT = Kind("a context manager", methods=context(held))
-EXIT_STACK = Kind(
-    "an exit stack",
-    methods={
-        **context(results.first),
-        **each("enter_context enter_async_context", hook(_enter_context)),
-        **each("callback push_async_callback", hook(_later)),
-        "close": INERT,
-        "aclose": INERT.but(awaitable=True),
-    },
-    stays=True,
-)
 _INSERTS = PURE.but(stores=lambda call: call.arguments.get(1, "x"), mutates=("a",))
 _HEAP = Rule(results.element, looks=Look.COMPARE, calls_back=False, stores=results.rest)
 _COMPUTES = Rule(results.computed, calls_back=False)
@@ -437,14 +319,9 @@ LIBRARY = Library(
         "functools:partial": hook(_partial, tiny=True),
         "functools:cmp_to_key": hook(_compare_to_key),
         "functools:singledispatch.<locals>.wrapper": hook(_dispatch),
-        "pickle:dumps": hook(_pickled),
         "collections:ChainMap": hook(_chain_map),
         "functools:wraps": hook(_wraps),
         **each("cache lru_cache", hook(_cache), "functools"),
-        "copy:copy": hook(_copy),
-        "copy:deepcopy": hook(deep_copy, mutates=(1, "memo")),
-        **each("asdict astuple", hook(_as_dict), "dataclasses"),
-        **each("replace _replace", hook(_replace), "dataclasses"),
         "dataclasses:is_dataclass": INERT,
         "dataclasses:fields": hook(lambda call: results.frozen(call, FIELD(call))),
         "dataclasses:_recursive_repr.<locals>.wrapper": _wrapped("user_function"),
@@ -453,15 +330,6 @@ LIBRARY = Library(
         ),
         **each("_dataclass_getstate _dataclass_setstate", INERT, "dataclasses"),
         "typing:cast": hook(lambda call: call.arguments.get(1, "val"), tiny=True),
-        **each(
-            "contextmanager.<locals>.helper asynccontextmanager.<locals>.helper",
-            hook(holding(CONTEXT, _managed)),
-            "contextlib",
-        ),
-        **each("closing aclosing", hook(holding(CONTEXT, _closing)), "contextlib"),
-        "contextlib:nullcontext": hook(holding(CONTEXT, _any_argument)),
-        "contextlib:suppress": hook(holding(CONTEXT, results.scalar), tiny=True),
-        **each("ExitStack AsyncExitStack", hook(EXIT_STACK), "contextlib"),
     },
     instances={
         **each("itemgetter attrgetter", GETTER, "operator"),

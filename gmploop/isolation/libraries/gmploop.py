@@ -6,7 +6,7 @@ receiver may read it as plain data.
 
 from gmploop.isolation import attributes, kinds, live, looks, operations, results
 from gmploop.isolation.libraries.asyncio import FUTURE, LOOP
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import INERT, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, each, hook
 from gmploop.isolation.values import SCALAR, Own, Value, join

@@ -3,7 +3,16 @@
 import importlib
 from typing import Any
 
-from gmploop.isolation import attributes, calls, catalogue, classes, live, looks, results
+from gmploop.isolation import (
+    assignments,
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    live,
+    looks,
+    results,
+)
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries import serialising
 from gmploop.isolation.libraries.serialising import fields, walk
@@ -55,7 +64,7 @@ def _initialise(call: Call) -> Value:
         for position, name in enumerate(cls.__struct_fields__, 1):
             value = call.arguments.get(position, name) | SCALAR
             value |= _default(analysis, defaults.get(name), name)
-            attributes.put(analysis, only(atom), name, value, hooks=False)
+            assignments.put(analysis, only(atom), name, value, hooks=False)
     _finish(analysis, call.first)
     return SCALAR
 
@@ -116,7 +125,7 @@ class Decoding:
             if kind == "TypedDictType":
                 analysis.dictionary(SCALAR, value, ("decoded", id(info)))
             else:
-                attributes.put(analysis, made, field.name, value, hooks=False)
+                assignments.put(analysis, made, field.name, value, hooks=False)
         _finish(analysis, made)
 
 
@@ -204,7 +213,7 @@ def _replace(call: Call) -> Value:
     analysis = call.analysis
     made = calls.allocate(analysis, Arguments((attributes.type_of(analysis, _structs(call)),)))
     held = fields(analysis, _structs(call)) | results.rest(call)
-    attributes.put(analysis, made, "*", held, hooks=False)
+    assignments.put(analysis, made, "*", held, hooks=False)
     _finish(analysis, made)
     return made
 

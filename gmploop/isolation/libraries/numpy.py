@@ -7,7 +7,7 @@ shared array counts as a write of that array.
 import importlib
 
 from gmploop.isolation import attributes, calls, classes, live, looks, operations, results
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
 from gmploop.isolation.shared import Step

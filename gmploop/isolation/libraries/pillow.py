@@ -7,7 +7,7 @@ An image from a file decodes itself at its first use, so only one that is a plai
 import sys
 
 from gmploop.isolation import attributes, calls, classes, live, operations, patches, results
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, PURE
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each

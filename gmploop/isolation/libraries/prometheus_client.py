@@ -5,7 +5,7 @@ updates. Setting a value depends on order, and stays home.
 """
 
 from gmploop.isolation import attributes, calls, catalogue, classes, live, patches, results
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, PURE
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook
 from gmploop.isolation.values import Value

@@ -3,7 +3,16 @@
 import importlib
 from typing import Any
 
-from gmploop.isolation import attributes, calls, catalogue, classes, live, operations, results
+from gmploop.isolation import (
+    assignments,
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    live,
+    operations,
+    results,
+)
 from gmploop.isolation.libraries import serialising
 from gmploop.isolation.libraries.pydantic_schemas import Validation, schema_of, serialise
 from gmploop.isolation.libraries.serialising import fields
@@ -84,7 +93,7 @@ def _set_private_attributes(call: Call) -> Value:
                 earlier = analysis.dictionary(SCALAR, fields(analysis, call.first))
                 takes_data = getattr(private, "default_factory_takes_validated_data", False)
                 value = calls.call_with(analysis, factory, *[earlier] * takes_data)
-            attributes.put(analysis, call.first, name, value, hooks=False)
+            assignments.put(analysis, call.first, name, value, hooks=False)
     return SCALAR
 
 
@@ -113,7 +122,7 @@ def _copy(call: Call) -> Value:
     if call.arguments.get(None, "deep"):
         serialising.walk(analysis, held)
     made = calls.allocate(analysis, Arguments((attributes.type_of(analysis, call.first),)))
-    attributes.put(analysis, made, "*", held, hooks=False)
+    assignments.put(analysis, made, "*", held, hooks=False)
     return made
 
 
@@ -121,7 +130,7 @@ def _construct(call: Call) -> Value:
     """`model_construct` runs only default factories and `model_post_init`, as validation does."""
     analysis, values = call.analysis, results.rest(call)
     made = _validate(call, analysis.dictionary(SCALAR, SCALAR), Arguments())
-    attributes.put(analysis, made, "*", values, hooks=False)
+    assignments.put(analysis, made, "*", values, hooks=False)
     return made
 
 

@@ -3,7 +3,17 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gmploop.isolation import attributes, calls, catalogue, classes, judges, kinds, live, results
+from gmploop.isolation import (
+    assignments,
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    judges,
+    kinds,
+    live,
+    results,
+)
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries import serialising
 from gmploop.isolation.rules import Kind
@@ -272,7 +282,7 @@ class Validation:
 
     def _set(self, name: str, value: Value) -> None:
         for atom in self.owners:
-            attributes.put_field(self.analysis, atom, name, value)
+            assignments.put_field(self.analysis, atom, name, value)
 
     def _fields(self, schema: Schema, given: Value) -> dict[str, Value]:
         """The value of each field, and under "*" that of any extra one."""
@@ -302,7 +312,7 @@ class Validation:
         """Give the fields, since `__post_init__` takes some of them."""
         fields = self._fields(schema, given)
         for name, value in fields.items():
-            attributes.put(self.analysis, self.owners, name, value, hooks=False)
+            assignments.put(self.analysis, self.owners, name, value, hooks=False)
         if sum(bool(field.get("init_only")) for field in schema["fields"]) > 1:
             self.analysis.refuse("InitVar", "validates a dataclass with several InitVars")
         return join(fields.values())

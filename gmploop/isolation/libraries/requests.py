@@ -1,7 +1,7 @@
 """requests. Each of its module's functions makes a session of its own."""
 
 from gmploop.isolation import attributes, catalogue, patches, results
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.system import BLOCKS
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each
 from gmploop.isolation.values import Value

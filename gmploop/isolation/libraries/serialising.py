@@ -2,7 +2,7 @@
 
 from gmploop.isolation import attributes, calls, classes, live, looks, operations
 from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.libraries.functional import deep_copy
+from gmploop.isolation.libraries.copying import deep_copy
 from gmploop.isolation.rules import Call, Look, hook
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Atom, Cell, Own, Value, join, only
 

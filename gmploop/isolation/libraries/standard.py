@@ -1,7 +1,7 @@
 """The parts of the standard library that only compute."""
 
 from gmploop.isolation import attributes, calls, catalogue, looks, operations, results
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Refusal, Rule, each, hook
 from gmploop.isolation.values import SCALAR, Own, Value, only

@@ -3,7 +3,7 @@
 import sys
 
 from gmploop.isolation import catalogue, classes, results
-from gmploop.isolation.libraries.functional import context
+from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, Result, Rule, each, hook
 from gmploop.isolation.values import Value

@@ -1,0 +1,91 @@
+"""Assigns to and deletes attributes of abstract values, through properties and descriptors."""
+
+from __future__ import annotations
+
+from gmploop.isolation import (
+    attributes,
+    calls,
+    classes,
+    live,
+    looks,
+    marks,
+    operations,
+    vouching,
+)
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.classes import MISSING
+from gmploop.isolation.rules import Look
+from gmploop.isolation.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Atom,
+    Constant,
+    Method,
+    Own,
+    Shared,
+    Value,
+    only,
+)
+
+
+def put_any(analysis: Analysis, owner: Value, value: Value) -> None:
+    """Assign to an attribute whose name is only known at run time."""
+    for atom in operations.change(analysis, owner):
+        cls = attributes.require_open(analysis, atom)
+        calls.call_with(
+            analysis, attributes.special(analysis, atom, "__setattr__") or NOTHING, SCALAR, value
+        )
+        for name in (*attributes.declared(analysis, cls), "*"):
+            if not name.startswith("__"):
+                put(analysis, only(atom), name, value, hooks=False)
+
+
+def put(
+    analysis: Analysis, owner: Value, name: str, value: Value | None, hooks: bool = True
+) -> None:
+    """Assign to an attribute, or delete it if the value is None."""
+    given = () if value is None else (value,)
+    for atom in owner - analysis.scalars:
+        cls = attributes.class_of(atom)
+        if live.is_vouched(atom) or (type(atom) is Constant and marks.is_threadsafe(atom.target)):
+            vouching.use(analysis, Arguments(given))
+            continue
+        if type(atom) is Own and cls is not None:
+            hook = attributes.special(analysis, atom, "__setattr__" if given else "__delattr__")
+            if hook and hooks:
+                calls.call_with(analysis, hook, analysis.literal(name), *given)
+                continue
+            found, is_applications = attributes.find(analysis, cls, name)
+            if is_applications and type(found) is property:
+                setter = live.constant(analysis, found.fset if given else found.fdel, name)
+                calls.call_with(analysis, setter, only(atom), *given)
+                continue
+            method = "__set__" if given else "__delete__"
+            is_descriptor = classes.find(type(found), method) is not MISSING
+            if (
+                is_applications
+                and is_descriptor
+                and type(found) not in (*attributes.SLOTS, attributes.TUPLE_FIELD)
+            ):
+                descriptor = live.constant(analysis, found, name)
+                calls.call_method(analysis, descriptor, method, only(atom), *given)
+                continue
+        put_field(analysis, atom, name, value or NOTHING)
+
+
+def put_field(analysis: Analysis, atom: Atom, name: str, value: Value) -> None:
+    if type(atom) is Method:
+        return
+    if type(atom) in (Shared, Constant):
+        live.refuse_write(analysis, atom, f".{name}")
+    if type(atom) is not Own or name in ("__class__", "__dict__") or (atom.kind and atom.is_frozen):
+        attributes.refuse(analysis, atom, name)
+    operations.change(analysis, only(atom))
+    if atom.kind is not None:
+        if not atom.kind.settable & {name, "*"}:
+            attributes.refuse(analysis, atom, name)
+        looks.look(analysis, value, Look.DEEP)
+    if name in attributes.CAUSES:
+        analysis.write(analysis.raised, value)
+    analysis.write(analysis.field(atom, name), value)

@@ -1,0 +1,120 @@
+"""The course of one request through aiohttp's server: all that it runs of the application's."""
+
+from types import MethodType
+from typing import Any
+
+from gmploop.isolation import (
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    live,
+    looks,
+    operations,
+    patches,
+)
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.libraries.aiohttp_server import RESPONSE, Route, enter, handler_of, prepared
+from gmploop.isolation.rules import Effect, Look
+from gmploop.isolation.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Native,
+    Own,
+    Value,
+    join,
+    only,
+)
+
+_RUN_FOR_EVERY_REQUEST = (
+    "aiohttp.web_app:Application",
+    "aiohttp.web_request:Request",
+    "aiohttp.web_response:Response",
+    "aiohttp.web_protocol:RequestHandler",
+    "aiohttp.http_writer:StreamWriter",
+)
+
+
+def _require_stock(analysis: Analysis, app: Any) -> None:
+    """The application, its router and its resources run in the framework's own frames."""
+    router = analysis.guards.item(vars(app), "_router")
+    resources = classes.instance_dict(router).get("_resources", ())
+    for cls in dict.fromkeys(map(type, (app, router, *resources))):
+        if catalogue.is_application_class(cls) and (names := attributes.overrides(analysis, cls)):
+            name = f"{classes.name_of(cls)}.{names[0]}"
+            analysis.refuse(name, f"relies on {name}, which replaces aiohttp's", "use a middleware")
+
+
+def _is_factory(middleware: Any) -> bool:
+    """Whether it is in the old style: called with the application and a handler, to give one."""
+    function = middleware.__func__ if type(middleware) is MethodType else middleware
+    name = "__middleware_version__"
+    version = classes.instance_dict(function).get(name, classes.find(type(function), name))
+    return type(version) is not int or version != 1
+
+
+def _wrap(analysis: Analysis, route: Route, position: int, inner: Value) -> Value:
+    middleware = route.middlewares[position]
+    function = live.constant(analysis, middleware, "a middleware")
+    if _is_factory(middleware):
+        apps = join(live.constant(analysis, app, "app") for app in route.apps)
+        return operations.wait(analysis, calls.call_with(analysis, function, apps, inner))
+    given = Arguments(keywords={"handler": inner})
+    wrapper = analysis.atom(Native, ("middleware", position, inner), wraps=inner)
+    analysis.write(wrapper.stands_for, inner)
+    wrapper.run = lambda later: calls.call(analysis, function, given.then(later))
+    return only(wrapper)
+
+
+def _send(analysis: Analysis, route: Route, request: Value, outcome: Value) -> None:
+    """Interpret the signal that aiohttp sends before a response's headers."""
+    response = outcome | only(analysis.own("response", kind=RESPONSE))
+    response |= analysis.read(prepared(analysis))
+    for app in route.apps:
+        signal = analysis.guards.item(vars(app), "_on_response_prepare")
+        for receiver in list(signal):
+            function = live.constant(analysis, receiver, "on_response_prepare")
+            operations.wait(analysis, calls.call_with(analysis, function, request, response))
+
+
+def serve(analysis: Analysis, route: Route) -> Value:
+    """Interpret one request, and give the response."""
+    for name in _RUN_FOR_EVERY_REQUEST:
+        patches.watch(analysis, catalogue.locate(name))
+    for app in route.apps:
+        _require_stock(analysis, app)
+    analysis.knows_context = not route.alone
+    request, handler = enter(analysis, route), handler_of(analysis, route)
+    for position in () if route.alone else reversed(range(len(route.middlewares))):
+        handler = _wrap(analysis, route, position, handler)
+    if route.expect_handler is not None and not route.alone:
+        handler |= live.constant(analysis, route.expect_handler, "the expect handler")
+    response = operations.wait(analysis, calls.call_with(analysis, handler, request))
+    if route.alone and Effect.USES_CONNECTION not in analysis.effects:
+        return response
+    _send(analysis, route, request, response)
+    for atom in response | analysis.read(analysis.raised):
+        if type(atom) is Own and atom.cls is not None:
+            for name in attributes.overrides(analysis, atom.cls):
+                method = attributes.defined(analysis, atom.cls, name, atom)
+                calls.call_with(analysis, method or NOTHING, request)
+    looks.look(analysis, analysis.read(analysis.raised), Look.TEXT)
+    _log(analysis, route, request, response)
+    return response
+
+
+def _log(analysis: Analysis, route: Route, request: Value, response: Value) -> None:
+    for logger in route.loggers:
+        if logger is not None:
+            for atom in live.constant(analysis, logger, "the server's logger"):
+                calls.call_method(analysis, only(atom), "info", SCALAR)
+    cls = route.access_log_class
+    if cls is not None and not catalogue.is_application_class(cls):
+        patches.watch(analysis, cls)
+    elif cls is not None:
+        loggers = join(live.constant(analysis, each, "the access log") for each in route.loggers)
+        made = calls.call_with(analysis, only(analysis.constant(cls)), loggers, SCALAR)
+        attributes.get(analysis, made, "enabled")
+        sent = response | only(analysis.own("response", kind=RESPONSE))
+        calls.call_method(analysis, made, "log", request, sent, SCALAR)
