@@ -13,6 +13,7 @@ from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gmploop import asyncio_internals as internals
+from gmploop.interpreter import runs_in_parallel
 from gmploop.netpoller import READ, WRITE
 from gmploop.scheduler import handles
 from gmploop.scheduler.g import G
@@ -95,7 +96,19 @@ class BaseLoop(_Stock):
 
     def _run_until_stopped(self) -> None:
         self._stepping.in_charge = False
+        steps_before = self._steps_away()
         self.scheduler.run(lambda: self.time())  # The method may be replaced meanwhile.
+        # Without the GIL, an object that home drops is not freed until the thread that made it runs
+        # or has ended. The caller may count on what its tasks held being gone.
+        if self._steps_away() != steps_before and runs_in_parallel():
+            # On another thread, where Ctrl-C cannot strike half-way.
+            ender = threading.Thread(target=self.scheduler.threads.end_idle_threads, daemon=True)
+            with contextlib.suppress(RuntimeError):  # No thread can be started.
+                ender.start()
+                ender.join()
+
+    def _steps_away(self) -> int:
+        return sum(p.steps for p in self.scheduler.ps)
 
     def stop(self) -> None:
         self._home.stopping = True

@@ -63,7 +63,7 @@ ASYNCIO = {
     "tls": "_app_transport _transport",
 }
 # These are used only on versions that have them.
-NEWER = {"_clients", "_watcher"}
+NEWER = {"_clients", "_ThreadSafeHandle", "_watcher"}
 
 AIOHTTP = {
     "client": "_BaseRequestContextManager",

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import gc
 import os
 import socket
@@ -211,7 +212,7 @@ def test_program_can_exit_without_closing_its_loop(output_of):
         loop = factory()
         print(loop.run_until_complete(main()))
     """)
-    assert output == "done\n"
+    assert output.endswith("done\n")  # A log line about the GIL may come first.
 
 
 @pytest.mark.gmploop_only
@@ -283,3 +284,47 @@ def test_nest_asyncio_can_run_the_loop_inside_itself(output_of, when):
         loop.close()
     """)
     assert output.splitlines()[-1] == "[1, 2] 3"
+
+
+def test_finished_task_frees_what_it_closed_over_without_a_collection(loop):
+    class Tracked:
+        pass
+
+    variable, tracked = contextvars.ContextVar("variable"), Tracked()
+    survivor = weakref.ref(tracked)
+
+    async def remember():
+        variable.set(tracked)
+        loop.call_soon(lambda: None)
+
+    async def main():
+        await asyncio.create_task(remember())
+        await asyncio.sleep(0.01)
+
+    gc.disable()
+    try:
+        loop.run_until_complete(main())
+        tracked = None
+        assert survivor() is None
+    finally:
+        gc.enable()
+
+
+async def test_closed_server_is_freed_while_the_loop_goes_on():
+    async def greet(reader, writer):
+        writer.close()
+
+    server = await asyncio.start_server(greet, HOST, 0)
+    reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+    assert await reader.read() == b""
+    await close_stream(writer)
+    server.close()
+    await server.wait_closed()
+    survivor = weakref.ref(server)
+    del server
+    for _ in range(50):
+        await asyncio.sleep(0.01)
+        gc.collect()
+        if survivor() is None:
+            break
+    assert survivor() is None
