@@ -23,7 +23,7 @@ from webtools import (
     where,
 )
 
-import gmploop
+import gmploop.isolation
 from gmploop.scheduler.scheduler import Scheduler
 from support.loops import on_gmploop
 from support.network import tls_contexts
@@ -382,3 +382,15 @@ async def test_a_task_that_an_earlier_request_left_behind_is_still_guarded():
         while not visits:
             await asyncio.sleep(0.001)
     assert visits == ["home"]
+
+
+async def test_a_large_app_is_judged_in_parts_and_on_demand(monkeypatch):
+    judged, judge = [], gmploop.isolation.judge_route
+    monkeypatch.setattr(
+        "gmploop.isolation.judge_route", lambda *a, **k: judged.append(a) or judge(*a, **k)
+    )
+    async with serving(app_with(**{f"r{number}": where for number in range(200)})) as port:
+        assert await texts(port, "/r199") == [away()]
+        assert len(judged) < 100
+        for number in range(20):
+            assert await texts(port, f"/r{number * 10}") == [away()]

@@ -150,6 +150,8 @@ class RequestHandler(web_protocol.RequestHandler):
         return metered(handling, partial(route.note_step, 1 if each else _METER_EVERY))
 
     def _may_leave(self, route: Route) -> bool:
+        if route.permit is None and not route.requests_at_home:
+            route.review()
         listener, permit = self._gmp_listener, route.permit
         if permit is None:
             self._gmp_streak = 0

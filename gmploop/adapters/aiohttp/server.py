@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # Before 3.13 all threads would share one buffer for headers. Version 4 has not been read.
 _VERSIONS = (3, 13), (4, 0)
+_ROUTES_AT_A_TIME = 24  # A verdict takes a millisecond or two, and no client should wait for all.
 
 
 def adopt(loop: Loop, factory: Any) -> WebService | None:
@@ -72,7 +74,7 @@ class WebService(Service):
                 apps,
                 expect_handler=route and route._expect_handler,
             )
-        self._judged = False
+        self._unjudged = deque(self.routes.values())  # Home's.
 
     def _route(self, name: str, handler: object, apps: Apps, **more: object) -> Route:
         scheduler = self.loop.scheduler
@@ -87,10 +89,10 @@ class WebService(Service):
             return self.server()
 
     def review(self) -> None:
-        if not self._judged:
-            self._judged = True
-            for route in self.routes.values():
-                route.review()
+        for _ in range(min(len(self._unjudged), _ROUTES_AT_A_TIME)):
+            self._unjudged.popleft().review()
+        if self._unjudged:
+            return  # Meanwhile connections start at home, where a request has its route judged.
         self.base.review()
         # With the GIL, a connection starts at home and leaves for the routes that gain by it.
         starts_free = interpreter.runs_in_parallel() or not self.loop.scheduler.cost_rule
