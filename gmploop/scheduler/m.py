@@ -70,6 +70,7 @@ class M:
                     self._execute(g)
                 except Interrupted:  # It came too late for the step that it was meant for.
                     self._abandon(g)
+                del g  # Or a parked M would keep its last G's listener and server alive.
 
     def dismiss(self) -> bool:
         """Make sure that an M whose thread has not begun never does. False if it has."""
