@@ -146,7 +146,8 @@ def conclude(subject: CodeType | None, run: Callable[[Analysis], None]) -> Concl
         for path in root.walk():
             path.objects = []
     # Abstract values form cycles, which would keep the program's objects until a collection.
-    analysis.memory.clear()
+    for kept in analysis.memory, analysis.this_pass, analysis.returned, analysis.frames:
+        kept.clear()
     return Conclusion(verdict, list(analysis.argument_roots.items()), analysis.context_roots)
 
 
