@@ -303,6 +303,8 @@ def _stand_ins(world):
         def close(self):
             pass
 
+        end_idle_threads = close
+
     class CpuClock:
         def stood_still(self, seconds):
             return world.random.random() < 0.7
