@@ -239,7 +239,14 @@ def ping_pong(stage):
         if left:
             stage.post(g if left % 2 else stage.home, bounce, left - 1)
 
-    stage.post(g, bounce, 10)
+    def knock():
+        for _ in range(10):
+            answered = []
+            stage.post(stage.home, lambda box=answered: (box.append(1), stage.world.preempt()))
+            stage.world.wait(answered.__len__)
+        stage.post(g, bounce, 10)
+
+    stage.outsider(knock)
 
 
 def descriptors(stage):
