@@ -217,6 +217,7 @@ def _stand_ins(world):
 
         def __init__(self):
             self.owner, self.depth = None, 0
+            serial(self)  # Now, since `select` first asks for it in the order of a set.
 
         def acquire(self, blocking=True, timeout=-1):
             if not (self.reentrant and self.owner is world._current):
