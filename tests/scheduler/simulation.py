@@ -25,6 +25,7 @@ from unittest import mock
 import gmploop
 from gmploop import base_loop, channels, netpoller, parking
 from gmploop.scheduler import (
+    finalizers,
     g,
     home,
     lanes,
@@ -193,6 +194,7 @@ class World:
 
     def run(self, main):
         """Run a function as the first thread, until every thread has ended."""
+        finalizers.install()  # Or a process's first run would take one line more than the others.
         with contextlib.ExitStack() as stack:
             for target, name, stand_in in _stand_ins(self):
                 stack.enter_context(mock.patch.object(target, name, stand_in, create=True))
