@@ -10,7 +10,7 @@ from asyncio import base_events, format_helpers, futures
 from pathlib import Path
 
 import pytest
-from aiohttp import client, client_proto, http_parser, web, web_protocol
+from aiohttp import client, client_proto, http_parser, http_writer, web, web_protocol
 from aiohttp.test_utils import TestClient, TestServer
 
 import gmploop
@@ -67,17 +67,23 @@ NEWER = {"_clients", "_ThreadSafeHandle", "_watcher"}
 
 AIOHTTP = {
     "client": "_BaseRequestContextManager",
-    "request": "_client_max_size _match_info _message _payload _state",
+    "request": "_client_max_size _finish _headers _match_info _message _method _payload "
+    "_payload_writer _rel_url _state _version",
+    "response": "_body _body_length _chunked _compressed_body _compression _cookies _eof_sent "
+    "_headers _keep_alive _must_be_empty_body _payload_writer _reason _req _status",
+    "writer": "_compress _eof _headers_buf _headers_written _writelines",
+    "http_writer": "_serialize_headers",
+    "router": "_matched_sub_app_resources",
     "body": "_protocol",
-    "match": "_frozen _route",
-    "route": "_expect_handler _handler",
+    "match": "_apps _current_app _frozen _route",
+    "route": "_expect_handler _handler _resource",
     "app": "_has_legacy_middlewares _middlewares_handlers _router _run_middlewares",
     "resource": "_match",
     "subapp_resource": "_app",
     "domain_resource": "_rule",
     "server": "_connections _kwargs",
     "connection": "_handle_request _keepalive_handle _loop _messages _request_count "
-    "_request_handler _task_handler",
+    "_request_handler _task_handler _paused _upgraded",
 }
 
 
@@ -143,7 +149,11 @@ def test_every_foreign_private_name_in_the_package_is_listed_here():
     own = {name for tree in trees for name in defined_in(tree)}
     listed = " ".join([*ASYNCIO.values(), *AIOHTTP.values()]).split()
     assert (
-        sorted(used - own - {*listed, *NEWER, *dir(sys), "_is_gil_enabled", "_replace", "_asdict"})
+        sorted(
+            used
+            - own
+            - {*listed, *NEWER, *dir(sys), "_is_gil_enabled", "_is_immortal", "_replace", "_asdict"}
+        )
         == []
     )
 
@@ -254,6 +264,8 @@ def test_aiohttp_has_every_listed_name():
         objects |= {"match": request.match_info, "route": request.match_info.route}
         objects |= {"resource": resource, "subapp_resource": subapp, "domain_resource": domain}
         objects |= {"server": request.protocol._manager, "connection": request.protocol}
+        objects |= {"response": web.Response(), "writer": request.writer}
+        objects |= {"http_writer": http_writer, "router": request.app.router}
         found.append(missing(AIOHTTP, objects))
         assert "requests_count" in vars(objects["server"])
         return web.Response()

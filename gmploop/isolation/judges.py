@@ -102,6 +102,7 @@ def _verdict(analysis: Analysis) -> Verdict:
         holds=analysis.guards.hold,
         blocks_at=partial(_blocks_at, analysis.blocking_lines, analysis.trusts),
         covers=partial(_covers, analysis.codes, analysis.trusts),
+        constants=[*analysis.codes.values(), *analysis.guards.constants()],
     )
 
 

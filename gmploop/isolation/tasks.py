@@ -258,7 +258,7 @@ _ON_TRUST = Verdict(
 _ON_TRUST_IN_A_TASK = replace(_ON_TRUST, uses_task=True)
 
 
-def judge_trusted(coro: object) -> Verdict:
+def judge_trusted(coro: Any) -> Verdict:
     """Take the user's word for a coroutine, unless it can reach an object that is bound to home."""
     if not _is_new(coro):
         return _ON_TRUST_IN_A_TASK
@@ -277,6 +277,7 @@ def judge_trusted(coro: object) -> Verdict:
     if reason is not None:
         return Verdict(Level.HOME, reason)
     verdict = _ON_TRUST_IN_A_TASK if search.uses_task else _ON_TRUST
+    verdict = replace(verdict, constants=[coro.cr_code, *guards.constants()])
     if not search.enters_data and all(map(_is_alike, map(type, values))):
         judges.remember(_vouched, key, (verdict, guards, start))
     return verdict

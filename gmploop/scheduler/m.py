@@ -12,7 +12,7 @@ from gmploop.scheduler import threads
 from gmploop.scheduler.g import HELD, QUEUED, RUNNING, WAITING, G
 from gmploop.scheduler.handles import Ready, raise_error
 from gmploop.scheduler.p import QUEUE_SIZE, P, take
-from gmploop.scheduler.permits import LONG_STEP, Permit
+from gmploop.scheduler.permits import LONG_STEP, Cost, Permit
 from gmploop.scheduler.stopping import Interrupted
 
 if TYPE_CHECKING:
@@ -27,6 +27,10 @@ _POLL_INTERVAL = 0.01
 _BLOCKING_STEP = 0.0003  # A shorter sleep is not worth another thread.
 _REFUSALS = 8  # A reader that misses this many turns in a row moves home.
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", None)
+
+
+def _is_light(cost: Cost) -> bool:
+    return cost.known() and 2 * cost.mean < _BLOCKING_STEP
 
 
 class M:
@@ -54,6 +58,7 @@ class M:
         self._cut_short = False
         self._runnext_streak = 0
         self._polled = 0.0
+        self._now = monotonic()  # As the last step or poll ended.
         self._last_events = 0
 
     def run(self) -> None:
@@ -100,14 +105,14 @@ class M:
     def _find_work(self) -> G | None:
         p, scheduler = self.p, self.scheduler
         while True:
-            now = monotonic()
+            now = self._now
             if p.next_alarm <= now:
                 p.ring_alarms()
                 self._share_backlog(now)
             try:
-                if p.steps % GLOBAL_TICK == 0 and scheduler.queue:
+                if (tick := p.steps % GLOBAL_TICK) == 0 and scheduler.queue:
                     return scheduler.queue.popleft()
-                if now - self._polled > _POLL_INTERVAL or p.steps % GLOBAL_TICK == 1:
+                if tick == 1 or now - self._polled > _POLL_INTERVAL:
                     self._poll(0)  # Or Gs that are always ready would starve those with I/O.
                 if p.runnext:
                     self._runnext_streak += 1
@@ -170,7 +175,7 @@ class M:
         # A wake-up is left for the poll that parks, which would otherwise sleep through it.
         if woken and timeout:
             p.poller.clear_wake()
-        self._polled = now = monotonic()
+        self._polled = self._now = now = monotonic()
         self._last_events = count
         if count > 1:
             self._share_backlog(now)
@@ -205,21 +210,27 @@ class M:
         p.waits[int((started - g.queued_at) * 1e6).bit_length()] += 1
         heap = g.timers.heap if ordered is None else None  # Or its creator collects the timers.
 
-        scheduler.here.g = g
-        self.permit = None
+        here, permit = scheduler.here, g.permit
+        here.g = g
+        cleared = permit is None or (permit.cleared == scheduler.turns.epoch and not g.refusals)
+        self.permit = permit if cleared else None
         self._cut_short = False
         self.grip.release()
         try:
             self.in_step = True
-            if g.permit is None or self.admit(g, g.permit):
+            if cleared or self.admit(g, permit):  # type: ignore[arg-type]
                 rounds = _ROUNDS_IN_A_STEP if ordered is None else 1
-                while rounds and not self._cut_short:
-                    if heap and heap[0][0] <= (now := monotonic()):
+                now = started
+                while True:
+                    if heap and heap[0][0] <= now:
                         ready.extend(g.timers.take_due(now))
                     if not ready:
                         break
                     scheduler.run_round(ready)
                     rounds -= 1
+                    if not (ready and rounds) or self._cut_short:
+                        break
+                    now = monotonic()
                 self._refused_by = None  # One within the step is repeated as the next one begins.
             elif self._refused_by is None:
                 g.leave_for(scheduler.home)
@@ -229,11 +240,13 @@ class M:
             if type(error) is not Interrupted:
                 scheduler.home.call(raise_error, error)
         self.in_step = False
-        elapsed = monotonic() - started
+        self._now = now = monotonic()
+        elapsed = now - started
         g.spent += elapsed
         if self.grip.acquire(False):
             p.step_started = 0.0
-            p.step_cost += (elapsed - p.step_cost) / 8
+            cost = p.step_cost  # One long step may only have lost its CPU, so it counts for less.
+            p.step_cost = cost + (elapsed - cost) / 8 if elapsed < 8 * cost else 2 * cost + 1e-5
             p.busy_time += elapsed
         else:
             self.has_p = False
@@ -241,11 +254,14 @@ class M:
         if self._reading:
             self._reading = False
             scheduler.turns.end_reading(elapsed)
-        if self.permit is not None:
+        # Every P would fight over the cache line if each short step of a busy route wrote its cost.
+        if self.permit is not None and (
+            not cleared or elapsed > _BLOCKING_STEP or not p.steps & 15
+        ):
             self._learn(self.permit, elapsed)
         if scheduler.trace is not None:
             scheduler.trace.step(self.permit.cost.name if self.permit else "I/O", started, elapsed)
-        scheduler.here.g = scheduler.home  # Or the G would stay alive.
+        here.g = scheduler.home  # Or the G would stay alive.
 
         if self._refused_by is not None:
             self._make_wait(g, self._refused_by)
@@ -254,7 +270,7 @@ class M:
             if not self.has_p:
                 scheduler.wake(p)
             elif len(p.queue) > 1:
-                self._share_backlog(started + elapsed)
+                self._share_backlog(now)
 
     def admit(self, g: G, permit: Permit) -> bool:
         """Meet the terms of a permit, before or during a step. If not, its code must not run."""
@@ -281,6 +297,8 @@ class M:
                 scheduler.staff.hand_off(self, lane)
             if permit.may_block and _THIS_THREAD is not None:
                 self._sleeps = resource.getrusage(_THIS_THREAD).ru_nvcsw
+        elif permit.cleared != permit.checked and not permit.reads and _is_light(cost):
+            permit.cleared = permit.checked
         if g.refusals:
             g.refusals = 0
             scheduler.rouse_lanes()
@@ -298,14 +316,11 @@ class M:
             self._ready.appendleft(None)
 
     def _learn(self, permit: Permit, elapsed: float) -> None:
-        # Every P would fight over the cache line if each short step of a busy route wrote to it.
         cost = permit.cost
-        if (
-            max(elapsed, 2 * cost.mean) > _BLOCKING_STEP
-            or self.p.steps % 16 == 0
-            or not cost.known()
-        ):
+        if elapsed > _BLOCKING_STEP or not self.p.steps & 15 or not _is_light(cost):
             cost.record(elapsed)
+            if not _is_light(cost):
+                permit.cleared = -1
         if permit.may_block:
             slept = elapsed > _BLOCKING_STEP
             if slept and _THIS_THREAD is not None:

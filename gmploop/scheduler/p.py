@@ -64,6 +64,7 @@ class P:
         self.step_started = 0.0  # Zero between steps.
         self.step_cost = 0.0  # A running mean.
         self.idle_share = 1.0  # A running mean.
+        self.rebalanced = 0.0  # When it last stole or was stolen from. The thief writes it.
         self.steps = 0
         self.steals = 0
         self.busy_time = 0.0
@@ -75,8 +76,11 @@ class P:
         g.queued_at = monotonic()
         self.queue.append(g)
         if len(self.queue) > QUEUE_SIZE:
-            self.scheduler.queue.extend(take(self.queue, QUEUE_SIZE // 2))
-            self.scheduler.wake_one()
+            self._overflow()
+
+    def _overflow(self) -> None:
+        self.scheduler.queue.extend(take(self.queue, QUEUE_SIZE // 2))
+        self.scheduler.wake_one()
 
     def backlog(self, now: float) -> float:
         """Estimate how many seconds the last G in the queue has yet to wait."""
@@ -85,13 +89,14 @@ class P:
         started = self.step_started
         if not started:
             return (len(self.queue) - 1) * self.step_cost
-        return len(self.queue) * max(self.step_cost, now - started)
+        return now - started + len(self.queue) * self.step_cost  # A step is half done, say.
 
     def steal_from(self, victim: P) -> bool:
         stolen = take(victim.queue, (len(victim.queue) + 1) // 2)
         if stolen:
             self.queue.extend(stolen)
             self.steals += 1
+            self.rebalanced = victim.rebalanced = monotonic()
             if (trace := self.scheduler.trace) is not None:
                 trace.mark("steal", {"from": victim.number, "to": self.number, "Gs": len(stolen)})
         return bool(stolen)
@@ -101,16 +106,19 @@ class P:
         poller = self.poller
         events = poller.poll(timeout, max(QUEUE_SIZE // 2, 2))
         find, this_poll = poller.watches.get, poller.polls
-        count, woken = 0, False
+        count, woken, now, queue = 0, False, monotonic(), self.queue
         for fd, mask in events:
             watch = find(fd)
             if watch is None:
                 woken = woken or fd == poller.wake_fd
             # After a change, an event may be about an older socket with the same number. If it is
             # not, the next poll reports it again.
-            elif watch.since < this_poll and watch.owner.deliver(watch, mask):
-                self.push(watch.owner)
+            elif watch.since < this_poll and (g := watch.owner).deliver(watch, mask):
+                g.queued_at = now
+                queue.append(g)
                 count += 1
+        if len(queue) > QUEUE_SIZE:
+            self._overflow()
         return count, woken
 
     def set_alarm(self, when: float, g: G) -> Alarm:

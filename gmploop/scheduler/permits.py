@@ -38,7 +38,10 @@ class Cost:
 class Permit:
     """Leave for some code to run away from home, and on what terms."""
 
-    __slots__ = ("blocks_at", "checked", "cost", "covers", "holds", "lasting", "may_block", "reads")
+    __slots__ = (
+        "blocks_at", "checked", "cleared", "cost", "covers", "holds", "lasting", "may_block",
+        "reads",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -58,3 +61,4 @@ class Permit:
         self.blocks_at = blocks_at  # Whether a thread's top frame is in a blocking call.
         self.lasting: frozenset[Permit] = frozenset()  # Of code that may outlive its caller.
         self.checked = -1  # An even epoch in which it held. Any thread may store one.
+        self.cleared = -1  # The same, if its steps also need no turn and no thread of their own.

@@ -36,6 +36,7 @@ from collections.abc import Callable
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+from gmploop import refcounts
 from gmploop.scheduler import finalizers, handles, stopping
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, Ready
@@ -59,8 +60,9 @@ SPARE_BUSY_THREADS = 2
 # A stolen connection costs two system calls and a cold cache. A P that is idle only for a moment
 # leaves its peers alone unless their backlog is long.
 _STEAL_WHEN_IDLE = 0.0001
-_STEAL_WHEN_BUSY = 0.003
+_STEAL_WHEN_BUSY = 0.005
 _MOSTLY_BUSY = 0.25  # A share of idle time.
+_SETTLING = 0.2  # Seconds after a steal, in which the two Ps' idle times say little.
 
 _pick = random.Random().randrange  # Not the module's generator, which a program may have seeded.
 
@@ -191,7 +193,8 @@ class Scheduler:
 
     @staticmethod
     def worth_stealing(thief: P, backlog: float) -> bool:
-        busy = thief.idle_share < _MOSTLY_BUSY and thief.poller.watches
+        settling = time.monotonic() - thief.rebalanced < _SETTLING
+        busy = thief.poller.watches and (settling or thief.idle_share < _MOSTLY_BUSY)
         return backlog >= (_STEAL_WHEN_BUSY if busy else _STEAL_WHEN_IDLE)
 
     def peers(self, p: P) -> list[P]:
@@ -244,6 +247,9 @@ class Scheduler:
             self.ps.append(p)
             self.idle.add(p)
             finalizers.install()
+            refcounts.share_libraries("gmploop")
+            refcounts.defer(self, self.loop, self.home, self.here, self.turns, self.monitor)
+            refcounts.defer(self.queue, self.idle, self.searching, p, p.poller, p.poller.watches)
             return p
 
     def is_home_thread(self) -> bool:

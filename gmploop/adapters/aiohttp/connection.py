@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp import hdrs, web_protocol
 from aiohttp.streams import EMPTY_PAYLOAD
+from aiohttp.web_urldispatcher import PlainResource, UrlMappingMatchInfo
 
 from gmploop import adapters, interpreter, permits
 from gmploop import asyncio_internals as internals
+from gmploop.adapters.aiohttp import replies
 from gmploop.adapters.aiohttp.routes import Handler, Route
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
@@ -34,7 +36,11 @@ _STREAK = 16  # So many isolated requests in a row show it too.
 _METER_EVERY = 32
 _PATIENCE, _FREEING_TIME = 3, 0.002  # How often, and how long, to wait for garbage to be freed.
 
+_MOST_FIXED = 4096
+
 _EXPECT = hdrs.EXPECT
+_Match: Any = UrlMappingMatchInfo
+_new_match = dict.__new__
 _handle: Callable[..., Handling] = web_protocol.RequestHandler._handle_request
 
 
@@ -84,6 +90,13 @@ class RequestHandler(web_protocol.RequestHandler):
         if app is None:
             route = service.routes[None]
             return route, route.chain
+        key = request._rel_url.path_safe, request._method
+        known = service.fixed.get(key)
+        if known and _EXPECT not in request._headers and known[1].handler is known[0]._handler:
+            request._match_info = match = _new_match(_Match)
+            match._route, route = known
+            match._apps, match._current_app, match._frozen = [app], app, True
+            return route, route.chain
         try:
             app._router.resolve(request).send(None)
         except StopIteration as found:
@@ -98,6 +111,13 @@ class RequestHandler(web_protocol.RequestHandler):
             return service.unknown, handler
         if _EXPECT in request._message.headers:
             return route, handler
+        if (
+            type(match._route._resource) is PlainResource
+            and len(match._apps) == 1
+            and not app._router._matched_sub_app_resources  # Those look at the host.
+            and len(service.fixed) < _MOST_FIXED
+        ):
+            service.fixed[key] = match._route, route
         match._frozen = True
         request._match_info = match
         return route, route.chain
@@ -105,6 +125,22 @@ class RequestHandler(web_protocol.RequestHandler):
     async def _after(self, hop: Hop, request: Any, start_time: float | None, chain: Handler) -> Any:
         await hop
         return await _handle(self, request, start_time, chain)
+
+    async def finish_response(self, request: Any, response: Any, start_time: float | None) -> Any:
+        brief = self._gmp_service.replies_briefly and not self._upgraded
+        if not (brief and replies.is_plain(request, response)):
+            return await super().finish_response(request, response, start_time)
+        request._finish()
+        try:
+            replies.start(request, response)
+            if self._paused:
+                await request._payload_writer.drain()
+        except ConnectionError:
+            self.log_access(request, response, start_time)
+            return response, True
+        replies.end(response)
+        self.log_access(request, response, start_time)
+        return response, False
 
     # Away from home.
 

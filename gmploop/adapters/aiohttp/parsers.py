@@ -12,7 +12,7 @@ from typing import Any
 from aiohttp import client_proto, hdrs, http_parser, web_protocol
 from multidict import istr
 
-from gmploop import interpreter
+from gmploop import interpreter, refcounts
 
 # An RLock, because a parser can call its protocol, which can call the parser.
 _lock = threading.RLock()
@@ -22,22 +22,33 @@ _COMMON = (
 )
 _KNOWN = [str(name) for name in vars(hdrs).values() if type(name) is istr]
 _NAMES = "|".join(dict.fromkeys([*_COMMON.split(), *map(re.escape, _KNOWN)]))
-_is_head_of_known_names = re.compile(
-    rf"[^\n]*+\n(?:(?:{_NAMES}):[^\n]*+\n)*+\r\n".encode(), re.IGNORECASE
+# A whole head, and then no further line.
+_has_only_known_names = re.compile(
+    rf"[^\n]*+\n(?:(?:{_NAMES}|{_NAMES.lower()}):[^\n]*+\n)*+\r\n[^\n]*+".encode()
 ).fullmatch
+_LONGEST_KEPT = 1024
+_NOT_KEPT = b"Equals no data from a newline on."
 
 
 def _guarded(parser: Any) -> type:
     feed = parser.feed_data
 
     class Guarded(parser):  # type: ignore[misc]
-        # After any other data, the first line of the next might be the rest of a header.
-        _after_a_head = True
+        __slots__ = ("_safe",)
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options)
+            # What followed the first line of the last data, which a client tends to repeat. None
+            # if that was not safe: the first line of the next might then be the rest of a header.
+            self._safe: bytes | None = _NOT_KEPT
 
         def feed_data(self, data: bytes) -> Any:
-            safe = self._after_a_head
-            self._after_a_head = _is_head_of_known_names(data) is not None
-            if safe and self._after_a_head:
+            before = self._safe
+            rest = data[data.find(b"\n") :] if len(data) <= _LONGEST_KEPT else None
+            if before and rest == before:
+                return feed(self, data)
+            self._safe = (rest or _NOT_KEPT) if _has_only_known_names(data) else None
+            if before and self._safe:
                 return feed(self, data)
             with _lock:
                 return feed(self, data)
@@ -47,6 +58,7 @@ def _guarded(parser: Any) -> type:
 
 
 def install() -> None:
+    refcounts.share_libraries("aiohttp", "multidict", "propcache", "yarl")
     for module, name in (web_protocol, "HttpRequestParser"), (client_proto, "HttpResponseParser"):
         parser = getattr(module, name)
         if parser is getattr(http_parser, f"{name}C", None) and interpreter.runs_in_parallel():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import Context
 from functools import partial, update_wrapper
@@ -12,7 +13,7 @@ import aiohttp
 from aiohttp.web_urldispatcher import PrefixedSubAppResource
 
 from gmploop import asyncio_internals as internals
-from gmploop import isolation, permits
+from gmploop import isolation, permits, refcounts
 from gmploop.adapters.aiohttp.excursions import Excursions
 from gmploop.isolation import Verdict
 from gmploop.scheduler.permits import Cost, Permit
@@ -63,6 +64,7 @@ class Route:
         if free and (permits.can_gain(verdict) or not scheduler.cost_rule):
             permit = permits.permit_for(verdict, self.cost, self._context)
             permit.lasting = frozenset([permit] if verdict.spawns else [])
+            refcounts.defer(self, self.cost, self.chain, permit)
             self.permit = permit
         elif not free and self.excursions and (stand_in := self.excursions.stand_in()):
             middlewares = middlewares_of(self._apps)
@@ -130,6 +132,10 @@ def walk(app: Any, outer: Apps = ()) -> Iterator[tuple[Any, Apps]]:
 
 def name_of(route: Any) -> str:
     return f"{route.method} {route.resource.canonical}" if route else "(no route)"
+
+
+def version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", aiohttp.__version__)[:3]))
 
 
 def is_aiohttps_own(function: Any) -> bool:

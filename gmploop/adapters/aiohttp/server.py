@@ -11,8 +11,8 @@ import aiohttp
 from aiohttp import web, web_log, web_protocol, web_server
 
 from gmploop import asyncio_internals as internals
-from gmploop import interpreter
-from gmploop.adapters.aiohttp import routes
+from gmploop import interpreter, refcounts
+from gmploop.adapters.aiohttp import replies, routes
 from gmploop.adapters.aiohttp.connection import RequestHandler
 from gmploop.adapters.aiohttp.routes import Apps, HomeRoute, Route
 from gmploop.services import Entry, Service
@@ -28,8 +28,10 @@ _ROUTES_AT_A_TIME = 24  # A verdict takes a millisecond or two, and no client sh
 
 def adopt(loop: Loop, factory: Any) -> WebService | None:
     """Return a service for a factory, if it is a `web.Server` that works as aiohttp's own does."""
-    version = tuple(int(part) for part in aiohttp.__version__.split(".")[:2])
-    if type(factory) not in (web.Server, Server) or not _VERSIONS[0] <= version < _VERSIONS[1]:
+    if (
+        type(factory) not in (web.Server, Server)
+        or not _VERSIONS[0] <= routes.version() < _VERSIONS[1]
+    ):
         return None
     stock = web_protocol.RequestHandler
     if vars(web_server)["RequestHandler"] is not stock or not issubclass(RequestHandler, stock):
@@ -74,6 +76,13 @@ class WebService(Service):
                 apps,
                 expect_handler=route and route._expect_handler,
             )
+        # By path and method: what the router has found among its routes without variables.
+        # Guarded by dict's atomic operations.
+        self.fixed: dict[tuple[str, str], tuple[Any, Route]] = {}
+        self.replies_briefly = replies.KNOWN and not (
+            app and any(apps[-1].on_response_prepare for _, apps in routes.walk(app))
+        )
+        refcounts.defer(self, self.routes, self.fixed, server.request_factory, app)
         self._unjudged = deque(self.routes.values())  # Home's.
 
     def _route(self, name: str, handler: object, apps: Apps, **more: object) -> Route:
