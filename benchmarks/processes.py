@@ -83,12 +83,15 @@ def child(
 ) -> Iterator[Child]:
     """Run a workload for the length of the block: for some ``seconds``, or on ``descriptors``."""
     order = [contender.loop, f"benchmarks.workloads.{workload}", options, how]
+    settings = {"PYTHONDONTWRITEBYTECODE": ""}  # So that modules load as they do after pip install.
+    if contender.procs:
+        settings["GMPLOOP_PROCS"] = str(contender.procs)
     with (
         tempfile.TemporaryFile("a+", errors="replace") as log,
         subprocess.Popen(
             [sys.executable, "-m", "benchmarks.child", json.dumps(order)],
             cwd=PROJECT,
-            env=os.environ | ({"GMPLOOP_PROCS": str(contender.procs)} if contender.procs else {}),
+            env=os.environ | settings,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

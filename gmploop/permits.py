@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gmploop import asyncio_internals as internals
-from gmploop import interpreter, refcounts
+from gmploop import interpreter
 from gmploop.scheduler.permits import Cost, Permit
 
 if TYPE_CHECKING:
@@ -38,9 +38,6 @@ def can_gain(verdict: Verdict) -> bool:
 
 def permit_for(verdict: Verdict, cost: Cost, context: Context, coro: object = None) -> Permit:
     """`context` and `coro` are what the verdict was reached with."""
-    if verdict.constants:
-        refcounts.share_constants(verdict.constants.copy())
-        verdict.constants.clear()
     checks = [verdict.holds]
     if verdict.shares_arguments and coro is not None:
         checks.append(context.run(verdict.guard, coro))

@@ -11,14 +11,19 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable
+from itertools import compress, filterfalse
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from gmploop import interpreter
 
 _VALUES = frozenset({int, float, complex, str, bytes})
-_BUDGET = 8 << 20  # Bytes of the application's constants that a process may keep for good.
+_CONTAINERS = frozenset({dict, list, set, frozenset, tuple})
+_BUDGET = 8 << 20  # Bytes of the application's values that a process may keep for good.
+_SMALL = 256  # Bytes. Code spends its time inside larger values, and not in counting them.
+_MOST_OBJECTS = 100_000  # For one verdict, which keeps this to some tens of milliseconds.
 
 # Races between threads can only miscount the budget a little, or repeat some work.
 _spent = 0
@@ -57,6 +62,25 @@ def share_constants(constants: Iterable[object]) -> None:
             elif type(each) is not CodeType and not any(map(_has_finalizer, type(each).__mro__)):
                 defer(each)
             _share_value(each)
+
+
+def share_data(lasting: list[list[Any]], passing: list[list[Any]]) -> None:
+    """Prepare groups of objects that code reads. Passing ones must be freed as promptly as ever."""
+    global _spent
+    room = _MOST_OBJECTS if interpreter.runs_in_parallel() else 0
+    for index, objects in enumerate(lasting + passing):
+        if not 0 < len(objects) <= room or (len(objects) == 1 and index >= len(lasting)):
+            continue
+        room -= len(objects)
+        types = list(map(type, objects))
+        values = compress(objects, map(_VALUES.__contains__, types))
+        mortal = list(filterfalse(sys._is_immortal, values))
+        size = sum(map(sys.getsizeof, mortal))
+        if size <= min(_SMALL * len(mortal), _BUDGET - _spent):
+            _spent += size
+            deque(map(_c_function("_Py_SetImmortal"), mortal), 0)
+        if index < len(lasting):
+            defer(*compress(objects, map(_CONTAINERS.__contains__, types)))
 
 
 def _has_finalizer(cls: type) -> bool:

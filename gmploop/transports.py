@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import mmap
 import threading
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from gmploop import asyncio_internals as internals
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from gmploop.scheduler.g import G
 
 _LARGEST_READ: int = internals.SocketTransport.max_size
+_LARGEST_JOIN = 65536  # Bytes. Copying fewer is quicker than gathering them.
 
 
 class _Scratch(threading.local):
@@ -80,6 +82,16 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
                 return
             data = memoryview(data)[sent:]
         super().write(data)
+
+    def writelines(self, list_of_data: Iterable[bytes | bytearray | memoryview]) -> None:
+        if (
+            type(list_of_data) in (tuple, list)
+            and not (self._buffer or self._conn_lost or self._eof or self._empty_waiter)
+            and sum(map(len, list_of_data)) <= _LARGEST_JOIN
+        ):
+            self.write(b"".join(list_of_data))
+        else:
+            super().writelines(list_of_data)
 
     def hand_to(self, g: G) -> None:
         """Move to a G that the caller holds, with the descriptor's callbacks."""

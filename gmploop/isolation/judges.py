@@ -7,6 +7,7 @@ from functools import partial
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from gmploop import refcounts
 from gmploop.isolation import bytecode, calls, catalogue, live, looks, operations, reach, rebinding
 from gmploop.isolation.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.guards import CHANGING
@@ -102,8 +103,15 @@ def _verdict(analysis: Analysis) -> Verdict:
         holds=analysis.guards.hold,
         blocks_at=partial(_blocks_at, analysis.blocking_lines, analysis.trusts),
         covers=partial(_covers, analysis.codes, analysis.trusts),
-        constants=[*analysis.codes.values(), *analysis.guards.constants()],
     )
+
+
+def _prepare_for_sharing(analysis: Analysis) -> None:
+    """Only now is it known which objects the code uses."""
+    refcounts.share_constants([*analysis.codes.values(), *analysis.guards.constants()])
+    lasting = [path.objects for root, _ in analysis.roots for path in root.walk()]
+    given = [path.objects for root in analysis.argument_roots.values() for path in root.walk()]
+    refcounts.share_data(lasting, given)
 
 
 class Conclusion(NamedTuple):
@@ -137,6 +145,8 @@ def conclude(subject: CodeType | None, run: Callable[[Analysis], None]) -> Concl
             rebinding.survey_application()
             analysis.settle(partial(run, analysis))
             verdict = _verdict(analysis)
+            if not verdict.tiny:
+                _prepare_for_sharing(analysis)
         except OffenceError as offence:
             verdict = Verdict(Level.HOME, offence.reason, holds=analysis.guards.hold)
         except Exception as error:  # A fault in the analysis must cost speed and nothing else.

@@ -12,6 +12,7 @@ from operator import is_
 from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
+from gmploop import refcounts
 from gmploop.isolation import (
     attributes,
     calls,
@@ -276,8 +277,8 @@ def judge_trusted(coro: Any) -> Verdict:
         reason = search.run()
     if reason is not None:
         return Verdict(Level.HOME, reason)
+    refcounts.share_constants([coro.cr_code, *guards.constants()])
     verdict = _ON_TRUST_IN_A_TASK if search.uses_task else _ON_TRUST
-    verdict = replace(verdict, constants=[coro.cr_code, *guards.constants()])
     if not search.enters_data and all(map(_is_alike, map(type, values))):
         judges.remember(_vouched, key, (verdict, guards, start))
     return verdict

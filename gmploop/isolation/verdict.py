@@ -1,7 +1,7 @@
 """What the analyser answers: a level, the reason for it, and what the code may do."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from types import CodeType, FrameType
 
@@ -75,5 +75,3 @@ class Verdict:
     """Whether this innermost frame is waiting in one of the blocking calls that were found."""
     covers: Callable[[CodeType], bool] = _never
     """Whether this code may run under the verdict."""
-    constants: list[object] = field(default_factory=list)
-    """Its code, and what that finds in modules and classes. The caller may empty the list."""

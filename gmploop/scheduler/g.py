@@ -137,9 +137,9 @@ class G:
     def watch(self, fd: int, file: object, event: int, handle: AnyHandle | None) -> AnyHandle:
         """Set or remove the reader or the writer of a descriptor, and return the previous one."""
         watch = self.watches.get(fd)
+        if handle is None and not (watch and (watch.reader if event == READ else watch.writer)):
+            return None
         if watch is None:
-            if handle is None:
-                return None
             watch = Watch(self, fd, file)
         poller = self.poller()
         with self.lock:

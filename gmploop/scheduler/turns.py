@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 
 _LONGEST_HOME_TURN = 0.005  # While readers wait.
 _SWITCH_COST = 0.0003  # Roughly what the cores lose each time that the turn changes hands.
-_TURNS_PER_REVIEW = 64
-_REST = 1.0  # How long readers stay at home once turns have not paid.
+_TURNS_PER_REVIEW = 24
+_NEGLIGIBLE = 0.1  # A share of the time.
+# How long readers stay at home once turns have not paid. It doubles while they still do not.
+_SHORTEST_REST, _LONGEST_REST = 0.1, 1.6
 
 
 class Turns:
@@ -35,8 +37,13 @@ class Turns:
         self._waiting_since = 0.0  # Guarded by _lock.
         # Odd while home has or wants the turn. Written by home, under _lock.
         self.epoch = 1
-        self._gain = 0.0  # Guarded by _lock: reading done in parallel, less what that cost.
-        self._turns = 0  # Guarded by _lock: home's turns that got in the way of readers.
+        # These are guarded by _lock, and count from the last review.
+        self._saved = 0.0  # Seconds, by readers that overlapped.
+        self._lost = 0.0  # Seconds, to changes of turn and the checks that follow them.
+        self._turns = 0  # Home's turns that followed a reader's.
+        self._was_read = False  # Since home's last turn.
+        self._since = 0.0  # The first of those turns.
+        self._rest = _SHORTEST_REST  # Home's.
         self._rest_until = 0.0  # Written by home.
 
     def pay(self) -> bool:
@@ -55,7 +62,7 @@ class Turns:
             permit.checked = epoch
         if permit.reads:
             with self._lock:
-                self._gain -= 2 * (monotonic() - started)  # It also passes for reading.
+                self._lost += 1.5 * (monotonic() - started)  # Half of it may pass for saved.
         return True
 
     # For readers.
@@ -70,7 +77,8 @@ class Turns:
     def end_reading(self, seconds: float) -> None:
         with self._lock:
             self._readers -= 1
-            self._gain += seconds
+            self._saved += seconds * self._readers / (self._readers + 1)
+            self._was_read = True
             if self._home_waits and not self._readers:
                 self._home_waits = False
                 self._drained.release()
@@ -89,7 +97,7 @@ class Turns:
     def begin_home(self) -> None:
         with self._lock:
             self.epoch |= 1
-            if self._gain:
+            if self._was_read:
                 self._review()
             if not self._readers:
                 return
@@ -116,11 +124,19 @@ class Turns:
         return monotonic() - self._waiting_since > _LONGEST_HOME_TURN
 
     def _review(self) -> None:
+        now = monotonic()
+        if not self._turns or self._since < self._rest_until < now:
+            self._since, self._turns = now, 0
         self._turns += 1
-        if self._turns == _TURNS_PER_REVIEW:
-            paid = self._gain > _TURNS_PER_REVIEW * _SWITCH_COST
-            self._rest_until = 0.0 if paid else monotonic() + _REST
-            self._turns, self._gain = 0, 0.0
+        self._lost += _SWITCH_COST
+        self._was_read = False
+        if self._turns < _TURNS_PER_REVIEW:
+            return
+        if self._lost - self._saved < (now - self._since) * _NEGLIGIBLE:
+            self._rest_until, self._rest = 0.0, max(self._rest / 2, _SHORTEST_REST)
+        else:
+            self._rest_until, self._rest = now + self._rest, min(self._rest * 2, _LONGEST_REST)
+        self._turns, self._saved, self._lost = 0, 0.0, 0.0
 
     def _rouse(self, gs: list[G]) -> None:
         for g in gs:

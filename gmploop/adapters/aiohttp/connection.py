@@ -199,10 +199,8 @@ class RequestHandler(web_protocol.RequestHandler):
             return False
         if (permit.reads and not scheduler.turns.pay()) or not service.loop.is_stock():
             return False
-        if not permit.holds():
-            route.review()
-            return False
-        return scheduler.available()
+        route.review()  # Not at every move. The P checks the permit in any case.
+        return route.permit is not None and scheduler.available()
 
     def _move_pays(self, route: Route) -> bool:
         cost = route.cost
