@@ -1,7 +1,7 @@
 """A fixed amount of pure Python."""
 
 # About a millisecond on the machine that docs/benchmarks.md describes.
-STEPS_PER_MILLISECOND = 12_500
+STEPS_PER_MILLISECOND = 25_000
 
 
 def compute(milliseconds: int) -> int:

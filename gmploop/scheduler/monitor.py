@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 import weakref
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.p import take
 from gmploop.scheduler.permits import LONG_STEP
 
@@ -35,9 +35,8 @@ class Monitor:
         self._wanted = False  # Guarded by _lock.
         self._tick = _SHORTEST_TICK  # A hint; anyone may shorten it.
         self._often = False  # A hint: whether `_tick` is in use.
-        # Plain locks, since Ctrl-C or a finalizer in the middle of `Event.set` would jam an Event.
-        self._nudged = threading.Lock()  # Released to cut a tick short.
-        self._nudged.acquire()
+        self._nudge = Bell()  # Cuts a tick short.
+        # A plain lock, since Ctrl-C or a finalizer in the middle of `Event.set` would jam an Event.
         self._busy = threading.Lock()  # Replaced under _lock. Held while a thread is in use.
         # Each is called on every tick, with the time. It returns True if it needs more ticks.
         self.duties: list[Callable[[float], bool]] = []
@@ -62,23 +61,19 @@ class Monitor:
             self.wake()
         elif self._tick > 2 * _SHORTEST_TICK or not self._often:
             self._tick, self._often = _SHORTEST_TICK, True
-            self._nudge()
+            self._nudge.ring()
 
     def stop(self, timeout: float | None = None) -> None:
         """A timeout is for when `wake` may have been interrupted before it started the thread."""
         with self._lock:
             self._wanted = False
             busy = self._busy
-        self._nudge()
+        self._nudge.ring()
         if busy.acquire(timeout=-1 if timeout is None else timeout):
             busy.release()
         else:
             self._busy = threading.Lock()
         self.asleep = True
-
-    def _nudge(self) -> None:
-        with contextlib.suppress(RuntimeError):  # Nudged already.
-            self._nudged.release()
 
     def _run(self) -> None:
         scheduler = self._scheduler
@@ -86,7 +81,7 @@ class Monitor:
         busy = self._busy
         while self._wanted and busy is self._busy:
             self._often = bool(scheduler.ms) or any(needed) or self._tick == _SHORTEST_TICK
-            if self._nudged.acquire(timeout=self._tick if self._often else _HOME_ONLY_TICK):
+            if self._nudge.wait(self._tick if self._often else _HOME_ONLY_TICK):
                 continue
             now = monotonic()
             acted = self._watch_ps(now)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-
+from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.g import HELD, RUNNING, G
 from gmploop.scheduler.handles import AnyHandle, Ready
 
@@ -21,8 +20,7 @@ class OrderedRound:
         self.ran = False  # Guarded by g.lock.
         self.dropped = False  # Guarded by g.lock.
         self.thread = 0  # Set by the M that runs it.
-        self.settled = threading.Lock()  # Released when `ran` is set.
-        self.settled.acquire()
+        self.settled = Bell()  # Rung when `ran` is set.
 
     def finish(self, left: Ready) -> bool:
         """Hand the G back to its creator. False if that has stopped waiting for it."""
@@ -43,7 +41,7 @@ class OrderedRound:
         self.ran = True
         self.g.ordered = None
         self.g.state = HELD
-        self.settled.release()
+        self.settled.ring()
 
     def drop(self) -> bool:
         """Stop waiting for a round that has begun, and set the G free. False if it has ended."""

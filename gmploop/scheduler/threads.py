@@ -13,6 +13,8 @@ from collections.abc import Callable
 from contextvars import Context
 from pathlib import Path
 
+from gmploop.scheduler.bell import Bell
+
 IDLE_SECONDS = 3.0
 _STIRRED = 4
 
@@ -82,25 +84,24 @@ class _Thread(threading.Thread):
     def __init__(self, cache: ThreadCache) -> None:
         super().__init__(name=f"gmploop-{next(_numbers)}", daemon=True)
         self._cache = cache
-        self._given = threading.Lock()
-        self._given.acquire()
+        self._given = Bell()
         # Both are handed over through _given.
         self._job: Callable[[], object] | None = None
         self._done: Callable[[], object] | None = None
 
     def give(self, job: Callable[[], object] | None, done: Callable[[], object] | None) -> None:
         self._job, self._done = job, done
-        self._given.release()
+        self._given.ring()
 
     def run(self) -> None:
         if sys.version_info < (3, 14):  # Later versions tell the OS the name themselves.
             with contextlib.suppress(OSError):
                 Path("/proc/thread-self/comm").write_text(self.name)
         while True:
-            if not self._given.acquire(timeout=IDLE_SECONDS):
+            if not self._given.wait(IDLE_SECONDS):
                 if self._cache._expire(self):
                     return
-                self._given.acquire()  # Somebody picked this thread just now.
+                self._given.wait()  # Somebody picked this thread just now.
             if self._job is None or not self._work(self._job, self._done):
                 return
 

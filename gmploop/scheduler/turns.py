@@ -11,6 +11,7 @@ import threading
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.g import WAITING, G
 
 if TYPE_CHECKING:
@@ -31,8 +32,7 @@ class Turns:
         self._lock = threading.Lock()
         self._readers = 0  # Guarded by _lock.
         self._home_waits = False  # Guarded by _lock.
-        self._drained = threading.Lock()  # Released for home by the last reader.
-        self._drained.acquire()
+        self._drained = Bell()  # Rung for home by the last reader.
         self.waiting: list[G] = []  # Guarded by _lock.
         self._waiting_since = 0.0  # Guarded by _lock.
         # Odd while home has or wants the turn. Written by home, under _lock.
@@ -81,7 +81,7 @@ class Turns:
             self._was_read = True
             if self._home_waits and not self._readers:
                 self._home_waits = False
-                self._drained.release()
+                self._drained.ring()
 
     def wait(self, g: G) -> None:
         with self._lock:
@@ -101,11 +101,10 @@ class Turns:
                 self._review()
             if not self._readers:
                 return
-            self._drained.acquire(False)  # An earlier wait may have left a release behind.
             self._home_waits = True
         with self._scheduler.home.excused:
             while self._readers and not self._scheduler.abandoned:
-                self._drained.acquire(timeout=0.1)
+                self._drained.wait(0.1)
 
     def end_home(self) -> None:
         with self._lock:

@@ -178,7 +178,7 @@ class Batches:
         if ordered.ran or (expected and self._drop_if_blocked(driver, ordered)):
             return True
         with self._scheduler.home.excused:
-            if ordered.settled.acquire(timeout=self._patience):
+            if ordered.settled.wait(self._patience):
                 return True
         self._patience = min(self._patience * 1.5, _LONGEST_WAIT)
         return self._drop_if_blocked(driver, ordered)

@@ -354,7 +354,7 @@ def ordered_rounds(stage):
             g = ordered.g
             if random.random() < 0.2:
                 scheduler.recall(lambda other, g=g: other is g)
-            while not ordered.settled.acquire(timeout=0.0002):
+            while not ordered.settled.wait(0.0002):
                 if ordered.thread and not g.permit.reads and ordered.drop():
                     break
             else:

@@ -241,6 +241,17 @@ def _stand_ins(world):
     class RLock(Lock):
         reentrant = True
 
+    class Bell:
+        rung = False
+
+        def ring(self):
+            self.rung = True
+
+        def wait(self, timeout=None):
+            if heard := world.wait(lambda: self.rung, timeout):
+                self.rung = False
+            return heard
+
     class Condition:
         def __init__(self, lock):
             self.lock, self.notices = lock, 0
@@ -321,6 +332,7 @@ def _stand_ins(world):
     locks = {"Lock": Lock, "RLock": RLock, "Condition": Condition}
     by_name = {
         "threading": types.SimpleNamespace(**vars(threading) | locks),
+        "Bell": Bell,
         "time": world,
         "monotonic": world.monotonic,
         "ThreadCache": ThreadCache,

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import weakref
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
 
 from aiohttp import hdrs, web_protocol
@@ -239,7 +238,7 @@ class RequestHandler(web_protocol.RequestHandler):
                 deadline = monotonic() + _FREEING_TIME
             if counts == holders or monotonic() > deadline:
                 return counts == holders
-            os.sched_yield()
+            sleep(0.00002)
 
     def _undock(self, route: Route, wake: AnyHandle) -> None:
         scheduler = self._gmp_service.loop.scheduler
