@@ -6,8 +6,8 @@ from queue import Empty, SimpleQueue
 class Bell:
     """Any thread, finalizer or signal handler may ring it. A ring is kept for the next wait.
 
-    A lock or an `Event` would not do. Without the GIL, a thread yields 40 times before it sleeps on
-    a lock. Linux can charge a time slice for each, and then keeps it off a busy core for 40 ms.
+    A lock or an `Event` would not do. Without the GIL, a thread yields its core 40 times before it
+    sleeps on a lock, which slows the threads that have work.
     """
 
     __slots__ = ("_rings",)

@@ -8,7 +8,7 @@ from collections import deque
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from gmploop.scheduler import threads
+from gmploop.scheduler import slices, threads
 from gmploop.scheduler.g import HELD, QUEUED, RUNNING, WAITING, G
 from gmploop.scheduler.handles import Ready, raise_error
 from gmploop.scheduler.p import QUEUE_SIZE, P, take
@@ -76,6 +76,8 @@ class M:
                 except Interrupted:  # It came too late for the step that it was meant for.
                     self._abandon(g)
                 del g  # Or a parked M would keep its last G's listener and server alive.
+        if self.lane is scheduler.busy:  # This thread is next to take over from a long step.
+            slices.ask_for(slices.SHORT)
 
     def dismiss(self) -> bool:
         """Make sure that an M whose thread has not begun never does. False if it has."""
@@ -294,7 +296,8 @@ class M:
                 if not lane.enter(in_turn=g.refusals > 0):
                     self._refused_by = lane
                     return False
-                scheduler.staff.hand_off(self, lane)
+                if scheduler.staff.hand_off(self, lane) and not blocks:
+                    slices.ask_for(slices.USUAL)
             if permit.may_block and _THIS_THREAD is not None:
                 self._sleeps = resource.getrusage(_THIS_THREAD).ru_nvcsw
         elif permit.cleared != permit.checked and not permit.reads and _is_light(cost):
