@@ -102,14 +102,14 @@ def _share_value(value: Any) -> None:
 
 def share_libraries(*packages: str) -> None:
     """Prepare the modules of these packages. Compiled code counts even functions and classes."""
-    if _libraries.issuperset(packages) or not interpreter.runs_in_parallel():
+    new = set(packages) - _libraries
+    if not new or not interpreter.runs_in_parallel():
         return
-    _libraries.update(packages)
+    _libraries.update(new)
     for name, module in sys.modules.copy().items():
-        if name.partition(".")[0] in packages and type(module) is ModuleType:
+        if name.partition(".")[0] in new and type(module) is ModuleType:
             for each in (module, *vars(module).copy().values()):
-                _keep_for_good(each)
-                members = vars(each).copy().values() if isinstance(each, type) else ()
-                for function in (each, *members):
-                    if type(function) is FunctionType:
-                        _share_value(function.__code__)
+                members = vars(each).copy().values() if issubclass(type(each), type) else ()
+                for member in (each, *members):
+                    if _keep_for_good(member) and type(member) is FunctionType:
+                        _share_value(member.__code__)

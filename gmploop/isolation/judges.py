@@ -99,6 +99,7 @@ def _verdict(analysis: Analysis) -> Verdict:
         spawns=Effect.SPAWNS in effects,
         tiny=analysis.tiny,
         shares_arguments=any(map(can_change, (*arguments, *inherited))),
+        uses_context=bool(inherited),
         weight=_guard_paths(analysis) + sum(map(_size, filter(can_change, arguments))),
         holds=analysis.guards.hold,
         blocks_at=partial(_blocks_at, analysis.blocking_lines, analysis.trusts),
@@ -111,6 +112,7 @@ def _prepare_for_sharing(analysis: Analysis) -> None:
     refcounts.share_constants([*analysis.codes.values(), *analysis.guards.constants()])
     lasting = [path.objects for root, _ in analysis.roots for path in root.walk()]
     given = [path.objects for root in analysis.argument_roots.values() for path in root.walk()]
+    refcounts.share_libraries(*catalogue.packages_in_use())
     refcounts.share_data(lasting, given)
 
 
@@ -175,7 +177,9 @@ class Variants:
     Any thread may use it. Its fields are replaced whole, and a lost update costs only time.
     """
 
-    def __init__(self, code: CodeType, subject: object) -> None:
+    def __init__(self, code: CodeType, subject: object, *, check_every: int = 1) -> None:
+        """`check_every` is for callers that check each verdict themselves before its use."""
+        self._check_every, self._uses = check_every, 0
         self._code = code
         self._subject = subject  # Keeps alive whatever the cache's key holds the identity of.
         self._known: tuple[Conclusion, ...] = ()
@@ -202,7 +206,8 @@ class Variants:
         return None
 
     def _use(self, known: Conclusion) -> Conclusion | None:
-        if not known.verdict.holds():
+        self._uses += 1
+        if not self._uses % self._check_every and not known.verdict.holds():
             self._known = tuple(other for other in self._known if other is not known)
             return None
         if self._credit < _MAXIMUM_CREDIT:

@@ -258,12 +258,11 @@ def _run(scene: Scene, analysis: Analysis) -> None:
     _finish(analysis, result)
 
 
-def _holds(known: Conclusion, scene: Scene, variables: list[object]) -> bool:
-    if not known.verdict.holds() or not all(map(shared.is_plain, scene.plain)):
-        return False
-    return judges.fits(scene.values, known)
+def _fits(known: Conclusion, scene: Scene, variables: list[object]) -> bool:
+    return all(map(shared.is_plain, scene.plain)) and judges.fits(scene.values, known)
 
 
+_CHECK_EVERY = 16
 _scenes: dict[tuple[object, ...], Variants] = {}
 
 
@@ -299,8 +298,9 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
     local variable, and count a finished future or `StopIteration` that only you can reach. Too
     low a count gives READING; too high a count is unsound. Other objects are shared data.
 
-    An isolated verdict is made for this call alone, so do not cache it. Its `holds` covers the
-    frames' values too. It keeps their variables alive: drop it at home, where finalisers belong.
+    An isolated verdict is made for this call alone, so do not cache it. It may be out of date:
+    check its `holds`, and its `guard` for the frames' values, before the first step. It keeps their
+    variables alive, so drop it at home, where finalisers belong.
     The cost is a few microseconds, and some tens of nanoseconds for each object in the values.
     """
     chain: list[Any] = []
@@ -317,7 +317,7 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
         key = (*scene.key, *scene.sorts)
         variants = _scenes.get(key)
         if variants is None:
-            variants = Variants(scene.frames[0].place.code, scene.frames)
+            variants = Variants(scene.frames[0].place.code, scene.frames, check_every=_CHECK_EVERY)
             judges.remember(_scenes, key, variants)
         known = variants.find(scene.values, partial(judges.fits, scene.values))
     except (TooLargeError, *CHANGING):
@@ -326,7 +326,8 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
     if known.verdict.level is Level.HOME:
         return known.verdict
     variables: list[object] = [list(each.cr_frame.f_locals.values()) for each in chain]
-    return replace(known.verdict, holds=partial(_holds, known, scene, variables))
+    fits = partial(_fits, known, scene, variables)
+    return replace(known.verdict, shares_arguments=True, guard=lambda _: fits)
 
 
 def _run_hopefully(function: FunctionType, wrapped: bool, wait: Wait, analysis: Analysis) -> None:

@@ -62,6 +62,8 @@ class Verdict:
     """It has no loop, recursion or heavy call."""
     shares_arguments: bool = False
     """A task reads mutable data among its arguments or context variables. See `guard`."""
+    uses_context: bool = False
+    """`holds` looks at the context variables of whoever asks."""
     weight: int = 0
     """How many shared objects the checks look at, at some tens of nanoseconds each."""
     holds: Callable[[], bool] = _always

@@ -39,8 +39,8 @@ class Permit:
     """Leave for some code to run away from home, and on what terms."""
 
     __slots__ = (
-        "blocks_at", "checked", "cleared", "cost", "covers", "holds", "lasting", "may_block",
-        "reads",
+        "blocks_at", "checked", "cleared", "common", "cost", "covers", "holds", "lasting",
+        "may_block", "reads",
     )  # fmt: skip
 
     def __init__(
@@ -55,6 +55,9 @@ class Permit:
     ) -> None:
         self.cost = cost
         self.holds = holds  # Whether the facts behind the permit are still true.
+        self.common: Callable[[], bool] | None = (
+            None  # More facts, which other permits rest on too.
+        )
         self.covers = covers
         self.reads = reads  # Whether the code needs a reader's turn.
         self.may_block = may_block

@@ -2,12 +2,13 @@
 
 Home may write anything, so it runs callbacks only while no reader is in a step. Readers never
 block a thread: one that is turned away waits as a G. Home waits for the steps that have begun,
-which on asyncio would have run before it anyway.
+and briefly for those that waited for it. On asyncio they would have run before it anyway.
 """
 
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from gmploop.scheduler.permits import Permit
     from gmploop.scheduler.scheduler import Scheduler
 
-_LONGEST_HOME_TURN = 0.005  # While readers wait.
+_LONGEST_TURN = 0.005  # While the other side waits.
 _SWITCH_COST = 0.0003  # Roughly what the cores lose each time that the turn changes hands.
 _TURNS_PER_REVIEW = 24
 _NEGLIGIBLE = 0.1  # A share of the time.
@@ -32,11 +33,15 @@ class Turns:
         self._lock = threading.Lock()
         self._readers = 0  # Guarded by _lock.
         self._home_waits = False  # Guarded by _lock.
-        self._drained = Bell()  # Rung for home by the last reader.
+        self._drained = Bell()  # Rung for home by the last reader to begin, and the last to end.
         self.waiting: list[G] = []  # Guarded by _lock.
         self._waiting_since = 0.0  # Guarded by _lock.
         # Odd while home has or wants the turn. Written by home, under _lock.
         self.epoch = 1
+        # The even epoch in which a check last passed. Guarded by dict's atomic operations.
+        self._passed: dict[Callable[[], bool], int] = {}
+        self._expected = 0  # Guarded by _lock: readers that waited for this turn, yet to begin.
+        self._readers_since = 0.0  # Home's.
         # These are guarded by _lock, and count from the last review.
         self._saved = 0.0  # Seconds, by readers that overlapped.
         self._lost = 0.0  # Seconds, to changes of turn and the checks that follow them.
@@ -56,7 +61,7 @@ class Turns:
         if permit.checked == epoch:
             return True
         started = monotonic()
-        if not permit.holds():
+        if not ((permit.common is None or self._passes(permit.common, epoch)) and permit.holds()):
             return False
         if not epoch & 1:
             permit.checked = epoch
@@ -65,6 +70,13 @@ class Turns:
                 self._lost += 1.5 * (monotonic() - started)  # Half of it may pass for saved.
         return True
 
+    def _passes(self, check: Callable[[], bool], epoch: int) -> bool:
+        if self._passed.get(check) == epoch:
+            return True
+        if (passed := check()) and not epoch & 1:
+            self._passed[check] = epoch
+        return passed
+
     # For readers.
 
     def begin_reading(self) -> bool:
@@ -72,6 +84,10 @@ class Turns:
             if self.epoch & 1:
                 return False
             self._readers += 1
+            if self._expected:
+                self._expected -= 1
+                if not self._expected:
+                    self._drained.ring()
             return True
 
     def end_reading(self, seconds: float) -> None:
@@ -95,8 +111,14 @@ class Turns:
     # For home.
 
     def begin_home(self) -> None:
+        while self._expected and (left := self._readers_since + _LONGEST_TURN - monotonic()) > 0:
+            with self._scheduler.home.excused:
+                self._drained.wait(left)
+        if self._passed:
+            self._passed.clear()
         with self._lock:
             self.epoch |= 1
+            self._expected = 0
             if self._was_read:
                 self._review()
             if not self._readers:
@@ -112,6 +134,7 @@ class Turns:
             if not self.waiting:
                 return
             waiting, self.waiting = self.waiting, []
+            self._expected, self._readers_since = len(waiting), monotonic()
         self._rouse(waiting)
 
     def forget_readers(self) -> None:
@@ -120,7 +143,7 @@ class Turns:
             self._readers = 0
 
     def overdue(self) -> bool:
-        return monotonic() - self._waiting_since > _LONGEST_HOME_TURN
+        return monotonic() - self._waiting_since > _LONGEST_TURN
 
     def _review(self) -> None:
         now = monotonic()

@@ -191,9 +191,9 @@ def test_a_value_is_private_only_if_nothing_else_refers_to_it():
         assert isolation.judge_rest(coro, value, references=2).level is Level.PRIVATE
         program.BOX[-1] = value[0]["tags"]
         verdict = isolation.judge_rest(coro, value)
-        assert verdict.level is Level.READING and verdict.holds()
+        assert verdict.level is Level.READING and verdict.guard(None)()
         program.BOX[-1].append(program.POOL)
-        assert not verdict.holds()
+        assert not verdict.guard(None)()
         value = program.asyncio.Queue()
         assert isolation.judge_rest(coro, value).level is Level.HOME
 

@@ -105,7 +105,7 @@ class Excursions:
 
     async def _go(self, coro: Any, verdict: Verdict) -> Any:
         adapters.prepare_libraries()
-        permit = permits.permit_for(verdict, self._step_cost, copy_context())
+        permit = permits.permit_for(verdict, self._step_cost, copy_context(), coro)
         excursion = Excursion(self._scheduler, coro, permit)
         try:
             return await excursion
