@@ -48,6 +48,7 @@ class Loop(BaseLoop):
         self._executor = executors.Executor(self.scheduler)
         self.listeners: dict[socket.socket, Listener] = {}  # Home's.
         self.services: weakref.WeakSet[Service] = weakref.WeakSet()  # Home's.
+        self._stock_attributes = 0  # How many it had when none hid a method. Anyone may store it.
         census.install()
         diagnostics.attach(self)
 
@@ -69,8 +70,14 @@ class Loop(BaseLoop):
             and type(time.monotonic) is BuiltinFunctionType
             and type(self).time is _STOCK_TIME
             and self._overrides_nothing
-            and _CALLED_ANYWHERE.isdisjoint(vars(self).copy())
+            and (len(vars(self)) == self._stock_attributes or self._has_stock_attributes())
         )
+
+    def _has_stock_attributes(self) -> bool:
+        names = vars(self).copy()
+        stock = _CALLED_ANYWHERE.isdisjoint(names)
+        self._stock_attributes = len(names) if stock else 0
+        return stock
 
     # Tasks.
 
@@ -79,13 +86,13 @@ class Loop(BaseLoop):
 
     def create_task(self, coro: Any, **options: Any) -> Task[Any]:
         g = self._here.g
-        if g is not self._home:
+        if g is not self._home and not (g.tasks_inside and internals.CURRENT_TASK_PER_THREAD):
             self._note_task_in(g)
-        if options and (options.get("context") is not None or options.get("eager_start")):
-            if not options.get("eager_start"):
+        if not (options and options.get("eager_start")):
+            if options and options.get("context") is not None:
                 return self.create_staying_task(coro, **options)
-        elif id(getattr(coro, "cr_code", None)) not in self._plain:
-            self.placement.announce(coro)
+            if id(getattr(coro, "cr_code", None)) not in self._plain:
+                self.placement.announce(coro)
         if self._checked or self._task_factory is not None:
             return from_caller(super().create_task(coro, **options))
         return tasks.Task(coro, loop=self, **options)

@@ -205,9 +205,10 @@ def is_rebound_on_class(cls: type, name: str, *, directly: bool = False) -> bool
     """A class that is read `directly`, and not through an instance, may be used as a namespace."""
     if any((id(base), name) in _assigned for base in classes.mro(cls)):
         return True
-    return name in (_on_anything if directly else _on_a_class) and not _is_code(
-        classes.find(cls, name)
-    )
+    if name not in (_on_anything if directly else _on_a_class):
+        return False
+    value = classes.find(cls, name)
+    return not (_is_code(value) or (name == "__hash__" and value is None))
 
 
 def is_assigned_after_construction(name: str) -> bool:

@@ -18,7 +18,7 @@ import types
 import warnings
 
 import gmploop
-from gmploop import isolation
+from gmploop import isolation, refcounts
 from gmploop.isolation import catalogue, classes
 
 # Importing these opens a browser or a window, prints, runs a program or patches the interpreter.
@@ -75,6 +75,8 @@ def sweep(functions):
     counts, faults, slowest = collections.Counter(), [], 0
     for _ in range(2):  # Loads the tables, and then those of what they import.
         isolation.judge_function(sweep)
+
+    refcounts.defer()  # Imports ctypes.
 
     def watch(frame, event, argument):
         if event == "call" and not frame.f_code.co_filename.startswith(OWN_FILES):
