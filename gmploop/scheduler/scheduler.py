@@ -60,9 +60,9 @@ SPARE_BUSY_THREADS = 2
 # A stolen connection costs two system calls and a cold cache. A P that is idle only for a moment
 # leaves its peers alone unless their backlog is long.
 _STEAL_WHEN_IDLE = 0.0001
-_STEAL_WHEN_BUSY = 0.005
-_MOSTLY_BUSY = 0.25  # A share of idle time.
-_SETTLING = 0.2  # Seconds after a steal, in which the two Ps' idle times say little.
+_STEAL_WHEN_BUSY = 0.008
+_MOSTLY_BUSY, _IDLE = 0.25, 0.75  # Shares of idle time.
+_SETTLING = 0.2  # Seconds after a steal, in which only a P that is all but idle steals early.
 
 _pick = random.Random().randrange  # Not the module's generator, which a program may have seeded.
 
@@ -194,7 +194,7 @@ class Scheduler:
     @staticmethod
     def worth_stealing(thief: P, backlog: float) -> bool:
         settling = time.monotonic() - thief.rebalanced < _SETTLING
-        busy = thief.poller.watches and (settling or thief.idle_share < _MOSTLY_BUSY)
+        busy = thief.poller.watches and thief.idle_share < (_IDLE if settling else _MOSTLY_BUSY)
         return backlog >= (_STEAL_WHEN_BUSY if busy else _STEAL_WHEN_IDLE)
 
     def peers(self, p: P) -> list[P]:

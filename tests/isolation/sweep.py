@@ -18,7 +18,7 @@ import types
 import warnings
 
 import gmploop
-from gmploop import isolation, refcounts
+from gmploop import isolation
 from gmploop.isolation import catalogue, classes
 
 # Importing these opens a browser or a window, prints, runs a program or patches the interpreter.
@@ -62,7 +62,7 @@ def as_application(function):
 
 
 # What the analyser itself calls. Nothing else may run, but for a metaclass's hash and equality.
-OWN_MODULES = {"enum", "typing", "weakref", "_weakrefset", "dis", "functools", "contextlib"}
+OWN_MODULES = {"enum", "typing", "weakref", "_weakrefset", "ctypes", "dis", "functools", "contextlib"}
 OWN_MODULES |= {"string", "importlib", "_frozen_importlib", "collections", "_collections_abc"}
 OWN_MODULES |= {"dataclasses"}
 PLUGIN_LOADING = {"PIL.preinit", "PIL.init"}  # Pillow's table needs its formats registered.
@@ -75,8 +75,6 @@ def sweep(functions):
     counts, faults, slowest = collections.Counter(), [], 0
     for _ in range(2):  # Loads the tables, and then those of what they import.
         isolation.judge_function(sweep)
-
-    refcounts.defer()  # Imports ctypes.
 
     def watch(frame, event, argument):
         if event == "call" and not frame.f_code.co_filename.startswith(OWN_FILES):
