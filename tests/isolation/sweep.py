@@ -62,7 +62,16 @@ def as_application(function):
 
 
 # What the analyser itself calls. Nothing else may run, but for a metaclass's hash and equality.
-OWN_MODULES = {"enum", "typing", "weakref", "_weakrefset", "ctypes", "dis", "functools", "contextlib"}
+OWN_MODULES = {
+    "enum",
+    "typing",
+    "weakref",
+    "_weakrefset",
+    "ctypes",
+    "dis",
+    "functools",
+    "contextlib",
+}
 OWN_MODULES |= {"string", "importlib", "_frozen_importlib", "collections", "_collections_abc"}
 OWN_MODULES |= {"dataclasses"}
 PLUGIN_LOADING = {"PIL.preinit", "PIL.init"}  # Pillow's table needs its formats registered.

@@ -10,9 +10,8 @@ from functools import partial
 from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
 
-from aiohttp import hdrs, web_protocol
+from aiohttp import web_protocol
 from aiohttp.streams import EMPTY_PAYLOAD
-from aiohttp.web_urldispatcher import PlainResource, UrlMappingMatchInfo
 
 from gmploop import adapters, interpreter, permits
 from gmploop import asyncio_internals as internals
@@ -35,15 +34,10 @@ _STREAK = 16  # So many isolated requests in a row show it too.
 _METER_EVERY = 32
 _PATIENCE, _FREEING_TIME = 3, 0.002  # How often, and how long, to wait for garbage to be freed.
 
-_MOST_FIXED = 4096
-
-_EXPECT = hdrs.EXPECT
-_Match: Any = UrlMappingMatchInfo
-_new_match = dict.__new__
 _handle: Callable[..., Handling] = web_protocol.RequestHandler._handle_request
 
 
-class RequestHandler(web_protocol.RequestHandler):
+class RequestHandler(replies.RequestHandler):
     __slots__ = (
         "_gmp_here",
         "_gmp_listener",
@@ -58,6 +52,7 @@ class RequestHandler(web_protocol.RequestHandler):
         self, manager: Any, service: WebService, listener: Listener, **options: Any
     ) -> None:
         super().__init__(manager, **options)
+        self._gmp_brief = service.replies_briefly
         self._gmp_service = service
         self._gmp_listener = listener
         self._gmp_here = service.loop.scheduler.here
@@ -70,7 +65,7 @@ class RequestHandler(web_protocol.RequestHandler):
         service = self._gmp_service
         route, chain = service.base, handler
         if handler is self._request_handler:  # Or the request could not be parsed.
-            route, chain = self._resolve(request, handler)
+            route, chain = service.router.resolve(request, handler)
         g = self._gmp_here.g
         if self._request_count == 1 and self._gmp_listener.holders is None:
             self._has_no_other_holders(request)  # No handler has seen it, so it sets the measure.
@@ -82,64 +77,9 @@ class RequestHandler(web_protocol.RequestHandler):
             return _handle(self, request, start_time, chain)
         return self._handle_on_other_terms(g, route, request, start_time, chain)
 
-    def _resolve(self, request: Any, handler: Handler) -> tuple[Route, Handler]:
-        """Do what `Application._handle` does before the middlewares, except in its rare cases."""
-        service = self._gmp_service
-        app = service.app
-        if app is None:
-            route = service.routes[None]
-            return route, route.chain
-        key = request._rel_url.path_safe, request._method
-        known = service.fixed.get(key)
-        if known and _EXPECT not in request._headers and known[1].handler is known[0]._handler:
-            request._match_info = match = _new_match(_Match)
-            match._route, route = known
-            match._apps, match._current_app, match._frozen = [app], app, True
-            return route, route.chain
-        try:
-            app._router.resolve(request).send(None)
-        except StopIteration as found:
-            match = found.value
-        except Exception:  # It comes again, where aiohttp expects it.
-            return service.base, handler
-        match.add_app(app)
-        route = service.routes.get(match._route)  # type: ignore[assignment]
-        if route is None:
-            return service.routes[match.apps], handler
-        if route.handler is not match._route._handler:
-            return service.unknown, handler
-        if _EXPECT in request._message.headers:
-            return route, handler
-        if (
-            type(match._route._resource) is PlainResource
-            and len(match._apps) == 1
-            and not app._router._matched_sub_app_resources  # Those look at the host.
-            and len(service.fixed) < _MOST_FIXED
-        ):
-            service.fixed[key] = match._route, route
-        match._frozen = True
-        request._match_info = match
-        return route, route.chain
-
     async def _after(self, hop: Hop, request: Any, start_time: float | None, chain: Handler) -> Any:
         await hop
         return await _handle(self, request, start_time, chain)
-
-    async def finish_response(self, request: Any, response: Any, start_time: float | None) -> Any:
-        brief = self._gmp_service.replies_briefly and not self._upgraded
-        if not (brief and replies.is_plain(request, response)):
-            return await super().finish_response(request, response, start_time)
-        request._finish()
-        try:
-            replies.start(request, response)
-            if self._paused:
-                await request._payload_writer.drain()
-        except ConnectionError:
-            self.log_access(request, response, start_time)
-            return response, True
-        replies.end(response)
-        self.log_access(request, response, start_time)
-        return response, False
 
     # Away from home.
 

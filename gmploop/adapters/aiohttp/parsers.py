@@ -22,11 +22,10 @@ _COMMON = (
 )
 _KNOWN = [str(name) for name in vars(hdrs).values() if type(name) is istr]
 _NAMES = "|".join(dict.fromkeys([*_COMMON.split(), *map(re.escape, _KNOWN)]))
-# A whole head, and then no further line.
-_has_only_known_names = re.compile(
-    rf"[^\n]*+\n(?:(?:{_NAMES}|{_NAMES.lower()}):[^\n]*+\n)*+\r\n[^\n]*+".encode()
-).fullmatch
-_LONGEST_KEPT = 1024
+_head_of_known_names = re.compile(
+    rf"[^\n]*+\n(?:(?:{_NAMES}|{_NAMES.lower()}):[^\n]*+\n)*+\r\n".encode()
+).match
+_LONGEST_KEPT, _LONGEST_HEAD = 1024, 4096
 _NOT_KEPT = b"Equals no data from a newline on."
 
 
@@ -47,7 +46,9 @@ def _guarded(parser: Any) -> type:
             rest = data[data.find(b"\n") :] if len(data) <= _LONGEST_KEPT else None
             if before and rest == before:
                 return feed(self, data)
-            self._safe = (rest or _NOT_KEPT) if _has_only_known_names(data) else None
+            head = _head_of_known_names(data, 0, _LONGEST_HEAD)
+            safe = head is not None and data.find(b"\n", head.end()) < 0  # No line follows it.
+            self._safe = (rest or _NOT_KEPT) if safe else None
             if before and self._safe:
                 return feed(self, data)
             with _lock:

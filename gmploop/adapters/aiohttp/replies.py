@@ -8,10 +8,10 @@ from operator import attrgetter
 from typing import Any
 
 import aiohttp
-from aiohttp import helpers, http_writer, web, web_response
+from aiohttp import helpers, http_writer, web, web_protocol, web_response
 from aiohttp.hdrs import CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, SERVER
 
-from gmploop.adapters.aiohttp.routes import is_aiohttps_own, version
+from gmploop.adapters.aiohttp.routes import is_aiohttps_own, version, walk
 
 _response_methods = attrgetter(
     "prepare.__func__", "write_eof.__func__", "__class__._start", "__class__._prepare_headers",
@@ -25,6 +25,32 @@ try:
     KNOWN = (3, 14, 5) <= version() < (3, 15) and all(map(is_aiohttps_own, _STOCK[0] + _STOCK[1]))
 except AttributeError:
     KNOWN = False
+
+
+def suit(app: Any) -> bool:
+    """Say whether nothing of this app, or of a patch, expects to see its responses on their way."""
+    hooks = app is not None and any(apps[-1].on_response_prepare for _, apps in walk(app))
+    return KNOWN and not hooks and is_aiohttps_own(web_protocol.RequestHandler.finish_response)
+
+
+class RequestHandler(web_protocol.RequestHandler):
+    __slots__ = ("_gmp_brief",)
+    _gmp_brief: bool
+
+    async def finish_response(self, request: Any, response: Any, start_time: float | None) -> Any:
+        if self._upgraded or not (self._gmp_brief and is_plain(request, response)):
+            return await super().finish_response(request, response, start_time)
+        request._finish()
+        try:
+            start(request, response)
+            if self._paused:
+                await request._payload_writer.drain()
+        except ConnectionError:
+            self.log_access(request, response, start_time)
+            return response, True
+        end(response)
+        self.log_access(request, response, start_time)
+        return response, False
 
 
 def is_plain(request: Any, response: Any) -> bool:

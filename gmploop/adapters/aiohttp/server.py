@@ -14,6 +14,7 @@ from gmploop import asyncio_internals as internals
 from gmploop import interpreter, refcounts
 from gmploop.adapters.aiohttp import replies, routes
 from gmploop.adapters.aiohttp.connection import RequestHandler
+from gmploop.adapters.aiohttp.router import Router
 from gmploop.adapters.aiohttp.routes import Apps, HomeRoute, Route
 from gmploop.services import Entry, Service
 
@@ -64,7 +65,7 @@ class WebService(Service):
         }
         # What every connection runs, whatever its requests: parsing, errors and logging.
         self.base = self._route("I/O", None, ())
-        self.unknown = HomeRoute(loop.scheduler, self.context, "(replaced handler)", None, ())
+        unknown = HomeRoute(loop.scheduler, self.context, "(replaced handler)", None, ())
         # Never changed after this. The keys are aiohttp's routes, and the apps around a 404.
         self.routes: dict[object, Route] = {}
         if app is None:
@@ -76,13 +77,9 @@ class WebService(Service):
                 apps,
                 expect_handler=route and route._expect_handler,
             )
-        # By path and method: what the router has found among its routes without variables.
-        # Guarded by dict's atomic operations.
-        self.fixed: dict[tuple[str, str], tuple[Any, Route]] = {}
-        self.replies_briefly = replies.KNOWN and not (
-            app and any(apps[-1].on_response_prepare for _, apps in routes.walk(app))
-        )
-        refcounts.defer(self, self.routes, self.fixed, server.request_factory, app)
+        self.router = Router(app, self.routes, self.base, unknown)
+        self.replies_briefly = replies.suit(app)
+        refcounts.defer(self, server.request_factory)
         self._unjudged = deque(self.routes.values())  # Home's.
 
     def _route(self, name: str, handler: object, apps: Apps, **more: object) -> Route:
