@@ -29,7 +29,6 @@ class Entry:
     """The verdict on a route's handler alone, if that can leave although its connection cannot."""
     leaves_later: bool = False
     """Whether the handler starts at home, and may leave after its last shared call."""
-    too_small: bool = False
 
 
 class Judgement:
@@ -85,19 +84,10 @@ class Service:
     def entries(self) -> Iterable[Entry]:
         self.review()
         if self._judgement.verdict is not None:
-            verdict = self._judgement.verdict
-            yield Entry(self._name(), verdict, too_small=self._is_too_small(verdict))
+            yield Entry(self._name(), self._judgement.verdict)
 
     def _gains(self, verdict: Verdict) -> bool:
-        gains = permits.can_gain(verdict) or not self.loop.scheduler.cost_rule
-        return gains and not self._is_too_small(verdict)
-
-    def _is_too_small(self, verdict: Verdict) -> bool:
-        """A P adds half as much again to a tiny step, which two cores do not make up for."""
-        scheduler = self.loop.scheduler
-        return (
-            scheduler.cost_rule and scheduler.procs <= 2 and verdict.tiny and not verdict.may_block
-        )
+        return permits.can_gain(verdict) or not self.loop.scheduler.cost_rule
 
     def _name(self) -> str:
         return str(getattr(self.factory, "__qualname__", type(self.factory).__qualname__))

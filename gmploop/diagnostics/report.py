@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 Place = Literal["workers", "handler on workers", "end on workers", "home"]
 
-_TOO_SMALL = "too small to be worth moving"
-
 
 @dataclass(frozen=True)
 class Row:
@@ -72,8 +70,6 @@ def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
 
 def row_for_entry(entry: Entry, *, cost_rule: bool, timed: bool = False) -> Row:
     verdict, held_by = entry.verdict, _obstacle(entry.verdict, cost_rule)
-    if entry.too_small and permits.may_leave(verdict):
-        held_by = held_by or _TOO_SMALL
     runs: Place = "home"
     if internals.CURRENT_TASK_PER_THREAD and permits.may_leave(verdict) and not held_by:
         runs = "workers"
@@ -91,7 +87,7 @@ def row_for_entry(entry: Entry, *, cost_rule: bool, timed: bool = False) -> Row:
 def row_for_task(name: str, verdict: Verdict, *, cost_rule: bool) -> Row:
     held_by = _obstacle(verdict, cost_rule)
     if permits.may_leave(verdict) and not held_by and cost_rule and verdict.tiny:
-        held_by = _TOO_SMALL
+        held_by = "too small to be worth moving"
     runs: Place = "workers" if permits.may_leave(verdict) and not held_by else "home"
     return Row(f"task {name}", verdict.level.name.lower(), runs, verdict.reason, held_by=held_by)
 
