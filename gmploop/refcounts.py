@@ -10,8 +10,10 @@ It runs none of the objects' code, so types are told by their ids.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
+import gc
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -23,9 +25,11 @@ from gmploop import interpreter
 
 _VALUES = frozenset(map(id, (int, float, complex, str, bytes)))
 _CONTAINERS = frozenset(map(id, (dict, list, set, frozenset, tuple)))
+_PLAIN = _VALUES | _CONTAINERS | {id(bool), id(type(None))}
 _BUDGET = 8 << 20  # Bytes of the application's values that a process may keep for good.
 _SMALL = 256  # Bytes. Code spends its time inside larger items, and not in counting them.
 _MOST_OBJECTS = 100_000  # For one verdict, which keeps this to some tens of milliseconds.
+_DEEPEST = 8
 
 _bases_of = vars(type)["__mro__"].__get__
 _namespace_of = vars(type)["__dict__"].__get__
@@ -97,6 +101,20 @@ def share_constants(constants: Iterable[object]) -> None:
             _share_parts(each)
 
 
+def _hold_only_values(containers: list[Any]) -> bool:
+    """If so, no finalizer or weak reference can tell that they are freed late."""
+    for _ in range(_DEEPEST):
+        if not containers:
+            return True
+        if sum(map(len, containers)) > 10 * _MOST_OBJECTS:
+            break
+        contents = gc.get_referents(*containers)
+        if not _PLAIN.issuperset(map(id, map(type, contents))):
+            break
+        containers = list(_among(_CONTAINERS, contents))
+    return False
+
+
 def share_data(lasting: list[list[Any]], passing: list[list[Any]]) -> None:
     """Prepare groups of objects that code reads. Passing ones must be freed as promptly as ever."""
     room = _MOST_OBJECTS if interpreter.runs_in_parallel() else 0
@@ -105,7 +123,9 @@ def share_data(lasting: list[list[Any]], passing: list[list[Any]]) -> None:
             room -= len(objects)
             _keep_values(objects, _SMALL)
             if any(objects is each for each in lasting):
-                defer(*_among(_CONTAINERS, objects))
+                containers = list(_among(_CONTAINERS, objects))
+                if _hold_only_values(containers):
+                    defer(*containers)
 
 
 def share_libraries(*packages: str) -> None:
@@ -113,6 +133,8 @@ def share_libraries(*packages: str) -> None:
     new = set(packages) - _libraries
     if not new or not interpreter.runs_in_parallel():
         return
+    if not _libraries:
+        atexit.register(_let_the_application_go)
     _libraries.update(new)
     for name, module in sys.modules.copy().items():
         if name.partition(".")[0] in new and type(module) is ModuleType:
@@ -122,3 +144,14 @@ def share_libraries(*packages: str) -> None:
             for member in members:
                 _share_parts(member)
             _keep_for_good([module, *members])
+
+
+def _let_the_application_go() -> None:
+    """What is kept for good must not keep the program's files from being flushed at exit.
+
+    A library may refer to the program's namespaces. Python empties one that outlives the collection
+    at exit only if its module does too.
+    """
+    for module in sys.modules.copy().values():
+        if type(module) is ModuleType:
+            vars(module)["__gmploop_module__"] = module

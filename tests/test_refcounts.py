@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import subprocess
 import sys
 import types
 import weakref
@@ -62,3 +63,55 @@ def test_only_so_much_is_kept_for_good():
     large = bytes(refcounts._BUDGET)
     refcounts.share_constants([large])
     assert is_counted(large)
+
+
+def test_a_shared_container_frees_its_objects_promptly():
+    class Session:
+        pass
+
+    plain, holding = {"rows": [1.5]}, {"rows": [Session()]}
+    session = weakref.ref(holding["rows"][0])
+    refcounts.share_data([[plain], [holding]], [])
+    assert not is_counted(plain)
+    del holding
+    assert session() is None
+
+
+EXITING = """
+import asyncio, logging, sys
+import gmploop
+
+log = open(sys.argv[1], "w")
+WORD = "finalized"
+
+class Finalized:
+    def __del__(self):
+        print(WORD)
+
+class Formatter(logging.Formatter):
+    def format(self, record):
+        return ""
+
+finalized = Finalized()
+
+async def work():
+    return sum(n % 3 for n in range(50_000))
+
+async def main():
+    await asyncio.gather(work(), work(), gmploop.go(work()))
+    log.write("written")
+
+gmploop.run(main())
+"""
+HELD_BY_A_LIBRARY = """
+logging.root.addHandler(logging.NullHandler())
+logging.root.handlers[-1].setFormatter(Formatter())
+"""
+
+
+@pytest.mark.parametrize("more", ["", HELD_BY_A_LIBRARY], ids=["alone", "held"])
+def test_files_are_flushed_and_finalizers_run_at_exit(more, tmp_path):
+    command = [sys.executable, "-c", EXITING + more, tmp_path / "log"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    assert (tmp_path / "log").read_text() == "written"
+    assert result.stdout == "finalized\n" or (more and result.stdout), result.stderr

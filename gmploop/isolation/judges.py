@@ -1,5 +1,6 @@
 """Runs an analysis to its verdict, and keeps verdicts for values that are alike."""
 
+import atexit
 import inspect
 import threading
 from collections.abc import Callable, Hashable
@@ -166,7 +167,9 @@ def conclude(subject: CodeType | None, run: Callable[[Analysis], None]) -> Concl
 
 def remember(cache: dict[Any, Any], key: Hashable, entry: object) -> None:
     """Single dictionary operations guard a cache. A lost entry is only worked out again."""
-    if len(cache) >= _MAXIMUM_CACHED:
+    if not cache:  # It may be kept for good, and the program's objects must not be.
+        atexit.register(cache.clear)
+    elif len(cache) >= _MAXIMUM_CACHED:
         cache.clear()
     cache[key] = entry
 
