@@ -6,6 +6,7 @@ For the whole standard library and all installed packages:
 """
 
 import collections
+import ctypes  # noqa: F401 (or an analysis would import it, under watch)
 import contextlib
 import gc
 import importlib
