@@ -96,3 +96,28 @@ def test_a_patched_method_is_called(method, monkeypatch):
 def test_a_replaced_server_name_is_sent(monkeypatch):
     monkeypatch.setattr(web_response, "SERVER_SOFTWARE", "hidden")
     assert b"Server: hidden" in outcome(gmploop.run, BRIEF["text"], REQUESTS[0])[0]
+
+
+def test_an_apps_hooks_run_when_its_server_has_a_wrapped_handler():
+    async def handler(request):
+        return web.Response(text="text")
+
+    async def add_header(request, response):
+        response.headers["X-Hook"] = "ran"
+
+    async def main():
+        app = app_with(web.get("/", handler))
+        app.on_response_prepare.append(add_header)
+        runner = web.AppRunner(app)
+        await runner.setup()
+        handle = runner.server.request_handler
+        runner.server.request_handler = lambda request: handle(request)
+        await web.TCPSite(runner, HOST, 0).start()
+        reader, writer = await asyncio.open_connection(HOST, runner.addresses[0][1])
+        writer.write(b"GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
+        received = await reader.read()
+        writer.close()
+        await runner.cleanup()
+        return received
+
+    assert b"X-Hook: ran" in gmploop.run(main())

@@ -78,7 +78,8 @@ class WebService(Service):
                 expect_handler=route and route._expect_handler,
             )
         self.router = Router(app, self.routes, self.base, unknown)
-        self.replies_briefly = replies.suit(app)
+        maker = getattr(server.request_factory, "__self__", None)  # The handler may be wrapped.
+        self.replies_briefly = replies.suit(maker if isinstance(maker, web.Application) else app)
         refcounts.defer(self, server.request_factory)
         self._unjudged = deque(self.routes.values())  # Home's.
 
