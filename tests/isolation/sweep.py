@@ -6,8 +6,8 @@ For the whole standard library and all installed packages:
 """
 
 import collections
-import ctypes  # noqa: F401 (or an analysis would import it, under watch)
 import contextlib
+import ctypes  # noqa: F401 (or an analysis would import it, under watch)
 import gc
 import importlib
 import io
