@@ -87,6 +87,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
         if (
             type(list_of_data) in (tuple, list)
             and not (self._buffer or self._conn_lost or self._eof or self._empty_waiter)
+            and all(type(data) is bytes for data in list_of_data)
             and sum(map(len, list_of_data)) <= _LARGEST_JOIN
         ):
             self.write(b"".join(list_of_data))
