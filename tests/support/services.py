@@ -53,7 +53,10 @@ def server_process(command, port, *, ready=accepts_connections, **popen_options)
     """Run a command for the length of the block, which begins once ``ready(port)`` is true."""
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, **popen_options) as process,
+        # In a group of its own, so that Ctrl-C does not end it before its clients.
+        subprocess.Popen(
+            command, stdout=log, stderr=log, process_group=0, **popen_options
+        ) as process,
     ):
         try:
             deadline = time.monotonic() + START_SECONDS
