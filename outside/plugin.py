@@ -75,7 +75,7 @@ def watch_requests() -> None:
     start = sys.monitoring.events.PY_START
     sys.monitoring.use_tool_id(MONITORING_TOOL, "outside")
     sys.monitoring.register_callback(MONITORING_TOOL, start, note_request)
-    sys.monitoring.set_local_events(MONITORING_TOOL, RequestHandler.finish_response.__code__, start)
+    sys.monitoring.set_local_events(MONITORING_TOOL, RequestHandler.log_access.__code__, start)
 
 
 def watch_steps() -> None:
