@@ -48,7 +48,6 @@ class Loop(BaseLoop):
         self._executor = executors.Executor(self.scheduler)
         self.listeners: dict[socket.socket, Listener] = {}  # Home's.
         self.services: weakref.WeakSet[Service] = weakref.WeakSet()  # Home's.
-        self._stock_attributes = 0  # How many it had when none hid a method. Anyone may store it.
         census.install()
         diagnostics.attach(self)
 
@@ -70,14 +69,8 @@ class Loop(BaseLoop):
             and type(time.monotonic) is BuiltinFunctionType
             and type(self).time is _STOCK_TIME
             and self._overrides_nothing
-            and (len(vars(self)) == self._stock_attributes or self._has_stock_attributes())
+            and _CALLED_ANYWHERE.isdisjoint(vars(self).copy())
         )
-
-    def _has_stock_attributes(self) -> bool:
-        names = vars(self).copy()
-        stock = _CALLED_ANYWHERE.isdisjoint(names)
-        self._stock_attributes = len(names) if stock else 0
-        return stock
 
     # Tasks.
 

@@ -212,3 +212,15 @@ def test_idle_loop_ends_its_threads_and_never_wakes(program):
     switches = process.num_ctx_switches()
     pause(0.5)
     assert (process.num_ctx_switches(), process.num_threads()) == (switches, 1)
+
+
+def test_a_replaced_method_is_noticed_although_another_attribute_has_gone():
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.note = None
+        before = loop.is_stock()
+        del loop.note
+        loop.call_soon = loop.call_soon
+        return before, loop.is_stock()
+
+    assert gmploop.run(main()) == (True, False)
