@@ -41,6 +41,8 @@ class _Current(threading.local):
 class BaseLoop(_Stock):
     """The stock Unix loop with the scheduler in place of its queue, heap and selector."""
 
+    __slots__ = ("_checked", "_here", "_home")  # The instance dictionary is large, and so slow.
+
     def __init__(self, procs: int) -> None:
         self._closed = True  # Until there is something to close.
         self.scheduler = Scheduler(self, procs, self._enter_on_worker)

@@ -6,7 +6,7 @@ import asyncio
 import socket
 import time
 import weakref
-from asyncio import Future, Task, futures, sslproto, tasks
+from asyncio import Future, Task, futures, tasks
 from collections.abc import Callable, Coroutine
 from types import BuiltinFunctionType
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from gmploop.services import Service
 from gmploop.serving import Listener
 from gmploop.tasks import census
 from gmploop.tasks.placement import Placement
+from gmploop.tls import TlsProtocol
 from gmploop.transports import SocketTransport
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ T = TypeVar("T")
 class Loop(BaseLoop):
     """An asyncio event loop that runs isolated code on `procs` threads, and the rest at home."""
 
+    __slots__ = ("_plain",)
     _default_executor: Any
     _overrides_nothing = True
 
@@ -150,7 +152,7 @@ class Loop(BaseLoop):
         below = {
             name: options.pop(name) for name in ("extra", "server", "context") if name in options
         }
-        tls: Any = sslproto.SSLProtocol(self, protocol, sslcontext, waiter, **options)
+        tls: Any = TlsProtocol(self, protocol, sslcontext, waiter, **options)
         self._make_socket_transport(rawsock, tls, **below)
         return tls._app_transport
 

@@ -22,6 +22,7 @@ WRITE = selectors.EVENT_WRITE
 Event = tuple[int, int]
 READABLE = ~select.POLLOUT
 WRITABLE = ~select.POLLIN
+ONLY_READABLE = select.POLLIN
 
 _NATIVE = {READ: select.POLLIN, WRITE: select.POLLOUT, READ | WRITE: select.POLLIN | select.POLLOUT}
 _LONGEST_WAIT = 24 * 3600.0  # The system calls overflow on much longer ones.

@@ -41,16 +41,15 @@ def permit_for(verdict: Verdict, cost: Cost, context: Context, coro: object = No
     checks = [verdict.holds] if verdict.uses_context else []
     if verdict.shares_arguments and coro is not None:
         checks.append(context.run(verdict.guard, coro))
-    permit = Permit(
+    return Permit(
         cost,
         holds=partial(_all_hold, checks, context.copy()) if checks else lambda: True,
         covers=verdict.covers,
         reads=verdict.level.name == "READING",
         may_block=verdict.may_block,
         blocks_at=verdict.blocks_at,
+        common=None if verdict.uses_context else verdict.holds,
     )
-    permit.common = None if verdict.uses_context else verdict.holds
-    return permit
 
 
 def joined(permit: Permit, earlier: Permit, turns: Turns) -> Permit:

@@ -80,6 +80,8 @@ def _keep_values(objects: list[Any], largest_mean: int = _BUDGET) -> None:
 
 def _share_parts(constant: Any) -> None:
     if type(constant) is FunctionType:
+        defer(*constant.__closure__ or ())
+        _share_parts((constant.__module__, *(constant.__defaults__ or ())))
         constant = constant.__code__
     if type(constant) is CodeType:
         constant = constant.co_consts
@@ -128,6 +130,12 @@ def share_data(lasting: list[list[Any]], passing: list[list[Any]]) -> None:
                     defer(*containers)
 
 
+def share_the_loops_own() -> None:
+    """Not all of asyncio: its policy must be free to go, with the loops that it refers to."""
+    parts = "base_events selector_events sslproto streams tasks timeouts"
+    share_libraries("gmploop", *(f"asyncio.{part}" for part in parts.split()))
+
+
 def share_libraries(*packages: str) -> None:
     """Prepare the modules of these packages. Compiled code counts even functions and classes."""
     new = set(packages) - _libraries
@@ -136,14 +144,22 @@ def share_libraries(*packages: str) -> None:
     if not _libraries:
         atexit.register(_let_the_application_go)
     _libraries.update(new)
+    prefixes = tuple(f"{package}." for package in new)
+    # Some classes of compiled code, such as its iterators, have no name in any module.
+    _keep_for_good([c for c in object.__subclasses__() if _module_of(c).startswith(prefixes)])
     for name, module in sys.modules.copy().items():
-        if name.partition(".")[0] in new and type(module) is ModuleType:
+        if f"{name}.".startswith(prefixes) and type(module) is ModuleType:
             members = list(filterfalse(sys._is_immortal, vars(module).copy().values()))
             for cls in [each for each in members if issubclass(type(each), type)]:
                 members += filterfalse(sys._is_immortal, _namespace_of(cls).copy().values())
             for member in members:
                 _share_parts(member)
             _keep_for_good([module, *members])
+
+
+def _module_of(cls: type) -> str:
+    name = _namespace_of(cls).get("__module__")
+    return f"{name}." if type(name) is str else ""
 
 
 def _let_the_application_go() -> None:

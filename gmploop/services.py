@@ -9,7 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from gmploop import asyncio_internals as internals
-from gmploop import permits
+from gmploop import permits, refcounts
 from gmploop.scheduler.permits import Cost, Permit
 
 if TYPE_CHECKING:
@@ -79,7 +79,10 @@ class Service:
             assert verdict is not None
             free = permits.may_leave(verdict) and self._gains(verdict)
             cost = Cost(self._name())
-            self.permit = permits.permit_for(verdict, cost, self.context) if free else None
+            permit = permits.permit_for(verdict, cost, self.context) if free else None
+            if permit is not None:
+                refcounts.defer(self, cost, permit)
+            self.permit = permit
 
     def entries(self) -> Iterable[Entry]:
         self.review()

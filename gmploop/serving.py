@@ -98,6 +98,8 @@ class Listener:
             self._rest(error)
 
     def _take_backlog(self, *, at_home: bool) -> None:
+        stock = self._loop.is_stock()
+        plain = stock and not (self._tls or self._loop.get_debug())
         for _ in range(self._backlog + 1):
             try:
                 connection, address = self._socket.accept()
@@ -111,8 +113,10 @@ class Listener:
                 )
             connection.setblocking(False)
             self._accepted[connection] = address
-            connect = make_handle(self._loop, self._connect, (connection,), self._context.copy())
-            if at_home or (permit := self.service.permit) is None or not self._loop.is_stock():
+            connect = make_handle(
+                self._loop, self._connect, (connection, plain), self._context.copy()
+            )
+            if at_home or (permit := self.service.permit) is None or not stock:
                 self._scheduler.home.post(connect)
             else:
                 g = self.new_g(permit)
@@ -143,7 +147,7 @@ class Listener:
         }
         self._scheduler.home.call(self._loop.call_exception_handler, report)
 
-    def _connect(self, connection: socket.socket, at_once: bool = False) -> None:
+    def _connect(self, connection: socket.socket, plain: bool) -> None:
         if (address := self._accepted.pop(connection, self)) is self:
             return  # `close` has seen to it.
         if self.closed:
@@ -154,7 +158,7 @@ class Listener:
             self.service.review()
         server = self if internals.CURRENT_TASK_PER_THREAD and self._server else self._server
         options: dict[str, Any] = {"context": copy_context()} if self._has_context else {}
-        if not at_once and (self._tls or loop.get_debug() or not loop.is_stock()):
+        if not plain:
             factory = partial(self.service.make_protocol, self)
             arguments = factory, connection, extra, self._tls, server, *self._timeouts
             loop.create_task(internals.set_up_connection(loop, *arguments, **options), **options)

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from gmploop import asyncio_internals as internals
 from gmploop.netpoller import READ, WRITE
-from gmploop.scheduler.handles import make_handle
+from gmploop.scheduler.handles import AnyHandle, make_handle
 
 if TYPE_CHECKING:
     from gmploop.base_loop import BaseLoop
     from gmploop.scheduler.g import G
+    from gmploop.scheduler.outbox import Outbox
 
 _LARGEST_READ: int = internals.SocketTransport.max_size
 _LARGEST_JOIN = 65536  # Bytes. Copying fewer is quicker than gathering them.
@@ -25,14 +26,20 @@ class _Scratch(threading.local):
 
     def __init__(self) -> None:
         self.buffer = mmap.mmap(-1, _LARGEST_READ, mmap.MAP_PRIVATE)
+        self.view = memoryview(self.buffer)
 
 
-_scratch = _Scratch()
+scratch = _Scratch()
 
 
 class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
+    _left = b""  # What an outbox could not send. Guarded by its lock.
+
     def __init__(self, loop: BaseLoop, *args: Any, **kwargs: Any) -> None:
         self.owner: G = loop.scheduler.here.g  # Written by the owner, to hand the transport over.
+        self._here = loop.scheduler.here
+        # Has a reply, or has left some. Set by the owner, and cleared under the outbox's lock.
+        self._outbox: Outbox | None = None
         super().__init__(loop, *args, **kwargs)
 
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
@@ -40,10 +47,12 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
         self._buffered = isinstance(protocol, asyncio.BufferedProtocol)
 
     def _read_ready(self) -> None:
-        if self._buffered or self._conn_lost:
-            super()._read_ready()
+        if self._conn_lost:
             return
-        buffer = _scratch.buffer
+        if self._buffered:
+            self._read_ready__get_buffer()
+            return
+        buffer = scratch.buffer
         try:
             size = self._sock.recv_into(buffer, min(self.max_size, _LARGEST_READ))
         except (BlockingIOError, InterruptedError):
@@ -64,11 +73,22 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             self._fatal_error(error, "Fatal error: protocol.data_received() call failed.")
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
+        if self._outbox is not None:
+            self._catch_up()
         if (
             type(data) is bytes
             and data
             and not (self._buffer or self._conn_lost or self._eof or self._empty_waiter)
         ):
+            if (
+                (m := self._here.m) is not None
+                and (watch := m.sweep.answering) is not None
+                and watch.fd == self._sock_fd
+                and len(data) <= _LARGEST_JOIN
+            ):
+                self._outbox = outbox = m.p.outbox
+                outbox.replies.append((self, data, watch.reader))
+                return
             try:
                 sent = self._sock.send(data)
             except (BlockingIOError, InterruptedError):
@@ -92,7 +112,43 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
         ):
             self.write(b"".join(list_of_data))
         else:
+            self._catch_up()
             super().writelines(list_of_data)
+
+    # A reply that waits in an outbox.
+
+    def send_held(self, data: bytes) -> bool:
+        try:
+            sent = self._sock.send(data)
+        except OSError:  # The owner tries again, and deals with it.
+            sent = 0
+        if sent == len(data):
+            self._outbox = None
+            return True
+        self._left = data[sent:]
+        return False
+
+    def finish_later(self, reader: AnyHandle) -> None:
+        context = internals.call_of(reader)[1]
+        self.owner.post(make_handle(self.owner.scheduler.loop, self._catch_up, (), context))
+
+    def _catch_up(self) -> None:
+        if (outbox := self._outbox) is not None:
+            outbox.flush()
+            left, self._left, self._outbox = self._left, b"", None
+            super().write(left)
+
+    def write_eof(self) -> None:
+        self._catch_up()
+        super().write_eof()
+
+    def _make_empty_waiter(self) -> Any:
+        self._catch_up()
+        return super()._make_empty_waiter()
+
+    def _force_close(self, error: BaseException | None) -> None:
+        self._catch_up()
+        super()._force_close(error)
 
     def hand_to(self, g: G) -> None:
         """Move to a G that the caller holds, with the descriptor's callbacks."""
@@ -113,6 +169,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
 
     def close(self) -> None:
         if self._is_mine():
+            self._catch_up()
             super().close()
         else:
             self.owner.call(self.close)

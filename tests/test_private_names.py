@@ -17,6 +17,7 @@ import gmploop
 from gmploop import asyncio_internals as internals
 from gmploop.adapters.aiohttp import connection, server
 from gmploop.scheduler import handles
+from gmploop.tls import TlsProtocol
 from gmploop.transports import SocketTransport
 from support.network import Recorder, tls_contexts
 from support.services import HOST
@@ -33,7 +34,8 @@ OVERRIDDEN = {
     gmploop.Loop: "_add_reader _add_writer _check_thread _current_handle _make_socket_transport "
     "_make_ssl_transport _make_subprocess_transport _ready _remove_reader _remove_writer _run_once "
     "_start_serving _stop_serving _stopping _write_to_self _closed _default_executor",
-    SocketTransport: "_read_ready",
+    SocketTransport: "_force_close _make_empty_waiter _read_ready",
+    TlsProtocol: "_write_appdata",
     handles.Handle: "_source_traceback _repr _cancelled _callback _args",
     handles.TimerHandle: "_cancelled _callback _args",
     connection.RequestHandler: "_handle_request _keepalive_handle",
@@ -58,12 +60,15 @@ ASYNCIO = {
     "task": "_asyncio_future_blocking _callbacks _cancel_message _must_cancel _source_traceback",
     "server": "_attach _detach" + since(13, "_clients"),
     "transport": "_buffer _conn_lost _empty_waiter _eof _fatal_error _loop _protocol "
-    "_read_ready__on_eof _sock _sock_fd",
+    "_read_ready__get_buffer _read_ready__on_eof _sock _sock_fd",
     "tls_transport": "_ssl_protocol",
-    "tls": "_app_transport _transport",
+    "tls": "_app_protocol _app_protocol_is_buffer _app_reading_paused _app_transport "
+    "_call_eof_received _control_ssl_reading _do_write _fatal_error _incoming _outgoing "
+    "_process_outgoing _ssl_reading_paused _ssl_writing_paused _sslobj _start_shutdown _state "
+    "_transport _write_backlog",
 }
 # These are used only on versions that have them.
-NEWER = {"_clients", "_ThreadSafeHandle", "_watcher"}
+NEWER = {"_clients", "_ThreadSafeHandle", "_recursion_count", "_watcher"}
 
 AIOHTTP = {
     "client": "_BaseRequestContextManager",

@@ -113,7 +113,7 @@ def _prepare_for_sharing(analysis: Analysis) -> None:
     refcounts.share_constants([*analysis.codes.values(), *analysis.guards.constants()])
     lasting = [path.objects for root, _ in analysis.roots for path in root.walk()]
     given = [path.objects for root in analysis.argument_roots.values() for path in root.walk()]
-    refcounts.share_libraries(*catalogue.packages_in_use())
+    refcounts.share_libraries("json", "_json", *catalogue.packages_in_use())
     refcounts.share_data(lasting, given)
 
 

@@ -172,6 +172,8 @@ class G:
                 for watch in self.watches.values():
                     if old.poller.update(watch, 0):
                         p.poller.restore(watch)
+        if old is not None:
+            old.outbox.flush()  # A merge would not look there.
 
     def release(self, unfinished: Ready | None = None) -> bool:
         """End a run or a hold. If it returns True, put the G in a run queue."""
@@ -225,6 +227,8 @@ class G:
             events = {id(each) for watch in watches for each in (watch.reader, watch.writer)}
             here.ready.extend([each for each in inbox if id(each) not in events])
         self._disarm()
+        if self.p is not None:  # The successor may do anything, even end the process.
+            self.p.outbox.flush()
         if self.refusals:
             self.scheduler.rouse_lanes()
         for watch in watches:

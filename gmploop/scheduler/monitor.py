@@ -109,6 +109,7 @@ class Monitor:
                 continue
             if m.has_p and now - started < _SLOW_STEP:
                 continue
+            m.p.outbox.flush()
             same_step, since = seen.get(m, (0.0, now))
             if not m.has_p and same_step == started and now - since < 2 * _LONGEST_TICK:
                 self._seen[m] = (started, since)

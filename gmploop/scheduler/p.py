@@ -9,12 +9,16 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from gmploop import netpoller
+from gmploop.netpoller import ONLY_READABLE
+from gmploop.scheduler.balance import Load
 from gmploop.scheduler.g import IDLE, QUEUED, G
+from gmploop.scheduler.outbox import Outbox
 from gmploop.scheduler.timers import Timers
 
 if TYPE_CHECKING:
     from gmploop.scheduler.m import M
     from gmploop.scheduler.scheduler import Scheduler
+    from gmploop.scheduler.sweep import Sweep
 
 QUEUE_SIZE = 256
 
@@ -49,6 +53,7 @@ class P:
         self.number = number
         self.poller = netpoller.DefaultPoller()
         self.polling = threading.Lock()  # Held for a poll, by the P's M or by the monitor.
+        self.outbox = Outbox()
         self.m: M | None = None  # Written under the scheduler's lock.
 
         # Guarded by deque's atomic operations. Anyone pushes, and anyone takes from the front.
@@ -63,8 +68,7 @@ class P:
         # Written by the P's M. Peers, the monitor and statistics read them as hints.
         self.step_started = 0.0  # Zero between steps.
         self.step_cost = 0.0  # A running mean.
-        self.idle_share = 1.0  # A running mean.
-        self.rebalanced = 0.0  # When it last stole or was stolen from. The thief writes it.
+        self.load = Load()
         self.steps = 0
         self.steals = 0
         self.busy_time = 0.0
@@ -82,6 +86,16 @@ class P:
         self.scheduler.queue.extend(take(self.queue, QUEUE_SIZE // 2))
         self.scheduler.wake_one()
 
+    def count_steps(self, steps: int, waited: float, seconds: float | None) -> None:
+        """`seconds` is None if the last of the steps lost the P."""
+        self.steps += steps
+        self.waits[int(waited * 1e6).bit_length()] += steps
+        if seconds is not None:
+            self.busy_time += seconds
+            cost, each = self.step_cost, seconds / steps
+            # One long step may only have lost its CPU, so it counts for less.
+            self.step_cost = cost + (each - cost) / 8 if each < 8 * cost else 2 * cost + 1e-5
+
     def backlog(self, now: float) -> float:
         """Estimate how many seconds the last G in the queue has yet to wait."""
         if not self.queue:
@@ -96,30 +110,41 @@ class P:
         if stolen:
             self.queue.extend(stolen)
             self.steals += 1
-            self.rebalanced = victim.rebalanced = monotonic()
+            self.load.rebalanced = victim.load.rebalanced = monotonic()
             if (trace := self.scheduler.trace) is not None:
                 trace.mark("steal", {"from": victim.number, "to": self.number, "Gs": len(stolen)})
         return bool(stolen)
 
-    def poll(self, timeout: float | None) -> tuple[int, bool]:
-        """Queue the Gs that have events. Hold `polling`. Return their count, and whether woken."""
+    def poll(self, timeout: float | None, sweep: Sweep | None = None) -> tuple[int, bool]:
+        """Put the Gs that have events in the queue, or light ones in a sweep. Hold `polling`.
+
+        Return their count, and whether the poller was woken.
+        """
         poller = self.poller
         events = poller.poll(timeout, max(QUEUE_SIZE // 2, 2))
         find, this_poll = poller.watches.get, poller.polls
         count, woken, now, queue = 0, False, monotonic(), self.queue
+        light_mask, swept = -1 if sweep is None else ONLY_READABLE, []
         for fd, mask in events:
             watch = find(fd)
             if watch is None:
                 woken = woken or fd == poller.wake_fd
             # After a change, an event may be about an older socket with the same number. If it is
             # not, the next poll reports it again.
-            elif watch.since < this_poll and (g := watch.owner).deliver(watch, mask):
-                g.queued_at = now
-                queue.append(g)
-                count += 1
+            elif watch.since < this_poll:
+                g = watch.owner
+                permit = g.permit
+                if mask == light_mask and permit and permit.cost.light and not permit.may_block:
+                    swept.append(watch)
+                elif g.deliver(watch, mask):
+                    g.queued_at = now
+                    queue.append(g)
+                    count += 1
         if len(queue) > QUEUE_SIZE:
             self._overflow()
-        return count, woken
+        if sweep is not None:
+            sweep.begin(this_poll, swept)
+        return count + len(swept), woken
 
     def set_alarm(self, when: float, g: G) -> Alarm:
         alarm = Alarm(when, g, self._timer_lock)

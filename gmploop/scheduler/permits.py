@@ -6,6 +6,10 @@ from types import CodeType, FrameType
 LONG_STEP = 0.005
 """A step of more seconds than this would keep short ones waiting, so it runs without a P."""
 
+BLOCKING_STEP = 0.0003
+"""A shorter sleep is not worth another thread."""
+
+_LIGHT_STEP = 0.00015
 _MEMORY = 8  # About how many steps a mean covers.
 
 
@@ -15,18 +19,20 @@ class Cost:
     Any thread updates it without a lock. A lost sample changes placement at most, never a result.
     """
 
-    __slots__ = ("blocking", "mean", "name", "samples")
+    __slots__ = ("blocking", "light", "mean", "name", "samples")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.samples = 0  # Stops counting at _MEMORY.
         self.mean = 0.0
+        self.light = False  # Known to be so short that a few dozen hold nothing up.
         self.blocking = 0.0  # The share of steps that slept in the kernel.
 
     def record(self, seconds: float) -> None:
         if self.samples < _MEMORY:
             self.samples += 1
         self.mean += (seconds - self.mean) / self.samples
+        self.light = self.samples == _MEMORY and self.mean < _LIGHT_STEP
 
     def record_blocking(self, blocked: bool) -> None:
         self.blocking += (blocked - self.blocking) / 4
@@ -39,7 +45,7 @@ class Permit:
     """Leave for some code to run away from home, and on what terms."""
 
     __slots__ = (
-        "blocks_at", "checked", "cleared", "common", "cost", "covers", "holds", "lasting",
+        "blocks_at", "checked", "common", "cost", "covers", "holds", "lasting",
         "may_block", "reads",
     )  # fmt: skip
 
@@ -52,16 +58,15 @@ class Permit:
         reads: bool,
         may_block: bool,
         blocks_at: Callable[[FrameType], bool],
+        common: Callable[[], bool] | None = None,
     ) -> None:
         self.cost = cost
         self.holds = holds  # Whether the facts behind the permit are still true.
-        self.common: Callable[[], bool] | None = (
-            None  # More facts, which other permits rest on too.
-        )
+        self.common = common  # The same, for facts that other permits rest on too.
         self.covers = covers
         self.reads = reads  # Whether the code needs a reader's turn.
         self.may_block = may_block
         self.blocks_at = blocks_at  # Whether a thread's top frame is in a blocking call.
-        self.lasting: frozenset[Permit] = frozenset()  # Of code that may outlive its caller.
+        # Those of code that may outlive its caller. Set before the permit is shared.
+        self.lasting: frozenset[Permit] = frozenset()
         self.checked = -1  # An even epoch in which it held. Any thread may store one.
-        self.cleared = -1  # The same, if its steps also need no turn and no thread of their own.

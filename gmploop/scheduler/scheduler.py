@@ -38,6 +38,7 @@ from typing import TYPE_CHECKING, Any
 
 from gmploop import refcounts
 from gmploop.scheduler import finalizers, handles, stopping
+from gmploop.scheduler.balance import SHORTEST_BACKLOG, worth_stealing
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, Ready
 from gmploop.scheduler.home import Home
@@ -56,13 +57,6 @@ logger = logging.getLogger("gmploop")
 
 MAX_BLOCKED_THREADS = 512
 SPARE_BUSY_THREADS = 2
-
-# A stolen connection costs two system calls and a cold cache. A P that is idle only for a moment
-# leaves its peers alone unless their backlog is long.
-_STEAL_WHEN_IDLE = 0.0001
-_STEAL_WHEN_BUSY = 0.008
-_MOSTLY_BUSY, _IDLE = 0.25, 0.75  # Shares of idle time.
-_SETTLING = 0.2  # Seconds after a steal, in which only a P that is all but idle steals early.
 
 _pick = random.Random().randrange  # Not the module's generator, which a program may have seeded.
 
@@ -123,7 +117,7 @@ class Scheduler:
         if g.watches and (p := g.p) is not None:
             p.push(g)  # Stay with the descriptors.
             self.wake(p)
-        elif m is not None and m.has_p and m.p.step_cost < _STEAL_WHEN_IDLE:
+        elif m is not None and m.has_p and m.p.step_cost < SHORTEST_BACKLOG:
             p = m.p
             for displaced in take(p.runnext, 1):
                 p.push(displaced)
@@ -156,9 +150,15 @@ class Scheduler:
         """Have one more P look for work, unless one is already looking."""
         self.offer(inf)
 
+    def share(self, p: P) -> None:
+        """For a P's own M, after it has added to the queue."""
+        if self.idle or len(self.ps) < self.procs:
+            self.idle.discard(p)
+            self.offer(p.backlog(time.monotonic()))
+
     def offer(self, backlog: float) -> None:
         """Wake a P that would steal from a backlog of so many seconds."""
-        while backlog >= _STEAL_WHEN_IDLE and self.running and not self.searching:
+        while backlog >= SHORTEST_BACKLOG and self.running and not self.searching:
             if (p := self._spare_p(backlog)) is None:
                 return
             # Say so first, then look once more: a P that leaves `idle` later is bound to see it.
@@ -172,7 +172,7 @@ class Scheduler:
     def _spare_p(self, backlog: float) -> P | None:
         unmanned = None
         for p in self.idle.copy() if self.idle else ():
-            if self.worth_stealing(p, backlog):
+            if worth_stealing(p, backlog):
                 if p.m is not None:
                     return p
                 unmanned = p
@@ -190,12 +190,6 @@ class Scheduler:
         """A G that was roused for a place in a lane may not have taken it. Offer it to the next."""
         self.blocked.rouse_one()
         self.busy.rouse_one()
-
-    @staticmethod
-    def worth_stealing(thief: P, backlog: float) -> bool:
-        settling = time.monotonic() - thief.rebalanced < _SETTLING
-        busy = thief.poller.watches and thief.idle_share < (_IDLE if settling else _MOSTLY_BUSY)
-        return backlog >= (_STEAL_WHEN_BUSY if busy else _STEAL_WHEN_IDLE)
 
     def peers(self, p: P) -> list[P]:
         ps = self.ps
@@ -247,7 +241,7 @@ class Scheduler:
             self.ps.append(p)
             self.idle.add(p)
             finalizers.install()
-            refcounts.share_libraries("gmploop")
+            refcounts.share_the_loops_own()
             refcounts.defer(self, self.loop, self.home, self.here, self.turns, self.monitor)
             refcounts.defer(self.queue, self.idle, self.searching, p, p.poller, p.poller.watches)
             return p

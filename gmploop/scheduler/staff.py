@@ -16,6 +16,7 @@ from gmploop.scheduler.p import P, take
 
 if TYPE_CHECKING:
     from gmploop.scheduler.scheduler import Scheduler
+    from gmploop.scheduler.steps import Stepper
 
 logger = logging.getLogger("gmploop")
 
@@ -97,7 +98,7 @@ class Staff:
         if m.p.m is None:
             self.man_ps()
 
-    def hand_off(self, m: M, lane: Lane) -> bool:
+    def hand_off(self, m: Stepper, lane: Lane) -> bool:
         """Give the P of an M that is in a step to a new M. The caller has a place in `lane`."""
         scheduler = self._scheduler
         with scheduler.lock:

@@ -32,7 +32,7 @@ class Turns:
         self._scheduler = scheduler
         self._lock = threading.Lock()
         self._readers = 0  # Guarded by _lock.
-        self._home_waits = False  # Guarded by _lock.
+        self.home_waits = False  # Written under _lock.
         self._drained = Bell()  # Rung for home by the last reader to begin, and the last to end.
         self.waiting: list[G] = []  # Guarded by _lock.
         self._waiting_since = 0.0  # Guarded by _lock.
@@ -95,8 +95,8 @@ class Turns:
             self._readers -= 1
             self._saved += seconds * self._readers / (self._readers + 1)
             self._was_read = True
-            if self._home_waits and not self._readers:
-                self._home_waits = False
+            if self.home_waits and not self._readers:
+                self.home_waits = False
                 self._drained.ring()
 
     def wait(self, g: G) -> None:
@@ -123,7 +123,7 @@ class Turns:
                 self._review()
             if not self._readers:
                 return
-            self._home_waits = True
+            self.home_waits = True
         with self._scheduler.home.excused:
             while self._readers and not self._scheduler.abandoned:
                 self._drained.wait(0.1)

@@ -25,6 +25,7 @@ from unittest import mock
 import gmploop
 from gmploop import base_loop, channels, netpoller, parking
 from gmploop.scheduler import (
+    balance,
     finalizers,
     g,
     home,
@@ -32,16 +33,18 @@ from gmploop.scheduler import (
     m,
     monitor,
     ordered,
+    outbox,
     p,
     scheduler,
     staff,
+    steps,
     threads,
     turns,
 )
 
 _SOURCE = os.path.dirname(gmploop.__file__), os.path.join(os.path.dirname(__file__), "planted.py")
 _MODULES = base_loop, channels, netpoller, parking, g, home, lanes, m, monitor, ordered, p
-_MODULES += scheduler, staff, turns
+_MODULES += balance, outbox, scheduler, staff, steps, turns
 _MOST_LINES = 500_000
 _TIME_SLICE = 1000  # Lines. A thread that polls in a loop must not shut out the one it waits for.
 _MOST_SECONDS = 30
@@ -335,6 +338,7 @@ def _stand_ins(world):
         "Bell": Bell,
         "time": world,
         "monotonic": world.monotonic,
+        "thread_time": world.monotonic,
         "ThreadCache": ThreadCache,
         "CpuClock": CpuClock,
         "DefaultPoller": Poller,

@@ -31,9 +31,7 @@ def queued(scheduler, count):
 
 
 def next_g(m):
-    g = m._find_work()
-    m.p.steps += 1
-    return g
+    return m._find_work()
 
 
 def run_step(m, g):
@@ -94,7 +92,7 @@ def test_a_g_that_a_step_makes_ready_displaces_the_one_in_runnext(scheduler):
 
 def test_a_p_takes_only_its_share_of_the_global_queue(scheduler):
     m, gs = M(scheduler, scheduler.ps[0]), queued(scheduler, 10)
-    m.p.steps = 2
+    m._ticks = 2
     scheduler.queue.extend(gs)
     assert [next_g(m), *m.p.queue] == gs[:5]
     assert list(scheduler.queue) == gs[5:]

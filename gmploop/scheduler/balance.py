@@ -1,0 +1,54 @@
+"""How busy each P is, and so when moving Gs between two of them pays.
+
+A stolen connection costs two system calls and a cold cache, and its objects then belong to another
+thread. So a P that is idle only for a moment leaves its peers alone unless their backlog is long.
+"""
+
+from __future__ import annotations
+
+from time import monotonic
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.p import P
+
+SHORTEST_BACKLOG = 0.0001
+"""Seconds. Waking another thread takes about as long."""
+
+_LONG_BACKLOG = 0.008
+_MEMORY = 0.02  # Seconds that a mean covers, roughly.
+_SETTLING = 0.2  # Seconds after a steal, in which only a P that is all but idle steals early.
+_MOSTLY_BUSY, _IDLE, _UNEVEN = 0.25, 0.75, 0.5  # Shares of idle time.
+
+
+class Load:
+    """The P's M writes it, and a thief writes `rebalanced`. Peers read it as a hint."""
+
+    __slots__ = ("_idle_share", "_parked", "_since", "rebalanced")
+
+    def __init__(self) -> None:
+        self._idle_share = 1.0  # Until `_since`.
+        self._since = monotonic()
+        self._parked = True
+        self.rebalanced = 0.0  # When it last stole or was stolen from.
+
+    def note(self, now: float, *, parked: bool) -> None:
+        self._idle_share, self._since, self._parked = self.idle_share(now), now, parked
+
+    def idle_share(self, now: float) -> float:
+        weight = min(max(now - self._since, 0) / _MEMORY, 1)
+        return self._idle_share + (self._parked - self._idle_share) * weight
+
+
+def worth_stealing(thief: P, backlog: float) -> bool:
+    now, load = monotonic(), thief.load
+    enough = _IDLE if now - load.rebalanced < _SETTLING else _MOSTLY_BUSY
+    busy = thief.poller.watches and load.idle_share(now) < enough
+    return backlog >= (_LONG_BACKLOG if busy else SHORTEST_BACKLOG)
+
+
+def worth_evening_out(p: P, peer: P, backlog: float) -> bool:
+    """Light Gs wait for little wherever they are. They move only to a P with much less to do."""
+    now = monotonic()
+    uneven = peer.load.idle_share(now) - p.load.idle_share(now) > _UNEVEN
+    return uneven and worth_stealing(peer, backlog)

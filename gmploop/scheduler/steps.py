@@ -1,0 +1,264 @@
+"""How an M runs the Gs that it has found: the terms of a step, the step, and what it teaches."""
+
+from __future__ import annotations
+
+import resource
+import threading
+from collections import deque
+from time import monotonic, thread_time
+from typing import TYPE_CHECKING
+
+from gmploop.scheduler import slices
+from gmploop.scheduler.g import HELD, QUEUED, RUNNING, WAITING, G
+from gmploop.scheduler.handles import Ready, raise_error
+from gmploop.scheduler.permits import BLOCKING_STEP, LONG_STEP, Permit
+from gmploop.scheduler.stopping import Interrupted
+from gmploop.scheduler.sweep import Sweep
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.lanes import Lane
+    from gmploop.scheduler.p import P
+    from gmploop.scheduler.scheduler import Scheduler
+    from gmploop.scheduler.turns import Turns
+
+_ROUNDS_IN_A_STEP = 4  # Enough for a request to be read and answered.
+_LONGEST_RUN = 0.002  # Seconds of light steps that keep one outbox and one reader's turn.
+_REFUSALS = 8  # A reader that misses this many turns in a row moves home.
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", None)
+
+
+class Stepper:
+    """The half of an M that runs steps."""
+
+    def __init__(self, scheduler: Scheduler, p: P) -> None:
+        self.scheduler = scheduler
+        self.p = p
+        # Unlocked during a step. Whoever locks it then, other than to end the step, takes the P.
+        self.grip = threading.Lock()
+        self.grip.acquire()
+        self.has_p = True  # Cleared by whoever takes it.
+        self.lane: Lane | None = None  # Guarded by the scheduler's lock.
+
+        # Written by this M. The monitor reads them as hints.
+        self.thread = 0
+        self.in_step = False
+        self.permit: Permit | None = None
+
+        self.sweep = Sweep(p)
+        self._ready: Ready = deque()
+        self._reading_since = 0.0  # Zero without a reader's turn.
+        self._sleeps = -1  # The thread's count of them as the step began, if it may block.
+        self._cpu_began = 0.0  # The thread's CPU time then, if the step may be slow otherwise.
+        self._started = 0.0  # When the step began.
+        self._g: G = scheduler.home  # The one in its step, or about to be released.
+        self._steps = 0  # Since the last `_run` began.
+        self._refused_by: Lane | Turns | None = None
+        self._cut_short = False
+        self._now = monotonic()  # As the last step or poll ended.
+
+    def _start(self, g: G) -> bool:
+        """Make a G from a queue RUNNING. False if it was recalled meanwhile."""
+        with g.lock:
+            if g.state != QUEUED:
+                return False
+            g.state = RUNNING
+            g.turn += 1
+            if (ordered := g.ordered) is None:
+                inbox, g.inbox = g.inbox, []  # In one go: a finalizer may post at any call.
+                self._ready.extend(inbox)
+            else:
+                self._ready.extend(ordered.handles)
+                ordered.thread = self.thread
+        if g.p is not self.p:
+            g.move_to(self.p)
+        return True
+
+    def _run(self, g: G, ready_since: float, *, sweeping: bool) -> None:
+        """Take a step of a RUNNING G, and of those that may follow it in a sweep."""
+        p, scheduler, ready, ordered = self.p, self.scheduler, self._ready, g.ordered
+        self.permit, self._cut_short, self._cpu_began = None, False, 0.0
+        self._g, self._steps = g, 0
+        p.step_started = self._started = began = monotonic()
+        self.grip.release()
+        try:
+            self.in_step = True
+            self._take_steps(g, began + _LONGEST_RUN if sweeping and not scheduler.trace else 0.0)
+        except (SystemExit, KeyboardInterrupt) as error:
+            self._refused_by = None
+            if type(error) is not Interrupted:
+                scheduler.home.call(raise_error, error)
+        self.in_step = False
+        elapsed = monotonic() - self._started
+        if self.grip.acquire(False):
+            p.step_started = 0.0
+        else:
+            self.has_p = False
+        g = self._g
+        scheduler.here.g = scheduler.home
+        g.spent += elapsed
+        self._end_reading()
+        self._send_replies()
+        self._now = monotonic()
+        waited, seconds = self._started - ready_since, self._now - began
+        p.count_steps(self._steps, waited, seconds if self.has_p else None)
+        self._learn(elapsed)
+        if self._refused_by is not None:
+            self._make_wait(g, self._refused_by)
+        elif (ordered is None or not ordered.finish(ready)) and g.release(ready):
+            p.push(g)
+            if not self.has_p:
+                scheduler.wake(p)
+        self._g = scheduler.home  # Or the G would stay alive.
+
+    def _take_steps(self, g: G, until: float) -> None:
+        """Sweep on until then, or until a step is eventful. The last G stays RUNNING."""
+        p, scheduler, ready, sweep = self.p, self.scheduler, self._ready, self.sweep
+        here, turns = scheduler.here, scheduler.turns
+        in_order = g.ordered is not None  # Its creator collects its timers.
+        now = self._started
+        while True:
+            self._steps += 1
+            here.g = self._g = g
+            started = now
+            permit = g.permit
+            if not (permit is self.permit or permit is None or self.admit(g, permit)):
+                if self._refused_by is None:
+                    g.leave_for(scheduler.home)
+                    ready.append(None)
+                return
+            heap, rounds = g.timers.heap, 1 if in_order else _ROUNDS_IN_A_STEP
+            while True:
+                if heap and heap[0][0] <= now and not in_order:
+                    ready.extend(g.timers.take_due(now))
+                scheduler.run_round(ready)
+                now = monotonic()
+                if not ready:
+                    break
+                if self._cut_short or not (rounds := rounds - 1):
+                    until = 0.0
+                    break
+            self._refused_by = None  # One within the step is repeated as the next one begins.
+            if now > until or now - started > BLOCKING_STEP or self._cut_short or turns.home_waits:
+                return
+            if not (self.has_p and scheduler.running and (following := sweep.start_next(ready))):
+                return
+            g.spent += now - started
+            if g.release():
+                p.push(g)
+            g = following
+            p.step_started = self._started = now
+
+    def _send_replies(self) -> None:
+        self.sweep.answering = None
+        if self.p.outbox.replies:
+            self.p.outbox.flush()
+
+    def _abandon(self) -> None:
+        """Tidy up after an interruption that came too late for the step that it was meant for."""
+        self.in_step = False
+        self._end_reading()
+        g = self._g
+        if g is self.scheduler.home or g.state != RUNNING:
+            return
+        if g.ordered is None or not g.ordered.finish(self._ready):
+            g.release(self._ready)  # The next run queues it.
+
+    def admit(self, g: G, permit: Permit) -> bool:
+        """Meet the terms of a permit, before or during a step. If not, its code must not run."""
+        scheduler = self.scheduler
+        turns = scheduler.turns
+        self._refused_by, self._cpu_began = None, 0.0
+        if permit.reads and not self._reading_since:
+            if g.refusals > _REFUSALS or not (turns.pay() or g.ordered):
+                return False
+            if not turns.begin_reading():
+                self._refused_by = turns
+                return False
+            self._reading_since = monotonic()
+        if permit.checked != turns.epoch and not turns.still_holds(permit):
+            return False
+        if (permit.may_block or not permit.cost.light) and not self._make_room(g, permit):
+            return False
+        if not permit.reads:
+            self._end_reading()
+        if g.refusals:
+            g.refusals = 0
+            scheduler.rouse_lanes()
+        self.permit = permit
+        return True
+
+    def _make_room(self, g: G, permit: Permit) -> bool:
+        """See that a step which may be slow holds up nothing else. False if it has to wait."""
+        scheduler, p, cost = self.scheduler, self.p, permit.cost
+        self._send_replies()
+        if self.sweep.watches:
+            self.sweep.dissolve()
+            scheduler.share(p)
+        blocks = cost.blocking > 0.5
+        if (blocks or cost.mean > LONG_STEP) and self.has_p:
+            lane = scheduler.blocked if blocks else scheduler.busy
+            if not lane.enter(in_turn=g.refusals > 0):
+                self._refused_by = lane
+                return False
+            if scheduler.staff.hand_off(self, lane) and not blocks:
+                slices.ask_for(slices.USUAL)
+        if not permit.may_block:
+            self._cpu_began = thread_time()
+        elif _THIS_THREAD is not None:
+            self._sleeps = resource.getrusage(_THIS_THREAD).ru_nvcsw
+        return True
+
+    def _end_reading(self) -> None:
+        if since := self._reading_since:
+            self._reading_since = 0.0
+            self.scheduler.turns.end_reading(monotonic() - since)
+
+    def must_go_home(self) -> bool:
+        """After a refusal in `admit`: say whether waiting would be no use."""
+        return self._refused_by is None
+
+    def cut_short(self) -> None:
+        """End the step as soon as the current handle returns."""
+        if not self._cut_short:
+            self._cut_short = True
+            self._ready.appendleft(None)
+
+    def _learn(self, elapsed: float) -> None:
+        if (trace := self.scheduler.trace) is not None:
+            trace.step(self.permit.cost.name if self.permit else "I/O", self._started, elapsed)
+        if (permit := self.permit) is None:
+            return
+        if (
+            self._cpu_began
+        ):  # Or waiting for a core would make steps long, and so take more threads.
+            elapsed = thread_time() - self._cpu_began
+        slow = elapsed > BLOCKING_STEP
+        # Every P would fight over the cache line if each short step of a busy route wrote its cost.
+        if slow or not permit.cost.light or not self.p.steps & 15:
+            permit.cost.record(elapsed)
+        if permit.may_block:
+            if slow and _THIS_THREAD is not None:
+                slow = resource.getrusage(_THIS_THREAD).ru_nvcsw > self._sleeps
+            permit.cost.record_blocking(slow)
+
+    def _make_wait(self, g: G, gate: Lane | Turns) -> None:
+        self._refused_by = None
+        g.refusals += 1
+        with g.lock:
+            if g.ordered is None:
+                g.inbox[:0] = self._ready
+                g.turn -= 1  # The events that were queued for this turn still are.
+            else:
+                g.ordered.thread = 0
+            # A G that was asked to leave while it ran need not wait for that.
+            successor = g.leaving
+            g.state = WAITING if successor is None or g.ordered else HELD
+            waits = g.state == WAITING
+        self._ready.clear()
+        if waits:
+            if gate is self.scheduler.blocked:
+                self.scheduler.staff.warn_of_thread_cap()
+            gate.wait(g)
+        elif successor is not None:
+            successor.call(g.merge_here)
+        self.scheduler.rouse_lanes()
