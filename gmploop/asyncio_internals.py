@@ -1,7 +1,8 @@
 """The private names of asyncio that gmploop calls, under one spelling for every version.
 
-The only other uses are those of a subclass: `handles`, `base_loop`, `loop` and `transports` extend
-asyncio's own classes. tests/test_private_names.py fails when any of these names changes.
+The only other uses are in `tasks.cancels`, and in the subclasses of asyncio's own classes:
+`handles`, `base_loop`, `loop`, `transports` and `tls`. tests/test_private_names.py fails when any
+of these names changes.
 """
 
 import asyncio
@@ -33,6 +34,7 @@ DEBUG_STACK_DEPTH = constants.DEBUG_STACK_DEPTH
 
 SelectorEventLoop: Any = asyncio.SelectorEventLoop
 SocketTransport: Any = vars(selector_events)["_SelectorSocketTransport"]
+DatagramTransport: Any = vars(selector_events)["_SelectorDatagramTransport"]
 ThreadSafeHandle: Any = getattr(events, "_ThreadSafeHandle", asyncio.Handle)
 # The public name warns from 3.14 on, and neither is left in 3.16.
 DefaultPolicy: Any = vars(unix_events).get("_UnixDefaultEventLoopPolicy", object)

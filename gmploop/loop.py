@@ -22,7 +22,7 @@ from gmploop.serving import Listener
 from gmploop.tasks import census
 from gmploop.tasks.placement import Placement
 from gmploop.tls import TlsProtocol
-from gmploop.transports import SocketTransport
+from gmploop.transports import DatagramTransport, SocketTransport
 
 T = TypeVar("T")
 
@@ -140,6 +140,10 @@ class Loop(BaseLoop):
     ) -> Any:
         self._ensure_fd_no_transport(sock)
         return SocketTransport(self, sock, protocol, waiter, **options)
+
+    def _make_datagram_transport(self, sock: socket.socket, *args: Any, **options: Any) -> Any:
+        self._ensure_fd_no_transport(sock)
+        return DatagramTransport(self, sock, *args, **options)
 
     def _make_ssl_transport(
         self,

@@ -1,4 +1,4 @@
-"""Stream sockets. The common read and write are lean; every other case is asyncio's own code."""
+"""Sockets. The common read and write are lean; every other case is asyncio's own code."""
 
 from __future__ import annotations
 
@@ -183,3 +183,19 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     def _is_mine(self) -> bool:
         scheduler = self.owner.scheduler
         return self.owner.current() is scheduler.here.g or scheduler.closed
+
+
+class DatagramTransport(internals.DatagramTransport):  # type: ignore[misc]
+    def _read_ready(self) -> None:
+        if self._conn_lost or self.max_size != _LARGEST_READ:
+            super()._read_ready()
+            return
+        buffer = scratch.buffer
+        try:
+            size, address = self._sock.recvfrom_into(buffer)
+        except (BlockingIOError, InterruptedError):
+            pass
+        except OSError as error:
+            self._protocol.error_received(error)
+        else:
+            self._protocol.datagram_received(buffer[:size], address)

@@ -18,7 +18,7 @@ from gmploop import asyncio_internals as internals
 from gmploop.adapters.aiohttp import connection, server
 from gmploop.scheduler import handles
 from gmploop.tls import TlsProtocol
-from gmploop.transports import SocketTransport
+from gmploop.transports import DatagramTransport, SocketTransport
 from support.network import Recorder, tls_contexts
 from support.services import HOST
 
@@ -32,9 +32,11 @@ def since(minor, names):
 # What a subclass of ours replaces. Any other private name of ours must be unknown to the parent.
 OVERRIDDEN = {
     gmploop.Loop: "_add_reader _add_writer _check_thread _current_handle _make_socket_transport "
+    "_make_datagram_transport "
     "_make_ssl_transport _make_subprocess_transport _ready _remove_reader _remove_writer _run_once "
     "_start_serving _stop_serving _stopping _write_to_self _closed _default_executor",
     SocketTransport: "_force_close _make_empty_waiter _read_ready",
+    DatagramTransport: "_read_ready",
     TlsProtocol: "_write_appdata",
     handles.Handle: "_source_traceback _repr _cancelled _callback _args",
     handles.TimerHandle: "_cancelled _callback _args",
@@ -49,7 +51,7 @@ ASYNCIO = {
     "tasks": "_CTask",
     "base_events": "_format_handle _run_until_complete_cb",
     "format_helpers": "_format_callback_source",
-    "selector_events": "_SelectorSocketTransport",
+    "selector_events": "_SelectorDatagramTransport _SelectorSocketTransport",
     "unix_events": "_UnixDefaultEventLoopPolicy",
     "policy": "_loop_factory",
     "thread": "_daemonic",

@@ -3,24 +3,24 @@
 They share a cache of the header names that `aiohttp.hdrs` lacks, such as most of a browser's. One
 thread may empty it, or replace an entry, while another holds a borrowed reference into it. Data
 whose names are all in the cache changes nothing, and is parsed under a lock of its own thread. Any
-other data is parsed under the locks of all threads.
+other data is parsed alone, under the locks of all threads.
 """
 
-import contextlib
 import os
 import re
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 from aiohttp import client_proto, http_parser, web_protocol
 
 from gmploop import interpreter, refcounts
 
-_names_in = re.compile(rb"\n([^:\n]*+)").findall
-_LONGEST_KEPT, _LONGEST_HEAD = 1024, 16384  # Bytes.
+# Whatever could be a header's name, even if it is in a body.
+_names_in = re.compile(rb"\n([-!#-'*+.0-9A-Z^-z|~]++) *+:").findall
+_LONGEST_NAME, _LONGEST_KEPT, _LONGEST_SCAN = 80, 1024, 16384  # Bytes. aiohttp caches up to 64.
 _MOST_NAMES = 1024
 
 
@@ -34,34 +34,41 @@ class _Cache:
         self._witness: object = None  # An entry that no peer sends. The cache holds it, or did.
         self._holders = 0
 
-    @contextlib.contextmanager
-    def all_locks(self) -> Iterator[None]:
-        own = _this_thread.lock
+    def parse_alone(self, parse: Callable[..., Any], *args: object) -> Any:
         # A parser can call its protocol, which can call the parser. Two such threads must not wait
         # for each other.
+        own = _this_thread.lock
         depth = own._recursion_count()
         for _ in range(depth):
             own.release()
-        with self.alone, contextlib.ExitStack() as stack:
-            for _ in range(depth):
-                own.acquire()
-            for lock in list(self.locks):
-                stack.enter_context(lock)
-            yield
+        with self.alone:
+            locks = list(self.locks)
+            try:
+                for lock in locks + [own] * depth:
+                    lock.acquire()
+                result = None
+                try:
+                    return (result := parse(*args))
+                finally:
+                    self._learn(result[0] if type(result) is tuple else ())
+            finally:
+                for lock in locks:
+                    if lock._recursion_count():
+                        lock.release()
 
-    def learn(self, messages: Any) -> None:
+    def _learn(self, messages: Any) -> None:
         if sys.getrefcount(self._witness) != self._holders or len(self.names) > _MOST_NAMES:
             self.names = set()
-            self._plant_witness()
+            self._witness = _cached_name(os.urandom(16).hex())
+            self._holders = sys.getrefcount(self._witness)
         else:
             self.names.update(name for message, _ in messages for name, _ in message.raw_headers)
 
-    def _plant_witness(self) -> None:
-        parser = vars(http_parser)["HttpRequestParserC"](None, None, 0)
-        head = f"GET / HTTP/1.0\r\n{os.urandom(16).hex()}: 1\r\n\r\n".encode()
-        [self._witness] = parser.feed_data(head)[0][0][0].headers
-        del parser
-        self._holders = sys.getrefcount(self._witness)
+
+def _cached_name(name: str) -> object:
+    parser = vars(http_parser)["HttpRequestParserC"](None, None, 0)
+    [(message, _)], *_ = parser.feed_data(f"GET / HTTP/1.0\r\n{name}: 1\r\n\r\n".encode())
+    return next(iter(message.headers))
 
 
 class _ThisThread(threading.local):
@@ -87,55 +94,59 @@ def _guarded(parser: Any) -> type:
     feed = parser.feed_data
 
     class Guarded(parser):  # type: ignore[misc]
-        __slots__ = ("_among", "_in_head", "_last")
+        __slots__ = ("_among", "_head", "_line")
 
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **options)
-            self._in_head = False  # Whether the last data may have ended among headers.
-            # What followed the first line of the last head, which a client tends to repeat, and
-            # the set that had all of its names.
-            self._last = b""
-            self._among: set[bytes] | None = None
+            # Has every name that the parser has been given and may not have looked up yet.
+            self._among: set[bytes] | None = _cache.names
+            self._line = b""  # The last, unfinished one, if a name could be in it.
+            self._head = b""  # The last data after its first line, if a head. Clients repeat it.
 
         def feed_data(self, data: bytes) -> Any:
             with _this_thread.lock:
-                if not self._in_head and (
-                    (self._among is _cache.names and data[data.find(b"\n") :] == self._last)
-                    or self._is_familiar(data)
-                ):
+                head = self._head
+                if head and self._among is _cache.names and data[data.find(b"\n") :] == head:
                     return feed(self, data)
-            self._in_head = _end_of_head(data) < 0 and (self._in_head or b"\n" in data or not data)
-            with _cache.all_locks():
-                messages = ()
-                try:
-                    messages, _, _ = result = feed(self, data)
-                finally:
-                    _cache.learn(messages)
-                return result
+                text = self._line + data
+                line = text[text.rfind(b"\n") :]
+                self._line = line if len(line) <= _LONGEST_NAME and line[:1] == b"\n" else b""
+                self._head = b""
+                if self._is_familiar(text):
+                    if len(data) <= _LONGEST_KEPT and data.endswith(b"\n\r\n"):
+                        self._head = data[data.find(b"\n") :]
+                    return feed(self, data)
+            self._among = None
+            result = _cache.parse_alone(feed, self, data)
+            if len(result[0]) == 1 and _ends_its_names(text):
+                self._among = _cache.names
+            return result
 
-        def _is_familiar(self, data: bytes) -> bool:
-            if (first := data.find(b"\n")) < 0:
-                return bool(data)  # Without data, a parser takes up what it has set aside.
-            end, names = _end_of_head(data), _cache.names
-            if end < 0 or not names.issuperset(_names_in(data, first, end)):
-                return False
-            if len(data) == end + 3 <= _LONGEST_KEPT:
-                self._last, self._among = data[first:], names
-            return True
+        def feed_eof(self) -> Any:
+            with _this_thread.lock:
+                if self._is_familiar(self._line + b":"):
+                    return super().feed_eof()
+            return _cache.parse_alone(super().feed_eof)
 
+        def _is_familiar(self, text: bytes) -> bool:
+            names = _cache.names
+            short = len(text) <= _LONGEST_SCAN
+            return self._among is names and short and names.issuperset(_names_in(text))
+
+    refcounts.share_constants(vars(Guarded).values())
     Guarded.__name__ = Guarded.__qualname__ = parser.__name__
     return Guarded
 
 
-def _end_of_head(data: bytes) -> int:
-    """Return where the first blank line is. It is -1 if there is none, or another line follows."""
-    end = data.find(b"\n\r\n", 0, _LONGEST_HEAD)
-    return end if end >= 0 and data.find(b"\n", end + 3) < 0 else -1
+def _ends_its_names(text: bytes) -> bool:
+    """Say whether a blank line comes after every name, so that the parser has looked them up."""
+    blank = text.find(b"\n\r\n") if len(text) <= _LONGEST_SCAN else -1
+    return blank >= 0 and not _names_in(text, blank)
 
 
 def install() -> None:
+    refcounts.share_libraries("aiohttp", "multidict", "propcache", "yarl", __name__)
     for module, name in (web_protocol, "HttpRequestParser"), (client_proto, "HttpResponseParser"):
         parser = getattr(module, name)
         if parser is getattr(http_parser, f"{name}C", None) and interpreter.runs_in_parallel():
             setattr(module, name, _guarded(parser))
-    refcounts.share_libraries("aiohttp", "multidict", "propcache", "yarl", __package__)
