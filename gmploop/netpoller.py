@@ -69,26 +69,31 @@ class Poller:
             if known is watch and events:
                 try:
                     self._modify(fd, events)
-                except (
-                    FileNotFoundError,
-                    KeyError,
-                ):  # It was closed, and its number is another file's.
+                except (FileNotFoundError, KeyError):  # Its number is another file's by now.
                     self._register(fd, events)
                 watch.events = events
                 return True
             alive = True
             if known is not None and (known is watch or events):
-                del self.watches[fd]
                 watch.events = 0
                 try:
                     self._unregister(fd)
                 except OSError:
                     alive = known is not watch
+                del self.watches[fd]
             if events:
-                self._register(fd, events)
-                self.watches[fd] = watch
-                watch.events = events
+                self._add(watch, events)
             return alive
+
+    def _add(self, watch: Watch, events: int) -> None:
+        """The watch comes first: a thread that is woken for an unknown descriptor would spin."""
+        self.watches[watch.fd] = watch
+        try:
+            self._register(watch.fd, events)
+        except BaseException:
+            del self.watches[watch.fd]
+            raise
+        watch.events = events
 
     def restore(self, watch: Watch) -> None:
         """Put back a watch that was in no poller for a while.

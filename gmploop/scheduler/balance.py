@@ -1,7 +1,10 @@
-"""How busy each P is, and so when moving Gs between two of them pays.
+"""How busy each P is, and so when a steal or a handoff pays.
 
 A stolen connection costs two system calls and a cold cache, and its objects then belong to another
 thread. So a P that is idle only for a moment leaves its peers alone unless their backlog is long.
+
+A handoff puts more threads on the cores, which slows them all. So while every step is long, and no
+short one could overtake, they take turns on the Ps.
 """
 
 from __future__ import annotations
@@ -9,12 +12,19 @@ from __future__ import annotations
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from gmploop.scheduler.permits import LONG_STEP, Permit
+
 if TYPE_CHECKING:
     from gmploop.scheduler.p import P
+    from gmploop.scheduler.scheduler import Scheduler
 
 SHORTEST_BACKLOG = 0.0001
 """Seconds. Waking another thread takes about as long."""
 
+LONGEST_TURN = 0.1
+"""Seconds. A longer step is handed off in any case."""
+
+_QUIET = 0.25  # Seconds without a short step, after which none is expected.
 _LONG_BACKLOG = 0.008
 _MEMORY = 0.02  # Seconds that a mean covers, roughly.
 _SETTLING = 0.2  # Seconds after a steal, in which only a P that is all but idle steals early.
@@ -24,12 +34,13 @@ _MOSTLY_BUSY, _IDLE, _UNEVEN = 0.25, 0.75, 0.5  # Shares of idle time.
 class Load:
     """The P's M writes it, and a thief writes `rebalanced`. Peers read it as a hint."""
 
-    __slots__ = ("_idle_share", "_parked", "_since", "rebalanced")
+    __slots__ = ("_idle_share", "_parked", "_since", "last_short_step", "rebalanced")
 
     def __init__(self) -> None:
         self._idle_share = 1.0  # Until `_since`.
         self._since = monotonic()
         self._parked = True
+        self.last_short_step = 0.0
         self.rebalanced = 0.0  # When it last stole or was stolen from.
 
     def note(self, now: float, *, parked: bool) -> None:
@@ -52,3 +63,16 @@ def worth_evening_out(p: P, peer: P, backlog: float) -> bool:
     now = monotonic()
     uneven = peer.load.idle_share(now) - p.load.idle_share(now) > _UNEVEN
     return uneven and worth_stealing(peer, backlog)
+
+
+def can_take_turns(permit: Permit | None) -> bool:
+    """Say whether steps on these terms are known to compute for long, but not for very long."""
+    if permit is None:
+        return False
+    return LONG_STEP < permit.cost.mean < LONGEST_TURN and permit.cost.blocking < 0.1
+
+
+def only_long_steps(scheduler: Scheduler) -> bool:
+    """Say whether no short step is expected, and a P can be freed should one turn up."""
+    since, lane = monotonic() - _QUIET, scheduler.busy
+    return lane.running < lane.cap and all(p.load.last_short_step < since for p in scheduler.ps)

@@ -93,7 +93,8 @@ class Home(G):
 
     def _park(self, timeout: float | None) -> None:
         scheduler = self.scheduler
-        scheduler.turns.end_home()
+        if len(scheduler.gs) > 1:  # Or nobody could want a turn before home runs again.
+            scheduler.turns.end_home()
         self.parked = True
         self.parked_since = started = monotonic()
         self._poll(0 if self.ready or (timeout is not None and timeout < 0) else timeout)

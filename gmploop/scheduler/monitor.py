@@ -9,6 +9,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from gmploop.scheduler.balance import LONGEST_TURN, can_take_turns, only_long_steps
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.p import take
 from gmploop.scheduler.permits import LONG_STEP
@@ -128,8 +129,8 @@ class Monitor:
         scheduler, permit = self._scheduler, m.permit
         may_block = permit is not None and permit.may_block
         lane = scheduler.blocked if blocked else scheduler.busy
-        if lane is scheduler.blocked or elapsed > 2 * LONG_STEP:
-            if permit is not None and lane is scheduler.blocked:
+        if blocked or (elapsed > 2 * LONG_STEP and not self._may_keep_p(m, elapsed)):
+            if permit is not None and blocked:
                 permit.cost.blocking = 1.0
             if lane.enter() and scheduler.staff.hand_off(m, lane):
                 return True
@@ -137,11 +138,24 @@ class Monitor:
                 permit.cost.record(elapsed)  # Or more such steps would take the remaining Ps.
         return self._share(m.p) or may_block
 
-    def _share(self, p: P) -> bool:
-        """Find the Gs that wait behind a slow step, and have an idle P steal them."""
+    def _may_keep_p(self, m: M, elapsed: float) -> bool:
+        """Say whether a long step holds up nothing but others like it."""
         scheduler = self._scheduler
-        if not scheduler.idle and len(scheduler.ps) == scheduler.procs:
+        if elapsed > LONGEST_TURN or not (can_take_turns(m.permit) and only_long_steps(scheduler)):
             return False
+        self._gather(m.p)
+        return all(can_take_turns(g.permit) for g in m.p.queue.copy() + scheduler.queue.copy())
+
+    def _share(self, p: P) -> bool:
+        """Have an idle P steal the Gs that wait behind a slow step."""
+        scheduler = self._scheduler
+        if (not scheduler.idle and len(scheduler.ps) == scheduler.procs) or not self._gather(p):
+            return False
+        scheduler.offer(p.backlog(monotonic()))
+        return True
+
+    def _gather(self, p: P) -> bool:
+        """Put all that waits for a P in its queue, and say whether there is anything."""
         p.queue.extend(take(p.runnext, 1))
         if p.next_alarm <= monotonic():
             p.ring_alarms()
@@ -152,8 +166,7 @@ class Monitor:
                 p.polling.release()
         if not p.queue:
             return False
-        scheduler.wake(p)  # Its step may have ended meanwhile.
-        scheduler.offer(p.backlog(monotonic()))
+        self._scheduler.wake(p)  # Its step may have ended meanwhile.
         return True
 
 

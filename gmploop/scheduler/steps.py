@@ -9,6 +9,7 @@ from time import monotonic, thread_time
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler import slices
+from gmploop.scheduler.balance import can_take_turns, only_long_steps
 from gmploop.scheduler.g import HELD, QUEUED, RUNNING, WAITING, G
 from gmploop.scheduler.handles import Ready, raise_error
 from gmploop.scheduler.permits import BLOCKING_STEP, LONG_STEP, Permit
@@ -195,7 +196,8 @@ class Stepper:
             self.sweep.dissolve()
             scheduler.share(p)
         blocks = cost.blocking > 0.5
-        if (blocks or cost.mean > LONG_STEP) and self.has_p:
+        keeps_p = can_take_turns(permit) and only_long_steps(scheduler)
+        if (blocks or cost.mean > LONG_STEP) and self.has_p and not keeps_p:
             lane = scheduler.blocked if blocks else scheduler.busy
             if not lane.enter(in_turn=g.refusals > 0):
                 self._refused_by = lane
@@ -226,7 +228,10 @@ class Stepper:
     def _learn(self, elapsed: float) -> None:
         if (trace := self.scheduler.trace) is not None:
             trace.step(self.permit.cost.name if self.permit else "I/O", self._started, elapsed)
-        if (permit := self.permit) is None:
+        permit = self.permit
+        if self._refused_by is None and not can_take_turns(permit):
+            self.p.load.last_short_step = self._now
+        if permit is None:
             return
         if (
             self._cpu_began
