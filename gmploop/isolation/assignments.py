@@ -2,16 +2,7 @@
 
 from __future__ import annotations
 
-from gmploop.isolation import (
-    attributes,
-    calls,
-    classes,
-    live,
-    looks,
-    marks,
-    operations,
-    vouching,
-)
+from gmploop.isolation import attributes, calls, classes, live, looks, marks, operations, vouching
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.rules import Look

@@ -165,11 +165,16 @@ def conclude(subject: CodeType | None, run: Callable[[Analysis], None]) -> Concl
     return Conclusion(verdict, list(analysis.argument_roots.items()), analysis.context_roots)
 
 
+def new_cache() -> dict[Any, Any]:
+    """Make a module's cache, to be filled with `remember`."""
+    cache: dict[Any, Any] = {}
+    atexit.register(cache.clear)  # The module may be immortal; the program's objects must not be.
+    return cache
+
+
 def remember(cache: dict[Any, Any], key: Hashable, entry: object) -> None:
     """Single dictionary operations guard a cache. A lost entry is only worked out again."""
-    if not cache:  # It may be kept for good, and the program's objects must not be.
-        atexit.register(cache.clear)
-    elif len(cache) >= _MAXIMUM_CACHED:
+    if len(cache) >= _MAXIMUM_CACHED:
         cache.clear()
     cache[key] = entry
 

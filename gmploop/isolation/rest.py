@@ -71,7 +71,7 @@ def _place(code: CodeType, wait: Wait) -> Place:
     return Place(code, wait, tuple(sorted(needed - set(code.co_freevars))), frozenset(captured))
 
 
-_places: dict[tuple[int, int], tuple[Place | None, CodeType]] = {}
+_places: dict[tuple[int, int], tuple[Place | None, CodeType]] = judges.new_cache()
 
 
 def _find_place(code: CodeType, offset: int) -> Place | None:
@@ -263,7 +263,7 @@ def _fits(known: Conclusion, scene: Scene, variables: list[object]) -> bool:
 
 
 _CHECK_EVERY = 16
-_scenes: dict[tuple[object, ...], Variants] = {}
+_scenes: dict[tuple[object, ...], Variants] = judges.new_cache()
 
 
 def application_frames(coro: Any) -> list[Any]:

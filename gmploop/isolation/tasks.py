@@ -176,7 +176,7 @@ class _Walk(NamedTuple):
 
 
 # By the identity of a verdict. Entries are replaced whole, and a lost one costs only time.
-_walks: dict[int, _Walk] = {}
+_walks: dict[int, _Walk] = judges.new_cache()
 
 
 def _fits_large(coro: Any, values: list[Any], known: Conclusion) -> bool:
@@ -195,7 +195,7 @@ def _fits_large(coro: Any, values: list[Any], known: Conclusion) -> bool:
     return True
 
 
-_tasks: dict[tuple[object, ...], Variants] = {}
+_tasks: dict[tuple[object, ...], Variants] = judges.new_cache()
 
 
 def judge_task(coro: object) -> Verdict:
@@ -247,7 +247,7 @@ def _is_alike(cls: type) -> bool:
     return cls in catalogue.simple_scalars or (kind is not None and kind.threadsafe)
 
 
-_vouched: dict[tuple[object, ...], tuple[Verdict, Guards, Start]] = {}
+_vouched: dict[tuple[object, ...], tuple[Verdict, Guards, Start]] = judges.new_cache()
 _ON_TRUST = Verdict(
     Level.PRIVATE,
     may_block=True,

@@ -16,16 +16,7 @@ from gmploop.isolation import (
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries.aiohttp_server import RESPONSE, Route, enter, handler_of, prepared
 from gmploop.isolation.rules import Effect, Look
-from gmploop.isolation.values import (
-    NOTHING,
-    SCALAR,
-    Arguments,
-    Native,
-    Own,
-    Value,
-    join,
-    only,
-)
+from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Native, Own, Value, join, only
 
 _RUN_FOR_EVERY_REQUEST = (
     "aiohttp.web_app:Application",

@@ -13,16 +13,7 @@ from gmploop.isolation import (
 from gmploop.isolation.libraries.containers import compare_by_key, fill, set_attribute
 from gmploop.isolation.results import CONVERTS, INERT, PURE
 from gmploop.isolation.rules import Call, Effect, Library, Look, Refusal, Rule, each, hook
-from gmploop.isolation.values import (
-    NOTHING,
-    SCALAR,
-    Arguments,
-    Constant,
-    Own,
-    Super,
-    Value,
-    join,
-)
+from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Own, Super, Value, join
 
 
 def _sorted(call: Call) -> Value:

@@ -3,10 +3,7 @@
 from gmploop.isolation import attributes, calls, kinds, operations, results
 from gmploop.isolation.results import INERT, held, holding
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook
-from gmploop.isolation.values import (
-    SCALAR,
-    Value,
-)
+from gmploop.isolation.values import SCALAR, Value
 
 
 def _managed(call: Call) -> Value:

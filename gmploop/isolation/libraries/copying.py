@@ -2,15 +2,7 @@
 
 from gmploop.isolation import attributes, calls, classes, live, looks, operations, results
 from gmploop.isolation.rules import Call, Library, Look, each, hook
-from gmploop.isolation.values import (
-    NOTHING,
-    SCALAR,
-    SOME_CLASS,
-    Arguments,
-    Own,
-    Value,
-    only,
-)
+from gmploop.isolation.values import NOTHING, SCALAR, SOME_CLASS, Arguments, Own, Value, only
 
 
 def _fields(call: Call, value: Value) -> Value:

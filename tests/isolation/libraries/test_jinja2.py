@@ -313,6 +313,8 @@ aiohttp_jinja2.setup(
     )
 
 
+# A template can reach the state of an application only under a key that is a string.
+@pytest.mark.filterwarnings("ignore::aiohttp.web_exceptions.NotAppKeyWarning")
 @cases(HANDLERS)
 def test_aiohttp_pages(source):
     text = """{{ url("a", id=1) }}{{ static("a.css") }}{{ request.path }}{{ app.settings.title }}
