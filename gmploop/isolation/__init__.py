@@ -6,9 +6,9 @@
 from gmploop.isolation.catalogue import register
 from gmploop.isolation.judges import judge_function
 from gmploop.isolation.marks import declare_threadsafe, trust
+from gmploop.isolation.plain import is_immutable, is_plain
 from gmploop.isolation.rest import application_frames, judge_rest, may_leave
 from gmploop.isolation.routes import judge_protocol, judge_route
-from gmploop.isolation.shared import is_immutable, is_plain
 from gmploop.isolation.stand_ins import accepts_stand_in, is_stock_request
 from gmploop.isolation.tasks import judge_task, judge_trusted
 from gmploop.isolation.verdict import Level, Reason, Verdict

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from gmploop.isolation import bytecode, marks
+from gmploop.isolation.classes import is_installed
 from gmploop.isolation.guards import Guards
 from gmploop.isolation.rules import Effect, Kind
 from gmploop.isolation.shared import Path, Source
@@ -239,7 +240,7 @@ class Analysis:
         places = [each for each in places if each[0].co_filename != "<string>"] or places
         chain = tuple(f"{code.co_qualname} ({code.co_filename}:{line})" for code, line in places)
         # The user can change their own line, but not that of an installed package.
-        places = [each for each in places if "-packages" not in each[0].co_filename] or places
+        places = [each for each in places if not is_installed(each[0].co_filename)] or places
         if not places and self.subject is not None:
             places = [(self.subject, self.subject.co_firstlineno)]
         file, line = (places[-1][0].co_filename, places[-1][1]) if places else ("", 0)

@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from gmploop.isolation import attributes, calls, classes, live, looks, marks, operations, vouching
+from gmploop.isolation import (
+    attributes,
+    calls,
+    classes,
+    live,
+    looks,
+    lookup,
+    marks,
+    operations,
+    vouching,
+)
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.rules import Look
@@ -27,7 +37,7 @@ def put_any(analysis: Analysis, owner: Value, value: Value) -> None:
         calls.call_with(
             analysis, attributes.special(analysis, atom, "__setattr__") or NOTHING, SCALAR, value
         )
-        for name in (*attributes.declared(analysis, cls), "*"):
+        for name in (*lookup.declared(analysis, cls), "*"):
             if not name.startswith("__"):
                 put(analysis, only(atom), name, value, hooks=False)
 
@@ -38,7 +48,7 @@ def put(
     """Assign to an attribute, or delete it if the value is None."""
     given = () if value is None else (value,)
     for atom in owner - analysis.scalars:
-        cls = attributes.class_of(atom)
+        cls = atom.cls
         if live.is_vouched(atom) or (type(atom) is Constant and marks.is_threadsafe(atom.target)):
             vouching.use(analysis, Arguments(given))
             continue
@@ -47,7 +57,7 @@ def put(
             if hook and hooks:
                 calls.call_with(analysis, hook, analysis.literal(name), *given)
                 continue
-            found, is_applications = attributes.find(analysis, cls, name)
+            found, is_applications = lookup.find(analysis, cls, name)
             if is_applications and type(found) is property:
                 setter = live.constant(analysis, found.fset if given else found.fdel, name)
                 calls.call_with(analysis, setter, only(atom), *given)
@@ -57,7 +67,7 @@ def put(
             if (
                 is_applications
                 and is_descriptor
-                and type(found) not in (*attributes.SLOTS, attributes.TUPLE_FIELD)
+                and type(found) not in (*classes.SLOTS, classes.TUPLE_FIELD)
             ):
                 descriptor = live.constant(analysis, found, name)
                 calls.call_method(analysis, descriptor, method, only(atom), *given)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import types
 from typing import Any, NoReturn
@@ -12,9 +11,10 @@ from gmploop.isolation import (
     calls,
     catalogue,
     classes,
+    escapes,
     kinds,
     live,
-    looks,
+    lookup,
     marks,
     operations,
     reach,
@@ -27,7 +27,6 @@ from gmploop.isolation.shared import Step
 from gmploop.isolation.values import (
     NOTHING,
     SCALAR,
-    SOME_CLASS,
     Arguments,
     Atom,
     Bound,
@@ -50,60 +49,14 @@ _INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj", "mapping"})
 _MAPPING_METHODS = frozenset({"copy", "get", "getall", "getone"})
 """Those of a read-only mapping, such as a request's headers, that may give something mutable."""
 _OF_CALLABLES = ("__", "func", "args", "keywords", "cache_")
-_COPYING = ("__copy__", "__deepcopy__", "__new__")
-_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
-TUPLE_FIELD = type(vars(collections.namedtuple("Probe", "field"))["field"])
-_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.FunctionType)
-SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
-
-
-def class_of(atom: Atom) -> type | None:
-    return atom.cls
-
-
-def kind_of(atom: Atom) -> Kind | None:
-    cls = atom.cls
-    if cls is None:
-        if type(atom) is Own:
-            return atom.kind
-        return catalogue.kind_of(type(atom.target)) if type(atom) is Constant else None
-    known = vars(atom)
-    if "described" not in known:
-        known["described"] = catalogue.kind_of(cls) or catalogue.inherited_kind(cls)
-    kind: Kind | None = known["described"]
-    return kind
-
-
-def type_of(analysis: Analysis, value: Value) -> Value:
-    found = [class_of(atom) for atom in value]
-    return join(only(analysis.constant(cls)) if cls else SOME_CLASS for cls in found)
-
-
-def is_ordinary(analysis: Analysis, cls: object) -> bool:
-    key = "ordinary", id(cls)
-    if key not in analysis.memory:
-        analysis.memory[key] = classes.is_class(cls) and catalogue.is_ordinary(cls)
-    return bool(analysis.memory[key])
-
-
-def has_fields(atom: Atom) -> bool:
-    cls = class_of(atom)
-    return cls is not None and cls not in classes.CONTAINERS and not live.is_enum(cls)
-
-
-def is_copied_by_fields(analysis: Analysis, cls: type) -> bool:
-    """Whether a copy of an instance is just a new instance with the same attributes."""
-    if not catalogue.is_application_class(cls) or live.is_enum(cls) or classes.container_base(cls):
-        return False
-    for name in _PICKLING:
-        found, is_applications = find(analysis, cls, name)
-        if is_applications and catalogue.rule_for(found) is None:
-            analysis.refuse(name, f"copies a {classes.name_of(cls)}, which defines {name}")
-    return not any(find(analysis, cls, name)[1] for name in _COPYING)
 
 
 def _require_understood(analysis: Analysis, atom: Atom) -> None:
-    if type(atom) is not Shared or is_ordinary(analysis, atom.cls) or catalogue.kind_of(atom.cls):
+    if (
+        type(atom) is not Shared
+        or lookup.is_ordinary(analysis, atom.cls)
+        or catalogue.kind_of(atom.cls)
+    ):
         return
     name, what = atom.path.name, classes.name_of(atom.cls)
     if atom.cls is classes.Unknown:
@@ -115,30 +68,6 @@ def _require_understood(analysis: Analysis, atom: Atom) -> None:
 def refuse(analysis: Analysis, atom: Atom, name: str) -> NoReturn:
     owner = live.label(atom)
     analysis.refuse(name, f"uses .{name} of {owner}, which is not known to be safe on any thread")
-
-
-def _is_enums(cls: type, name: str, found: object) -> bool:
-    """Whether this is one of the special methods that `enum` copies into each class."""
-    is_special = name.startswith("__") and type(found) in _UNBOUND
-    return is_special and live.is_enum(cls) and classes.module_of(found) in ("enum", "builtins")
-
-
-def find(analysis: Analysis, cls: type, name: str, after: type | None = None) -> tuple[Any, bool]:
-    """A class attribute, and whether it is the application's."""
-    key = "find", id(cls), name, id(after)
-    if key not in analysis.memory:
-        bases = classes.mro(cls)
-        analysis.memory[key] = MISSING, False
-        for base in bases[bases.index(after) + 1 :] if after else bases:
-            names, sealed = classes.namespace_of(base), classes.is_sealed(base)
-            found = names.get(name, MISSING) if sealed else analysis.guards.item(names, name)
-            if found is not MISSING:
-                patched = not sealed and callable(found) and not catalogue.is_genuine(found)
-                is_own = catalogue.is_application_class(base) and not _is_enums(base, name, found)
-                analysis.memory[key] = found, patched or is_own
-                break
-    known: tuple[Any, bool] = analysis.memory[key]
-    return known
 
 
 def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom | None) -> Value:
@@ -164,11 +93,11 @@ def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom
             value = calls.call_with(analysis, live.constant(analysis, found.func, label), instance)
             assignments.put_field(analysis, receiver, name, value)
             return value
-        if type(found) is TUPLE_FIELD:
+        if type(found) is classes.TUPLE_FIELD:
             return operations.stored(analysis, receiver, Step.VALUES)
-        if type(found) in SLOTS:
+        if type(found) in classes.SLOTS:
             return NOTHING
-    if live.is_enum(cls) and name in classes.find(cls, "_member_map_"):
+    if classes.is_enum(cls) and name in classes.find(cls, "_member_map_"):
         return live.constant(analysis, classes.find(cls, "_member_map_")[name], label)
     if is_rebound:
         source = functools.partial(classes.find, cls, name)
@@ -183,12 +112,12 @@ def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom
 
 def defined(analysis: Analysis, cls: type, name: str, receiver: Atom | None) -> Value | None:
     """An attribute of a class, if it is the application that defines it."""
-    found, is_applications = find(analysis, cls, name)
+    found, is_applications = lookup.find(analysis, cls, name)
     return _member(analysis, cls, name, found, receiver) if is_applications else None
 
 
 def _added_by_subclass(analysis: Analysis, atom: Constant, name: str) -> Value | None:
-    kind = kind_of(atom)
+    kind = lookup.kind_of(atom)
     if kind is None or not kind.with_subclasses:
         return None
     return defined(analysis, type(atom.target), name, atom)
@@ -196,7 +125,7 @@ def _added_by_subclass(analysis: Analysis, atom: Constant, name: str) -> Value |
 
 def special(analysis: Analysis, atom: Atom, name: str) -> Value | None:
     """A special method that the application or a table defines. None means plain behaviour."""
-    cls = class_of(atom)
+    cls = atom.cls
     if cls is not None:
         _require_understood(analysis, atom)
         method = defined(analysis, cls, name, atom)
@@ -212,7 +141,7 @@ def special(analysis: Analysis, atom: Atom, name: str) -> Value | None:
             refuse(analysis, atom, name)
     elif type(atom) is Constant and (method := _added_by_subclass(analysis, atom, name)):
         return method
-    kind = kind_of(atom)
+    kind = lookup.kind_of(atom)
     if kind is None or name not in kind.methods:
         return None
     if type(atom) is Shared:
@@ -231,7 +160,7 @@ def members(analysis: Analysis, cls: type) -> Value:
 def get(analysis: Analysis, value: Value, name: str, to_call: bool = False) -> Value:
     analysis.steps += len(value)
     if name == "__class__":
-        return type_of(analysis, value)
+        return lookup.type_of(analysis, value)
     return join([_get(analysis, atom, name, to_call) for atom in value])
 
 
@@ -243,7 +172,7 @@ def get_coroutine_method(analysis: Analysis, value: Value, name: str) -> Value:
     """A method whose coroutine runs elsewhere, so that its receiver need not be understood."""
     found = NOTHING
     for atom in value:
-        method = find(analysis, atom.cls, name)[0] if type(atom) is Shared else None
+        method = lookup.find(analysis, atom.cls, name)[0] if type(atom) is Shared else None
         if classes.is_async(method):
             found |= analysis.bound(only(analysis.constant(method)), atom)
         else:
@@ -266,7 +195,7 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
         return live.vouched(analysis)
     if type(atom) is Super:
         return _get_inherited(analysis, atom, name)
-    cls, kind = class_of(atom), kind_of(atom)
+    cls, kind = atom.cls, lookup.kind_of(atom)
     if name in _NAMES and (cls is None or name == "__traceback__"):
         return SCALAR | field(analysis, atom, name) if type(atom) is Own else SCALAR
     if cls is not None and catalogue.kind_of(cls) is None:
@@ -278,7 +207,7 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
     if type(atom) is Constant:
         return _get_live(analysis, atom, name)
     if isinstance(atom, Function) and not name.startswith(_OF_CALLABLES):
-        originals = frozenset(looks.reachable(analysis, only(atom), _originals))
+        originals = frozenset(escapes.reachable(analysis, only(atom), _originals))
         return get(analysis, frozenset(a for a in originals if not isinstance(a, Function)), name)
     if type(atom) is Bound and not name.startswith("__"):
         return _get(analysis, atom.function, name, to_call)
@@ -374,34 +303,9 @@ def namespace(analysis: Analysis, atom: Atom) -> Value:
     return analysis.container(values | SCALAR, "namespace", kinds.FOREIGN)
 
 
-def declared(analysis: Analysis, cls: type) -> list[str]:
-    """The names that the application defines in a class and its bases."""
-    key = "declared", id(cls)
-    if key not in analysis.memory:
-        bases = filter(catalogue.is_application_class, classes.mro(cls))
-        namespaces = list(map(classes.namespace_of, bases))
-        for names in namespaces:
-            analysis.guards.size(names)
-        analysis.memory[key] = sorted({n for each in namespaces for n in each if type(n) is str})
-    found: list[str] = analysis.memory[key]
-    return found
-
-
-def overrides(analysis: Analysis, cls: type) -> list[str]:
-    """The ordinary methods and properties of library classes that an application's replaces."""
-    bases = [base for base in classes.mro(cls) if not catalogue.is_application_class(base)]
-    return [
-        name
-        for name in declared(analysis, cls)
-        if not name.startswith("__") and name != "_abc_impl" and find(analysis, cls, name)[1]
-        if any(name in classes.namespace_of(base) for base in bases)
-        if classes.module_of(classes.find(cls, name)) != "collections.abc"
-    ]
-
-
 def require_open(analysis: Analysis, atom: Atom) -> type:
-    cls = class_of(atom)
-    if cls is None or kind_of(atom) is not None:
+    cls = atom.cls
+    if cls is None or lookup.kind_of(atom) is not None:
         why = f"uses an attribute of {live.label(atom)} whose name is computed"
         analysis.refuse("getattr", why, "use a dictionary, or write the name out")
     return cls
@@ -418,7 +322,7 @@ def get_any(analysis: Analysis, value: Value) -> Value:
         found |= calls.call_with(
             analysis, special(analysis, atom, "__getattr__") or NOTHING, SCALAR
         )
-        for name in declared(analysis, cls):
+        for name in lookup.declared(analysis, cls):
             if not name.startswith("__") and name != "_abc_impl":
                 found |= _get(analysis, atom, name, False)
     return found
@@ -428,17 +332,21 @@ def _get_from_instance(analysis: Analysis, atom: Atom, cls: type, name: str) -> 
     _require_understood(analysis, atom)
     if name == "__dict__":
         return namespace(analysis, atom)
-    if name in ("name", "value") and live.is_enum(cls) and not find(analysis, cls, name)[1]:
+    if (
+        name in ("name", "value")
+        and classes.is_enum(cls)
+        and not lookup.find(analysis, cls, name)[1]
+    ):
         name = f"_{name}_"
-    found, is_applications = find(analysis, cls, name)
+    found, is_applications = lookup.find(analysis, cls, name)
     if is_applications:
         value = _member(analysis, cls, name, found, atom)
-        comes_first = type(found) in (property, TUPLE_FIELD)
+        comes_first = type(found) in (property, classes.TUPLE_FIELD)
         return value if comes_first else value | field(analysis, atom, name)
     value = field(analysis, atom, name)
     if found is not MISSING:
         return value | _get_from_base(analysis, atom, name, found)
-    kind = kind_of(atom)
+    kind = lookup.kind_of(atom)
     if kind is not None and name in kind.attributes:
         value |= _get_described(analysis, atom, kind, name, False)
     elif type(atom) is Own and classes.inherits(cls, BaseException) and not value:
@@ -449,13 +357,13 @@ def _get_from_instance(analysis: Analysis, atom: Atom, cls: type, name: str) -> 
 
 def _get_from_base(analysis: Analysis, atom: Atom, name: str, found: object) -> Value:
     """An attribute that an instance inherits from a library's class."""
-    kind = kind_of(atom)
+    kind = lookup.kind_of(atom)
     if kind is not None and (name in kind.methods or not name.startswith("__")):
         return _get_described(analysis, atom, kind, name, False)
     if type(atom) is Own:
         return _get_plain(analysis, atom, name, callable(found))
     assert type(atom) is Shared
-    if live.is_enum(atom.cls) and not name.startswith("__"):
+    if classes.is_enum(atom.cls) and not name.startswith("__"):
         return _get(analysis, _A_SCALAR, name, False)
     if not callable(found) and name != "maxlen":
         refuse(analysis, atom, name)
@@ -468,12 +376,12 @@ def _get_inherited(analysis: Analysis, atom: Super, name: str) -> Value:
     if type(receiver) is Constant:
         cls = receiver.target
     else:
-        cls, instance = class_of(receiver), receiver
+        cls, instance = receiver.cls, receiver
     if type(receiver) is Constant and not classes.is_class(cls):
         refuse(analysis, receiver, name)
     if not classes.is_class(cls) or atom.after not in classes.mro(cls):
         return NOTHING
-    found, is_applications = find(analysis, cls, name, atom.after)
+    found, is_applications = lookup.find(analysis, cls, name, atom.after)
     if is_applications:
         return _member(analysis, cls, name, found, instance)
     if instance is None or name == "__new__":
@@ -502,25 +410,25 @@ def _get_live(analysis: Analysis, atom: Constant, name: str) -> Value:
 def _get_from_class(analysis: Analysis, atom: Constant, name: str) -> Value:
     cls = atom.target
     special(analysis, atom, name)
-    if name == "__members__" and live.is_enum(cls):
+    if name == "__members__" and classes.is_enum(cls):
         return analysis.dictionary(SCALAR, members(analysis, cls))
-    found, is_applications = find(analysis, cls, name)
+    found, is_applications = lookup.find(analysis, cls, name)
     if is_applications and name != "__dict__":
         return _member(analysis, cls, name, found, None)
-    if live.is_enum(cls) and name in classes.find(cls, "_member_map_"):
+    if classes.is_enum(cls) and name in classes.find(cls, "_member_map_"):
         return SCALAR
     if found is MISSING and not hasattr(type, name):
         if rebinding.is_rebound_on_class(cls, name):
             return _member(analysis, cls, name, found, None)
         return NOTHING
-    is_unbound = type(found) in _UNBOUND
+    is_unbound = type(found) in classes.METHODS
     if type(found) is classmethod and catalogue.rule_for(found.__func__) is not None:
         return analysis.bound(only(analysis.constant(found.__func__)), atom)
     if type(found) in (classmethod, staticmethod):
         found = found.__func__
     if catalogue.rule_for(found) is not None or name == "__new__":
         return only(analysis.constant(found))
-    if is_unbound and (catalogue.is_scalar(cls) or is_ordinary(analysis, cls)):
+    if is_unbound and (catalogue.is_scalar(cls) or lookup.is_ordinary(analysis, cls)):
         return _unbound(analysis, name, found)
     if catalogue.is_scalar(cls):
         return _get(analysis, _A_SCALAR, name, False)
@@ -533,7 +441,7 @@ def _unbound(analysis: Analysis, name: str, found: object) -> Value:
     def run(arguments: Arguments) -> Value:
         methods = join(
             _get_from_base(analysis, atom, name, found)
-            if class_of(atom)
+            if atom.cls
             else _get(analysis, atom, name, True)
             for atom in arguments.get(0)
         )
@@ -544,7 +452,7 @@ def _unbound(analysis: Analysis, name: str, found: object) -> Value:
 
 def builtin_method(analysis: Analysis, target: Any) -> Value:
     """A builtin type's method that was put in a variable, as in `lower = str.lower`."""
-    if type(target) in _UNBOUND[:2]:
+    if type(target) in classes.C_METHODS:
         return _get_from_class(analysis, analysis.constant(target.__objclass__), target.__name__)
     owner = target.__self__ if type(target) is types.BuiltinFunctionType else None
     if owner is None or type(owner) is types.ModuleType:
@@ -567,9 +475,9 @@ def match_class(
             matching = frozenset(
                 each
                 for each in subject
-                if classes.inherits(class_of(each) or object, cls) or kind_of(each)
+                if classes.inherits(each.cls or object, cls) or lookup.kind_of(each)
             )
-        positional = find(analysis, cls, "__match_args__")[0]
+        positional = lookup.find(analysis, cls, "__match_args__")[0]
         positional = positional[:count] if type(positional) is tuple else ("",) * count
         for index, name in enumerate((*positional, *names)):
             parts[index] |= get(analysis, matching, name) if name else matching

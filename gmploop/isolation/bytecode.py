@@ -1,10 +1,10 @@
 """Translates CPython's bytecode into basic blocks of version-independent operations.
 
-Everything that differs between interpreter versions is here. An opcode that is not listed becomes
-the operation `unknown`, which means home. The stack keeps CPython's depth at every instruction, so
-the exception table applies as it is. Three protocols are folded, since the analysis ignores when
-things happen: an iterator is its iterable, `await` gives its result at once, and the loop that
-sends values into an awaitable is skipped.
+Only this module and `awaits` know CPython's opcodes. One that is not listed becomes the operation
+`unknown`, which means home. The stack keeps CPython's depth at every instruction, so the exception
+table applies as it is. Three protocols are folded, since the analysis ignores when things happen:
+an iterator is its iterable, `await` gives its result at once, and the loop that sends values into
+an awaitable is skipped.
 """
 
 import dis
@@ -13,15 +13,13 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from types import CodeType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 VERSION = sys.version_info[:2]
 SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 15)
 
 Operation = tuple[str, Any]
-T = TypeVar("T")
 
 
 class Instruction(NamedTuple):
@@ -64,26 +62,6 @@ class Program(NamedTuple):
         return seen
 
 
-class Slot(Enum):
-    """What is known of a place on the stack without running the code."""
-
-    VALUE = auto()
-    NULL = auto()
-    METHOD = auto()
-    """A callable. The slot above holds its first argument, or nothing."""
-    RECEIVER = auto()
-    OPEN = auto()
-    """The state of a loop or of a `with` statement."""
-
-
-class Wait(NamedTuple):
-    """A place where a coroutine suspends for an `await`."""
-
-    resumes_at: int
-    below: tuple[Slot, ...]
-    """The stack under the awaitable."""
-
-
 JUMPS = frozenset({"jump", "jump_if_true", "jump_if_false", "jump_if_none", "jump_if_some", "loop"})
 ENDS = frozenset({"jump", "return", "raise", "reraise"})
 
@@ -97,7 +75,7 @@ _BINARY: list[Operation] = [
     else ("binary", (_OPERATORS[symbol.rstrip("=")], symbol.endswith("=")))
     for _, symbol in vars(opcode).get("_nb_ops", ())
 ]
-_ITERATOR_SLOTS = 2 if VERSION >= (3, 15) else 1
+ITERATOR_SLOTS = 2 if VERSION >= (3, 15) else 1
 _NULL: Operation = ("null", None)
 _POP: Operation = ("pop", 1)
 _SLICE: Operation = ("build_slice", 2)
@@ -114,9 +92,9 @@ _FIXED: dict[str, list[Operation]] = {
     **{name: [] for name in _IGNORED.split()},
     "POP_TOP": [_POP],
     "POP_EXCEPT": [_POP],
-    "POP_ITER": [("pop", _ITERATOR_SLOTS)],
+    "POP_ITER": [("pop", ITERATOR_SLOTS)],
     "END_FOR": [("pop", 2 if VERSION == (3, 12) else 1)],
-    "END_SEND": [("pop", _ITERATOR_SLOTS)],
+    "END_SEND": [("pop", ITERATOR_SLOTS)],
     "END_ASYNC_FOR": [("pop", 2)],
     "PUSH_NULL": [_NULL],
     "RETURN_GENERATOR": [("constant", None)],
@@ -228,7 +206,7 @@ _STORES = [
 ]
 
 
-def _raw(code: CodeType) -> Iterator[tuple[str, int, int, int]]:
+def raw_instructions(code: CodeType) -> Iterator[tuple[str, int, int, int]]:
     """Yield each instruction's name, argument, offset and the offset after its caches."""
     data = code.co_code
     starts = [index * 2 for index, byte in enumerate(data[::2]) if byte != _CACHE]
@@ -249,7 +227,7 @@ def _jump(name: str, number: int, end: int) -> list[Operation] | None:
     if name == "SEND":
         return [_POP] * (VERSION < (3, 12)) + [("jump", (target,))]
     if name == "FOR_ITER":
-        return [("loop", (target, _ITERATOR_SLOTS, VERSION < (3, 12)))]
+        return [("loop", (target, ITERATOR_SLOTS, VERSION < (3, 12)))]
     if name.startswith("POP_JUMP_"):
         return [(_TESTS[name.partition("_IF_")[2]], (target,))]
     if name in ("JUMP_IF_TRUE_OR_POP", "JUMP_IF_FALSE_OR_POP"):
@@ -257,7 +235,7 @@ def _jump(name: str, number: int, end: int) -> list[Operation] | None:
     return None
 
 
-def _translate(code: CodeType, name: str, number: int, end: int) -> list[Operation]:
+def translate(code: CodeType, name: str, number: int, end: int) -> list[Operation]:
     if name in _COUNTED:
         return [(_COUNTED[name], number)]
     if name in _COMPUTED:
@@ -295,7 +273,7 @@ def _decode(code: CodeType) -> Program:
     keywords: tuple[str, ...] = ()
     constants: list[Any] = []
     leaders = {0}
-    for name, number, offset, end in _raw(code):
+    for name, number, offset, end in raw_instructions(code):
         operations: list[Operation] = []
         if name == "KW_NAMES":
             keywords = code.co_consts[number]
@@ -309,7 +287,7 @@ def _decode(code: CodeType) -> Program:
             module = code.co_names[number >> 2 if VERSION >= (3, 15) else number]
             operations = [("pop", 2), ("import", (module, *constants[-2:]))]
         else:
-            operations = _translate(code, name, number, end)
+            operations = translate(code, name, number, end)
         for operation, argument in operations:
             if operation == "constant":
                 constants.append(argument)
@@ -349,52 +327,6 @@ def decode(code: CodeType) -> Program:
 
 def instructions(code: CodeType) -> list[Instruction]:
     return [each for block in decode(code).blocks.values() for each in block.instructions]
-
-
-def _effect(stack: list[Slot], name: str, number: int, *, jump: bool) -> list[Slot]:
-    if name == "SWAP":
-        stack = stack.copy()
-        stack[-1], stack[-number] = stack[-number], stack[-1]
-        return stack
-    known = opcode.opmap.get(name)
-    change = 0 if known is None else dis.stack_effect(known, number, jump=jump)
-    if name == "PUSH_NULL":
-        return [*stack, Slot.NULL]
-    if name == "LOAD_GLOBAL" and number & 1:
-        return [*stack, Slot.VALUE, Slot.NULL]
-    stack = stack[: len(stack) + change] + [Slot.VALUE] * change
-    if name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and number & 1:
-        return [*stack[:-2], Slot.METHOD, Slot.RECEIVER]
-    if name in ("LOAD_SPECIAL", "GET_ITER", "GET_AITER"):
-        return [*stack[: -1 - change], *[Slot.OPEN] * (1 + change)]
-    return [*stack[:-1], Slot.VALUE] if name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") else stack
-
-
-def waits(code: CodeType) -> dict[int, Wait]:
-    """From 3.14: each `await` outside any `for`, `with` or handler, by the offset of its yield."""
-    listing = {offset: (name, number, end) for name, number, offset, end in _raw(code)}
-    found: dict[int, Wait] = {}
-    pending: list[tuple[int, list[Slot], int]] = [(0, [], 0)]
-    while pending:
-        offset, stack, awaited = pending.pop()
-        if offset not in listing:
-            continue
-        name, number, end = listing.pop(offset)
-        awaited = len(stack) if name == "GET_AWAITABLE" else awaited
-        operations = _translate(code, name, number, end)
-        for operation, argument in operations:
-            if operation in JUMPS:
-                pending.append((argument[0], _effect(stack, name, number, jump=True), 0))
-                if name == "SEND" and awaited and Slot.OPEN not in stack[: awaited - 1]:
-                    found[end] = Wait(argument[0], tuple(stack[: awaited - 1]))
-        if not operations or operations[-1][0] not in ENDS:
-            pending.append((end, _effect(stack, name, number, jump=False), awaited))
-    return found
-
-
-def resumed(result: T, filler: T) -> list[T]:
-    """The top of the stack where an `await` resumes."""
-    return [result] + [filler] * _ITERATOR_SLOTS
 
 
 def stores_names(code: CodeType) -> bool:

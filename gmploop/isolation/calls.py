@@ -1,4 +1,4 @@
-"""Calls: of the application's functions and classes, and of whatever a table describes."""
+"""Decides what a call does: enter a function, make an instance, apply a rule, or refuse."""
 
 from __future__ import annotations
 
@@ -7,24 +7,25 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from types import BuiltinFunctionType, CodeType, FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from gmploop.isolation import (
     attributes,
     catalogue,
     classes,
-    interpreter,
+    escapes,
+    functions,
     kinds,
     live,
     looks,
+    lookup,
     marks,
     operations,
     patches,
-    rebinding,
     vouching,
 )
-from gmploop.isolation.analysis import MAXIMUM_CALL_DEPTH, Analysis
+from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.rules import Call, Effect, Look, Refusal, Rule
 from gmploop.isolation.values import (
     NOTHING,
@@ -40,13 +41,11 @@ from gmploop.isolation.values import (
     Native,
     Own,
     Value,
-    Variable,
     join,
     only,
 )
 
 _TYPED_DICT = vars(typing)["_TypedDictMeta"]
-_GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 def call(analysis: Analysis, function: Value, arguments: Arguments) -> Value:
@@ -102,11 +101,11 @@ def _call_atom(analysis: Analysis, atom: Atom, arguments: Arguments) -> Value:
     if atom in analysis.scalars:
         return SCALAR
     if type(atom) is Constant:
-        if attributes.kind_of(atom) and (method := attributes.special(analysis, atom, "__call__")):
+        if lookup.kind_of(atom) and (method := attributes.special(analysis, atom, "__call__")):
             return call(analysis, method, arguments)
         return _call_live(analysis, atom.target, arguments)
     if type(atom) is Closure:
-        return run(analysis, atom, bind(analysis, atom, arguments))
+        return functions.call(analysis, atom, arguments)
     if type(atom) is Bound:
         return _call_atom(analysis, atom.function, arguments.after(only(atom.receiver)))
     if type(atom) is Method:
@@ -127,7 +126,7 @@ def _call_atom(analysis: Analysis, atom: Atom, arguments: Arguments) -> Value:
 
 def _call_method(analysis: Analysis, method: Method, arguments: Arguments) -> Value:
     receiver, name = method.receiver, method.name
-    kind = attributes.kind_of(receiver)
+    kind = lookup.kind_of(receiver)
     rule = kind.methods.get(name) if kind else None
     if rule is None:
         rule = catalogue.plain_methods.get(name)
@@ -144,8 +143,7 @@ def _call_live(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
     rule = catalogue.rule_for(target)
     is_function = rule is None and type(target) is FunctionType
     if is_function and catalogue.is_analysed(target.__code__, target.__globals__):
-        function = interpretable(analysis, target)
-        return run(analysis, function, bind(analysis, function, arguments))
+        return functions.call(analysis, functions.interpretable(analysis, target), arguments)
     name = classes.name_of(target)
     if type(rule) is Refusal:
         analysis.refuse(name, f"calls {name}, which {rule.why}", rule.fix)
@@ -191,7 +189,7 @@ def _call_cached(analysis: Analysis, target: object, arguments: Arguments) -> Va
     analysis.tiny = False
     if effects & (Effect.VARIES | Effect.BLOCKS):
         analysis.refuse(name, f"fills the cache of {name}, whose result may differ between calls")
-    if not looks.is_immutable(analysis, result | arguments.everything()):
+    if not escapes.is_immutable(analysis, result | arguments.everything()):
         why = f"shares mutable objects through the cache of {name}"
         analysis.refuse(name, why, "make its arguments and result immutable")
     return result
@@ -201,7 +199,7 @@ def allocate(analysis: Analysis, arguments: Arguments) -> Value:
     """What a builtin `__new__` does."""
     made = NOTHING
     for atom in arguments.get(0):
-        if type(atom) is not Constant or not attributes.is_ordinary(analysis, atom.target):
+        if type(atom) is not Constant or not lookup.is_ordinary(analysis, atom.target):
             analysis.refuse("__new__", "calls __new__ with a class that is not understood")
         instance = analysis.own("instance", cls=atom.target)
         if classes.inherits(atom.target, BaseException):
@@ -222,13 +220,13 @@ def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
         return call(analysis, only(analysis.constant(dict)), arguments)
     if catalogue.is_base(cls) and classes.inherits(cls, BaseException):
         return apply(catalogue.plain_methods["<exception>"], Call(analysis, arguments, name, cls))
-    if not attributes.is_ordinary(analysis, cls) or not catalogue.is_application_class(cls):
+    if not lookup.is_ordinary(analysis, cls) or not catalogue.is_application_class(cls):
         why = f"makes {classes.with_article(name)}, which is not known to be safe on another thread"
         analysis.refuse(name, why)
     if classes.inherits(cls, asyncio.CancelledError):
         # Only a Task's own step can record which exception cancelled it.
         analysis.refuse(name, f"makes {name}, a kind of CancelledError", "raise another exception")
-    if live.is_enum(cls):
+    if classes.is_enum(cls):
         looks.look(analysis, arguments.everything(), Look.COMPARE)
         missing = attributes.defined(analysis, cls, "_missing_", None)
         return attributes.members(analysis, cls) | call(analysis, missing or NOTHING, arguments)
@@ -243,24 +241,22 @@ def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
 
 def is_callable(analysis: Analysis, atom: Atom) -> bool:
     if type(atom) is Constant:
-        kind = attributes.kind_of(atom)
+        kind = lookup.kind_of(atom)
         return callable(atom.target) if kind is None else "__call__" in kind.methods
     if type(atom) in (Closure, Bound, Method, Native) or atom in SOME_CLASS:
         return True
-    return attributes.class_of(atom) is not None and bool(
-        attributes.special(analysis, atom, "__call__")
-    )
+    return atom.cls is not None and bool(attributes.special(analysis, atom, "__call__"))
 
 
 def call_back(analysis: Analysis, candidates: Value, given: Value) -> Value:
     """Call any callable among these with any of `given`, or with what such a call returned."""
-    functions = frozenset(a for a in candidates - analysis.scalars if is_callable(analysis, a))
-    if not functions:
+    callables = frozenset(a for a in candidates - analysis.scalars if is_callable(analysis, a))
+    if not callables:
         return NOTHING
     results: Cell = analysis.memory.setdefault(("callbacks", analysis.site()), Cell())
-    made = analysis.plain(given - functions, "given")
-    given = (given - functions) | analysis.read(results) | made
-    analysis.write(results, call(analysis, functions, Arguments(more=given, named=given)))
+    made = analysis.plain(given - callables, "given")
+    given = (given - callables) | analysis.read(results) | made
+    analysis.write(results, call(analysis, callables, Arguments(more=given, named=given)))
     return results.value | made
 
 
@@ -285,115 +281,3 @@ def apply(rule: Rule, this: Call) -> Value:
         operations.add(analysis, this.first, rule.stores(this))
     result = rule.returns(this)
     return kinds.awaitable(analysis, result, everything) if rule.awaitable else result
-
-
-def interpretable(analysis: Analysis, target: FunctionType) -> Closure:
-    function = analysis.atom(Closure, id(target))
-    if function.live is None:
-        function.live, function.namespace = target, target.__globals__
-        function.code = code = analysis.guards.attribute(target, "__code__")
-        rebinding.survey_namespace(function.namespace, code)
-        function.cells = tuple(
-            existing_variable(
-                analysis,
-                (id(target), name),
-                functools.partial(live.free_variable, analysis, code, name, cell),
-            )
-            for name, cell in classes.closure_of(target).items()
-        )
-    return function
-
-
-def from_frame(
-    analysis: Analysis, code: CodeType, namespace: dict[str, Any], values: list[Any], first: int
-) -> Closure:
-    """The function of a live frame. Its free variables are arguments, from `first` in `values`."""
-    rebinding.survey_namespace(namespace, code)
-    cells = []
-    for index, name in enumerate(code.co_freevars, first):
-        is_set = values[index] is not classes.MISSING
-        fixed = is_set and not live.is_rebound_variable(analysis, code, name)
-        load = functools.partial(live.argument, analysis, index, values[index], name, fixed=fixed)
-        cells.append(existing_variable(analysis, index, load))
-    parts = {"code": code, "namespace": namespace, "defaults": Cell(), "cells": tuple(cells)}
-    return analysis.atom(Closure, ("frame", id(code), first), **parts)
-
-
-def existing_variable(analysis: Analysis, key: object, load: Callable[[], Value]) -> Value:
-    return only(analysis.atom(Variable, ("existing", key), load=load))
-
-
-def _default(analysis: Analysis, function: Closure, index: int) -> Value:
-    target, code = function.live, function.code
-    if target is None:
-        return analysis.read(function.defaults)
-    name = code.co_varnames[index]
-    if index < code.co_argcount:
-        defaults = analysis.guards.attribute(target, "__defaults__") or ()
-        position = index - code.co_argcount + len(defaults)
-        return live.constant(analysis, defaults[position], name) if position >= 0 else NOTHING
-    defaults = analysis.guards.attribute(target, "__kwdefaults__") or {}
-    return live.constant(analysis, analysis.guards.item(defaults, name), name)
-
-
-def bind(analysis: Analysis, function: Closure, arguments: Arguments) -> list[Value]:
-    """The value of each parameter."""
-    code = function.code
-    count, names = code.co_argcount, code.co_varnames
-    values = list(arguments.positional[:count])
-    for index in range(len(values), count + code.co_kwonlyargcount):
-        by_name = index >= code.co_posonlyargcount
-        if by_name and names[index] in arguments.keywords:
-            values.append(arguments.keywords[names[index]])
-        else:
-            value = _default(analysis, function, index) | arguments.named
-            values.append(value | arguments.more if index < count else value)
-    if code.co_flags & inspect.CO_VARARGS:
-        if arguments.more:
-            values.append(analysis.container(arguments.unnamed(count), "arguments"))
-        else:
-            values.append(analysis.record(*arguments.positional[count:]))
-    if code.co_flags & inspect.CO_VARKEYWORDS:
-        taken = names[code.co_posonlyargcount : count + code.co_kwonlyargcount]
-        rest = join(value for name, value in arguments.keywords.items() if name not in taken)
-        values.append(analysis.dictionary(SCALAR, rest | arguments.named, "keywords"))
-    return values
-
-
-def run(analysis: Analysis, function: Closure, parameters: list[Value]) -> Value:
-    """Interpret a function. A recursive call adds its arguments to the call under way."""
-    frames = analysis.frames
-    active = next((frame for frame in frames if frame.function is function), None)
-    site = (id(frames[-1].code), frames[-1].offset) if frames else None
-    context = active.context if active else (function, site)
-    if context not in analysis.memory:
-        analysis.memory[context] = [Cell() for _ in range(len(parameters) + 1)]
-    result, *recursive = analysis.memory[context]
-    if active:
-        analysis.tiny = False
-        for cell, value in zip(recursive, parameters, strict=True):
-            analysis.write(cell, value)
-        return analysis.read(result)
-    key = context, *parameters
-    if key not in analysis.returned:
-        if len(frames) > MAXIMUM_CALL_DEPTH:
-            analysis.too_large()
-        frame = interpreter.Frame(analysis, function, context)
-        frame.run(list(map(frozenset.union, parameters, map(analysis.read, recursive))))
-        analysis.returned[key] = _outcome(analysis, frame, join(parameters) | only(function))
-        analysis.write(result, analysis.returned[key])
-    return analysis.returned[key]
-
-
-def _outcome(analysis: Analysis, frame: interpreter.Frame, given: Value) -> Value:
-    flags = frame.code.co_flags
-    if flags & inspect.CO_COROUTINE:
-        return kinds.awaitable(analysis, frame.returned, given, frame.function)
-    if not flags & _GENERATES:
-        return frame.returned
-    generator = analysis.own("generator", kind=kinds.GENERATOR)
-    analysis.write(generator.given, given)
-    analysis.store(generator.items, frame.yielded)
-    analysis.write(analysis.field(generator, "returned"), frame.returned)
-    analysis.store(analysis.error.items, frame.returned)  # StopIteration carries it.
-    return only(generator)

@@ -2,7 +2,6 @@
 
 import collections
 import datetime
-import enum
 import functools
 import importlib
 import sys
@@ -205,7 +204,7 @@ def is_library_code(code: types.CodeType) -> bool:
     file = code.co_filename
     if file.startswith("<"):
         return file.startswith(("<frozen ", "<string>", "<template>", "<attrs "))
-    if "-packages" not in file and file.startswith(classes.STANDARD_DIRECTORY):
+    if not classes.is_installed(file) and file.startswith(classes.STANDARD_DIRECTORY):
         return True
     places = (classes.instance_dict(sys.modules.get(name)).get("__file__") for name in [*_packages])
     return file.startswith(tuple(each.removesuffix("__init__.py") for each in places if each))
@@ -254,7 +253,7 @@ def kind_of(cls: type) -> Kind | None:
 def is_scalar(cls: type) -> bool:
     if cls in simple_scalars or id(cls) in _scalars:
         return True
-    return classes.inherits(cls, enum.Enum) and is_library(classes.module_of(cls))
+    return classes.is_enum(cls) and is_library(classes.module_of(cls))
 
 
 def scalar_hook(cls: type) -> Result | None:
@@ -303,7 +302,4 @@ def is_ordinary(cls: type) -> bool:
         elif not is_base(base):
             return False
     dictionary = classes.find(cls, "__dict__")
-    return dictionary is MISSING or type(dictionary) in (
-        types.GetSetDescriptorType,
-        types.MemberDescriptorType,
-    )
+    return dictionary is MISSING or type(dictionary) in classes.SLOTS

@@ -26,10 +26,13 @@ class Unknown:
 STANDARD_DIRECTORY = os.path.dirname(os.__file__)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _TYPE = type.__dict__
-_C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
 
 CACHED_FUNCTION = type(functools.cache(len))
+TUPLE_FIELD = type(vars(collections.namedtuple("Probe", "field"))["field"])
+C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+METHODS = (*C_METHODS, types.FunctionType)
+SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 
 
@@ -59,7 +62,7 @@ def find(cls: type, name: str) -> Any:
 
 def instance_dict(target: object) -> dict[str, Any]:
     descriptor = find(type(target), "__dict__")
-    if type(descriptor) in (types.GetSetDescriptorType, types.MemberDescriptorType):
+    if type(descriptor) in SLOTS:
         found = descriptor.__get__(target)
         if type(found) is dict:
             return found
@@ -87,7 +90,7 @@ def name_of(target: object) -> str:
         name = target.__code__.co_qualname
     elif type(target) is types.BuiltinFunctionType:
         name = target.__name__
-    elif type(target) in _C_METHODS:
+    elif type(target) in C_METHODS:
         name = typing.cast("types.MethodDescriptorType", target).__qualname__
     elif type(target) is types.ModuleType:
         return str(vars(target).get("__name__"))
@@ -119,6 +122,11 @@ def is_standard(module: str) -> bool:
     return type(file) is not str or file.startswith(STANDARD_DIRECTORY) or file.endswith(".so")
 
 
+def is_installed(file: str) -> bool:
+    """Whether a file is in site-packages or dist-packages."""
+    return "-packages" in file
+
+
 def is_sealed(cls: type) -> bool:
     """Whether the class's attributes can never be assigned."""
     return bool(_TYPE["__flags__"].__get__(cls) & _IMMUTABLE_TYPE)
@@ -129,7 +137,7 @@ def is_compiled(cls: type) -> bool:
     if is_sealed(cls) or not _TYPE["__flags__"].__get__(cls) & _HEAP_TYPE:
         return True
     return any(
-        (type(member) in _C_METHODS and member.__objclass__ is cls)
+        (type(member) in C_METHODS and member.__objclass__ is cls)
         or (type(member) is types.BuiltinFunctionType and member.__self__ is cls)
         for member in list(namespace_of(cls).values())
     )
@@ -163,3 +171,16 @@ def cell_contents(cell: types.CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return MISSING
+
+
+def is_enum(cls: type) -> bool:
+    return inherits(cls, enum.Enum)
+
+
+def is_immutable_class(cls: type) -> bool:
+    """Whether instances cannot change, though what they hold may."""
+    if cls is tuple or cls is frozenset or is_enum(cls):
+        return True
+    if inherits(cls, tuple):
+        return find(cls, "__dict__") is MISSING
+    return is_frozen_dataclass(cls)

@@ -20,6 +20,7 @@ from gmploop.isolation import (
     kinds,
     live,
     looks,
+    lookup,
     operations,
 )
 from gmploop.isolation.analysis import MAXIMUM_STEPS, Analysis
@@ -265,7 +266,7 @@ class Frame:
         for atom in source:
             if type(atom) is Own and atom.kind is kinds.GENERATOR:
                 self.stack[-1] |= self.analysis.read(self.analysis.field(atom, "returned"))
-            elif attributes.class_of(atom) and attributes.special(self.analysis, atom, "__iter__"):
+            elif atom.cls and attributes.special(self.analysis, atom, "__iter__"):
                 self.stack[-1] |= self.analysis.read(self.analysis.error.items)
 
     def do_await(self, _: None) -> None:
@@ -276,7 +277,7 @@ class Frame:
 
     def do_exit_with_error(self, depth: int) -> None:
         error = self.analysis.caught()
-        arguments = Arguments((attributes.type_of(self.analysis, error), error, SCALAR))
+        arguments = Arguments((lookup.type_of(self.analysis, error), error, SCALAR))
         self.stack.append(calls.call(self.analysis, self.stack[-depth], arguments))
 
     # Attributes and calls.

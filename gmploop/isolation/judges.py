@@ -9,7 +9,16 @@ from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from gmploop import refcounts
-from gmploop.isolation import bytecode, calls, catalogue, live, looks, operations, reach, rebinding
+from gmploop.isolation import (
+    bytecode,
+    calls,
+    catalogue,
+    escapes,
+    live,
+    operations,
+    reach,
+    rebinding,
+)
 from gmploop.isolation.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.guards import CHANGING
 from gmploop.isolation.rules import Effect
@@ -257,10 +266,10 @@ def code_of(target: object) -> CodeType | None:
 def finish(analysis: Analysis, result: Value, *, to_others: bool = True) -> None:
     """Check what the code returns or raises, to other tasks or only to its own caller."""
     raised = analysis.read(analysis.raised)
-    looks.hand_over(analysis, result, "returns", to_others=to_others)
-    looks.hand_over(analysis, raised, "raises", to_others=to_others)
+    escapes.hand_over(analysis, result, "returns", to_others=to_others)
+    escapes.hand_over(analysis, raised, "raises", to_others=to_others)
     if to_others:
-        looks.give_up(analysis, result | raised)
+        escapes.check_background(analysis, result | raised)
 
 
 def judge_function(function: object) -> Verdict:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import sys
 from collections.abc import Iterable
 from functools import partial
@@ -51,19 +50,6 @@ def _representative(analysis: Analysis, kind: Kind) -> Value:
         analysis.memory[kind] = analysis.container(SCALAR, "existing", kind)
     value: Value = analysis.memory[kind]
     return value
-
-
-def is_enum(cls: type) -> bool:
-    return classes.inherits(cls, enum.Enum)
-
-
-def is_immutable_class(cls: type) -> bool:
-    """Whether instances cannot change, though what they hold may."""
-    if cls is tuple or cls is frozenset or classes.inherits(cls, enum.Enum):
-        return True
-    if classes.inherits(cls, tuple):
-        return classes.find(cls, "__dict__") is MISSING
-    return classes.is_frozen_dataclass(cls)
 
 
 def _is_described_method(method: Any) -> bool:
@@ -247,7 +233,7 @@ def _closure(analysis: Analysis, path: Path, cls: type, step: Step) -> Path:
     if path.edge[1] in (step, Step.GRAPH):
         return path
     child = _child(analysis, path, cls, step, None, True)
-    child.fixed = child.fixed and all(map(is_immutable_class, child.types))
+    child.fixed = child.fixed and all(map(classes.is_immutable_class, child.types))
     return child
 
 
@@ -283,14 +269,14 @@ def _is_fixed(cls: type, step: Step, key: Any) -> bool:
         return cls is MappingProxyType
     if step is not Step.ATTRIBUTE:
         return classes.container_base(cls) in (tuple, frozenset)
-    if classes.inherits(cls, enum.Enum):
+    if classes.is_enum(cls):
         return not rebinding.is_assigned_after_construction(key)
-    return is_immutable_class(cls)
+    return classes.is_immutable_class(cls)
 
 
 def touch(analysis: Analysis, atom: Shared) -> None:
     """Note a look at a shared object itself, such as at its length."""
-    if not is_immutable_class(atom.cls):
+    if not classes.is_immutable_class(atom.cls):
         analysis.reads(atom.path.name)
 
 

@@ -1,12 +1,14 @@
-"""What follows when compiled or described code looks into a value, or when a value is handed on."""
+"""Runs the application's special methods that a library reaches when it looks into a value.
+
+`sorted` compares its items, `repr` formats them, and `json.dumps` walks them. A `Look` says which.
+"""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterator
 from types import FunctionType, MappingProxyType
 
-from gmploop.isolation import attributes, calls, catalogue, classes, kinds, live, operations
+from gmploop.isolation import attributes, calls, catalogue, classes, live, lookup, operations
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.rules import Call, Look
 from gmploop.isolation.shared import Step
@@ -17,14 +19,10 @@ from gmploop.isolation.values import (
     Atom,
     Bound,
     Cell,
-    Closure,
     Constant,
-    Method,
-    Native,
     Own,
     Shared,
     Value,
-    Variable,
     join,
     only,
 )
@@ -55,7 +53,7 @@ _ITEM_ACCESS = ("__iter__", "__aiter__", "__getitem__")
 
 
 def _inside(analysis: Analysis, atom: Atom, how: Look) -> Value:
-    kind, found = attributes.kind_of(atom), NOTHING
+    kind, found = lookup.kind_of(atom), NOTHING
     if kind is not None and kind.shows is not None:
         found = kind.shows(Call(analysis, Arguments((only(atom),)), kind.name))
     if kind is not None and how is Look.DEEP:
@@ -76,7 +74,7 @@ def _inside(analysis: Analysis, atom: Atom, how: Look) -> Value:
         operations.get_stored_item(analysis, atom, SCALAR)
     if classes.container_base(atom.cls) or atom.cls is MappingProxyType:
         return found | live.follow(analysis, atom, Step.NESTED)
-    if live.is_enum(atom.cls):
+    if classes.is_enum(atom.cls):
         return attributes.field(analysis, atom, "_value_") if how is Look.TEXT else NOTHING
     if kind is not None:
         live.touch(analysis, atom)
@@ -120,7 +118,7 @@ def _look(analysis: Analysis, value: Value, how: Look, beside: Value) -> Value:
 def coerce(analysis: Analysis, value: Value) -> None:
     """Any compiled function may take what it is given as a number or a truth value."""
     for atom in value - analysis.scalars:
-        if cls := attributes.class_of(atom):
+        if cls := atom.cls:
             for name in ("__index__", "__float__", "__bool__", "__len__"):
                 calls.call_with(analysis, attributes.defined(analysis, cls, name, atom) or NOTHING)
 
@@ -128,7 +126,7 @@ def coerce(analysis: Analysis, value: Value) -> None:
 def _run_methods(analysis: Analysis, atom: Atom, cls: type, how: Look, others: Value) -> Value:
     """Each method runs once in a pass, with all that its object is ever seen beside."""
     found = NOTHING
-    for name in filter(_METHODS[how].__contains__, attributes.declared(analysis, cls)):
+    for name in filter(_METHODS[how].__contains__, lookup.declared(analysis, cls)):
         if _is_generated(analysis, cls, name):
             found |= _fields(analysis, atom, cls)
             continue
@@ -150,7 +148,7 @@ def _run_methods(analysis: Analysis, atom: Atom, cls: type, how: Look, others: V
 
 def _is_generated(analysis: Analysis, cls: type, name: str) -> bool:
     """Whether `dataclass` wrote this method, which then only passes the look on to the fields."""
-    method, is_applications = attributes.find(analysis, cls, name)
+    method, is_applications = lookup.find(analysis, cls, name)
     if name == "__repr__" and catalogue.rule_for(method) is not None:
         method = classes.instance_dict(method).get("__wrapped__")
     if not is_applications or type(method) is not FunctionType:
@@ -169,80 +167,3 @@ def _fields(analysis: Analysis, atom: Atom, cls: type) -> Value:
 def _is_view(cls: type, name: str) -> bool:
     """Whether it is a mixin that only shows what `__iter__` and `__getitem__` give."""
     return name[0] != "_" and classes.module_of(classes.find(cls, name)) == "collections.abc"
-
-
-def _held(analysis: Analysis, atom: Atom) -> Value:
-    if type(atom) is Own:
-        return analysis.read(atom.items) | analysis.read(atom.keys) | analysis.all_fields(atom)
-    if type(atom) is Shared and live.is_immutable_class(atom.cls):
-        is_enum = live.is_enum(atom.cls)
-        return NOTHING if is_enum else live.follow(analysis, atom, Step.GRAPH)
-    if type(atom) is Closure and atom.live is None:
-        return join(atom.cells) | analysis.read(atom.defaults)
-    if type(atom) is Variable:
-        return atom.load() if atom.load else analysis.read(atom.cell)
-    if isinstance(atom, Bound | Method):
-        return only(atom.receiver)
-    return atom.wraps if type(atom) is Native else NOTHING
-
-
-def _in_use(analysis: Analysis, atom: Atom) -> Value:
-    """What goes on being used through an atom. A coroutine's or future's result is finished."""
-    if type(atom) is not Own:
-        return _held(analysis, atom)
-    is_awaitable = atom.kind is not None and "__await__" in atom.kind.methods
-    return analysis.read(atom.given) | (NOTHING if is_awaitable else _held(analysis, atom))
-
-
-def reachable(
-    analysis: Analysis, value: Value, step: Callable[[Analysis, Atom], Value] = _held
-) -> Iterator[Atom]:
-    """All that whoever holds the value can reach. Mutable shared objects are not entered."""
-    seen = level = value - analysis.scalars
-    while level:
-        yield from sorted(level)
-        level = join([step(analysis, atom) for atom in level]) - seen - analysis.scalars
-        seen |= level
-
-
-def _is_own_state(atom: Atom) -> bool:
-    if type(atom) is not Own:
-        return type(atom) is Variable and atom.load is None
-    if atom.cls is not None:
-        return not live.is_immutable_class(atom.cls)
-    return not (atom.is_frozen or (atom.kind is not None and atom.kind.threadsafe))
-
-
-def own_state(analysis: Analysis, value: Value) -> Value:
-    """The code's own mutable objects that go on being used by whoever is given the value."""
-    found = filter(_is_own_state, reachable(analysis, value, _in_use))
-    return frozenset(atom for atom in found if attributes.kind_of(atom) is not kinds.FOREIGN)
-
-
-def give_up(analysis: Analysis, value: Value) -> None:
-    """Check that nothing which the code left running shares state with its outcome."""
-    busy = own_state(analysis, analysis.read(analysis.background)) - only(analysis.error)
-    if busy and not busy.isdisjoint(reachable(analysis, value)):
-        why = "returns an object that a task or callback which it started may still use"
-        analysis.refuse("the result", why, "have the tasks return their results")
-
-
-def hand_over(analysis: Analysis, value: Value, verb: str, *, to_others: bool = True) -> None:
-    """Check a value that leaves the analysed code, for another task or only for the framework."""
-    for atom in reachable(analysis, value):
-        name = live.label(atom)
-        if type(atom) is Shared and not live.is_immutable_class(atom.cls):
-            analysis.refuse(name, f"{verb} the shared {name}", "pass on a copy")
-        kind = attributes.kind_of(atom)
-        if to_others and kind is not None and kind.stays:
-            analysis.refuse(name, f"{verb} {name}, which belongs to this task", "pass on its data")
-
-
-def is_immutable(analysis: Analysis, value: Value) -> bool:
-    for atom in reachable(analysis, value):
-        if type(atom) is Shared:
-            if not live.is_immutable_class(atom.cls):
-                return False
-        elif type(atom) not in (Own, Constant) or _is_own_state(atom):
-            return False
-    return True

@@ -5,7 +5,17 @@ from __future__ import annotations
 import collections
 from types import MappingProxyType
 
-from gmploop.isolation import attributes, calls, catalogue, classes, kinds, live, looks, vouching
+from gmploop.isolation import (
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    kinds,
+    live,
+    looks,
+    lookup,
+    vouching,
+)
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.rules import Effect, Look
 from gmploop.isolation.shared import Step
@@ -73,7 +83,7 @@ def stored(analysis: Analysis, atom: Atom, step: Step, key: Value = NOTHING) -> 
             return analysis.read(atom.keys) if step is Step.KEYS else _entry(analysis, atom, key)
         return analysis.read(atom.items) | analysis.read(atom.keys)
     if type(atom) is Constant and classes.is_class(atom.target):
-        is_enum = live.is_enum(atom.target)
+        is_enum = classes.is_enum(atom.target)
         return attributes.members(analysis, atom.target) if is_enum else only(atom)
     if type(atom) is not Shared:
         return SCALAR if atom in analysis.scalars else NOTHING
@@ -96,11 +106,11 @@ def stored(analysis: Analysis, atom: Atom, step: Step, key: Value = NOTHING) -> 
 def exact_key(atom: Atom) -> object:
     if type(atom) is Literal:
         return atom.value
-    return atom.target if type(atom) is Constant and attributes.kind_of(atom) else classes.MISSING
+    return atom.target if type(atom) is Constant and lookup.kind_of(atom) else classes.MISSING
 
 
 def _require_plain(analysis: Analysis, atom: Atom, what: str) -> None:
-    kind = attributes.kind_of(atom)
+    kind = lookup.kind_of(atom)
     if kind is not None and not kind.otherwise_plain:
         analysis.refuse(kind.name, f"{what} {kind.name}, which is not known to be safe")
 
@@ -109,7 +119,7 @@ def elements(analysis: Analysis, value: Value) -> Value:
     """What iteration gives."""
     found = NOTHING if analysis.scalars.isdisjoint(value) else SCALAR
     for atom in value - analysis.scalars:
-        if cls := attributes.class_of(atom):
+        if cls := atom.cls:
             found |= _through(analysis, atom, "__next__") or NOTHING
             for name in ("__len__", "__length_hint__"):  # `list` and the like ask first.
                 calls.call_with(analysis, attributes.defined(analysis, cls, name, atom) or NOTHING)
@@ -117,7 +127,7 @@ def elements(analysis: Analysis, value: Value) -> Value:
         if iterator is None:
             _require_plain(analysis, atom, "iterates over")
             found |= stored(analysis, atom, Step.KEYS)
-            if attributes.class_of(atom):
+            if atom.cls:
                 found |= _through(analysis, atom, "__getitem__", SCALAR) or NOTHING
         elif _is_described(analysis, atom, "__iter__"):
             found |= iterator
@@ -127,7 +137,7 @@ def elements(analysis: Analysis, value: Value) -> Value:
 
 
 def _is_described(analysis: Analysis, atom: Atom, name: str) -> bool:
-    cls = attributes.class_of(atom)
+    cls = atom.cls
     return cls is None or attributes.defined(analysis, cls, name, atom) is None
 
 
@@ -136,12 +146,12 @@ def async_elements(analysis: Analysis, value: Value) -> Value:
     found = NOTHING
     for atom in value - analysis.scalars:
         iterator = _through(analysis, atom, "__aiter__")
-        if attributes.class_of(atom):
+        if atom.cls:
             found |= wait(analysis, _through(analysis, atom, "__anext__") or NOTHING)
         if live.is_vouched(atom):
             analysis.affect(Effect.USES_TASK)
         if iterator is None:
-            if attributes.kind_of(atom):
+            if lookup.kind_of(atom):
                 analysis.refuse(live.label(atom), f"uses async for on {live.label(atom)}")
         elif _is_described(analysis, atom, "__aiter__"):
             found |= iterator
@@ -157,7 +167,7 @@ def wait(analysis: Analysis, value: Value) -> Value:
         if live.is_vouched(atom):
             analysis.affect(Effect.USES_TASK)
         if not _is_described(analysis, atom, "__await__") or (
-            result is None and attributes.kind_of(atom) in (kinds.GENERATOR, kinds.FOREIGN)
+            result is None and lookup.kind_of(atom) in (kinds.GENERATOR, kinds.FOREIGN)
         ):
             analysis.refuse(live.label(atom), f"awaits {live.label(atom)}, a custom awaitable")
         found |= result or NOTHING
@@ -168,7 +178,7 @@ def context_method(analysis: Analysis, value: Value, name: str) -> Value:
     found = NOTHING
     for atom in value - analysis.scalars:
         method = only(atom) if live.is_vouched(atom) else attributes.special(analysis, atom, name)
-        if method is None and attributes.kind_of(atom):
+        if method is None and lookup.kind_of(atom):
             analysis.refuse(live.label(atom), f"uses {live.label(atom)} in a with statement")
         if method is None and type(atom) is Own and name in catalogue.plain_methods:
             method = analysis.method(atom, name)
@@ -180,11 +190,11 @@ def pairs(analysis: Analysis, value: Value) -> tuple[Value, Value]:
     """The keys and values of a mapping."""
     keys = values = NOTHING
     for atom in value:
-        cls = attributes.class_of(atom)
+        cls = atom.cls
         if cls is not None and attributes.special(analysis, atom, "keys"):
             keys |= elements(analysis, calls.call_method(analysis, only(atom), "keys"))
         keys |= elements(analysis, only(atom))
-        if cls is not None or attributes.kind_of(atom):
+        if cls is not None or lookup.kind_of(atom):
             values |= _through(analysis, atom, "__getitem__", keys) or NOTHING
         values |= stored(analysis, atom, Step.VALUES)
     return keys, values
@@ -200,7 +210,7 @@ def copy(analysis: Analysis, value: Value) -> Value:
     """A new container with the same contents."""
     made = NOTHING if analysis.scalars.isdisjoint(value) else SCALAR
     for atom in value - analysis.scalars:
-        cls = attributes.class_of(atom)
+        cls = atom.cls
         if type(atom) is Method:
             continue
         if cls is dict or (type(atom) is Own and atom.is_dict):
@@ -244,7 +254,7 @@ def _use_key(analysis: Analysis, key: Value) -> None:
 
 
 def get_stored_item(analysis: Analysis, atom: Atom, key: Value) -> Value:
-    cls = attributes.class_of(atom)
+    cls = atom.cls
     _use_key(analysis, key)
     found = NOTHING
     if cls is not None:
@@ -275,7 +285,7 @@ def get_item(analysis: Analysis, value: Value, key: Value) -> Value:
             item = get_stored_item(analysis, atom, key)
             if type(atom) is Constant and classes.is_class(atom.target):
                 item |= analysis.container(key, "parameters")  # `list[User]` still names User.
-            if type(atom) is Constant and attributes.is_ordinary(analysis, atom.target):
+            if type(atom) is Constant and lookup.is_ordinary(analysis, atom.target):
                 generic = attributes.defined(analysis, atom.target, "__class_getitem__", None)
                 item |= calls.call_with(analysis, generic or NOTHING, key)
         found |= item
@@ -335,7 +345,7 @@ def truth(analysis: Analysis, value: Value) -> set[bool]:
             continue
         outcomes.update((True, False))
         if atom not in analysis.scalars and _through(analysis, atom, "__bool__") is None:
-            cls = attributes.class_of(atom)
+            cls = atom.cls
             if cls is None or classes.find(cls, "__len__") is not classes.MISSING:
                 unary(analysis, only(atom), "__len__")
     return outcomes
@@ -354,7 +364,7 @@ def unary(analysis: Analysis, value: Value, name: str) -> Value:
 
 
 def _same_enum(analysis: Analysis, atom: Atom) -> Value:
-    if type(atom) is Shared and live.is_enum(atom.cls):
+    if type(atom) is Shared and classes.is_enum(atom.cls):
         return attributes.members(analysis, atom.cls)
     return NOTHING
 
@@ -377,7 +387,7 @@ def binary(analysis: Analysis, left: Value, right: Value, name: str, in_place: b
         for atom in operands - analysis.scalars:
             result = _through(analysis, atom, method, others)
             found |= result or _same_enum(analysis, atom)
-            cls = attributes.class_of(atom)
+            cls = atom.cls
             if result is None and (cls is None or classes.container_base(cls)):
                 plain |= only(atom)
             elif result is None and type(atom) is Shared:
@@ -389,13 +399,13 @@ def binary(analysis: Analysis, left: Value, right: Value, name: str, in_place: b
     if name != "add":
         looks.look(analysis, left | right, Look.TEXT if name == "mul" else Look.COMPARE)
     for atom in plain:
-        kind = attributes.kind_of(atom)
+        kind = lookup.kind_of(atom)
         if kind is not None and not kind.otherwise_plain and only(atom) <= left:
             _require_plain(analysis, atom, "does arithmetic on")
     plain = frozenset(atom for atom in plain if type(atom) in (Own, Shared) and _is_data(atom))
     if name not in _COMBINING or not plain:
         return found
-    if any(attributes.class_of(atom) is collections.defaultdict for atom in plain):
+    if any(atom.cls is collections.defaultdict for atom in plain):
         copy(analysis, plain)
     items = contents(analysis, plain) | SCALAR
     if all(type(atom) is Own and atom.is_frozen for atom in plain):
@@ -404,12 +414,12 @@ def binary(analysis: Analysis, left: Value, right: Value, name: str, in_place: b
 
 
 def _is_data(atom: Atom) -> bool:
-    kind = attributes.kind_of(atom)
+    kind = lookup.kind_of(atom)
     return kind is None or kind.otherwise_plain
 
 
 def _changes_in_place(atom: Atom, name: str) -> bool:
-    cls = attributes.class_of(atom)
+    cls = atom.cls
     if cls is not None:
         return classes.find(cls, f"__i{name}__") is not classes.MISSING
     return type(atom) is Own and _is_data(atom) and name in _COMBINING

@@ -182,7 +182,7 @@ def survey_application() -> None:
         for name, module in sys.modules.copy().items():
             if type(module) is ModuleType and not catalogue.is_library(name):
                 file = vars(module).get("__file__")
-                if name == "__main__" or type(file) is not str or "-packages" not in file:
+                if name == "__main__" or type(file) is not str or not classes.is_installed(file):
                     survey_namespace(vars(module))
 
 

@@ -11,24 +11,26 @@ from typing import Any, NamedTuple
 
 from gmploop.isolation import (
     attributes,
+    awaits,
     bytecode,
-    calls,
     catalogue,
     classes,
+    functions,
     interpreter,
     judges,
     kinds,
     live,
+    plain,
     rebinding,
-    shared,
 )
 from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.bytecode import Slot, Wait
+from gmploop.isolation.awaits import Slot, Wait
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.guards import CHANGING
 from gmploop.isolation.judges import Conclusion, Variants
+from gmploop.isolation.plain import Data
 from gmploop.isolation.rules import Call, Effect
-from gmploop.isolation.shared import Data, TooLargeError
+from gmploop.isolation.shared import TooLargeError
 from gmploop.isolation.values import NOTHING, NULL, SCALAR, Arguments, Value
 from gmploop.isolation.verdict import Level, Verdict
 
@@ -77,7 +79,7 @@ _places: dict[tuple[int, int], tuple[Place | None, CodeType]] = judges.new_cache
 def _find_place(code: CodeType, offset: int) -> Place | None:
     known = _places.get((id(code), offset))
     if known is None:
-        waits = bytecode.waits(code)
+        waits = awaits.waits(code)
         wait = waits.get(offset) or waits.get(offset - 2)
         known = wait and _place(code, wait), code
         judges.remember(_places, (id(code), offset), known)
@@ -124,7 +126,7 @@ class Scene:
 
             sort, value = live_parts(holder[0])
         else:
-            sort = shared.classify(holder, others, _LARGEST_VALUE)
+            sort = plain.classify(holder, others, _LARGEST_VALUE)
             if sort is Data.OTHER:
                 sort, value = cls, holder[0]
             elif sort is Data.PLAIN:
@@ -219,17 +221,19 @@ def _resume(analysis: Analysis, scene: Scene, paused: Paused, result: Value) -> 
         return wrapper.returns(Call(analysis, given, code.co_name))
     if not catalogue.is_analysed(code, paused.namespace):
         analysis.refuse(code.co_qualname, f"returns to {code.co_qualname}, which is a library's")
-    function = calls.from_frame(analysis, code, paused.namespace, scene.values, index + len(needed))
+    function = functions.from_frame(
+        analysis, code, paused.namespace, scene.values, index + len(needed)
+    )
     frame = interpreter.Frame(analysis, function, function)
     names = frame.program.variables
     variables = [NOTHING] * len(names)
     for name in captured:
-        frame.cells[names.index(name)] = calls.existing_variable(analysis, None, frozenset)
+        frame.cells[names.index(name)] = functions.existing_variable(analysis, None, frozenset)
     for position, name in enumerate(needed, index):
         if name in captured:
             fixed, held = not rebinding.is_assigned_within(code, name), scene.values[position]
             load = partial(live.argument, analysis, position, held, name, fixed=fixed)
-            frame.cells[names.index(name)] = calls.existing_variable(analysis, position, load)
+            frame.cells[names.index(name)] = functions.existing_variable(analysis, position, load)
         else:
             variables[names.index(name)] = _value(analysis, scene, position, name)
     index += len(needed) + len(code.co_freevars)
@@ -241,7 +245,7 @@ def _resume(analysis: Analysis, scene: Scene, paused: Paused, result: Value) -> 
         if slot is Slot.METHOD and methods:
             value = attributes.get(analysis, value, methods.pop(0), True)
         stack.append(value)
-    frame.run(variables, wait.resumes_at, (*stack, *bytecode.resumed(result, SCALAR)))
+    frame.run(variables, wait.resumes_at, (*stack, *awaits.resumed(result, SCALAR)))
     return frame.returned
 
 
@@ -259,7 +263,7 @@ def _run(scene: Scene, analysis: Analysis) -> None:
 
 
 def _fits(known: Conclusion, scene: Scene, variables: list[object]) -> bool:
-    return all(map(shared.is_plain, scene.plain)) and judges.fits(scene.values, known)
+    return all(map(plain.is_plain, scene.plain)) and judges.fits(scene.values, known)
 
 
 _CHECK_EVERY = 16
@@ -332,10 +336,10 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
 
 def _run_hopefully(function: FunctionType, wrapped: bool, wait: Wait, analysis: Analysis) -> None:
     """Interpret the rest with no values at all, which nothing can be held against."""
-    closure = calls.interpretable(analysis, function)
+    closure = functions.interpretable(analysis, function)
     frame = interpreter.Frame(analysis, closure, closure)
     stack = [NULL if slot in (Slot.NULL, Slot.RECEIVER) else NOTHING for slot in wait.below]
-    frame.run([], wait.resumes_at, (*stack, *bytecode.resumed(NOTHING, SCALAR)))
+    frame.run([], wait.resumes_at, (*stack, *awaits.resumed(NOTHING, SCALAR)))
     _finish(analysis, NOTHING if wrapped else frame.returned)
 
 
@@ -356,5 +360,5 @@ def may_leave(handler: object) -> bool:
     code, run = function.__code__, partial(_run_hopefully, function, bool(wrapper))
     return catalogue.is_analysed(code, function.__globals__) and any(
         judges.conclude(code, partial(run, wait)).verdict.level < Level.HOME
-        for wait in bytecode.waits(code).values()
+        for wait in awaits.waits(code).values()
     )

@@ -1,6 +1,6 @@
 """The results that tables give their rules, and the commonest rules."""
 
-from gmploop.isolation import attributes, calls, catalogue, live, operations
+from gmploop.isolation import calls, catalogue, live, operations
 from gmploop.isolation.kinds import held, receivers
 from gmploop.isolation.rules import Call, Effect, Kind, Look, Result, Rule, hook
 from gmploop.isolation.values import (
@@ -39,7 +39,7 @@ def mixed(call: Call) -> Value:
 
 def computed(call: Call) -> Value:
     """A number, unless the application's own objects took part in the arithmetic."""
-    instances = [cls for atom in call.seen if (cls := attributes.class_of(atom))]
+    instances = [cls for atom in call.seen if (cls := atom.cls)]
     return mixed(call) if any(map(catalogue.is_application_class, instances)) else SCALAR
 
 

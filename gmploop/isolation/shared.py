@@ -10,25 +10,22 @@ from __future__ import annotations
 
 import datetime
 import gc
-import sys
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from enum import Enum, IntEnum, auto
+from enum import Enum, auto
 from functools import partial
 from itertools import chain, compress, repeat
 from operator import attrgetter, is_
-from types import GetSetDescriptorType, MappingProxyType, MemberDescriptorType, MethodType
+from types import MappingProxyType, MemberDescriptorType, MethodType
 from typing import Any
 
 from gmploop.isolation import catalogue, classes, marks
 from gmploop.isolation.classes import MISSING
-from gmploop.isolation.guards import CHANGING
 
 MAXIMUM_OBJECTS = 200_000
 """The most objects that one path into a global or a cell may lead to."""
 
-_PLAIN_CONTAINERS = frozenset(classes.CONTAINERS)
+PLAIN_CONTAINERS = frozenset(classes.CONTAINERS)
 
 
 class TooLargeError(Exception):
@@ -50,7 +47,7 @@ class Step(Enum):
     """The same, through the attributes of instances as well."""
 
 
-def _select(objects: list[Any], cls: type) -> list[Any]:
+def of_type(objects: list[Any], cls: type) -> list[Any]:
     if len(objects) == 1:
         return objects if type(objects[0]) is cls else []
     return list(compress(objects, map(is_, map(type, objects), repeat(cls))))
@@ -114,19 +111,19 @@ def _closure(step: Step, level: list[Any], limit: int) -> list[Any]:
             raise TooLargeError
         following: list[Any] = []
         for cls in dict.fromkeys(map(type, level)):
-            if cls not in _PLAIN_CONTAINERS and (
+            if cls not in PLAIN_CONTAINERS and (
                 catalogue.is_scalar(cls) or catalogue.is_known_by_identity(cls)
             ):
                 continue
-            holders = _unmarked(_select(level, cls))
+            holders = _unmarked(of_type(level, cls))
             fresh = dict(zip(map(id, holders), holders, strict=True))
             for key in seen.intersection(fresh):
                 del fresh[key]
             seen.update(fresh)
             holders = list(fresh.values())
             following += contents(cls, holders, limit)
-            has_attributes = step is Step.GRAPH and cls not in _PLAIN_CONTAINERS
-            if has_attributes and catalogue.is_ordinary(cls) and not classes.inherits(cls, Enum):
+            has_attributes = step is Step.GRAPH and cls not in PLAIN_CONTAINERS
+            if has_attributes and catalogue.is_ordinary(cls) and not classes.is_enum(cls):
                 following += _attributes(cls, holders, limit)
         level = following
     return found
@@ -143,7 +140,7 @@ def _stepper(cls: type, step: Step, key: Any) -> Callable[[list[Any], int], list
     if step is not Step.ATTRIBUTE:
         return partial(_items, classes.container_base(cls), step)
     slot = classes.find(cls, key)
-    if type(slot) in (MemberDescriptorType, GetSetDescriptorType):
+    if type(slot) in classes.SLOTS:
         return partial(_slot, slot)
     namespace = classes.find(cls, "__dict__").__get__
     return lambda objects, limit: _entries(key, map(namespace, objects), limit)
@@ -161,11 +158,11 @@ def survey(objects: list[Any]) -> tuple[list[type], list[Any]]:
     types: list[type] = []
     for cls in dict.fromkeys(map(type, objects)):
         if cls is datetime.datetime or cls is datetime.time:
-            zones = map(type, map(attrgetter("tzinfo"), _select(objects, cls)))
+            zones = map(type, map(attrgetter("tzinfo"), of_type(objects, cls)))
             if not all(map(catalogue.is_scalar, set(zones))):
                 types.append(cls)
         elif catalogue.is_known_by_identity(cls):
-            pinned += _select(objects, cls)
+            pinned += of_type(objects, cls)
         elif not catalogue.is_scalar(cls):
             types.append(cls)
     return types, list(dict(zip(map(id, pinned), pinned, strict=True)).values())
@@ -210,7 +207,7 @@ class Path:
             elif step in (Step.KEYS, Step.VALUES):
                 name += "[...]"
             take = _stepper(cls, step, key)
-            objects = take(_unmarked(_select(self.objects, cls)), self.limit)
+            objects = take(_unmarked(of_type(self.objects, cls)), self.limit)
             child = Path(name, objects, fixed=fixed and self.fixed, limit=self.limit)
             child.parent, child.edge, child.depth, child._step = self, edge, self.depth + 1, take
             self.children[edge] = child
@@ -238,7 +235,7 @@ class Path:
 
     def follows(self, objects: list[Any], limit: int, exactly: bool = False) -> bool:
         """Whether this path's last step, taken from these objects, leads to what was assumed."""
-        found = self._step(_unmarked(_select(objects, self.edge[0])), limit)
+        found = self._step(_unmarked(of_type(objects, self.edge[0])), limit)
         return self.admits(found, limit, exactly)
 
     def admits(self, objects: list[Any], limit: int, exactly: bool = False) -> bool:
@@ -262,65 +259,3 @@ class Path:
 
 Source = Callable[[], Any]
 """Fetches the object at which a path starts."""
-
-
-class Data(IntEnum):
-    """What some value is made of, from the safest to the least known."""
-
-    IMMUTABLE = auto()
-    UNSHARED = auto()
-    """Exact builtin containers and immutable values, which nothing else refers to."""
-    PLAIN = auto()
-    OTHER = auto()
-
-
-_IMMUTABLE_CONTAINERS = frozenset({tuple, frozenset})
-_NEVER_WEAKLY_HELD = frozenset({list, dict})
-
-
-def _references(objects: list[Any]) -> int:
-    return max(map(sys.getrefcount, objects))
-
-
-def classify(holder: list[Any], others: int, limit: int = MAXIMUM_OBJECTS) -> Data:
-    """Classify the one value in a list. It is unshared if only `others` more references exist."""
-    catalogue.refresh()
-    level, spare = holder, _references([[]]) + others
-    changes = is_shared = False
-    seen: set[int] = set()
-    try:
-        while level:
-            limit -= len(level)
-            following: list[Any] = []
-            for cls in set(map(type, level)) - catalogue.simple_scalars:
-                if cls not in _PLAIN_CONTAINERS and not catalogue.is_record(cls):
-                    if any(survey(_select(level, cls))):
-                        return Data.OTHER
-                    continue
-                # Beside its parent, `level` and this new list refer to each object.
-                holders = list(compress(level, map(is_, map(type, level), repeat(cls))))
-                is_shared = is_shared or _references(holders) > spare + 1
-                if cls not in _IMMUTABLE_CONTAINERS and not catalogue.is_record(cls):
-                    changes = True
-                    if cls not in _NEVER_WEAKLY_HELD:
-                        is_shared = is_shared or any(map(weakref.getweakrefcount, holders))
-                if is_shared:  # Only then can there be a cycle.
-                    holders = [each for each in holders if id(each) not in seen]
-                    seen.update(map(id, holders))
-                following += contents(cls, holders, limit)
-            level, spare, holders = following, _references([[]]) + 1, []
-    except (TooLargeError, *CHANGING):
-        return Data.OTHER
-    if not changes:
-        return Data.IMMUTABLE
-    return Data.PLAIN if is_shared else Data.UNSHARED
-
-
-def is_plain(value: object) -> bool:
-    """Whether a value is made only of exact builtin containers, records and immutable values."""
-    return type(value) is str or classify([value], 0) is not Data.OTHER
-
-
-def is_immutable(value: object) -> bool:
-    """Whether a value is plain, and nothing in it can change."""
-    return type(value) is str or classify([value], 0) is Data.IMMUTABLE

@@ -4,7 +4,7 @@ import sys
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from gmploop.isolation import bytecode, catalogue, classes, shared
+from gmploop.isolation import bytecode, catalogue, classes, plain
 from gmploop.isolation.bytecode import Instruction
 
 _COPIED = frozenset({"__name__", "__qualname__", "__module__", "__doc__"})
@@ -66,4 +66,4 @@ def is_stock_request(request: Any) -> bool:
         return False
     if any(name[0] != "_" and hasattr(cls, name) for name in state):
         return False
-    return all(map(shared.is_immutable, (state.get("_match_info") or {}).values()))
+    return all(map(plain.is_immutable, (state.get("_match_info") or {}).values()))

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 from gmploop import refcounts
 from gmploop.isolation import (
-    attributes,
     calls,
     catalogue,
     classes,
+    functions,
     judges,
     live,
+    lookup,
     marks,
     operations,
     reach,
@@ -120,7 +121,7 @@ def _refuse_finalisers(analysis: Analysis, given: Value) -> None:
     for atom in given:
         if type(atom) is not Shared or reach.is_home_bound(atom.cls):
             continue
-        _, is_applications = attributes.find(analysis, atom.cls, "__del__")
+        _, is_applications = lookup.find(analysis, atom.cls, "__del__")
         if atom.cls in (GeneratorType, AsyncGeneratorType) or is_applications:
             name = atom.path.name
             analysis.refuse(name, f"may run the finaliser of {name}", "pass only its data")
@@ -140,10 +141,10 @@ def _make(analysis: Analysis, start: Start, values: list[Any]) -> Value:
         given = operations.elements(analysis, parameters[-1])
         parameters[-1] = analysis.dictionary(SCALAR, given, start.first)
     if start.trusted is None and catalogue.is_analysed(code, namespace):
-        function = calls.from_frame(
+        function = functions.from_frame(
             analysis, code, namespace, values, start.first + len(parameters)
         )
-        return calls.run(analysis, function, parameters)
+        return functions.run(analysis, function, parameters)
     target = start.trusted or catalogue.function_with(code, namespace)
     if target is MISSING:
         analysis.refuse(code.co_qualname, f"runs {code.co_qualname}, which is a library's")

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from gmploop.isolation import attributes, calls, classes, kinds, live, looks, operations, reach
+from gmploop.isolation import (
+    calls,
+    classes,
+    escapes,
+    kinds,
+    live,
+    lookup,
+    operations,
+    reach,
+)
 from gmploop.isolation.analysis import Analysis, OffenceError
 from gmploop.isolation.rules import Effect
 from gmploop.isolation.values import Arguments, Constant, Shared, Value
@@ -21,7 +30,7 @@ def _call(analysis: Analysis, given: Value) -> Value:
 
 def use(analysis: Analysis, arguments: Arguments) -> Value:
     """Call or change a thread-safe object. It may keep what it is given, for any other task."""
-    looks.hand_over(analysis, arguments.everything(), "gives a thread-safe object")
+    escapes.hand_over(analysis, arguments.everything(), "gives a thread-safe object")
     return _call(analysis, arguments.everything())
 
 
@@ -29,13 +38,13 @@ def call_trusted(analysis: Analysis, function: object, arguments: Arguments) -> 
     given = arguments.everything()
     search = reach.Search(analysis.guards, analysis.apps)
     search.add(function, "")
-    for atom in looks.reachable(analysis, given):
+    for atom in escapes.reachable(analysis, given):
         if type(atom) is Shared:
             for each in atom.path.objects:
                 search.add(each, atom.path.name)
         elif type(atom) is Constant:
             search.add(atom.target, "")
-        elif (kind := attributes.kind_of(atom)) is not None and kind.stays:
+        elif (kind := lookup.kind_of(atom)) is not None and kind.stays:
             analysis.affect(_ANY_USE_OF_A_REQUEST)
     reason = search.run()
     if reason is not None:

@@ -1,6 +1,6 @@
 """aiohttp-jinja2, which finds a Jinja environment in the application."""
 
-from gmploop.isolation import attributes, calls, catalogue, live, looks, operations, results
+from gmploop.isolation import attributes, calls, catalogue, live, looks, lookup, operations, results
 from gmploop.isolation.libraries import aiohttp_server, jinja2
 from gmploop.isolation.rules import Call, Continuation, Effect, Library, Look, each, hook
 from gmploop.isolation.values import SCALAR, Arguments, Atom, Value
@@ -19,7 +19,7 @@ def _render(call: Call, name: Value, request: Value, context: Value, key: Value)
     analysis = call.analysis
     environments = _configured(call, request, key) - analysis.scalars
     for atom in environments:
-        if attributes.kind_of(atom) is not jinja2.ENVIRONMENT:
+        if lookup.kind_of(atom) is not jinja2.ENVIRONMENT:
             analysis.refuse(live.label(atom), "renders with an environment of another class")
     processed = operations.get_item(analysis, request, _global(call, "REQUEST_CONTEXT_KEY"))
     jinja2.render(analysis, jinja2.get_template(call, environments, name), context | processed)
@@ -39,15 +39,15 @@ def _render_template(call: Call) -> Value:
 
 
 def _is_response(atom: Atom) -> bool:
-    return attributes.kind_of(atom) in (aiohttp_server.RESPONSE, aiohttp_server.WEBSOCKET)
+    return lookup.kind_of(atom) in (aiohttp_server.RESPONSE, aiohttp_server.WEBSOCKET)
 
 
 def _respond(call: Call) -> Value:
     """A handler under `@template(...)` gives a context, or a response to send as it is."""
     outcome, given, name, key = call.arguments.positional
-    views = frozenset(atom for atom in given if attributes.kind_of(atom) is aiohttp_server.VIEW)
+    views = frozenset(atom for atom in given if lookup.kind_of(atom) is aiohttp_server.VIEW)
     given |= attributes.get(call.analysis, views, "request")
-    requests = frozenset(a for a in given if attributes.kind_of(a) is aiohttp_server.REQUEST)
+    requests = frozenset(a for a in given if lookup.kind_of(a) is aiohttp_server.REQUEST)
     if not requests:
         call.analysis.refuse(call.name, "renders a template for a request that is not known")
     responses = frozenset(filter(_is_response, outcome))

@@ -10,6 +10,7 @@ from gmploop.isolation import (
     classes,
     live,
     looks,
+    lookup,
     operations,
     patches,
 )
@@ -32,7 +33,7 @@ def _require_stock(analysis: Analysis, app: Any) -> None:
     router = analysis.guards.item(vars(app), "_router")
     resources = classes.instance_dict(router).get("_resources", ())
     for cls in dict.fromkeys(map(type, (app, router, *resources))):
-        if catalogue.is_application_class(cls) and (names := attributes.overrides(analysis, cls)):
+        if catalogue.is_application_class(cls) and (names := lookup.overrides(analysis, cls)):
             name = f"{classes.name_of(cls)}.{names[0]}"
             analysis.refuse(name, f"relies on {name}, which replaces aiohttp's", "use a middleware")
 
@@ -87,7 +88,7 @@ def serve(analysis: Analysis, route: Route) -> Value:
     _send(analysis, route, request, response)
     for atom in response | analysis.read(analysis.raised):
         if type(atom) is Own and atom.cls is not None:
-            for name in attributes.overrides(analysis, atom.cls):
+            for name in lookup.overrides(analysis, atom.cls):
                 method = attributes.defined(analysis, atom.cls, name, atom)
                 calls.call_with(analysis, method or NOTHING, request)
     looks.look(analysis, analysis.read(analysis.raised), Look.TEXT)

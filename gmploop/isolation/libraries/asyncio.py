@@ -7,7 +7,7 @@ entry among `instances`, so it means home.
 from contextvars import ContextVar
 from functools import partial
 
-from gmploop.isolation import calls, kinds, live, looks, operations, results
+from gmploop.isolation import calls, escapes, kinds, live, looks, operations, results
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, INERT, PUTS, held, holding
@@ -51,7 +51,7 @@ def _when_done(call: Call) -> Value:
 
 def _cancel(call: Call) -> Value:
     message = results.rest(call)
-    looks.hand_over(call.analysis, message, "cancels with")
+    escapes.hand_over(call.analysis, message, "cancels with")
     call.analysis.store(call.analysis.error.items, message)
     return SCALAR
 

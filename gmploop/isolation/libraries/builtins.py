@@ -7,6 +7,7 @@ from gmploop.isolation import (
     classes,
     kinds,
     looks,
+    lookup,
     operations,
     results,
 )
@@ -127,18 +128,18 @@ def _is_instance(call: Call) -> Value:
     analysis = call.analysis
     for atom in call.first | looks.look(analysis, call.arguments.get(1), Look.COMPARE):
         attributes.special(analysis, atom, "__instancecheck__")
-        if type(atom) is Constant and attributes.is_ordinary(analysis, atom.target):
+        if type(atom) is Constant and lookup.is_ordinary(analysis, atom.target):
             function = catalogue.member(atom.target, "__subclasshook__")
             check = attributes.defined(analysis, atom.target, "__subclasshook__", None)
             if check and not catalogue.is_library(classes.module_of(function)):
-                results.invoke(call, check, attributes.type_of(analysis, call.first))
+                results.invoke(call, check, lookup.type_of(analysis, call.first))
     return SCALAR
 
 
 def _type(call: Call) -> Value:
     if len(call.arguments.positional) > 1:
         call.analysis.refuse("type", "makes a class")
-    return attributes.type_of(call.analysis, call.first)
+    return lookup.type_of(call.analysis, call.first)
 
 
 def _get_attribute(call: Call) -> Value:

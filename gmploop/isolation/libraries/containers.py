@@ -2,7 +2,15 @@
 
 import string
 
-from gmploop.isolation import assignments, attributes, classes, kinds, looks, operations, results
+from gmploop.isolation import (
+    assignments,
+    classes,
+    kinds,
+    looks,
+    lookup,
+    operations,
+    results,
+)
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import Call, Library, Look, Rule, each, hook
 from gmploop.isolation.shared import Step
@@ -51,7 +59,7 @@ def fill(call: Call, target: Value, sources: Value) -> None:
     keys, values = SCALAR, call.arguments.by_name()
     is_dict = all(type(atom) is Own and atom.is_dict for atom in target)
     for atom in sources:
-        cls = attributes.class_of(atom)
+        cls = atom.cls
         found, held = operations.pairs(analysis, only(atom))
         is_mapping = (type(atom) is Own and atom.is_dict) or classes.inherits(cls or object, dict)
         if not (is_dict and type(atom) is Own and atom.kind is kinds.GENERATOR):
@@ -63,7 +71,7 @@ def fill(call: Call, target: Value, sources: Value) -> None:
 
 
 def _may_be_pair(atom: Atom) -> bool:
-    kind = attributes.kind_of(atom)
+    kind = lookup.kind_of(atom)
     return kind is None or kind.otherwise_plain or "__iter__" in kind.methods
 
 
@@ -127,7 +135,7 @@ def _format(call: Call) -> Value:
     templates = results.strings(call.first)
     if templates is None or any(map(_names_attributes, templates)):
         for atom in call.seen - call.analysis.scalars:
-            cls = attributes.class_of(atom)
+            cls = atom.cls
             if cls not in classes.CONTAINERS and (type(atom) is not Own or cls or atom.kind):
                 why = "formats an object with a template that may name its attributes"
                 call.analysis.refuse("str.format", why, "use an f-string")

@@ -1,6 +1,6 @@
 """contextlib, and the methods that any described context manager has."""
 
-from gmploop.isolation import attributes, calls, kinds, operations, results
+from gmploop.isolation import calls, kinds, lookup, operations, results
 from gmploop.isolation.results import INERT, held, holding
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook
 from gmploop.isolation.values import SCALAR, Value
@@ -8,7 +8,7 @@ from gmploop.isolation.values import SCALAR, Value
 
 def _managed(call: Call) -> Value:
     generator = calls.call(call.analysis, results.closed_over(call, "func"), call.arguments)
-    yielded = frozenset(atom for atom in generator if attributes.kind_of(atom) is kinds.GENERATOR)
+    yielded = frozenset(atom for atom in generator if lookup.kind_of(atom) is kinds.GENERATOR)
     if generator - yielded:
         call.analysis.refuse(call.name, "makes a context manager from something but a generator")
     return operations.elements(call.analysis, generator)
@@ -24,7 +24,7 @@ def _enter_context(call: Call) -> Value:
     analysis, prefix = call.analysis, "a" if "async" in call.name else ""
     manager, error = call.arguments.get(1), analysis.caught()
     leave = operations.context_method(analysis, manager, f"__{prefix}exit__")
-    results.invoke(call, leave, attributes.type_of(analysis, error), error, SCALAR)
+    results.invoke(call, leave, lookup.type_of(analysis, error), error, SCALAR)
     return results.invoke(call, operations.context_method(analysis, manager, f"__{prefix}enter__"))
 
 

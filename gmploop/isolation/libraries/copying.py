@@ -1,12 +1,40 @@
 """The standard library's functions that walk a whole object to copy it."""
 
-from gmploop.isolation import attributes, calls, classes, live, looks, operations, results
+from gmploop.isolation import (
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    looks,
+    lookup,
+    operations,
+    results,
+)
+from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.rules import Call, Library, Look, each, hook
 from gmploop.isolation.values import NOTHING, SCALAR, SOME_CLASS, Arguments, Own, Value, only
 
+_COPYING = ("__copy__", "__deepcopy__", "__new__")
+_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
+
+
+def _is_copied_by_fields(analysis: Analysis, cls: type) -> bool:
+    """Whether a copy of an instance is just a new instance with the same attributes."""
+    if (
+        not catalogue.is_application_class(cls)
+        or classes.is_enum(cls)
+        or classes.container_base(cls)
+    ):
+        return False
+    for name in _PICKLING:
+        found, is_applications = lookup.find(analysis, cls, name)
+        if is_applications and catalogue.rule_for(found) is None:
+            analysis.refuse(name, f"copies a {classes.name_of(cls)}, which defines {name}")
+    return not any(lookup.find(analysis, cls, name)[1] for name in _COPYING)
+
 
 def _fields(call: Call, value: Value) -> Value:
-    instances = frozenset(filter(attributes.has_fields, value))
+    instances = frozenset(filter(lookup.has_fields, value))
     return operations.elements(call.analysis, attributes.get(call.analysis, instances, "__dict__"))
 
 
@@ -29,11 +57,11 @@ def deep_copy(call: Call) -> Value:
     made, copies = analysis.plain(), []
     graph = _graph(call)
     for atom in graph - analysis.scalars:
-        cls = attributes.class_of(atom)
-        if cls is not None and attributes.is_copied_by_fields(analysis, cls):
+        cls = atom.cls
+        if cls is not None and _is_copied_by_fields(analysis, cls):
             copies.append(analysis.own("copy", cls=cls))
         elif cls not in classes.CONTAINERS and (cls or type(atom) is not Own or atom.kind):
-            made |= only(atom) if cls is None or live.is_enum(cls) else graph
+            made |= only(atom) if cls is None or classes.is_enum(cls) else graph
         if type(atom) is Own and "<default>" in atom.fields:  # The copy has the same factory.
             made |= analysis.read(atom.fields["<default>"])
     made |= frozenset(copies)
@@ -46,10 +74,10 @@ def deep_copy(call: Call) -> Value:
 def _copy(call: Call) -> Value:
     analysis, made = call.analysis, SCALAR
     for atom in call.first - analysis.scalars:
-        cls = attributes.class_of(atom)
+        cls = atom.cls
         if cls in classes.CONTAINERS:
             made |= operations.copy(analysis, only(atom))
-        elif cls is not None and attributes.is_copied_by_fields(analysis, cls):
+        elif cls is not None and _is_copied_by_fields(analysis, cls):
             copy = analysis.own("copy", cls=cls)
             analysis.write(analysis.field(copy, "*"), _fields(call, only(atom)))
             made |= only(copy)
@@ -65,7 +93,7 @@ def _as_dict(call: Call) -> Value:
 
 def _replace(call: Call) -> Value:
     values = _fields(call, call.first) | results.rest(call)
-    cls = attributes.type_of(call.analysis, call.first) - SOME_CLASS
+    cls = lookup.type_of(call.analysis, call.first) - SOME_CLASS
     keywords = call.arguments.keywords
     return calls.call(call.analysis, cls, Arguments(keywords=keywords, named=values)) | SCALAR
 

@@ -1,6 +1,6 @@
 """The standard library's parsers and archives, used in memory."""
 
-from gmploop.isolation import attributes, calls, kinds, results
+from gmploop.isolation import attributes, calls, kinds, lookup, results
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, INERT
@@ -16,7 +16,7 @@ def _feed(call: Call) -> Value:
     analysis = call.analysis
     for atom in call.first:
         assert atom.cls is not None
-        for name in attributes.overrides(analysis, atom.cls):
+        for name in lookup.overrides(analysis, atom.cls):
             method = attributes.defined(analysis, atom.cls, name, atom)
             results.invoke(call, method or SCALAR, SCALAR, results.fresh(call))
     return SCALAR
@@ -44,7 +44,7 @@ ARCHIVE = Kind(
 def _element(call: Call) -> Value:
     """All elements are alike. So they must hold only text, which a later look could not run."""
     for atom in call.seen - call.analysis.scalars:
-        if attributes.class_of(atom) not in (None, dict) or calls.is_callable(call.analysis, atom):
+        if atom.cls not in (None, dict) or calls.is_callable(call.analysis, atom):
             call.analysis.refuse(call.name, f"gives {call.name} something other than text")
     return ELEMENT(call)
 
@@ -54,7 +54,7 @@ def _elements(call: Call) -> Value:
 
 
 def _text_file(call: Call) -> Value:
-    if any(attributes.kind_of(atom) is not BUFFER for atom in call.first - call.analysis.scalars):
+    if any(lookup.kind_of(atom) is not BUFFER for atom in call.first - call.analysis.scalars):
         call.analysis.refuse(call.name, f"may give {call.name} a file", "use io.BytesIO")
     return BUFFER(call)
 
@@ -79,7 +79,7 @@ ELEMENT.attributes = {
 def _in_memory(kind: Kind, position: int, keyword: str) -> Rule:
     def make(call: Call) -> Value:
         files = call.arguments.get(position, keyword)
-        if not files or any(attributes.kind_of(atom) is not BUFFER for atom in files):
+        if not files or any(lookup.kind_of(atom) is not BUFFER for atom in files):
             call.analysis.refuse(call.name, f"may give {call.name} a file", "use io.BytesIO")
         return kind(call)
 

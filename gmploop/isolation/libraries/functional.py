@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 
-from gmploop.isolation import attributes, calls, kinds, live, looks, operations, results
+from gmploop.isolation import attributes, calls, kinds, live, looks, lookup, operations, results
 from gmploop.isolation.guards import Snapshot
 from gmploop.isolation.libraries.builtins import dictionary, select
 from gmploop.isolation.libraries.containers import compare_by_key
@@ -235,7 +235,7 @@ def _tuple_contents(call: Call) -> Value:
 
 
 def _replace_in_tuple(call: Call) -> Value:
-    cls = attributes.type_of(call.analysis, call.first) - SOME_CLASS
+    cls = lookup.type_of(call.analysis, call.first) - SOME_CLASS
     items = call.analysis.container(_tuple_contents(call) | results.rest(call))
     return calls.allocate(call.analysis, Arguments((cls, items)))
 

@@ -4,7 +4,7 @@ Whoever sends an item gives it away, and so does a coroutine that returns one fr
 receiver may read it as plain data.
 """
 
-from gmploop.isolation import attributes, kinds, live, looks, operations, results
+from gmploop.isolation import escapes, kinds, live, lookup, operations, results
 from gmploop.isolation.libraries.asyncio import FUTURE, LOOP
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import INERT, holding
@@ -13,7 +13,7 @@ from gmploop.isolation.values import SCALAR, Own, Value, join
 
 
 def _send(call: Call) -> Value:
-    looks.hand_over(call.analysis, results.rest(call), "sends")
+    escapes.hand_over(call.analysis, results.rest(call), "sends")
     return SCALAR
 
 
@@ -24,7 +24,7 @@ def _received(call: Call) -> Value:
 def _split(call: Call) -> tuple[Value, Value]:
     """The coroutines that were kept out of the analysis, and the results of any others."""
     given = call.arguments.get(0, "coro")
-    away = frozenset(atom for atom in given if attributes.kind_of(atom) is kinds.SENT_AWAY)
+    away = frozenset(atom for atom in given if lookup.kind_of(atom) is kinds.SENT_AWAY)
     return away, operations.wait(call.analysis, given - away)
 
 
@@ -39,7 +39,7 @@ def _at_home(call: Call) -> Value:
     if not away:
         return result
     given = join(analysis.read(atom.given) for atom in away if type(atom) is Own)
-    if looks.own_state(analysis, given):
+    if escapes.own_state(analysis, given):
         why = "gives at_home a mutable object, which home may keep"
         analysis.refuse("at_home", why, "pass immutable values")
     return result | kinds.foreign(analysis)

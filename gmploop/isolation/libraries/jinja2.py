@@ -8,13 +8,13 @@ import weakref
 from typing import Any
 
 from gmploop.isolation import (
-    attributes,
     calls,
     catalogue,
     classes,
+    escapes,
     kinds,
     live,
-    looks,
+    lookup,
     patches,
     results,
 )
@@ -38,9 +38,7 @@ _OWN_SETTINGS = frozenset({"shared", "overlayed", "linked_to"})
 
 
 def _targets(value: Value, kind: Kind) -> list[Any]:
-    return [
-        a.target for a in sorted(value) if type(a) is Constant and attributes.kind_of(a) is kind
-    ]
+    return [a.target for a in sorted(value) if type(a) is Constant and lookup.kind_of(a) is kind]
 
 
 def _state(analysis: Analysis, owner: object, name: str) -> Any:
@@ -112,7 +110,7 @@ def _known(call: Call, value: Value, what: str) -> list[str]:
 
 
 def get_template(call: Call, environments: Value, name: Value) -> Value:
-    templates = frozenset(atom for atom in name if attributes.kind_of(atom) is TEMPLATE)
+    templates = frozenset(atom for atom in name if lookup.kind_of(atom) is TEMPLATE)
     names = _known(call, name - templates, "name")
     found = (_load(call.analysis, e, n) for e in _targets(environments, ENVIRONMENT) for n in names)
     return templates.union(*found)
@@ -233,7 +231,9 @@ def _cached_module(call: Call) -> Value:
         assert type(variables) is Own
         for atom in analysis.all_fields(variables) - analysis.scalars:
             is_module = type(atom) is Own and "<module>" in atom.fields
-            if not (type(atom) is Native or is_module or looks.is_immutable(analysis, only(atom))):
+            if not (
+                type(atom) is Native or is_module or escapes.is_immutable(analysis, only(atom))
+            ):
                 why = "imports a template that keeps a mutable object between renderings"
                 analysis.refuse("an imported template", why, "set it inside a macro")
         analysis.field(variables, "<module>")

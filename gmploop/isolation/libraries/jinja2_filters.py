@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gmploop.isolation import attributes, calls, classes, live, looks, operations, results
+from gmploop.isolation import attributes, calls, classes, live, looks, lookup, operations, results
 from gmploop.isolation.libraries.jinja2_runtime import call_in, iterate, subscript
 from gmploop.isolation.results import INERT
 from gmploop.isolation.rules import Call, Library, Look, Result, Rule, each, hook
@@ -79,7 +79,7 @@ def _rows(call: Call) -> Value:
 
 
 def _pairs(call: Call) -> Value:
-    mappings = frozenset(a for a in call.first if attributes.class_of(a) or attributes.kind_of(a))
+    mappings = frozenset(a for a in call.first if a.cls or lookup.kind_of(a))
     listed = calls.call_method(call.analysis, mappings, "items")
     pair = call.analysis.record(*operations.pairs(call.analysis, call.first - mappings))
     return call.analysis.container(pair | operations.elements(call.analysis, listed))

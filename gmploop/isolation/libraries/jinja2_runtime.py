@@ -10,6 +10,7 @@ from gmploop.isolation import (
     kinds,
     live,
     looks,
+    lookup,
     operations,
     results,
 )
@@ -54,14 +55,14 @@ def new_context(analysis: Analysis, environment: Value, layers: Value, tag: str 
 
 
 def _entry(analysis: Analysis, mapping: Atom, name: Value) -> Value:
-    kind = attributes.kind_of(mapping)
+    kind = lookup.kind_of(mapping)
     if kind is VARIABLES:
         assert type(mapping) is Own
         names = results.strings(name)
         if names is None:
             return analysis.all_fields(mapping)
         return join(attributes.field(analysis, mapping, each) for each in names)
-    if attributes.class_of(mapping) is dict or (type(mapping) is Own and mapping.is_dict):
+    if mapping.cls is dict or (type(mapping) is Own and mapping.is_dict):
         return operations.stored(analysis, mapping, Step.VALUES, name)
     # Like `dict`, a template also takes a sequence of pairs.
     keys, values = operations.pairs(analysis, only(mapping))
@@ -72,11 +73,11 @@ def _entry(analysis: Analysis, mapping: Atom, name: Value) -> Value:
 def resolve(analysis: Analysis, context: Value, name: Value) -> Value:
     layers = level = context
     while level:
-        contexts = frozenset(atom for atom in level if attributes.kind_of(atom) is CONTEXT)
+        contexts = frozenset(atom for atom in level if lookup.kind_of(atom) is CONTEXT)
         level = hidden(analysis, contexts, "layers") | hidden(analysis, contexts, "variables")
         level -= layers
         layers |= level
-    mappings = [a for a in layers - analysis.scalars if attributes.kind_of(a) is not CONTEXT]
+    mappings = [a for a in layers - analysis.scalars if lookup.kind_of(a) is not CONTEXT]
     return SCALAR.union(*(_entry(analysis, mapping, name) for mapping in mappings))
 
 
@@ -110,7 +111,7 @@ def _environment(call: Call) -> Value:
 
 def _passed_first(analysis: Analysis, function: Atom) -> str:
     """What a callable has asked for with `pass_context` or the like."""
-    cls = attributes.class_of(function)
+    cls = function.cls
     target: object = classes.find(cls, "__call__") if cls else None
     if type(function) is Bound:
         function = function.function
@@ -174,10 +175,10 @@ def _namespace(call: Call) -> Value:
 
 def _has_attribute(atom: Atom, name: str, as_item: bool) -> bool | None:
     """Whether an object's class has this attribute, or None if the instance may have it."""
-    cls = dict if type(atom) is Own and atom.is_dict else attributes.class_of(atom)
+    cls = dict if type(atom) is Own and atom.is_dict else atom.cls
     if cls in classes.CONTAINERS:
         return hasattr(cls, name)
-    kind = attributes.kind_of(atom)
+    kind = lookup.kind_of(atom)
     if kind is kinds.FOREIGN:
         return None if name in catalogue.plain_methods or name.startswith("_") else False
     if cls is not None or kind is None or kind.otherwise_plain:
@@ -194,7 +195,7 @@ def _has_attribute(atom: Atom, name: str, as_item: bool) -> bool | None:
 
 
 def _item(analysis: Analysis, atom: Atom, key: Value) -> Value:
-    kind = attributes.kind_of(atom)
+    kind = lookup.kind_of(atom)
     is_described = kind is not None and not kind.otherwise_plain
     if is_described and attributes.special(analysis, atom, "__getitem__") is None:
         return NOTHING
@@ -207,7 +208,7 @@ def look_up(analysis: Analysis, value: Value, name: str, *, as_item: bool = Fals
         analysis.refuse(name, f"uses .{name} in a template")
     found, key = SCALAR, analysis.literal(name)
     for atom in value:
-        if attributes.kind_of(atom) is VARIABLES:
+        if lookup.kind_of(atom) is VARIABLES:
             found |= _entry(analysis, atom, key)
         elif type(atom) is Native and name not in ("arguments", "func"):
             continue  # A macro's other attributes are immutable.
@@ -215,14 +216,14 @@ def look_up(analysis: Analysis, value: Value, name: str, *, as_item: bool = Fals
             has_attribute = _has_attribute(atom, name, as_item)
             if has_attribute is not False:
                 found |= attributes.get(analysis, only(atom), name)
-            if not has_attribute or attributes.class_of(atom) or type(atom) is Own:
+            if not has_attribute or atom.cls or type(atom) is Own:
                 found |= _item(analysis, atom, key)
     return found
 
 
 def _any_attribute(analysis: Analysis, atom: Atom) -> Value:
     """A computed string that is not among an object's keys names one of its attributes."""
-    cls, kind = attributes.class_of(atom), attributes.kind_of(atom)
+    cls, kind = atom.cls, lookup.kind_of(atom)
     if cls is not None and (cls in classes.CONTAINERS or catalogue.is_record(cls)):
         # This stands for every method that would change the container.
         return analysis.method(atom, "clear") if hasattr(cls, "clear") else NOTHING
@@ -250,7 +251,7 @@ def iterate(analysis: Analysis, value: Value) -> Value:
     """The elements, of an asynchronous iterable too."""
     asynchronous = frozenset(a for a in value if attributes.special(analysis, a, "__aiter__"))
     found = operations.async_elements(analysis, asynchronous)
-    with_both = frozenset(a for a in asynchronous if attributes.class_of(a))
+    with_both = frozenset(a for a in asynchronous if a.cls)
     return found | operations.elements(analysis, (value - asynchronous) | with_both)
 
 
@@ -297,7 +298,7 @@ def _held_or_none(call: Call) -> Value:
 
 
 def _awaited(call: Call) -> Value:
-    awaitable = frozenset(a for a in call.first if attributes.kind_of(a) is not kinds.FOREIGN)
+    awaitable = frozenset(a for a in call.first if lookup.kind_of(a) is not kinds.FOREIGN)
     return call.first | operations.wait(call.analysis, awaitable)
 
 

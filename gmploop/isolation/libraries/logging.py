@@ -10,6 +10,7 @@ from gmploop.isolation import (
     classes,
     live,
     looks,
+    lookup,
     marks,
     patches,
     results,
@@ -43,7 +44,7 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
         analysis.refuse(name, why, "use a QueueHandler")
     if catalogue.is_application_class(type(part)) and _root_module(part) != "_pytest":
         methods = {*_HOOKS.split(), "__call__", "write", "put_nowait"}
-        methods.update(attributes.overrides(analysis, type(part)))
+        methods.update(lookup.overrides(analysis, type(part)))
         for atom in live.constant(analysis, part, name):
             for method in sorted(methods):
                 found = attributes.special(analysis, atom, method) or NOTHING
@@ -141,7 +142,7 @@ def _through_adapter(call: Call) -> Value:
     analysis = call.analysis
     names = ("logger", "extra")
     inner = join(attributes.field(analysis, atom, name) for atom in call.first for name in names)
-    loggers = frozenset(atom for atom in inner if attributes.kind_of(atom) in (LOGGER, ADAPTER))
+    loggers = frozenset(atom for atom in inner if lookup.kind_of(atom) in (LOGGER, ADAPTER))
     return calls.call_method(analysis, loggers, call.name, results.rest(call) | inner - loggers)
 
 

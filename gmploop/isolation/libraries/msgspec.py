@@ -11,6 +11,7 @@ from gmploop.isolation import (
     classes,
     live,
     looks,
+    lookup,
     results,
 )
 from gmploop.isolation.analysis import Analysis
@@ -57,7 +58,7 @@ def _default(analysis: Analysis, target: Any, name: str) -> Value:
 def _initialise(call: Call) -> Value:
     analysis = call.analysis
     for atom in call.first:
-        cls: Any = attributes.class_of(atom)
+        cls: Any = atom.cls
         defaults = dict(
             zip(cls.__struct_fields__[::-1], cls.__struct_defaults__[::-1], strict=False)
         )
@@ -211,7 +212,7 @@ def _fields(call: Call) -> Value:
 
 def _replace(call: Call) -> Value:
     analysis = call.analysis
-    made = calls.allocate(analysis, Arguments((attributes.type_of(analysis, _structs(call)),)))
+    made = calls.allocate(analysis, Arguments((lookup.type_of(analysis, _structs(call)),)))
     held = fields(analysis, _structs(call)) | results.rest(call)
     assignments.put(analysis, made, "*", held, hooks=False)
     _finish(analysis, made)
@@ -220,7 +221,7 @@ def _replace(call: Call) -> Value:
 
 def _structs(call: Call) -> Value:
     found = serialising.instances_of(call.first, catalogue.locate("msgspec:Struct"))
-    if any(map(attributes.kind_of, call.first - found)):
+    if any(map(lookup.kind_of, call.first - found)):
         call.analysis.refuse(call.name, f"calls {call.name} on a struct that is not known")
     return found
 

@@ -6,7 +6,7 @@ shared array counts as a write of that array.
 
 import importlib
 
-from gmploop.isolation import attributes, calls, classes, live, looks, operations, results
+from gmploop.isolation import calls, classes, live, looks, lookup, operations, results
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
@@ -23,14 +23,14 @@ _IN_PLACE_OPTIONS = ("overwrite_input", "copy")
 
 
 def _is_array(atom: Atom) -> bool:
-    return attributes.kind_of(atom) is ARRAY
+    return lookup.kind_of(atom) is ARRAY
 
 
 def _shown(call: Call) -> Value:
     for atom in call.first:
         if type(atom) is Shared:
             for dtype in live.follow(call.analysis, atom, Step.ATTRIBUTE, "dtype"):
-                name = classes.name_of(attributes.class_of(dtype) or int)
+                name = classes.name_of(dtype.cls or int)
                 if name.endswith(("ObjectDType", "VoidDType")):
                     why = f"reads the shared {atom.path.name}, an array that may hold objects"
                     call.analysis.refuse(atom.path.name, why)
@@ -50,8 +50,8 @@ def _inputs(call: Call, value: Value) -> Value:
     analysis, kept = call.analysis, NOTHING
     seen = looks.look(analysis, value, Look.DEEP)
     for atom in seen - analysis.scalars:
-        cls = attributes.class_of(atom)
-        is_object = cls is not None and cls not in (list, tuple) and not attributes.kind_of(atom)
+        cls = atom.cls
+        is_object = cls is not None and cls not in (list, tuple) and not lookup.kind_of(atom)
         is_function = calls.is_callable(analysis, atom) and not _is_type(atom)
         if is_object or is_function or (type(atom) is Own and atom.is_dict):
             analysis.refuse(live.label(atom), f"gives numpy {live.label(atom)}, which is no number")
@@ -109,7 +109,7 @@ def _item(call: Call) -> Value:
 def _assign(call: Call) -> Value:
     """An array of objects, made from None, keeps a list that is assigned to one element."""
     value = results.rest(call)
-    kept = _inputs(call, value) | frozenset(a for a in value if attributes.class_of(a) is list)
+    kept = _inputs(call, value) | frozenset(a for a in value if a.cls is list)
     operations.add(call.analysis, call.first, kept)
     return call.first
 

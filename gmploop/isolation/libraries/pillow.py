@@ -6,7 +6,7 @@ An image from a file decodes itself at its first use, so only one that is a plai
 
 import sys
 
-from gmploop.isolation import attributes, calls, classes, live, operations, patches, results
+from gmploop.isolation import attributes, calls, classes, live, lookup, operations, patches, results
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, PURE
@@ -40,13 +40,13 @@ def _use_formats(call: Call) -> None:
 
 
 def _in_memory(value: Value) -> bool:
-    return bool(value) and all(attributes.kind_of(atom) is BUFFER for atom in value)
+    return bool(value) and all(lookup.kind_of(atom) is BUFFER for atom in value)
 
 
 def _open(call: Call) -> Value:
     analysis, source = call.analysis, call.arguments.get(0, "fp")
     _use_formats(call)
-    if any(map(attributes.class_of, source)):
+    if any(atom.cls for atom in source):
         analysis.refuse(call.name, "opens an image from a file object of the application's")
     if not _in_memory(source):
         analysis.affect(Effect.READS_FILES, "Image.open")
@@ -73,7 +73,7 @@ def _work(returns: Result, **settings: object) -> Rule:
     def work(call: Call) -> Value:
         given = call.arguments.everything()
         for atom in given - call.analysis.scalars:
-            cls = atom.target if type(atom) is Constant else attributes.class_of(atom)
+            cls = atom.target if type(atom) is Constant else atom.cls
             is_filter = classes.is_class(cls) and classes.find(cls, "filter") is not classes.MISSING
             if is_filter and not classes.module_of(cls).startswith("PIL."):
                 call.analysis.refuse(live.label(atom), "applies a filter of the application's")

@@ -10,6 +10,7 @@ from gmploop.isolation import (
     catalogue,
     classes,
     live,
+    lookup,
     operations,
     results,
 )
@@ -29,7 +30,7 @@ def _owners(call: Call) -> list[Any]:
     """The classes or adapters that a method is called on, or on whose instances it is."""
     owners = []
     for atom in sorted(call.first - call.analysis.scalars):
-        owners.append(atom.target if type(atom) is Constant else attributes.class_of(atom))
+        owners.append(atom.target if type(atom) is Constant else atom.cls)
         if owners[-1] is None:
             call.analysis.refuse(call.name, f"calls {call.name} on a model that is not known")
     return owners
@@ -121,7 +122,7 @@ def _copy(call: Call) -> Value:
     held = fields(analysis, call.first) | operations.contents(analysis, results.rest(call))
     if call.arguments.get(None, "deep"):
         serialising.walk(analysis, held)
-    made = calls.allocate(analysis, Arguments((attributes.type_of(analysis, call.first),)))
+    made = calls.allocate(analysis, Arguments((lookup.type_of(analysis, call.first),)))
     assignments.put(analysis, made, "*", held, hooks=False)
     return made
 

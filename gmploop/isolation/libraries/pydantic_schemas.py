@@ -12,6 +12,7 @@ from gmploop.isolation import (
     judges,
     kinds,
     live,
+    lookup,
     results,
 )
 from gmploop.isolation.analysis import Analysis
@@ -178,7 +179,7 @@ class Validation:
         objects = frozenset(
             atom
             for atom in given
-            if attributes.has_fields(atom) or attributes.kind_of(atom) not in (None, kinds.FOREIGN)
+            if lookup.has_fields(atom) or lookup.kind_of(atom) not in (None, kinds.FOREIGN)
         )
         found = join(attributes.get(self.analysis, objects, name) for name in _names_in(names))
         return serialising.walk(self.analysis, found)
@@ -256,7 +257,7 @@ class Validation:
 
     def _model(self, schema: Schema, given: Value) -> Value:
         analysis, cls = self.analysis, schema["cls"]
-        if not attributes.is_ordinary(analysis, cls):
+        if not lookup.is_ordinary(analysis, cls):
             analysis.refuse(classes.name_of(cls), f"makes a {classes.name_of(cls)}")
         made = calls.allocate(analysis, Arguments((self._live(cls),)))
         if schema.get("custom_init"):
@@ -327,7 +328,7 @@ class Validation:
 
 
 def _may_be_anything(atom: Any) -> bool:
-    return live.is_vouched(atom) or attributes.kind_of(atom) is kinds.FOREIGN
+    return live.is_vouched(atom) or lookup.kind_of(atom) is kinds.FOREIGN
 
 
 def _is_pydantics(function: object) -> bool:
@@ -337,7 +338,7 @@ def _is_pydantics(function: object) -> bool:
 
 def _serialisers(analysis: Analysis, schema: Schema, seen: Value, options: Arguments) -> Value:
     """Run all of the application's code that a schema may run on the way out."""
-    found, owners = NOTHING, frozenset(filter(attributes.has_fields, seen))
+    found, owners = NOTHING, frozenset(filter(lookup.has_fields, seen))
     as_it_is = calls.native(analysis, "handler", lambda _: seen | analysis.plain(seen), seen)
     for node in _nodes(schema):
         analysis.steps += 1
@@ -364,7 +365,7 @@ def serialise(analysis: Analysis, value: Value, options: Arguments, *schemas: Sc
     serialising.walk(analysis, options.by_name() - options.get(None, "context"))
     fallback = options.get(None, "fallback")
     seen = serialising.walk(analysis, value | analysis.read(computed), fallback) | SCALAR
-    types_seen = dict.fromkeys(filter(None, map(attributes.class_of, sorted(seen))))
+    types_seen = dict.fromkeys(atom.cls for atom in sorted(seen) if atom.cls)
     found = [
         schema_of(analysis, cls)
         for cls in types_seen

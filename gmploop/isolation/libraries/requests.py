@@ -1,6 +1,6 @@
 """requests. Each of its module's functions makes a session of its own."""
 
-from gmploop.isolation import attributes, catalogue, patches, results
+from gmploop.isolation import catalogue, lookup, patches, results
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.system import BLOCKS
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each
@@ -10,7 +10,7 @@ _VERBS = "request get head post put patch delete options"
 
 
 def _mount(call: Call) -> Value:
-    if any(attributes.kind_of(atom) is not SETTING for atom in call.arguments.get(2, "adapter")):
+    if any(lookup.kind_of(atom) is not SETTING for atom in call.arguments.get(2, "adapter")):
         call.analysis.refuse("mount", "sends requests through an adapter that is not described")
     return results.scalar(call)
 

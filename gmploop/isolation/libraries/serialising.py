@@ -1,6 +1,6 @@
 """What the libraries that validate and serialise an application's objects have in common."""
 
-from gmploop.isolation import attributes, calls, classes, live, looks, operations
+from gmploop.isolation import attributes, calls, classes, live, looks, lookup, operations
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries.copying import deep_copy
 from gmploop.isolation.rules import Call, Look, hook
@@ -16,15 +16,15 @@ def fields(analysis: Analysis, instances: Value) -> Value:
 
 
 def instances_of(value: Value, base: type) -> Value:
-    return frozenset(a for a in value if classes.inherits(attributes.class_of(a) or object, base))
+    return frozenset(a for a in value if classes.inherits(a.cls or object, base))
 
 
 def _declared(analysis: Analysis, atom: Atom) -> Value:
     """The value of an enumeration's member, or the fields of a dataclass or an attrs class."""
-    cls = attributes.class_of(atom)
+    cls = atom.cls
     if cls is None:
         return NOTHING
-    if live.is_enum(cls):
+    if classes.is_enum(cls):
         return attributes.get(analysis, only(atom), "value")
     declared = classes.find(cls, "__dataclass_fields__")
     names = list(declared) if type(declared) is dict else []
@@ -46,7 +46,7 @@ def walk(analysis: Analysis, value: Value, hooks: Value = NOTHING, methods: str 
         seen |= looks.look(analysis, more, Look.DEEP)
         more = join(_declared(analysis, atom) for atom in seen)
     analysis.write(substitutes, calls.call_with(analysis, hooks - analysis.scalars, seen))
-    for atom in filter(attributes.has_fields, seen):
+    for atom in filter(lookup.has_fields, seen):
         for name in methods.split():
             method = attributes.get(analysis, only(atom), name, True)
             analysis.write(substitutes, calls.call_with(analysis, method))
@@ -57,7 +57,7 @@ def as_builtins(analysis: Analysis, seen: Value, *taken_apart: type) -> Value:
     """New containers around what a walk met. Objects that it does not take apart stay as is."""
 
     def is_kept(atom: Atom) -> bool:
-        cls = attributes.class_of(atom)
+        cls = atom.cls
         if cls is None:
             return not (type(atom) is Own and (atom.shape or atom.is_dict))
         is_dataclass = classes.find(cls, "__dataclass_fields__") is not classes.MISSING

@@ -1,6 +1,6 @@
 """The parts of the standard library that only compute."""
 
-from gmploop.isolation import attributes, calls, catalogue, looks, operations, results
+from gmploop.isolation import attributes, calls, catalogue, looks, lookup, operations, results
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Refusal, Rule, each, hook
@@ -86,7 +86,7 @@ def _exception(call: Call) -> Value:
     error = call.analysis.caught()
     if call.name.endswith("exception"):
         return error
-    return call.analysis.record(attributes.type_of(call.analysis, error), error, SCALAR)
+    return call.analysis.record(lookup.type_of(call.analysis, error), error, SCALAR)
 
 
 def _formatted_error(call: Call) -> Value:

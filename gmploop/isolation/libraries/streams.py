@@ -1,6 +1,6 @@
 """asyncio's transports, protocols and streams, as the code's own connection."""
 
-from gmploop.isolation import calls, live, looks, operations, results
+from gmploop.isolation import calls, escapes, live, looks, operations, results
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries.asyncio import LOOP, WAITS
 from gmploop.isolation.libraries.system import SOCKET
@@ -71,7 +71,7 @@ def accept(factory: object, analysis: Analysis) -> None:
     """Interpret all that runs for one connection to a server with this protocol factory."""
     _connect(analysis, live.constant(analysis, factory, "the protocol factory"))
     looks.look(analysis, analysis.read(analysis.raised), Look.TEXT)
-    looks.hand_over(analysis, analysis.read(analysis.raised), "raises", to_others=False)
+    escapes.hand_over(analysis, analysis.read(analysis.raised), "raises", to_others=False)
 
 
 def _create_connection(call: Call) -> Value:
