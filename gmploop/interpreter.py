@@ -4,9 +4,7 @@ import contextlib
 import math
 import os
 import sys
-import sysconfig
 from collections.abc import Callable
-from pathlib import Path
 
 MAX_PROCS = 1024
 
@@ -20,7 +18,7 @@ def runs_in_parallel() -> bool:
 
 def why_not_in_parallel() -> str:
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if "t" not in sys.abiflags:  # The mark of a free-threaded build.
         return f"this Python {version} has the GIL, and it takes free-threaded 3.14 or later"
     if sys.version_info < (3, 14):
         return f"asyncio in Python {version} is not thread-safe, and it takes 3.14 or later"
@@ -59,25 +57,31 @@ def usable_cpus() -> int:
 
 
 def cgroup_quotas(
-    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+    root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup"
 ) -> list[float]:
     """Return the CPU quota, in cores, of each control group around this process that has one."""
     quotas = []
     with contextlib.suppress(OSError, ValueError):
-        for line in membership.read_text().splitlines():
+        for line in _read(membership).splitlines():
             _, controllers, path = line.split(":", 2)
-            if not controllers:
-                top, files = root, ["cpu.max"]
+            if not controllers:  # Version 2.
+                files = ["cpu.max"]
             elif "cpu" in controllers.split(","):
-                top, files = root / controllers, ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+                files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
             else:
                 continue
-            group = Path(path.lstrip("/"))
-            for folder in (group, *group.parents):
+            names = [name for name in path.split("/") if name]
+            for depth in range(len(names), -1, -1):
+                folder = os.path.join(root, controllers, *names[:depth])
                 # No file, or "max" in it, means no quota.
                 with contextlib.suppress(OSError, ValueError):
-                    text = " ".join((top / folder / file).read_text() for file in files)
+                    text = " ".join(_read(os.path.join(folder, file)) for file in files)
                     quota, period = map(int, text.split())
                     if quota > 0 and period > 0:
                         quotas.append(quota / period)
     return quotas
+
+
+def _read(path: str) -> str:
+    with open(path) as file:  # pathlib is slow to import.
+        return file.read()

@@ -110,6 +110,12 @@ def test_import_leaves_out_what_few_programs_need():
     assert not loaded & {"aiohttp", "argparse", "json", "gmploop.cli", "gmploop.isolation"}
 
 
+def test_a_run_leaves_out_the_records_of_statistics_and_reports():
+    program = "import asyncio, gmploop, sys; gmploop.run(asyncio.sleep(0)); print(*sys.modules)"
+    loaded = set(run(sys.executable, "-S", "-c", program, cwd=PROJECT).stdout.split())
+    assert not loaded & {"gmploop.diagnostics.rows", "gmploop.diagnostics.snapshot", "sysconfig"}
+
+
 def test_exported_names():
     assert set(gmploop.__all__) == PUBLIC_NAMES
     assert all(getattr(gmploop, name).__doc__ for name in PUBLIC_NAMES)

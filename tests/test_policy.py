@@ -132,7 +132,7 @@ def test_cgroup_quotas(tmp_path, membership, files, quotas):
     for name, text in (files | ({"membership": membership} if membership else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert interpreter.cgroup_quotas(tmp_path, tmp_path / "membership") == quotas
+    assert interpreter.cgroup_quotas(str(tmp_path), str(tmp_path / "membership")) == quotas
 
 
 @pytest.mark.parametrize(("quotas", "cpus"), [([], 8), ([16], 8), ([4, 2.5], 3), ([0.1], 1)])

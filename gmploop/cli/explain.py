@@ -14,7 +14,7 @@ from typing import Any
 
 from gmploop.cli import targets
 from gmploop.cli.errors import UsageError, blame, suggest
-from gmploop.diagnostics.report import Report, Row, notes_on_interpreter, row_for_task
+from gmploop.diagnostics.rows import Report, Row, notes_on_interpreter, row_for_task
 from gmploop.diagnostics.text import printable
 from gmploop.loop import Loop
 

@@ -13,7 +13,7 @@ from gmploop import adapters
 from gmploop.adapters.aiohttp import routes
 from gmploop.adapters.aiohttp.server import WebService
 from gmploop.cli.errors import blame
-from gmploop.diagnostics.report import Row, row_for_entry
+from gmploop.diagnostics.rows import Row, row_for_entry
 from gmploop.isolation import Reason
 from gmploop.loop import Loop
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gmploop.diagnostics.text import printable
 
 if TYPE_CHECKING:
-    from gmploop.diagnostics.report import Report, Row
+    from gmploop.diagnostics.rows import Report, Row
     from gmploop.isolation import Reason
 
 _NAMES_SHOWN = 3

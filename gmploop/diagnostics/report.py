@@ -1,55 +1,20 @@
-"""Where each route, protocol and task runs, and why. `gmploop explain` prints the same."""
+"""`gmploop.report()`. Its records are slow to define, so the first call imports them."""
 
 from __future__ import annotations
 
 import asyncio
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING
 
-from gmploop import asyncio_internals as internals
-from gmploop import interpreter, permits
-from gmploop.diagnostics import cores, layout
 from gmploop.diagnostics.statistics import own_loop
 
 if TYPE_CHECKING:
-    from gmploop.isolation import Reason, Verdict
-    from gmploop.services import Entry
-
-Place = Literal["workers", "handler on workers", "end on workers", "home"]
-
-
-@dataclass(frozen=True)
-class Row:
-    """One route, protocol or coroutine function."""
-
-    name: str
-    verdict: str
-    runs: Place
-    """Where this interpreter may run it. Work that proves too cheap to move stays home anyway."""
-    reason: Reason | None = None
-    seconds_at_home: float | None = None
-    """An estimate. None where it is not measured."""
-    held_by: str = ""
-    """Why isolated code runs at home all the same."""
-
-
-@dataclass(frozen=True)
-class Report:
-    """`str()` gives the table, and the reasons below it."""
-
-    rows: tuple[Row, ...]
-    notes: tuple[str, ...]
-
-    def as_dict(self) -> dict[str, Any]:
-        """Return the report in types that `json` can write."""
-        return asdict(self)
-
-    def __str__(self) -> str:
-        return layout.describe(self)
+    from gmploop.diagnostics.rows import Report
 
 
 def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
     """Say where the running loop's routes and tasks run, those with most time at home first."""
+    from gmploop.diagnostics.rows import Report, notes_on_interpreter, row_for_entry, row_for_task
+
     chosen = own_loop(loop, "report")
     scheduler = chosen.scheduler
     if chosen.is_running() and not scheduler.is_home_thread():
@@ -66,44 +31,3 @@ def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
     ]
     rows.sort(key=lambda row: -(row.seconds_at_home or 0.0))
     return Report(tuple(rows), notes_on_interpreter(scheduler.procs))
-
-
-def row_for_entry(entry: Entry, *, cost_rule: bool, timed: bool = False) -> Row:
-    verdict, held_by = entry.verdict, _obstacle(entry.verdict, cost_rule)
-    runs: Place = "home"
-    if internals.CURRENT_TASK_PER_THREAD and permits.may_leave(verdict) and not held_by:
-        runs = "workers"
-    elif entry.handler_verdict is not None:
-        runs = "handler on workers"
-    elif entry.leaves_later:
-        runs = "end on workers"
-    elif permits.may_leave(verdict) and not held_by:
-        held_by = "connections stay home before Python 3.14"
-    seconds = entry.seconds_at_home if timed else None
-    level = verdict.level.name.lower()
-    return Row(entry.name, level, runs, verdict.reason, seconds, held_by if runs == "home" else "")
-
-
-def row_for_task(name: str, verdict: Verdict, *, cost_rule: bool) -> Row:
-    held_by = _obstacle(verdict, cost_rule)
-    if permits.may_leave(verdict) and not held_by and cost_rule and verdict.tiny:
-        held_by = "too small to be worth moving"
-    runs: Place = "workers" if permits.may_leave(verdict) and not held_by else "home"
-    return Row(f"task {name}", verdict.level.name.lower(), runs, verdict.reason, held_by=held_by)
-
-
-def _obstacle(verdict: Verdict, cost_rule: bool) -> str:
-    """Say what, in this interpreter, keeps isolated code at home."""
-    if verdict.level.name == "HOME":
-        return ""
-    if cost_rule and not permits.can_gain(verdict):
-        return "pure Python gains nothing with the GIL"
-    return "" if permits.may_leave(verdict) else "needs the current task, which takes Python 3.14"
-
-
-def notes_on_interpreter(procs: int) -> tuple[str, ...]:
-    if interpreter.runs_in_parallel():
-        return (f"This Python is free-threaded, so isolated code runs in parallel: procs={procs}.",)
-    if internals.CURRENT_TASK_PER_THREAD:
-        return (cores.limitation(),)
-    return cores.limitation(), "Before Python 3.14, code that needs the current task stays home."

@@ -7,15 +7,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gmploop import interpreter
-from gmploop.diagnostics.statistics import Stats, stats
+from gmploop.diagnostics.statistics import stats
 
 if TYPE_CHECKING:
+    from gmploop.diagnostics.snapshot import Stats
     from gmploop.loop import Loop
 
 _LONGEST_PERIOD = 24 * 3600 * 1000
 
 
 def period() -> float | None:
+    """Return the seconds between two lines, or None if no lines are wanted."""
     milliseconds = interpreter.number_from_environment("GMPLOOP_SCHEDTRACE", _LONGEST_PERIOD)
     return milliseconds and milliseconds / 1000
 

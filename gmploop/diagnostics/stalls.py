@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import sys
-from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -61,10 +60,11 @@ class StallWatch:
 
 def _waits_for_a_cpu(native_thread: int) -> bool:
     try:
-        status = Path(f"/proc/self/task/{native_thread}/stat").read_bytes()
+        with open(f"/proc/self/task/{native_thread}/stat", "rb") as file:
+            status = file.read()
     except OSError:
         return False
-    return status.rpartition(b")")[2].startswith(b" R")
+    return status.rpartition(b")")[2].startswith(b" R")  # The state follows the thread's name.
 
 
 def _applications_line(frame: FrameType | None) -> _Place | None:

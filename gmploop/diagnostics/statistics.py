@@ -1,115 +1,25 @@
-"""A frozen snapshot of a loop's scheduler.
-
-The counters are read without locks while their owners go on, so two of them may be a step apart.
-"""
+"""`gmploop.stats()`. Its records are slow to define, so the first call imports them."""
 
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass
-from itertools import accumulate
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from gmploop import interpreter
 from gmploop.base_loop import BaseLoop
 
 if TYPE_CHECKING:
-    from gmploop.scheduler.p import P
-
-
-@dataclass(frozen=True)
-class PStats:
-    """One P. Times are in seconds."""
-
-    number: int
-    idle: bool
-    queue: int
-    steps: int
-    steals: int
-    busy_time: float
-
-
-@dataclass(frozen=True)
-class ThreadStats:
-    """The threads other than home and the monitor, by state."""
-
-    running: int
-    parked: int
-    blocked: int
-    busy: int
-    executor: int
-    cached: int
-
-
-@dataclass(frozen=True)
-class HomeStats:
-    """The thread that runs the loop. The times cover the current run."""
-
-    queue: int
-    rounds: int
-    awake_time: float
-    waiting_time: float
-    share: float
-
-
-@dataclass(frozen=True)
-class Latency:
-    """How long steps waited in run queues. Each figure is the upper bound of a bucket."""
-
-    buckets: tuple[tuple[float, int], ...]
-    """Pairs of seconds and the number of steps that waited for less than that."""
-
-    def quantile(self, share: float) -> float:
-        """Return the seconds within which this share of the steps started."""
-        if not 0 <= share <= 1:
-            raise ValueError(f"a quantile is from 0 to 1, not {share!r}")
-        total = self.buckets[-1][1] if self.buckets else 0
-        return next((bound for bound, n in self.buckets if n and n >= share * total), 0.0)
-
-
-@dataclass(frozen=True)
-class Stats:
-    """What `gmploop.stats()` returns. `docs/api.md` describes each field."""
-
-    procs: int
-    parallel: bool
-    run_time: float
-    steps_away: int
-    steals: int
-    handoffs: int
-    global_queue: int
-    waiting_for_thread: int
-    ps: tuple[PStats, ...]
-    threads: ThreadStats
-    home: HomeStats
-    latency: Latency
+    from gmploop.diagnostics.snapshot import Stats
 
 
 def stats(loop: asyncio.AbstractEventLoop | None = None) -> Stats:
     """Return a snapshot of a gmploop loop, by default the running one. Any thread may call this."""
-    chosen = own_loop(loop, "stats")
-    scheduler, now = chosen.scheduler, monotonic()
-    ps = [*scheduler.ps]
-    each = tuple(_of_p(p, idle=p in scheduler.idle) for p in ps)
-    run_time = now - chosen.observer.home_time.started if chosen.is_running() else 0.0
-    return Stats(
-        procs=scheduler.procs,
-        parallel=interpreter.runs_in_parallel(),
-        run_time=run_time,
-        steps_away=sum(p.steps for p in each),
-        steals=sum(p.steals for p in each),
-        handoffs=scheduler.handoffs,
-        global_queue=len(scheduler.queue),
-        waiting_for_thread=len(scheduler.blocked.waiting) + len(scheduler.busy.waiting),
-        ps=each,
-        threads=_of_threads(chosen),
-        home=_of_home(chosen, now, run_time),
-        latency=_latency(ps),
-    )
+    from gmploop.diagnostics.snapshot import take_snapshot
+
+    return take_snapshot(own_loop(loop, "stats"))
 
 
 def own_loop(loop: asyncio.AbstractEventLoop | None, caller: str) -> Any:
+    """Return the given loop, or else the running one. It must be gmploop's."""
     chosen = asyncio.get_running_loop() if loop is None else loop
     if not isinstance(chosen, BaseLoop):
         kind = type(chosen)
@@ -117,37 +27,3 @@ def own_loop(loop: asyncio.AbstractEventLoop | None, caller: str) -> Any:
             f"gmploop.{caller}() needs a gmploop loop, not {kind.__module__}.{kind.__qualname__}"
         )
     return chosen
-
-
-def _of_p(p: P, *, idle: bool) -> PStats:
-    return PStats(p.number, idle, len(p.queue) + len(p.runnext), p.steps, p.steals, p.busy_time)
-
-
-def _of_threads(loop: Any) -> ThreadStats:
-    scheduler = loop.scheduler
-    parked = [m.p in scheduler.idle for m in scheduler.ms.copy() if m.has_p]
-    return ThreadStats(
-        running=parked.count(False),
-        parked=parked.count(True),
-        blocked=scheduler.blocked.running,
-        busy=scheduler.busy.running,
-        executor=loop._executor.threads,
-        cached=scheduler.threads.idle_count(),
-    )
-
-
-def _of_home(loop: Any, now: float, run_time: float) -> HomeStats:
-    home, time = loop.scheduler.home, loop.observer.home_time
-    queue = sum(handle is not None for handle in home.ready.copy())
-    if run_time <= 0:
-        return HomeStats(queue, home.rounds, 0.0, 0.0, 0.0)
-    return HomeStats(
-        queue, home.rounds, time.awake(now), time.waiting, min(time.working(now) / run_time, 1.0)
-    )
-
-
-def _latency(ps: list[P]) -> Latency:
-    counts = [sum(column) for column in zip(*(p.waits.copy() for p in ps), strict=True)]
-    while counts and not counts[-1]:
-        counts.pop()
-    return Latency(tuple((2**n / 1e6, count) for n, count in enumerate(accumulate(counts))))

@@ -26,8 +26,8 @@ import pytest
 
 import gmploop
 from gmploop import interpreter
-from gmploop.diagnostics import statistics
-from gmploop.diagnostics.report import Row
+from gmploop.diagnostics import snapshot
+from gmploop.diagnostics.rows import Row
 from support.commands import command, environment, fetch, program, write
 from support.services import HOST, free_port, nginx, require_library, server_process
 
@@ -161,7 +161,7 @@ def anchors_of(page):
 
 def test_the_api_page_has_every_name_field_and_variable():
     spans = re.findall(r"`([^`]+)`", FENCE.sub("", (PROJECT / "docs" / "api.md").read_text()))
-    records = [Row, *filter(dataclasses.is_dataclass, vars(statistics).values())]
+    records = [Row, *filter(dataclasses.is_dataclass, vars(snapshot).values())]
     source = "".join(path.read_text() for path in (PROJECT / "gmploop").rglob("*.py"))
     wanted = {
         *gmploop.__all__,

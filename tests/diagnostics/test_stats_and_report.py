@@ -13,7 +13,7 @@ import pytest
 from aiohttp import web
 
 import gmploop
-from gmploop.diagnostics.statistics import Latency
+from gmploop.diagnostics.snapshot import Latency
 from support.commands import environment, fetch
 from support.services import HOST, free_port, require_library, server_process
 

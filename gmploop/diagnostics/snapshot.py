@@ -1,0 +1,140 @@
+"""A frozen snapshot of a loop's scheduler.
+
+The counters are read without locks while their owners go on, so two of them may be a step apart.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from gmploop import interpreter
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.p import P
+
+
+@dataclass(frozen=True)
+class PStats:
+    """One P. Times are in seconds."""
+
+    number: int
+    idle: bool
+    queue: int
+    steps: int
+    steals: int
+    busy_time: float
+
+
+@dataclass(frozen=True)
+class ThreadStats:
+    """The threads other than home and the monitor, by state."""
+
+    running: int
+    parked: int
+    blocked: int
+    busy: int
+    executor: int
+    cached: int
+
+
+@dataclass(frozen=True)
+class HomeStats:
+    """The thread that runs the loop. The times cover the current run."""
+
+    queue: int
+    rounds: int
+    awake_time: float
+    waiting_time: float
+    share: float
+
+
+@dataclass(frozen=True)
+class Latency:
+    """How long steps waited in run queues. Each figure is the upper bound of a bucket."""
+
+    buckets: tuple[tuple[float, int], ...]
+    """Pairs of seconds and the number of steps that waited for less than that."""
+
+    def quantile(self, share: float) -> float:
+        """Return the seconds within which this share of the steps started."""
+        if not 0 <= share <= 1:
+            raise ValueError(f"a quantile is from 0 to 1, not {share!r}")
+        total = self.buckets[-1][1] if self.buckets else 0
+        return next((bound for bound, n in self.buckets if n and n >= share * total), 0.0)
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What `gmploop.stats()` returns. `docs/api.md` describes each field."""
+
+    procs: int
+    parallel: bool
+    run_time: float
+    steps_away: int
+    steals: int
+    handoffs: int
+    global_queue: int
+    waiting_for_thread: int
+    ps: tuple[PStats, ...]
+    threads: ThreadStats
+    home: HomeStats
+    latency: Latency
+
+
+def take_snapshot(loop: Any) -> Stats:
+    scheduler, now = loop.scheduler, monotonic()
+    ps = [*scheduler.ps]
+    of_ps = tuple(_of_p(p, idle=p in scheduler.idle) for p in ps)
+    run_time = now - loop.observer.home_time.started if loop.is_running() else 0.0
+    return Stats(
+        procs=scheduler.procs,
+        parallel=interpreter.runs_in_parallel(),
+        run_time=run_time,
+        steps_away=sum(p.steps for p in of_ps),
+        steals=sum(p.steals for p in of_ps),
+        handoffs=scheduler.handoffs,
+        global_queue=len(scheduler.queue),
+        waiting_for_thread=len(scheduler.blocked.waiting) + len(scheduler.busy.waiting),
+        ps=of_ps,
+        threads=_of_threads(loop),
+        home=_of_home(loop, now, run_time),
+        latency=_latency(ps),
+    )
+
+
+def _of_p(p: P, *, idle: bool) -> PStats:
+    return PStats(p.number, idle, len(p.queue) + len(p.runnext), p.steps, p.steals, p.busy_time)
+
+
+def _of_threads(loop: Any) -> ThreadStats:
+    scheduler = loop.scheduler
+    parked = [m.p in scheduler.idle for m in scheduler.ms.copy() if m.has_p]
+    return ThreadStats(
+        running=parked.count(False),
+        parked=parked.count(True),
+        blocked=scheduler.blocked.running,
+        busy=scheduler.busy.running,
+        executor=loop._executor.threads,
+        cached=scheduler.threads.idle_count(),
+    )
+
+
+def _of_home(loop: Any, now: float, run_time: float) -> HomeStats:
+    home, time = loop.scheduler.home, loop.observer.home_time
+    queue = sum(handle is not None for handle in home.ready.copy())
+    if run_time <= 0:
+        return HomeStats(queue, home.rounds, 0.0, 0.0, 0.0)
+    return HomeStats(
+        queue, home.rounds, time.awake(now), time.waiting, min(time.working(now) / run_time, 1.0)
+    )
+
+
+def _latency(ps: list[P]) -> Latency:
+    """`waits[n]` counts the steps that waited for a number of microseconds with n bits."""
+    counts = [sum(column) for column in zip(*(p.waits.copy() for p in ps), strict=True)]
+    while counts and not counts[-1]:
+        counts.pop()
+    return Latency(tuple((2**n / 1e6, count) for n, count in enumerate(accumulate(counts))))
