@@ -1,6 +1,26 @@
 """Bytecode in, verdict out. This package knows nothing of threads or loops.
 
-`docs/isolation.md` says what a verdict promises and how it is reached.
+`docs/isolation.md` says what a verdict promises. To reach one, the application's code is
+interpreted on abstract values, which tell the objects that the code makes itself from those that
+existed before it. Libraries are not interpreted: a table describes each. Reading an existing
+mutable object makes the verdict READING. Changing one, or anything that is not understood, ends
+the analysis with HOME. All that was assumed on the way becomes a guard, which `Verdict.holds`
+checks again. `judges.conclude` drives this, and is the place to start.
+
+The modules, in an order for reading:
+
+1. The terms: `verdict`, `values` (abstract values), `rules` (the format of a table), `guards`,
+   and `analysis` (the state of one run).
+2. The way in: `judges`. Then `tasks`, `routes` and `rest`, for a new coroutine, a server's route,
+   and the remainder of a suspended coroutine.
+3. The interpreter: `bytecode` and `interpreter`. An instruction's meaning is in `calls`,
+   `functions`, `attributes`, `assignments`, `operations` or `looks`; `live` makes abstract values
+   of existing objects; and `escapes` checks what leaves the code. These recurse as Python does, so
+   they import one another, as modules, and use one another only inside functions.
+4. Facts about the live program, which interpret nothing: `classes`, `lookup`, `shared`, `plain`,
+   `rebinding`, `patches`, `awaits` and `stand_ins`.
+5. The tables: `libraries`, which `catalogue` indexes, and their parts in `results` and `kinds`.
+6. The user's word in place of a proof: `marks`, `vouching` and `reach`.
 """
 
 from gmploop.isolation.catalogue import register

@@ -11,7 +11,7 @@ from itertools import count
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from gmploop.isolation import bytecode, marks
+from gmploop.isolation import bytecode
 from gmploop.isolation.classes import is_installed
 from gmploop.isolation.guards import Guards
 from gmploop.isolation.rules import Effect, Kind
@@ -58,24 +58,28 @@ class Analysis:
         self.subject = subject
         """Where to point when a reason arises outside any frame."""
         self.guards = Guards()
-        self.guards.item(marks.generation, "marks")
         self.roots: list[tuple[Path, Source | None]] = []
         """Paths into shared data. One without a source starts at a guarded constant."""
         self.argument_roots: dict[int, Path] = {}
+        """Paths into the values that the code was given, by the index of each."""
         self.context_roots: list[tuple[Path, Source]] = []
         """Those of `roots` that start at a context variable."""
         self.knows_context = True
         """Whether the context variables now are those that the code will see."""
         self.reading: Reason | None = None
+        """The first read of shared data, which is the reason for a verdict of READING."""
         self.effects = Effect.NONE
         self.tiny = True
         self.codes: dict[int, CodeType] = {}
+        """All that was interpreted, by identity."""
         self.blocking_lines: set[tuple[int, int]] = set()
+        """The identity of the code, and the line, of each blocking call."""
         self.trusts = False
         """Whether it calls code that the user vouched for, which may then run anything."""
 
         self.frames: list[Frame] = []
         self.steps = 0
+        """The work done so far, which `MAXIMUM_STEPS` caps."""
         self.writes = 0
         """How often the heap has grown. While this stays the same, so does any look into it."""
         self.current_pass = 0
@@ -83,11 +87,13 @@ class Analysis:
         self.memory: dict[object, Any] = {}
         """Whatever is made once in an analysis, by key."""
         self.this_pass: dict[Hashable, Any] = {}
+        """Flags for this pass: the calls under way, and the objects whose fields were all read."""
         self.returned: dict[object, Value] = {}
         """The results of the calls made so far in this pass."""
         self.apps: tuple[object, ...] = ()
         """Mappings that vouched-for code can reach through the request that it is given."""
         self.scalars: set[Atom] = {*SCALAR, *SLICE}
+        """The atoms that are immutable and run no code, which most operations skip."""
         self._literals: set[Atom] = set()
         self._serials = count(FIRST_SERIAL)
 
@@ -101,7 +107,10 @@ class Analysis:
         """Any exception that the interpreter or a library raises."""
         self.store(self.error.items, SCALAR | only(self.error))
 
+    # The heap.
+
     def settle(self, run: Callable[[], None]) -> None:
+        """Run passes until the heap stops growing behind them."""
         for self.current_pass in range(1, MAXIMUM_PASSES + 1):
             self.unsettled = False
             self.this_pass.clear()
@@ -110,6 +119,11 @@ class Analysis:
             if not self.unsettled:
                 return
         self.too_large()
+
+    def cell(self, key: object) -> Cell:
+        """The cell with this key, for what a rule must carry from one pass to the next."""
+        made: Cell = self.memory.setdefault(key, Cell())
+        return made
 
     def read(self, cell: Cell) -> Value:
         cell.read_in = self.current_pass
@@ -140,9 +154,13 @@ class Analysis:
         return NOTHING.union(*map(self.read, owner.fields.values()))
 
     def caught(self) -> Value:
+        """Any exception that a handler may catch."""
         return self.read(self.raised) | SCALAR | only(self.error)
 
+    # Making values.
+
     def site(self) -> Hashable:
+        """The current instruction, in the current call."""
         return (self.frames[-1].context, self.frames[-1].offset) if self.frames else None
 
     def atom(self, cls: type[A], key: Hashable, /, **attributes: object) -> A:
@@ -162,6 +180,7 @@ class Analysis:
         return made
 
     def container(self, items: Value, tag: Hashable = "list", kind: Kind | None = None) -> Value:
+        """A new mutable container, or an instance of `kind`, that holds these items."""
         made = self.own(tag, kind=kind)
         self.store(made.items, items)
         return only(made)
@@ -218,6 +237,8 @@ class Analysis:
     def method(self, receiver: Atom, name: str) -> Value:
         return only(self.atom(Method, (receiver, name), receiver=receiver, name=name))
 
+    # Findings.
+
     def affect(self, effects: Effect, name: str = "") -> None:
         self.effects |= effects
         if Effect.READS_FILES in effects:
@@ -247,11 +268,13 @@ class Analysis:
         return Reason(file, line, name, why, chain, fix)
 
     def reads(self, name: str, why: str = "", fix: str = "") -> None:
+        """Note a read of shared data: the verdict is READING at best."""
         if self.reading is None:
             fix = fix or "make it a constant: a tuple, frozenset or frozen dataclass, set once"
             self.reading = self.reason(name, why or f"reads the shared {name}", fix)
 
     def refuse(self, name: str, why: str, fix: str = VOUCH) -> NoReturn:
+        """End the analysis: the verdict is HOME."""
         raise OffenceError(self.reason(name, why, fix))
 
     def too_large(self) -> NoReturn:

@@ -33,10 +33,8 @@ from gmploop.isolation.values import (
 def put_any(analysis: Analysis, owner: Value, value: Value) -> None:
     """Assign to an attribute whose name is only known at run time."""
     for atom in operations.change(analysis, owner):
-        cls = attributes.require_open(analysis, atom)
-        calls.call_with(
-            analysis, attributes.special(analysis, atom, "__setattr__") or NOTHING, SCALAR, value
-        )
+        cls = attributes.require_undescribed(analysis, atom)
+        calls.call_special(analysis, atom, "__setattr__", SCALAR, value)
         for name in (*lookup.declared(analysis, cls), "*"):
             if not name.startswith("__"):
                 put(analysis, only(atom), name, value, hooks=False)
@@ -45,7 +43,10 @@ def put_any(analysis: Analysis, owner: Value, value: Value) -> None:
 def put(
     analysis: Analysis, owner: Value, name: str, value: Value | None, hooks: bool = True
 ) -> None:
-    """Assign to an attribute, or delete it if the value is None."""
+    """Assign to an attribute, or delete it if the value is None.
+
+    Without `hooks`, pass by the class's own `__setattr__`, as `object.__setattr__` does.
+    """
     given = () if value is None else (value,)
     for atom in owner - analysis.scalars:
         cls = atom.cls
@@ -76,6 +77,7 @@ def put(
 
 
 def put_field(analysis: Analysis, atom: Atom, name: str, value: Value) -> None:
+    """Write straight into an instance, past any descriptor."""
     if type(atom) is Method:
         return
     if type(atom) in (Shared, Constant):

@@ -42,13 +42,16 @@ from gmploop.isolation.values import (
 )
 
 (_A_SCALAR,) = SCALAR
-_LOOP_BOUND = "make one for each task, or use it first, so that the rest of a handler may leave"
-_NAMES = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__traceback__"})
+_FIX_FOR_HOME_BOUND = (
+    "make one for each task, or use it first, so that the rest of a handler may leave"
+)
+_LABELS = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__traceback__"})
 CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
 _INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj", "mapping"})
 _MAPPING_METHODS = frozenset({"copy", "get", "getall", "getone"})
 """Those of a read-only mapping, such as a request's headers, that may give something mutable."""
-_OF_CALLABLES = ("__", "func", "args", "keywords", "cache_")
+_CALLABLE_PREFIXES = ("__", "func", "args", "keywords", "cache_")
+"""How the names begin that a wrapper has of its own, and does not copy from what it wraps."""
 
 
 def _require_understood(analysis: Analysis, atom: Atom) -> None:
@@ -61,7 +64,7 @@ def _require_understood(analysis: Analysis, atom: Atom) -> None:
     name, what = atom.path.name, classes.name_of(atom.cls)
     if atom.cls is classes.Unknown:
         what = "thing whose class has a metaclass"
-    fix = _LOOP_BOUND if reach.is_home_bound(atom.cls) else DECLARE
+    fix = _FIX_FOR_HOME_BOUND if reach.is_home_bound(atom.cls) else DECLARE
     analysis.refuse(name, f"uses the shared {name}, {classes.with_article(what)}", fix)
 
 
@@ -72,9 +75,8 @@ def refuse(analysis: Analysis, atom: Atom, name: str) -> NoReturn:
 
 def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom | None) -> Value:
     """What an attribute of an application's class gives, on an instance or on the class."""
-    label, instance = f"{classes.name_of(cls).rpartition('.')[2]}.{name}", NOTHING
-    if receiver is not None:
-        instance = only(receiver)
+    label = f"{classes.name_of(cls).rpartition('.')[2]}.{name}"
+    instance = NOTHING if receiver is None else only(receiver)
     is_rebound = rebinding.is_rebound_on_class(cls, name, directly=receiver is None)
     if is_rebound:
         analysis.reads(label, f"reads {label}, which a function assigns to", "assign it only once")
@@ -149,7 +151,7 @@ def special(analysis: Analysis, atom: Atom, name: str) -> Value | None:
     return analysis.method(atom, name)
 
 
-def members(analysis: Analysis, cls: type) -> Value:
+def enum_members(analysis: Analysis, cls: type) -> Value:
     name = classes.name_of(cls)
     everyone = analysis.memory.setdefault(
         ("members", id(cls)), tuple(classes.find(cls, "_member_map_").values())
@@ -158,6 +160,7 @@ def members(analysis: Analysis, cls: type) -> Value:
 
 
 def get(analysis: Analysis, value: Value, name: str, to_call: bool = False) -> Value:
+    """What `value.name` gives. With `to_call`, the code calls it at once."""
     analysis.steps += len(value)
     if name == "__class__":
         return lookup.type_of(analysis, value)
@@ -182,7 +185,7 @@ def get_coroutine_method(analysis: Analysis, value: Value, name: str) -> Value:
 
 def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
     if atom in analysis.scalars:
-        if name in _NAMES or name == "__dict__":
+        if name in _LABELS or name == "__dict__":
             return SCALAR
         if name == "tb_frame":
             refuse(analysis, atom, name)
@@ -196,7 +199,7 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
     if type(atom) is Super:
         return _get_inherited(analysis, atom, name)
     cls, kind = atom.cls, lookup.kind_of(atom)
-    if name in _NAMES and (cls is None or name == "__traceback__"):
+    if name in _LABELS and (cls is None or name == "__traceback__"):
         return SCALAR | field(analysis, atom, name) if type(atom) is Own else SCALAR
     if cls is not None and catalogue.kind_of(cls) is None:
         return _get_from_instance(analysis, atom, cls, name)
@@ -206,7 +209,7 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
         return _get_plain(analysis, atom, name, to_call)
     if type(atom) is Constant:
         return _get_live(analysis, atom, name)
-    if isinstance(atom, Function) and not name.startswith(_OF_CALLABLES):
+    if isinstance(atom, Function) and not name.startswith(_CALLABLE_PREFIXES):
         originals = frozenset(escapes.reachable(analysis, only(atom), _originals))
         return get(analysis, frozenset(a for a in originals if not isinstance(a, Function)), name)
     if type(atom) is Bound and not name.startswith("__"):
@@ -234,10 +237,11 @@ def field(analysis: Analysis, atom: Atom, name: str) -> Value:
 
 
 def _get_plain(analysis: Analysis, atom: Own, name: str, to_call: bool) -> Value:
+    """An attribute of a builtin container, an exception or other plain data that the code made."""
     if name in _INTO_THE_INTERPRETER:
         refuse(analysis, atom, name)
     if name == "__dict__":
-        return namespace(analysis, atom)
+        return _namespace(analysis, atom)
     value = field(analysis, atom, name)
     if name in CAUSES:
         causes = analysis.caught() | analysis.read(atom.items)
@@ -290,7 +294,7 @@ def _get_described(analysis: Analysis, atom: Atom, kind: Kind, name: str, to_cal
     refuse(analysis, atom, name)
 
 
-def namespace(analysis: Analysis, atom: Atom) -> Value:
+def _namespace(analysis: Analysis, atom: Atom) -> Value:
     """An instance's `__dict__`, for reading."""
     if type(atom) is Own:
         values = analysis.all_fields(atom)
@@ -303,7 +307,13 @@ def namespace(analysis: Analysis, atom: Atom) -> Value:
     return analysis.container(values | SCALAR, "namespace", kinds.FOREIGN)
 
 
-def require_open(analysis: Analysis, atom: Atom) -> type:
+def field_values(analysis: Analysis, instances: Value) -> Value:
+    """All that these instances hold in their attributes."""
+    return operations.elements(analysis, get(analysis, instances, "__dict__"))
+
+
+def require_undescribed(analysis: Analysis, atom: Atom) -> type:
+    """The class of an instance whose attributes can all be listed, for a name that is computed."""
     cls = atom.cls
     if cls is None or lookup.kind_of(atom) is not None:
         why = f"uses an attribute of {live.label(atom)} whose name is computed"
@@ -315,13 +325,11 @@ def get_any(analysis: Analysis, value: Value) -> Value:
     """An attribute whose name is only known at run time, and is taken not to be a special one."""
     found = SCALAR
     for atom in value - analysis.scalars:
-        cls = require_open(analysis, atom)
+        cls = require_undescribed(analysis, atom)
         if not catalogue.is_application_class(cls) or classes.container_base(cls):
             refuse(analysis, atom, "<any>")
-        found |= operations.elements(analysis, namespace(analysis, atom))
-        found |= calls.call_with(
-            analysis, special(analysis, atom, "__getattr__") or NOTHING, SCALAR
-        )
+        found |= operations.elements(analysis, _namespace(analysis, atom))
+        found |= calls.call_special(analysis, atom, "__getattr__", SCALAR)
         for name in lookup.declared(analysis, cls):
             if not name.startswith("__") and name != "_abc_impl":
                 found |= _get(analysis, atom, name, False)
@@ -331,7 +339,7 @@ def get_any(analysis: Analysis, value: Value) -> Value:
 def _get_from_instance(analysis: Analysis, atom: Atom, cls: type, name: str) -> Value:
     _require_understood(analysis, atom)
     if name == "__dict__":
-        return namespace(analysis, atom)
+        return _namespace(analysis, atom)
     if (
         name in ("name", "value")
         and classes.is_enum(cls)
@@ -372,6 +380,7 @@ def _get_from_base(analysis: Analysis, atom: Atom, name: str, found: object) -> 
 
 
 def _get_inherited(analysis: Analysis, atom: Super, name: str) -> Value:
+    """An attribute of `super()`."""
     receiver, instance = atom.receiver, None
     if type(receiver) is Constant:
         cls = receiver.target
@@ -390,6 +399,7 @@ def _get_inherited(analysis: Analysis, atom: Super, name: str) -> Value:
 
 
 def _get_live(analysis: Analysis, atom: Constant, name: str) -> Value:
+    """An attribute of an existing module, function or class."""
     target = atom.target
     if marks.is_threadsafe(target) and type(target) is not types.ModuleType:
         return live.vouched(analysis)
@@ -411,7 +421,7 @@ def _get_from_class(analysis: Analysis, atom: Constant, name: str) -> Value:
     cls = atom.target
     special(analysis, atom, name)
     if name == "__members__" and classes.is_enum(cls):
-        return analysis.dictionary(SCALAR, members(analysis, cls))
+        return analysis.dictionary(SCALAR, enum_members(analysis, cls))
     found, is_applications = lookup.find(analysis, cls, name)
     if is_applications and name != "__dict__":
         return _member(analysis, cls, name, found, None)
@@ -438,6 +448,8 @@ def _get_from_class(analysis: Analysis, atom: Constant, name: str) -> Value:
 
 
 def _unbound(analysis: Analysis, name: str, found: object) -> Value:
+    """A library's method that is taken from its class, as in `dict.get(table, key)`."""
+
     def run(arguments: Arguments) -> Value:
         methods = join(
             _get_from_base(analysis, atom, name, found)

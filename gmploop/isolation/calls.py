@@ -1,4 +1,4 @@
-"""Decides what a call does: enter a function, make an instance, apply a rule, or refuse."""
+"""Decides what a call does: enter a function, make an instance, _apply a rule, or refuse."""
 
 from __future__ import annotations
 
@@ -34,7 +34,6 @@ from gmploop.isolation.values import (
     Arguments,
     Atom,
     Bound,
-    Cell,
     Closure,
     Constant,
     Method,
@@ -61,6 +60,11 @@ def call_method(analysis: Analysis, receiver: Value, name: str, *positional: Val
     return call(analysis, attributes.get(analysis, receiver, name, True), Arguments(positional))
 
 
+def call_special(analysis: Analysis, atom: Atom, name: str, *positional: Value) -> Value:
+    """Call a special method, if the application or a table defines it."""
+    return call_with(analysis, attributes.special(analysis, atom, name) or NOTHING, *positional)
+
+
 def native(
     analysis: Analysis, tag: object, run: Callable[[Arguments], Value], wraps: Value = NOTHING
 ) -> Value:
@@ -81,10 +85,12 @@ def send_away(analysis: Analysis, function: Value, arguments: Arguments) -> Valu
     return call(analysis, others, arguments) | (only(made) if others != function else NOTHING)
 
 
-def _once(analysis: Analysis, atom: Atom, arguments: Arguments, run: Callable[..., Value]) -> Value:
+def _call_once(
+    analysis: Analysis, atom: Atom, arguments: Arguments, run: Callable[..., Value]
+) -> Value:
     """Call something that may be given to itself as a callback, and stop if nothing is new."""
     key = "calling", atom, analysis.site(), arguments.everything()
-    result: Cell = analysis.memory.setdefault(key, Cell())
+    result = analysis.cell(key)
     if key in analysis.this_pass:
         return analysis.read(result)
     # Without this, callbacks that are given each other would be tried in every order.
@@ -109,9 +115,11 @@ def _call_atom(analysis: Analysis, atom: Atom, arguments: Arguments) -> Value:
     if type(atom) is Bound:
         return _call_atom(analysis, atom.function, arguments.after(only(atom.receiver)))
     if type(atom) is Method:
-        return _once(analysis, atom, arguments, functools.partial(_call_method, analysis, atom))
+        return _call_once(
+            analysis, atom, arguments, functools.partial(_call_method, analysis, atom)
+        )
     if type(atom) is Native:
-        return _once(analysis, atom, arguments, atom.run)
+        return _call_once(analysis, atom, arguments, atom.run)
     if live.is_vouched(atom):
         return vouching.use(analysis, arguments)
     method = attributes.special(analysis, atom, "__call__")
@@ -132,10 +140,11 @@ def _call_method(analysis: Analysis, method: Method, arguments: Arguments) -> Va
         rule = catalogue.plain_methods.get(name)
     if rule is None:
         rule = catalogue.plain_methods["<scalar>" if receiver in analysis.scalars else "<any>"]
-    return apply(rule, Call(analysis, arguments.after(only(receiver)), name))
+    return _apply(rule, Call(analysis, arguments.after(only(receiver)), name))
 
 
 def _call_live(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
+    """Call an existing object. The user's word comes first, then a table's, then the code."""
     if marks.is_trusted(target):
         return vouching.call_trusted(analysis, target, arguments)
     if marks.is_threadsafe(target):
@@ -151,7 +160,9 @@ def _call_live(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
         if classes.is_class(target):
             patches.watch(analysis, target)
         this = Call(analysis, arguments, name, target)
-        return _once(analysis, analysis.constant(target), arguments, lambda _: apply(rule, this))
+        return _call_once(
+            analysis, analysis.constant(target), arguments, lambda _: _apply(rule, this)
+        )
     if classes.is_class(target):
         return _construct(analysis, target, arguments)
     if type(target) is functools.partial:
@@ -215,11 +226,13 @@ def allocate(analysis: Analysis, arguments: Arguments) -> Value:
 def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
     name, value = classes.name_of(cls), only(analysis.constant(cls))
     if catalogue.is_scalar(cls):
-        return apply(catalogue.plain_methods["<constructor>"], Call(analysis, arguments, name, cls))
+        return _apply(
+            catalogue.plain_methods["<constructor>"], Call(analysis, arguments, name, cls)
+        )
     if type(cls) is _TYPED_DICT:
         return call(analysis, only(analysis.constant(dict)), arguments)
     if catalogue.is_base(cls) and classes.inherits(cls, BaseException):
-        return apply(catalogue.plain_methods["<exception>"], Call(analysis, arguments, name, cls))
+        return _apply(catalogue.plain_methods["<exception>"], Call(analysis, arguments, name, cls))
     if not lookup.is_ordinary(analysis, cls) or not catalogue.is_application_class(cls):
         why = f"makes {classes.with_article(name)}, which is not known to be safe on another thread"
         analysis.refuse(name, why)
@@ -229,13 +242,15 @@ def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
     if classes.is_enum(cls):
         looks.look(analysis, arguments.everything(), Look.COMPARE)
         missing = attributes.defined(analysis, cls, "_missing_", None)
-        return attributes.members(analysis, cls) | call(analysis, missing or NOTHING, arguments)
+        return attributes.enum_members(analysis, cls) | call(
+            analysis, missing or NOTHING, arguments
+        )
     new = attributes.defined(analysis, cls, "__new__", None)
     given = arguments.after(value)
     made = allocate(analysis, given) if new is None else call(analysis, new, given)
     for atom in made - analysis.scalars:
         call(analysis, attributes.get(analysis, only(atom), "__init__", True), arguments)
-        call_with(analysis, attributes.special(analysis, atom, "__del__") or NOTHING)
+        call_special(analysis, atom, "__del__")
     return made
 
 
@@ -253,14 +268,15 @@ def call_back(analysis: Analysis, candidates: Value, given: Value) -> Value:
     callables = frozenset(a for a in candidates - analysis.scalars if is_callable(analysis, a))
     if not callables:
         return NOTHING
-    results: Cell = analysis.memory.setdefault(("callbacks", analysis.site()), Cell())
+    results = analysis.cell(("callbacks", analysis.site()))
     made = analysis.plain(given - callables, "given")
     given = (given - callables) | analysis.read(results) | made
     analysis.write(results, call(analysis, callables, Arguments(more=given, named=given)))
     return results.value | made
 
 
-def apply(rule: Rule, this: Call) -> Value:
+def _apply(rule: Rule, this: Call) -> Value:
+    """Do to a call's arguments what its rule says, and give the result."""
     analysis, arguments = this.analysis, this.arguments
     if not rule.tiny:
         analysis.tiny = False

@@ -49,7 +49,9 @@ _CALL_THEIR_SUBCLASSES = (collections.OrderedDict, collections.Counter, collecti
 _lock = threading.RLock()
 _modules_seen = 0
 _pending: dict[str, list[tuple[str, dict[int, Any], object]]] = {}
+"""By module, the entries whose objects are yet to be found: a name, its index and the entry."""
 _alive: list[object] = []
+"""Keeps the described objects, whose identities are the keys of the indexes below."""
 _functions: dict[int, Rule | Refusal] = {}
 _instances: dict[int, Kind] = {}
 _scalars: dict[int, bool] = {}
@@ -104,7 +106,7 @@ def _describe(library: Library) -> None:
 def register(library: Library) -> None:
     """Add a table from outside gmploop, and make the verdicts reached without it stale."""
     _describe(library)
-    marks.generation["marks"] = object()
+    marks.outdate_verdicts()
 
 
 def _locate(module: object, path: str) -> Any:
@@ -153,6 +155,7 @@ def _add_scalar(cls: type) -> None:
 
 
 def _resolve(module: str) -> None:
+    """Index the entries of a module that has been imported. Patched ones wait for later."""
     patched = []
     for path, index, entry in _pending.pop(module):
         target = _locate(sys.modules[module], path)
@@ -172,6 +175,7 @@ def _resolve(module: str) -> None:
 
 
 def refresh() -> None:
+    """Load the tables of whatever has been imported since the last call."""
     global _modules_seen
     if _modules_seen == len(sys.modules):
         return
@@ -265,6 +269,7 @@ def is_record(cls: type) -> bool:
 
 
 def is_known_by_identity(cls: type) -> bool:
+    """Whether a verdict rests on which instance it is, as for functions, and not on its type."""
     if cls is object or cls in _BY_IDENTITY or classes.inherits(cls, type):
         return True
     kind = kind_of(cls)
@@ -280,6 +285,7 @@ def is_application_class(cls: type) -> bool:
 
 
 def is_base(cls: type) -> bool:
+    """Whether the application may subclass this library class, and still be followed."""
     if id(cls) in _bases:
         return True
     return classes.inherits(cls, BaseException) and is_library(classes.module_of(cls))

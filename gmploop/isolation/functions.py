@@ -8,13 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from gmploop.isolation import (
-    classes,
-    interpreter,
-    kinds,
-    live,
-    rebinding,
-)
+from gmploop.isolation import classes, interpreter, kinds, live, rebinding
 from gmploop.isolation.analysis import MAXIMUM_CALL_DEPTH, Analysis
 from gmploop.isolation.values import (
     NOTHING,

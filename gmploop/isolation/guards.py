@@ -5,6 +5,7 @@ from itertools import repeat
 from operator import call, is_
 from typing import Any
 
+from gmploop.isolation import marks
 from gmploop.isolation.classes import MISSING
 
 CHANGING = (ValueError, RuntimeError, TypeError)
@@ -30,6 +31,7 @@ class Guards:
 
     def __init__(self) -> None:
         self._known: set[tuple[object, object]] = set()
+        # Parallel lists, so that `hold` can run through each group with `map`, at the speed of C.
         self._getters: list[Callable[[Any, object], object]] = []
         self._keys: list[object] = []
         self._values: list[object] = []
@@ -39,6 +41,7 @@ class Guards:
         self._sized: list[Sized] = []
         self._sizes: list[int] = []
         self._checks: list[Callable[[], bool]] = []
+        self.item(marks.generation, "marks")
 
     def _is_new(self, owner: object, key: object) -> bool:
         size = len(self._known)
@@ -77,6 +80,7 @@ class Guards:
         self._sizes.append(len(namespace))
 
     def check(self, check: Callable[[], bool]) -> None:
+        """Rely on a check staying true."""
         if self._is_new(check, None):
             self._checks.append(check)
 
@@ -85,6 +89,7 @@ class Guards:
         return self._values.copy()
 
     def hold(self) -> bool:
+        """Whether all that was relied on is still so."""
         try:
             if self._keys and not all(
                 map(is_, map(call, self._getters, self._keys, _ABSENT), self._values)

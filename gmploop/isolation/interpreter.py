@@ -46,6 +46,7 @@ State = tuple[list[Value], list[Value]]
 
 _COUNT_ELSEWHERE = "keep the state in an object of the task's own, or leave this code at home"
 _DEFAULTS, _KEYWORD_DEFAULTS, _CELLS = 1, 2, 8
+"""CPython's flags for the parts of a new function."""
 
 
 class Frame:
@@ -61,8 +62,11 @@ class Frame:
         self.stack: list[Value] = []
         self.returned = self.yielded = NOTHING
         self.cells: dict[int, Value] = {}
+        """By slot, the `Variable` atoms of the cells and free variables."""
         self._stored: list[tuple[int, Value]] = []
+        """All that this block has assigned, since an exception may leave it at any point."""
         self._states: dict[int, State] = {}
+        """What each block may start with. When that grows, the block is pending again."""
         self._pending: set[int] = set()
         names = self.program.variables
         for name in self.code.co_cellvars:
@@ -108,6 +112,7 @@ class Frame:
                     self._flow(target, variables, each[:depth] + pushed)
 
     def _flow(self, target: int, variables: list[Value], stack: list[Value]) -> None:
+        """Let control reach a block with this state."""
         known = self._states.get(target)
         if known is None:
             state = variables.copy(), stack.copy()
@@ -217,6 +222,7 @@ class Frame:
         return True
 
     def _branch(self, target: tuple[int], outcomes: set[bool], wanted: bool) -> bool:
+        """Follow a conditional jump if it may be taken, and say whether it always is."""
         if outcomes != {not wanted}:
             self.do_jump(target)
         return outcomes == {wanted}

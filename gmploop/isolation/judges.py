@@ -32,14 +32,15 @@ _QUICK_LOOK = 256
 """As many objects as are always worth checking."""
 
 # An analysis costs as much as a hundred look-ups. Code that keeps needing new ones must earn them.
-_PRICE, _FOR_A_HIT, _FOR_A_MISS = 64, 4, 1
-_MAXIMUM_CREDIT = _PRICE * _MAXIMUM_VARIANTS
+_PRICE_OF_AN_ANALYSIS, _CREDIT_FOR_A_HIT, _CREDIT_FOR_A_MISS = 64, 4, 1
+_MAXIMUM_CREDIT = _PRICE_OF_AN_ANALYSIS * _MAXIMUM_VARIANTS
 
 lock = threading.RLock()
 """Held during an analysis, which reads and fills the catalogue and the survey of assignments."""
 
 
 def at_home(code: CodeType | None, why: str, fix: str = VOUCH, name: str = "") -> Verdict:
+    """A verdict of HOME that needed no analysis."""
     if code is None:
         return Verdict(Level.HOME, Reason("", 0, name, why, fix=fix))
     name = name or code.co_qualname
@@ -127,10 +128,13 @@ def _prepare_for_sharing(analysis: Analysis) -> None:
 
 
 class Conclusion(NamedTuple):
+    """A verdict, with what tells whether it also applies to other values."""
+
     verdict: Verdict
     arguments: list[tuple[int, Path]]
     """The paths taken into the values that the code was given, by the index of each."""
     context: list[tuple[Path, Source]]
+    """The paths taken into context variables."""
 
     def is_for(self, values: list[Any], *, exactly: bool) -> bool:
         """Take a quick look at these values and the current context, or raise `TooLargeError`."""
@@ -143,6 +147,7 @@ class Conclusion(NamedTuple):
 
 
 def fits(values: list[Any], known: Conclusion) -> bool:
+    """Whether these values are as a verdict assumed, however long that takes to check."""
     return admit_all([(path, values[index]) for index, path in known.arguments])
 
 
@@ -228,7 +233,7 @@ class Variants:
             self._known = tuple(other for other in self._known if other is not known)
             return None
         if self._credit < _MAXIMUM_CREDIT:
-            self._credit += _FOR_A_HIT
+            self._credit += _CREDIT_FOR_A_HIT
         return known
 
     def judge(
@@ -238,10 +243,10 @@ class Variants:
         complete: Callable[[Conclusion], Conclusion] = lambda known: known,
     ) -> Conclusion:
         """Reach a new verdict for these values, and keep what `complete` makes of it."""
-        if self._credit < _PRICE:
-            self._credit += _FOR_A_MISS
+        if self._credit < _PRICE_OF_AN_ANALYSIS:
+            self._credit += _CREDIT_FOR_A_MISS
             return Conclusion(at_home(self._code, "meets other code or classes every time"), [], [])
-        self._credit -= _PRICE
+        self._credit -= _PRICE_OF_AN_ANALYSIS
         verdict, paths, context = conclude(self._code, run)
         # The key holds the type of each value, which is all there is to know of a scalar.
         paths = [each for each in paths if type(values[each[0]]) not in catalogue.simple_scalars]

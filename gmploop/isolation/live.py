@@ -27,25 +27,26 @@ from gmploop.isolation.values import (
     only,
 )
 
-MAXIMUM_ARGUMENT = 5_000_000
+_MAXIMUM_ARGUMENT = 5_000_000
 """The most objects that one path into an argument may lead to."""
 
 _LONGEST_PATH = 7
-_CLOSURES = (Step.NESTED, Step.GRAPH)
+_TRANSITIVE_STEPS = (Step.NESTED, Step.GRAPH)
 
-VOUCHED = Kind("an object declared thread-safe", threadsafe=True)
+_VOUCHED = Kind("an object declared thread-safe", threadsafe=True)
 """Whatever comes out of it is vouched for too."""
 
 
 def vouched(analysis: Analysis) -> Value:
-    return _representative(analysis, VOUCHED) | SCALAR
+    return _representative(analysis, _VOUCHED) | SCALAR
 
 
 def is_vouched(atom: Atom) -> bool:
-    return type(atom) is Own and atom.kind is VOUCHED
+    return type(atom) is Own and atom.kind is _VOUCHED
 
 
 def _representative(analysis: Analysis, kind: Kind) -> Value:
+    """The one atom that stands for every existing instance of a thread-safe kind."""
     if kind not in analysis.memory:
         analysis.memory[kind] = analysis.container(SCALAR, "existing", kind)
     value: Value = analysis.memory[kind]
@@ -69,6 +70,7 @@ def _is_described_method(method: Any) -> bool:
 
 
 def _pinned(analysis: Analysis, target: Any, name: str) -> Value:
+    """The value of an object that is known by identity, or was declared thread-safe."""
     if type(target) is MethodType:
         function = constant(analysis, target.__func__, name)
         receivers = constant(analysis, target.__self__, "self")
@@ -80,15 +82,15 @@ def _pinned(analysis: Analysis, target: Any, name: str) -> Value:
     return only(analysis.constant(target))
 
 
-def _meet(analysis: Analysis, objects: Iterable[object]) -> None:
+def _run_scalar_hooks(analysis: Analysis, objects: Iterable[object]) -> None:
     for hook in filter(None, map(catalogue.scalar_hook, set(map(type, objects)))):
         hook(Call(analysis, Arguments(), "a constant"))
 
 
-def _atoms(analysis: Analysis, path: Path, owner: Path) -> Value:
-    """What lies at `path`. Further steps from it are taken from `owner`, which includes it."""
+def _atoms(analysis: Analysis, path: Path) -> Value:
+    """What lies at the end of a path."""
     if path.fixed:  # Otherwise the code is a reader already.
-        _meet(analysis, path.objects)
+        _run_scalar_hooks(analysis, path.objects)
     value = join(_pinned(analysis, target, path.name) for target in path.pinned)
     for cls in path.types:
         kind = catalogue.kind_of(cls)
@@ -99,7 +101,7 @@ def _atoms(analysis: Analysis, path: Path, owner: Path) -> Value:
         else:
             if catalogue.is_application_class(type(cls)):
                 cls = classes.Unknown
-            value |= only(analysis.atom(Shared, (owner, id(cls)), path=owner, cls=cls))
+            value |= only(analysis.atom(Shared, (path, id(cls)), path=path, cls=cls))
     return value
 
 
@@ -109,10 +111,10 @@ def constant(analysis: Analysis, target: Any, name: str) -> Value:
     if cls is str or cls is bool or target is None:
         return analysis.literal(target)
     if cls in catalogue.simple_scalars:
-        _meet(analysis, [target])
+        _run_scalar_hooks(analysis, [target])
         return NOTHING if target is MISSING else SCALAR
     if cls in (tuple, frozenset) and set(map(type, target)) - {slice} <= catalogue.simple_scalars:
-        _meet(analysis, target)
+        _run_scalar_hooks(analysis, target)
         return SCALAR
     if cls is slice:
         return SLICE
@@ -122,7 +124,7 @@ def constant(analysis: Analysis, target: Any, name: str) -> Value:
     if key not in analysis.memory:
         path = Path(name, [target], fixed=True)
         analysis.roots.append((path, None))
-        analysis.memory[key] = _atoms(analysis, path, path) or SCALAR
+        analysis.memory[key] = _atoms(analysis, path) or SCALAR
     value: Value = analysis.memory[key]
     return value
 
@@ -133,7 +135,7 @@ def variable(analysis: Analysis, key: tuple[int, str], source: Source, name: str
         analysis.reads(name, f"reads {name}, which a function assigns to", "assign it only once")
         path = Path(name, [source()], fixed=False)
         analysis.roots.append((path, source))
-        analysis.memory[key] = _atoms(analysis, path, path) | SCALAR
+        analysis.memory[key] = _atoms(analysis, path) | SCALAR
     value: Value = analysis.memory[key]
     return value
 
@@ -144,7 +146,7 @@ def inherited(analysis: Analysis, key: object, source: Source, name: str) -> Val
         path = Path(name, [source()], fixed=True)
         analysis.roots.append((path, source))
         analysis.context_roots.append((path, source))
-        analysis.memory[key] = _atoms(analysis, path, path) | SCALAR
+        analysis.memory[key] = _atoms(analysis, path) | SCALAR
     value: Value = analysis.memory[key]
     return value
 
@@ -152,11 +154,11 @@ def inherited(analysis: Analysis, key: object, source: Source, name: str) -> Val
 def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed: bool) -> Value:
     """The value of a task's argument. The verdict can be checked against another task's."""
     if index not in analysis.argument_roots:
-        analysis.argument_roots[index] = Path(name, [target], fixed=fixed, limit=MAXIMUM_ARGUMENT)
+        analysis.argument_roots[index] = Path(name, [target], fixed=fixed, limit=_MAXIMUM_ARGUMENT)
     path = analysis.argument_roots[index]
     if not fixed:
         analysis.reads(name, f"reads {name}, which a function assigns to", "pass it as an argument")
-    return _atoms(analysis, path, path) | SCALAR
+    return _atoms(analysis, path) | SCALAR
 
 
 def entry(analysis: Analysis, namespace: dict[str, Any], name: str, label: str = "") -> Value:
@@ -217,7 +219,7 @@ def _owner(analysis: Analysis, path: Path, cls: type) -> Path:
     """Where steps go on from. Code that walks a recursive structure must run out of paths."""
     _, step, _ = path.edge
     parent = path.parent
-    if step in _CLOSURES or parent is None:
+    if step in _TRANSITIVE_STEPS or parent is None:
         return path
     if parent.edge[1] is Step.GRAPH or (
         parent.edge[1] is Step.NESTED and step is not Step.ATTRIBUTE
@@ -225,11 +227,12 @@ def _owner(analysis: Analysis, path: Path, cls: type) -> Path:
         return parent
     repeated = step is Step.ATTRIBUTE and any(path.edge == each.edge for each in path.ancestors())
     if repeated or path.depth >= _LONGEST_PATH:
-        return _closure(analysis, path, cls, Step.GRAPH)
+        return _transitive(analysis, path, cls, Step.GRAPH)
     return path
 
 
-def _closure(analysis: Analysis, path: Path, cls: type, step: Step) -> Path:
+def _transitive(analysis: Analysis, path: Path, cls: type, step: Step) -> Path:
+    """The path to all that lies below this one, at any depth."""
     if path.edge[1] in (step, Step.GRAPH):
         return path
     child = _child(analysis, path, cls, step, None, True)
@@ -243,14 +246,16 @@ def follow(analysis: Analysis, atom: Shared, step: Step, key: Any = None) -> Val
     if memo in analysis.memory:
         known: Value = analysis.memory[memo]
         return known
-    if step in _CLOSURES:
-        path = _closure(analysis, atom.path, atom.cls, step)
-        value = _atoms(analysis, path, path)
+    if step in _TRANSITIVE_STEPS:
+        path = _transitive(analysis, atom.path, atom.cls, step)
+        value = _atoms(analysis, path)
     else:
         path = _child(analysis, atom.path, atom.cls, step, key, _is_fixed(atom.cls, step, key))
-        value = _atoms(analysis, path, path)
+        value = _atoms(analysis, path)
         value = frozenset(
-            _moved(analysis, each) if type(each) is Shared and each.path is path else each
+            _with_bounded_path(analysis, each)
+            if type(each) is Shared and each.path is path
+            else each
             for each in value
         )
     if not path.fixed:
@@ -259,7 +264,7 @@ def follow(analysis: Analysis, atom: Shared, step: Step, key: Any = None) -> Val
     return value
 
 
-def _moved(analysis: Analysis, atom: Shared) -> Shared:
+def _with_bounded_path(analysis: Analysis, atom: Shared) -> Shared:
     owner = _owner(analysis, atom.path, atom.cls)
     return analysis.atom(Shared, (owner, id(atom.cls)), path=owner, cls=atom.cls)
 
@@ -286,6 +291,7 @@ def refuse_write(analysis: Analysis, atom: Atom, what: str = "") -> NoReturn:
 
 
 def label(atom: Atom) -> str:
+    """What to call an atom in a reason."""
     if type(atom) is Shared:
         return atom.path.name
     if type(atom) is Constant:

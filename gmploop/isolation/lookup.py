@@ -7,22 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from gmploop.isolation import (
-    catalogue,
-    classes,
-)
+from gmploop.isolation import catalogue, classes
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.rules import Kind
-from gmploop.isolation.values import (
-    SOME_CLASS,
-    Atom,
-    Constant,
-    Own,
-    Value,
-    join,
-    only,
-)
+from gmploop.isolation.values import SOME_CLASS, Atom, Constant, Own, Value, join, only
 
 
 def kind_of(atom: Atom) -> Kind | None:

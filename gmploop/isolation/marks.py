@@ -10,11 +10,15 @@ T = TypeVar("T")
 
 # Each of these is changed by single dictionary operations, which are atomic.
 generation: dict[str, object] = {"marks": object()}
-"""Every verdict guards this entry, so a new mark makes them all stale."""
+"""Every verdict guards this entry, so replacing it makes them all stale."""
 _trusted: dict[int, object] = {}
 _trusted_by_code: dict[int, tuple[weakref.ref[FunctionType], ...]] = {}
 _threadsafe: dict[int, object] = {}
 _threadsafe_modules: dict[str, ModuleType] = {}
+
+
+def outdate_verdicts() -> None:
+    generation["marks"] = object()
 
 
 def _remember(marks: dict[int, object], target: object) -> None:
@@ -25,7 +29,7 @@ def _remember(marks: dict[int, object], target: object) -> None:
         marks[key] = weakref.ref(target, lambda _: marks.pop(key, None))
     except TypeError:
         marks[key] = target  # Keeping it alive stops another object from taking its identity.
-    generation["marks"] = object()
+    outdate_verdicts()
 
 
 def trust(function: T) -> T:

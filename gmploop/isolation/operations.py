@@ -1,4 +1,8 @@
-"""Iteration, subscripts, operators and `await` on abstract values."""
+"""Iteration, subscripts, operators and `await` on abstract values.
+
+Each first tries the special method of the application's class or of a table. An atom without one
+behaves as a builtin container.
+"""
 
 from __future__ import annotations
 
@@ -40,13 +44,16 @@ _COMBINING = frozenset({"add", "mul", "or", "and", "sub", "xor"})
 _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 
 
-def _through(analysis: Analysis, atom: Atom, name: str, *given: Value) -> Value | None:
+def _try_special(analysis: Analysis, atom: Atom, name: str, *given: Value) -> Value | None:
     """The result of a special method, or None if the atom behaves as plain data."""
     analysis.steps += 1
     if live.is_vouched(atom):
         return vouching.use(analysis, Arguments(given))
     method = attributes.special(analysis, atom, name)
     return None if method is None else calls.call_with(analysis, method, *given)
+
+
+# What builtin containers hold.
 
 
 def display(analysis: Analysis, keys: list[Value], values: list[Value]) -> Value:
@@ -56,11 +63,11 @@ def display(analysis: Analysis, keys: list[Value], values: list[Value]) -> Value
     assert type(made) is Own
     made.entries = made.entries or {None: Cell()}
     for key, value in zip(keys, values, strict=True):
-        _enter(analysis, made, key, value)
+        _put_entry(analysis, made, key, value)
     return only(made)
 
 
-def _enter(analysis: Analysis, dictionary: Atom, key: Value, item: Value) -> None:
+def _put_entry(analysis: Analysis, dictionary: Atom, key: Value, item: Value) -> None:
     assert type(dictionary) is Own and dictionary.entries
     analysis.store(dictionary.keys, key)
     analysis.store(dictionary.items, item)
@@ -69,7 +76,7 @@ def _enter(analysis: Analysis, dictionary: Atom, key: Value, item: Value) -> Non
         analysis.store(cell, item | SCALAR)
 
 
-def _entry(analysis: Analysis, atom: Own, key: Value) -> Value:
+def _get_entry(analysis: Analysis, atom: Own, key: Value) -> Value:
     names = [name for name in map(exact_key, key) if type(name) is str]
     if not atom.entries or not key or len(names) < len(key) or analysis.read(atom.entries[None]):
         return analysis.read(atom.items)
@@ -80,11 +87,13 @@ def stored(analysis: Analysis, atom: Atom, step: Step, key: Value = NOTHING) -> 
     """The keys or values that a builtin container holds, whatever its subclass overrides."""
     if type(atom) is Own:
         if atom.is_dict:
-            return analysis.read(atom.keys) if step is Step.KEYS else _entry(analysis, atom, key)
+            return (
+                analysis.read(atom.keys) if step is Step.KEYS else _get_entry(analysis, atom, key)
+            )
         return analysis.read(atom.items) | analysis.read(atom.keys)
     if type(atom) is Constant and classes.is_class(atom.target):
         is_enum = classes.is_enum(atom.target)
-        return attributes.members(analysis, atom.target) if is_enum else only(atom)
+        return attributes.enum_members(analysis, atom.target) if is_enum else only(atom)
     if type(atom) is not Shared:
         return SCALAR if atom in analysis.scalars else NOTHING
     if atom.cls is MappingProxyType:
@@ -104,6 +113,7 @@ def stored(analysis: Analysis, atom: Atom, step: Step, key: Value = NOTHING) -> 
 
 
 def exact_key(atom: Atom) -> object:
+    """The live key that an atom is known to be, or `MISSING`."""
     if type(atom) is Literal:
         return atom.value
     return atom.target if type(atom) is Constant and lookup.kind_of(atom) else classes.MISSING
@@ -115,20 +125,23 @@ def _require_plain(analysis: Analysis, atom: Atom, what: str) -> None:
         analysis.refuse(kind.name, f"{what} {kind.name}, which is not known to be safe")
 
 
+# Iteration, `await` and `with`.
+
+
 def elements(analysis: Analysis, value: Value) -> Value:
     """What iteration gives."""
     found = NOTHING if analysis.scalars.isdisjoint(value) else SCALAR
     for atom in value - analysis.scalars:
         if cls := atom.cls:
-            found |= _through(analysis, atom, "__next__") or NOTHING
+            found |= _try_special(analysis, atom, "__next__") or NOTHING
             for name in ("__len__", "__length_hint__"):  # `list` and the like ask first.
                 calls.call_with(analysis, attributes.defined(analysis, cls, name, atom) or NOTHING)
-        iterator = _through(analysis, atom, "__iter__")
+        iterator = _try_special(analysis, atom, "__iter__")
         if iterator is None:
             _require_plain(analysis, atom, "iterates over")
             found |= stored(analysis, atom, Step.KEYS)
             if atom.cls:
-                found |= _through(analysis, atom, "__getitem__", SCALAR) or NOTHING
+                found |= _try_special(analysis, atom, "__getitem__", SCALAR) or NOTHING
         elif _is_described(analysis, atom, "__iter__"):
             found |= iterator
         else:
@@ -145,9 +158,9 @@ def async_elements(analysis: Analysis, value: Value) -> Value:
     analysis.tiny = False
     found = NOTHING
     for atom in value - analysis.scalars:
-        iterator = _through(analysis, atom, "__aiter__")
+        iterator = _try_special(analysis, atom, "__aiter__")
         if atom.cls:
-            found |= wait(analysis, _through(analysis, atom, "__anext__") or NOTHING)
+            found |= wait(analysis, _try_special(analysis, atom, "__anext__") or NOTHING)
         if live.is_vouched(atom):
             analysis.affect(Effect.USES_TASK)
         if iterator is None:
@@ -161,9 +174,10 @@ def async_elements(analysis: Analysis, value: Value) -> Value:
 
 
 def wait(analysis: Analysis, value: Value) -> Value:
+    """What `await` gives."""
     found = NOTHING
     for atom in value - analysis.scalars:
-        result = _through(analysis, atom, "__await__")
+        result = _try_special(analysis, atom, "__await__")
         if live.is_vouched(atom):
             analysis.affect(Effect.USES_TASK)
         if not _is_described(analysis, atom, "__await__") or (
@@ -175,6 +189,7 @@ def wait(analysis: Analysis, value: Value) -> Value:
 
 
 def context_method(analysis: Analysis, value: Value, name: str) -> Value:
+    """One of the methods that `with` or `async with` calls."""
     found = NOTHING
     for atom in value - analysis.scalars:
         method = only(atom) if live.is_vouched(atom) else attributes.special(analysis, atom, name)
@@ -186,6 +201,9 @@ def context_method(analysis: Analysis, value: Value, name: str) -> Value:
     return found
 
 
+# Taking containers apart.
+
+
 def pairs(analysis: Analysis, value: Value) -> tuple[Value, Value]:
     """The keys and values of a mapping."""
     keys = values = NOTHING
@@ -195,7 +213,7 @@ def pairs(analysis: Analysis, value: Value) -> tuple[Value, Value]:
             keys |= elements(analysis, calls.call_method(analysis, only(atom), "keys"))
         keys |= elements(analysis, only(atom))
         if cls is not None or lookup.kind_of(atom):
-            values |= _through(analysis, atom, "__getitem__", keys) or NOTHING
+            values |= _try_special(analysis, atom, "__getitem__", keys) or NOTHING
         values |= stored(analysis, atom, Step.VALUES)
     return keys, values
 
@@ -242,12 +260,15 @@ def unpack(analysis: Analysis, value: Value, count: int) -> list[Value]:
     return parts
 
 
+# Subscripts and changes.
+
+
 def make_slice(analysis: Analysis, bounds: Value) -> Value:
     looks.coerce(analysis, bounds)
     return SLICE if bounds <= analysis.scalars else SLICE | analysis.container(bounds, "bounds")
 
 
-def _use_key(analysis: Analysis, key: Value) -> None:
+def _use_as_key(analysis: Analysis, key: Value) -> None:
     if not key <= analysis.scalars:
         looks.look(analysis, key, Look.COMPARE)
         analysis.store(analysis.error.items, key - analysis.scalars)  # KeyError carries it.
@@ -255,13 +276,13 @@ def _use_key(analysis: Analysis, key: Value) -> None:
 
 def get_stored_item(analysis: Analysis, atom: Atom, key: Value) -> Value:
     cls = atom.cls
-    _use_key(analysis, key)
+    _use_as_key(analysis, key)
     found = NOTHING
     if cls is not None:
         if type(atom) is Shared and classes.inherits(cls, collections.defaultdict):
             name = atom.path.name
             analysis.refuse(name, f"may add a key to the shared defaultdict {name}", "use .get()")
-        found = _through(analysis, atom, "__missing__", key) or NOTHING
+        found = _try_special(analysis, atom, "__missing__", key) or NOTHING
     if type(atom) is Own:
         analysis.store(atom.keys, key - analysis.scalars)  # It may be a defaultdict.
     if not key.isdisjoint(SLICE):
@@ -276,10 +297,10 @@ def get_stored_item(analysis: Analysis, atom: Atom, key: Value) -> Value:
 def get_item(analysis: Analysis, value: Value, key: Value) -> Value:
     found = NOTHING
     if not analysis.scalars.isdisjoint(value):
-        _use_key(analysis, key)
+        _use_as_key(analysis, key)
         found = SCALAR
     for atom in value - analysis.scalars:
-        item = _through(analysis, atom, "__getitem__", key)
+        item = _try_special(analysis, atom, "__getitem__", key)
         if item is None:
             _require_plain(analysis, atom, "subscripts")
             item = get_stored_item(analysis, atom, key)
@@ -308,6 +329,7 @@ def change(analysis: Analysis, value: Value) -> list[Own]:
 
 
 def add(analysis: Analysis, container: Value, items: Value) -> None:
+    """Put items into a container, which must be the code's own."""
     looks.coerce(analysis, items)
     for atom in change(analysis, container):
         if not atom.is_frozen:
@@ -317,12 +339,12 @@ def add(analysis: Analysis, container: Value, items: Value) -> None:
 
 
 def put_stored_item(analysis: Analysis, container: Value, key: Value, item: Value) -> None:
-    _use_key(analysis, key)
+    _use_as_key(analysis, key)
     if not key.isdisjoint(SLICE):
         item |= elements(analysis, item)
     displays = frozenset(atom for atom in container if type(atom) is Own and atom.entries)
     for atom in displays:
-        _enter(analysis, atom, key, item)
+        _put_entry(analysis, atom, key, item)
     for atom in change(analysis, container - displays):
         analysis.store(atom.keys, key)
     add(analysis, container - displays, item)
@@ -332,19 +354,23 @@ def set_item(analysis: Analysis, container: Value, key: Value, item: Value | Non
     """Assign to a subscript, or delete it if the item is None."""
     name, given = ("__delitem__", ()) if item is None else ("__setitem__", (item,))
     for atom in container - analysis.scalars:
-        if _through(analysis, atom, name, key, *given) is None:
+        if _try_special(analysis, atom, name, key, *given) is None:
             put_stored_item(analysis, only(atom), key, item or NOTHING)
             _require_plain(analysis, atom, "assigns to an item of")
 
 
+# Operators.
+
+
 def truth(analysis: Analysis, value: Value) -> set[bool]:
+    """The outcomes that a test of the value may have."""
     outcomes: set[bool] = set()
     for atom in value:
         if type(atom) is Literal:
             outcomes.add(bool(atom.value))
             continue
         outcomes.update((True, False))
-        if atom not in analysis.scalars and _through(analysis, atom, "__bool__") is None:
+        if atom not in analysis.scalars and _try_special(analysis, atom, "__bool__") is None:
             cls = atom.cls
             if cls is None or classes.find(cls, "__len__") is not classes.MISSING:
                 unary(analysis, only(atom), "__len__")
@@ -354,7 +380,7 @@ def truth(analysis: Analysis, value: Value) -> set[bool]:
 def unary(analysis: Analysis, value: Value, name: str) -> Value:
     found = SCALAR
     for atom in value - analysis.scalars:
-        result = _through(analysis, atom, name)
+        result = _try_special(analysis, atom, name)
         if result is None and type(atom) is Shared:
             live.touch(analysis, atom)
         if result is None and name != "__len__":
@@ -364,8 +390,9 @@ def unary(analysis: Analysis, value: Value, name: str) -> Value:
 
 
 def _same_enum(analysis: Analysis, atom: Atom) -> Value:
+    """Arithmetic on flags gives members of the same enumeration."""
     if type(atom) is Shared and classes.is_enum(atom.cls):
-        return attributes.members(analysis, atom.cls)
+        return attributes.enum_members(analysis, atom.cls)
     return NOTHING
 
 
@@ -376,7 +403,7 @@ def binary(analysis: Analysis, left: Value, right: Value, name: str, in_place: b
         return SCALAR
     found, plain = SCALAR, NOTHING
     for atom in left - analysis.scalars:
-        result = _through(analysis, atom, f"__i{name}__", right) if in_place else None
+        result = _try_special(analysis, atom, f"__i{name}__", right) if in_place else None
         found |= result or NOTHING
         if in_place and result is None and _changes_in_place(atom, name):
             add(analysis, only(atom), contents(analysis, right))
@@ -385,7 +412,7 @@ def binary(analysis: Analysis, left: Value, right: Value, name: str, in_place: b
             found |= only(atom)
     for operands, others, method in ((left, right, f"__{name}__"), (right, left, f"__r{name}__")):
         for atom in operands - analysis.scalars:
-            result = _through(analysis, atom, method, others)
+            result = _try_special(analysis, atom, method, others)
             found |= result or _same_enum(analysis, atom)
             cls = atom.cls
             if result is None and (cls is None or classes.container_base(cls)):
@@ -399,8 +426,7 @@ def binary(analysis: Analysis, left: Value, right: Value, name: str, in_place: b
     if name != "add":
         looks.look(analysis, left | right, Look.TEXT if name == "mul" else Look.COMPARE)
     for atom in plain:
-        kind = lookup.kind_of(atom)
-        if kind is not None and not kind.otherwise_plain and only(atom) <= left:
+        if atom in left:
             _require_plain(analysis, atom, "does arithmetic on")
     plain = frozenset(atom for atom in plain if type(atom) in (Own, Shared) and _is_data(atom))
     if name not in _COMBINING or not plain:
@@ -430,14 +456,14 @@ def compare(analysis: Analysis, left: Value, right: Value) -> Value:
     looks.look(analysis, both, Look.COMPARE)
     for atom in both - analysis.scalars:
         for name in _COMPARISONS:
-            found |= _through(analysis, atom, name, both) or NOTHING
+            found |= _try_special(analysis, atom, name, both) or NOTHING
     return found
 
 
 def contains(analysis: Analysis, container: Value, item: Value) -> Value:
     looks.look(analysis, item, Look.COMPARE)
     for atom in container - analysis.scalars:
-        if _through(analysis, atom, "__contains__", item) is not None:
+        if _try_special(analysis, atom, "__contains__", item) is not None:
             continue
         if type(atom) is Shared and atom.cls is dict and all(type(a) is Literal for a in item):
             live.touch(analysis, atom)

@@ -36,6 +36,7 @@ _NEVER_WEAKLY_HELD = frozenset({list, dict})
 
 
 def _references(objects: list[Any]) -> int:
+    """The highest reference count among these. That of a new object is this call's own share."""
     return max(map(sys.getrefcount, objects))
 
 

@@ -99,7 +99,7 @@ def _outside_at_home(code: CodeType, names: dict[str, Any]) -> Iterator[Instruct
         position = positions[offset // 2]
         if exempt:
             # The call's span is the first that reaches back to where the function was named.
-            exempt = not (operation == "call" and _covers(position, start))
+            exempt = not (operation == "call" and _begins_before_end(position, start))
             continue
         if operation in ("global", "load_cell"):
             current = names.get(argument if operation == "global" else variables[argument])
@@ -112,11 +112,14 @@ def _outside_at_home(code: CodeType, names: dict[str, Any]) -> Iterator[Instruct
         yield instruction
 
 
-def _covers(span: Any, inner: Any) -> bool:
-    return bool((span[0], span[2] or 0) <= (inner[1], (inner[3] or 1) - 1))
+def _begins_before_end(span: Any, other: Any) -> bool:
+    """Both are as `co_positions` gives them: line, end line, column, end column."""
+    return bool((span[0], span[2] or 0) <= (other[1], (other[3] or 1) - 1))
 
 
 class Search:
+    """One search: `add` its starting points and then `run` it. `mappings` are applications."""
+
     def __init__(self, guards: Guards, mappings: tuple[object, ...] = ()) -> None:
         self.uses_task = False
         self.enters_data = False
@@ -125,7 +128,9 @@ class Search:
         self._pending: deque[tuple[Any, str, Place]] = deque()
         self._seen: dict[int, object] = {}
         self._names = {"__init__", "__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"}
+        """The attribute names that the code mentions, on whatever object."""
         self._holders: list[tuple[Any, str, Place, set[str]]] = []
+        """Objects whose attributes are searched, each with the names already followed on it."""
         self._keyed = [classes.instance_dict(each).get("_state", {}) for each in mappings]
 
     def add(self, target: object, name: str, place: Place = None) -> None:

@@ -28,10 +28,13 @@ _SEARCH_DEPTH, _SEARCH_WIDTH = 6, 2000
 _lock = threading.RLock()
 _modules_seen = 0
 _sizes: dict[int, int] = {}
+"""The size of each namespace, by identity, when it was last read."""
 _scanned: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 _parents: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 _assigned: dict[tuple[int, str], weakref.ref[CodeType]] = {}
 """By the identity of a class or namespace, and a name in it: the code that assigns there."""
+# By attribute name, some code that assigns to it on an object that is not known: on any object, on
+# what may be a class, and on `self` outside a constructor.
 _on_anything: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
 _on_a_class: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
 _on_self: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
@@ -137,6 +140,7 @@ def _scan_attribute_store(code: CodeType, index: int, namespace: dict[str, Any])
 
 
 def _scan(code: CodeType, namespace: dict[str, Any]) -> None:
+    """Note what this code, and all the code inside it, assigns to."""
     if _scanned.get(id(code)) is code:
         return
     _scanned[id(code)] = code
@@ -186,7 +190,7 @@ def survey_application() -> None:
                     survey_namespace(vars(module))
 
 
-def _is_code(value: object) -> bool:
+def _is_function_like(value: object) -> bool:
     """A name alone says too little of these: nearly always it is some instance's attribute."""
     is_descriptor = classes.find(type(value), "__get__") is not classes.MISSING
     return is_descriptor or catalogue.is_known_by_identity(type(value))
@@ -198,7 +202,9 @@ def is_rebound(namespace: dict[str, Any], name: str) -> bool:
         return True
     if name.startswith("__"):  # As in `wrapper.__name__ = ...`, which says nothing of a module.
         return False
-    return name in _on_anything and not _is_code(namespace.get(name, vars(builtins).get(name)))
+    return name in _on_anything and not _is_function_like(
+        namespace.get(name, vars(builtins).get(name))
+    )
 
 
 def is_rebound_on_class(cls: type, name: str, *, directly: bool = False) -> bool:
@@ -208,7 +214,7 @@ def is_rebound_on_class(cls: type, name: str, *, directly: bool = False) -> bool
     if name not in (_on_anything if directly else _on_a_class):
         return False
     value = classes.find(cls, name)
-    return not (_is_code(value) or (name == "__hash__" and value is None))
+    return not (_is_function_like(value) or (name == "__hash__" and value is None))
 
 
 def is_assigned_after_construction(name: str) -> bool:

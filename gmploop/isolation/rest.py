@@ -37,13 +37,13 @@ from gmploop.isolation.verdict import Level, Verdict
 _SUPPORTED = bytecode.SUPPORTED and sys.version_info >= (3, 14)
 _LARGEST_VALUE = 50_000
 
-_STUCK = judges.at_home(
+_CANNOT_RESUME = judges.at_home(
     None,
     "waits inside a library, a loop, a `with` statement or an exception handler",
     "do the work after the last shared call, outside those statements",
     "the coroutine",
 )
-_UNCHECKED = judges.at_home(None, "holds data that is slow to check", name="the coroutine")
+_SLOW_TO_CHECK = judges.at_home(None, "holds data that is slow to check", name="the coroutine")
 
 
 class Place(NamedTuple):
@@ -113,6 +113,7 @@ class Scene:
         self.sorts: list[Any] = []
         """For each value: its `Data`, its type, or for a request a tuple of its applications."""
         self.plain: list[Any] = []
+        """The plain data that others hold too, which must be checked again."""
         self.key: list[object] = []
 
     def add(self, holder: list[Any], others: int) -> None:
@@ -139,6 +140,7 @@ class Scene:
         self.sorts.append(type(value))
 
     def add_frame(self, coro: Any) -> bool:
+        """Add a suspended coroutine's frame, or give False if it cannot be resumed from here."""
         frame = coro.cr_frame
         code, namespace, variables = frame.f_code, frame.f_globals, frame.f_locals
         place = _find_place(code, frame.f_lasti)
@@ -214,6 +216,7 @@ def _value(analysis: Analysis, scene: Scene, index: int, name: str) -> Value:
 
 
 def _resume(analysis: Analysis, scene: Scene, paused: Paused, result: Value) -> Value:
+    """Interpret a frame from its `await`, which gives `result`, to its end."""
     (code, wait, needed, captured), index = paused.place, paused.first
     if wrapper := catalogue.continuation_of(code, paused.namespace):
         settings = (live.constant(analysis, each, "a setting") for each in paused.settings)
@@ -262,7 +265,8 @@ def _run(scene: Scene, analysis: Analysis) -> None:
     _finish(analysis, result)
 
 
-def _fits(known: Conclusion, scene: Scene, variables: list[object]) -> bool:
+def _fits(known: Conclusion, scene: Scene, kept_alive: list[object]) -> bool:
+    """Holding the frames' variables keeps their finalisers from running away from home."""
     return all(map(plain.is_plain, scene.plain)) and judges.fits(scene.values, known)
 
 
@@ -312,12 +316,12 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
         chain.append(coro)
         coro = coro.cr_await
     if not (_SUPPORTED and chain):
-        return _STUCK
+        return _CANNOT_RESUME
     scene = Scene()
     try:
         scene.add([value], references)
         if not all(map(scene.add_frame, chain)):
-            return _STUCK
+            return _CANNOT_RESUME
         key = (*scene.key, *scene.sorts)
         variants = _scenes.get(key)
         if variants is None:
@@ -325,7 +329,7 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
             judges.remember(_scenes, key, variants)
         known = variants.find(scene.values, partial(judges.fits, scene.values))
     except (TooLargeError, *CHANGING):
-        return _UNCHECKED
+        return _SLOW_TO_CHECK
     known = known or variants.judge(scene.values, partial(_run, scene))
     if known.verdict.level is Level.HOME:
         return known.verdict
@@ -334,7 +338,9 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
     return replace(known.verdict, shares_arguments=True, guard=lambda _: fits)
 
 
-def _run_hopefully(function: FunctionType, wrapped: bool, wait: Wait, analysis: Analysis) -> None:
+def _run_without_values(
+    function: FunctionType, wrapped: bool, wait: Wait, analysis: Analysis
+) -> None:
     """Interpret the rest with no values at all, which nothing can be held against."""
     closure = functions.interpretable(analysis, function)
     frame = interpreter.Frame(analysis, closure, closure)
@@ -357,7 +363,7 @@ def may_leave(handler: object) -> bool:
         function = judges.unwrap(classes.closure_of(function)[wrapper.wrapped].cell_contents)
         if not classes.is_async(function):
             return False
-    code, run = function.__code__, partial(_run_hopefully, function, bool(wrapper))
+    code, run = function.__code__, partial(_run_without_values, function, bool(wrapper))
     return catalogue.is_analysed(code, function.__globals__) and any(
         judges.conclude(code, partial(run, wait)).verdict.level < Level.HOME
         for wait in awaits.waits(code).values()

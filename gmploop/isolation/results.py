@@ -14,7 +14,7 @@ from gmploop.isolation.values import (
     join,
 )
 
-__all__ = ["held"]
+__all__ = ["held"]  # It is in `kinds`, which cannot import this module, but tables find it here.
 
 
 def scalar(call: Call) -> Value:
@@ -56,6 +56,16 @@ def first(call: Call) -> Value:
 def rest(call: Call) -> Value:
     """Any argument but the first."""
     return call.arguments.everything(1)
+
+
+def scalar_or_default(call: Call) -> Value:
+    """Something immutable, or any argument but the first."""
+    return rest(call) | SCALAR
+
+
+def caught(call: Call) -> Value:
+    """Any exception that the code could catch."""
+    return call.analysis.caught()
 
 
 def element(call: Call) -> Value:
@@ -129,10 +139,6 @@ def closed_over(call: Call, name: str) -> Value:
     return live.constant(call.analysis, call.analysis.guards.attribute(cell, "cell_contents"), name)
 
 
-def frozen(call: Call, items: Value) -> Value:
-    return call.analysis.frozen(items)
-
-
 def keep(call: Call, name: str, value: Value) -> None:
     """Keep a value in the receiver, under a name that the application cannot use."""
     for atom in operations.change(call.analysis, call.first):
@@ -140,6 +146,7 @@ def keep(call: Call, name: str, value: Value) -> None:
 
 
 def kept(call: Call, name: str) -> Value:
+    """What `keep` has put in the receiver under this name."""
     analysis = call.analysis
     return join(analysis.read(analysis.field(atom, f"<{name}>")) for atom in receivers(call))
 

@@ -179,3 +179,8 @@ class Library:
 def each(names: str, entry: T, module: str = "") -> dict[str, T]:
     """The same entry for several names, separated by spaces."""
     return {f"{module}:{name}" if module else name: entry for name in names.split()}
+
+
+def qualified(names: str, module: str) -> tuple[str, ...]:
+    """The full names of several members of a module, separated by spaces."""
+    return tuple(each(names, None, module))

@@ -41,6 +41,7 @@ class Step(Enum):
     VALUES = auto()
     """What subscripting gives."""
     REFERENTS = auto()
+    """What a mapping proxy is over."""
     NESTED = auto()
     """The objects themselves and all that is in them, through containers."""
     GRAPH = auto()
@@ -78,7 +79,7 @@ def _entries(key: object, objects: Iterable[Any], limit: int) -> list[Any]:
     return list(map(dict.get, objects, repeat(key), repeat(MISSING)))
 
 
-def _behind(proxies: list[Any], limit: int) -> list[Any]:
+def _behind_proxies(proxies: list[Any], limit: int) -> list[Any]:
     """This stops every thread for a moment, and nothing else shows what a proxy is over."""
     return gc.get_referents(*proxies) if proxies else []
 
@@ -96,13 +97,13 @@ def _attributes(cls: type, objects: list[Any], limit: int) -> list[Any]:
 def contents(cls: type, objects: list[Any], limit: int) -> list[Any]:
     """All that these containers of one type hold."""
     if cls is MappingProxyType:
-        return _behind(objects, limit)
+        return _behind_proxies(objects, limit)
     base = cls if catalogue.is_record(cls) else classes.container_base(cls)
     found = _items(base, Step.KEYS, objects, limit) if base else []
     return found + _items(base, Step.VALUES, objects, limit) if base is dict else found
 
 
-def _closure(step: Step, level: list[Any], limit: int) -> list[Any]:
+def _transitive(step: Step, level: list[Any], limit: int) -> list[Any]:
     found: list[Any] = []
     seen: set[int] = set()
     while level:
@@ -134,9 +135,9 @@ def _stepper(cls: type, step: Step, key: Any) -> Callable[[list[Any], int], list
     if step is Step.KEY:
         return partial(_entries, key)
     if step is Step.REFERENTS:
-        return _behind
+        return _behind_proxies
     if step in (Step.NESTED, Step.GRAPH):
-        return partial(_closure, step)
+        return partial(_transitive, step)
     if step is not Step.ATTRIBUTE:
         return partial(_items, classes.container_base(cls), step)
     slot = classes.find(cls, key)
@@ -147,7 +148,7 @@ def _stepper(cls: type, step: Step, key: Any) -> Callable[[list[Any], int], list
 
 
 def survey(objects: list[Any]) -> tuple[list[type], list[Any]]:
-    """Sort objects into the types of those that are data, and those known by identity.
+    """Sort objects into the types of those that are data, and those known by _identity.
 
     Scalars are left out: any path may lead to them.
     """
@@ -168,7 +169,7 @@ def survey(objects: list[Any]) -> tuple[list[type], list[Any]]:
     return types, list(dict(zip(map(id, pinned), pinned, strict=True)).values())
 
 
-def identity(target: Any) -> tuple[int, int]:
+def _identity(target: Any) -> tuple[int, int]:
     """What makes two objects the same to a verdict. A bound method is made anew at each use."""
     if type(target) is MethodType:
         return id(target.__func__), id(target.__self__)
@@ -188,13 +189,15 @@ class Path:
         """Whether nothing can ever change what lies here."""
         self.limit = limit
         self.types, self.pinned = survey(objects)
+        """The types of the data here, and the objects here that are known by identity."""
         self.parent: Path | None = None
         self.edge: tuple[type, Step, Any] = (object, Step.ROOT, None)
+        """The step from the parent: the type that it starts at, its sort, and its name or key."""
         self.children: dict[tuple[type, Step, Any], Path] = {}
         self.depth = 0
-        self._step: Callable[[list[Any], int], list[Any]] = _behind
+        self._step: Callable[[list[Any], int], list[Any]] = _behind_proxies
         self._allowed = frozenset(self.types).union(catalogue.simple_scalars.copy())
-        self._identities = frozenset(map(identity, self.pinned))
+        self._identities = frozenset(map(_identity, self.pinned))
 
     def child(self, cls: type, step: Step, key: Any, *, fixed: bool) -> Path:
         edge = cls, step, key
@@ -247,7 +250,7 @@ class Path:
             types, pinned = survey(objects)
             if not self._allowed.issuperset(types):
                 return False
-            if pinned and not self._identities.issuperset(map(identity, pinned)):
+            if pinned and not self._identities.issuperset(map(_identity, pinned)):
                 return False
             if exactly and (len(types) < len(self.types) or len(pinned) < len(self.pinned)):
                 return False

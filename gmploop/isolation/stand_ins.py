@@ -11,14 +11,14 @@ _COPIED = frozenset({"__name__", "__qualname__", "__module__", "__doc__"})
 _READERS = ("getattr", "hasattr")
 
 
-def _is_copied(name: object) -> bool:
+def _is_same_on_stand_in(name: object) -> bool:
     return type(name) is str and (name in _COPIED or not name.startswith("__"))
 
 
 def _is_harmless(before: list[Instruction], after: list[Instruction]) -> bool:
     """Whether the value that is loaded between these is only called, or asked for an attribute."""
     if after[0].name == "attribute":
-        return _is_copied(after[0].argument)
+        return _is_same_on_stand_in(after[0].argument)
     if sys.version_info >= (3, 13):
         is_called = after[0].name == "null"
     else:
@@ -28,7 +28,7 @@ def _is_harmless(before: list[Instruction], after: list[Instruction]) -> bool:
         return True
     names = [each.argument for each in before[-2:] if each.name == "global"]
     is_read = len(names) == 1 and names[0] in _READERS and after[0].name == "constant"
-    return is_read and _is_copied(after[0].argument)
+    return is_read and _is_same_on_stand_in(after[0].argument)
 
 
 def _only_calls(code: CodeType, variable: str) -> bool:

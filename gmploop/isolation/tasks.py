@@ -238,7 +238,7 @@ def _search(search: reach.Search, start: Start, values: list[Any]) -> None:
             search.add(value, name, (code, 0))
 
 
-def _anything(code: CodeType) -> bool:
+def _covers_anything(code: CodeType) -> bool:
     return True
 
 
@@ -255,7 +255,7 @@ _ON_TRUST = Verdict(
     releases_gil=True,
     spawns=True,
     blocks_at=reach.is_blocking,
-    covers=_anything,
+    covers=_covers_anything,
 )
 _ON_TRUST_IN_A_TASK = replace(_ON_TRUST, uses_task=True)
 
@@ -266,13 +266,13 @@ def judge_trusted(coro: Any) -> Verdict:
         return _ON_TRUST_IN_A_TASK
     values: list[Any] = []
     parts: list[object] = []
-    start, key, guards = _read(coro, values, parts), tuple(parts), Guards()
+    start, key = _read(coro, values, parts), tuple(parts)
     known = _vouched.get(key)
     if known is not None and known[1].hold():
         return known[0]
     with judges.lock:
         catalogue.refresh()
-        guards.item(marks.generation, "marks")
+        guards = Guards()
         search = reach.Search(guards)
         _search(search, start, values)
         reason = search.run()

@@ -2,16 +2,7 @@
 
 from __future__ import annotations
 
-from gmploop.isolation import (
-    calls,
-    classes,
-    escapes,
-    kinds,
-    live,
-    lookup,
-    operations,
-    reach,
-)
+from gmploop.isolation import calls, classes, escapes, kinds, live, lookup, operations, reach
 from gmploop.isolation.analysis import Analysis, OffenceError
 from gmploop.isolation.rules import Effect
 from gmploop.isolation.values import Arguments, Constant, Shared, Value
@@ -19,7 +10,8 @@ from gmploop.isolation.values import Arguments, Constant, Shared, Value
 _ANY_USE_OF_A_REQUEST = Effect.USES_CONNECTION | Effect.USES_REQUEST_STATE
 
 
-def _call(analysis: Analysis, given: Value) -> Value:
+def _call_unseen(analysis: Analysis, given: Value) -> Value:
+    """Code that is not analysed may block, and may call any callable that it is given."""
     analysis.trusts, analysis.tiny = True, False
     analysis.affect(Effect.BLOCKS | Effect.RELEASES_GIL)
     functions = frozenset(a for a in given - analysis.scalars if calls.is_callable(analysis, a))
@@ -31,10 +23,11 @@ def _call(analysis: Analysis, given: Value) -> Value:
 def use(analysis: Analysis, arguments: Arguments) -> Value:
     """Call or change a thread-safe object. It may keep what it is given, for any other task."""
     escapes.hand_over(analysis, arguments.everything(), "gives a thread-safe object")
-    return _call(analysis, arguments.everything())
+    return _call_unseen(analysis, arguments.everything())
 
 
 def call_trusted(analysis: Analysis, function: object, arguments: Arguments) -> Value:
+    """Call a function marked `@parallel`, unless it can reach an object that is bound to home."""
     given = arguments.everything()
     search = reach.Search(analysis.guards, analysis.apps)
     search.add(function, "")
@@ -49,7 +42,7 @@ def call_trusted(analysis: Analysis, function: object, arguments: Arguments) -> 
     reason = search.run()
     if reason is not None:
         raise OffenceError(reason)
-    result = _call(analysis, given)
+    result = _call_unseen(analysis, given)
     if search.uses_task:
         analysis.affect(Effect.USES_TASK)
     own = result - live.vouched(analysis)

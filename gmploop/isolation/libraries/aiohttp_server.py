@@ -36,6 +36,8 @@ _VERBS = ("get", "post", "put", "patch", "delete", "head", "options", "trace", "
 
 
 class Route(NamedTuple):
+    """What a request's analysis knows of its surroundings. `judge_route` explains the fields."""
+
     handler: object
     apps: tuple[Any, ...]
     middlewares: tuple[object, ...] = ()
@@ -77,6 +79,9 @@ def _mapping(value: Result, **settings: Any) -> dict[str, Rule]:
         "values": rule(lambda call: call.analysis.container(any_value(call))),
         "items": rule(items),
     }
+
+
+# The application and its router.
 
 
 def _app_state(call: Call) -> Value:
@@ -121,11 +126,14 @@ MATCH_INFO = Kind(
     attributes={
         "route": RESOURCE,
         "handler": lambda call: handler_of(call.analysis, _route(call)),
-        "http_exception": lambda call: call.analysis.caught(),
+        "http_exception": results.caught,
     },
     read_only=True,
 )
 KEY = Kind("a key", by_identity=True)
+
+
+# The request.
 
 
 def _slots(call: Call) -> list[str]:
@@ -222,10 +230,12 @@ REQUEST = Kind(
 )
 
 
+# Responses and websockets.
+
+
 def prepared(analysis: Analysis) -> Cell:
     """The responses that the code sends itself. It need not return them."""
-    cell: Cell = analysis.memory.setdefault("prepared", Cell())
-    return cell
+    return analysis.cell("prepared")
 
 
 def _prepare(call: Call) -> Value:
@@ -281,7 +291,7 @@ WEBSOCKET = Kind(
         "__aiter__": hook(MESSAGE, effects=_CONNECTION),
         "prepare": _PREPARE.but(effects=_CONNECTION | Effect.USES_TASK),
         "can_prepare": hook(results.fresh),
-        "exception": hook(lambda call: call.analysis.caught()),
+        "exception": hook(results.caught),
         "get_extra_info": EXTRA_INFO,
         **each(_SETTINGS, PURE),
         "__bool__": INERT,
@@ -292,6 +302,9 @@ WEBSOCKET = Kind(
     },
     stays=True,
 )
+
+
+# Classes that an application subclasses.
 
 
 def _keep_request(call: Call) -> Value:
@@ -335,6 +348,9 @@ ACCESS_LOGGER = Kind(
 )
 
 
+# Functions, and the way in for `aiohttp_request` and `rest`.
+
+
 def _pass_on(call: Call) -> Value:
     return results.invoke(call, call.arguments.get(1, "handler"), call.first)
 
@@ -372,7 +388,7 @@ def handler_of(analysis: Analysis, route: Route) -> Value:
     return live.constant(analysis, route.handler, "the handler")
 
 
-_MULTIPLE = Rule(results.mixed)
+_MULTIDICT = Rule(results.mixed)
 
 LIBRARY = Library(
     packages=("aiohttp", "aiosignal", "frozenlist", "multidict", "yarl", "propcache", "attr"),
@@ -389,7 +405,7 @@ LIBRARY = Library(
             hook(_pass_on),
             "aiohttp.web_middlewares",
         ),
-        **each("MultiDict CIMultiDict MultiDictProxy CIMultiDictProxy", _MULTIPLE, "multidict"),
+        **each("MultiDict CIMultiDict MultiDictProxy CIMultiDictProxy", _MULTIDICT, "multidict"),
     },
     instances={
         "aiohttp.web_app:Application": APPLICATION,

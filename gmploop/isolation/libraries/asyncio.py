@@ -11,7 +11,18 @@ from gmploop.isolation import calls, escapes, kinds, live, looks, operations, re
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, INERT, PUTS, held, holding
-from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Refusal, Rule, each, hook
+from gmploop.isolation.rules import (
+    Call,
+    Effect,
+    Kind,
+    Library,
+    Look,
+    Refusal,
+    Rule,
+    each,
+    hook,
+    qualified,
+)
 from gmploop.isolation.values import SCALAR, Arguments, Cell, Constant, Value
 
 WAITS = CONVERTS.but(awaitable=True)
@@ -19,13 +30,13 @@ _IN_A_TASK = Effect.USES_TASK
 _STARTS_A_TASK = Effect.USES_TASK | Effect.SPAWNS
 
 
-def _keep_context(call: Call) -> None:
+def _refuse_other_context(call: Call) -> None:
     if "context" in call.arguments.keywords:
         call.analysis.refuse("context", "runs code in a context that it was given")
 
 
 def _awaited(call: Call) -> Value:
-    _keep_context(call)
+    _refuse_other_context(call)
     first = call.first | call.arguments.get(None, "coro") | call.arguments.get(None, "fut")
     return operations.wait(call.analysis, first)
 
@@ -34,17 +45,13 @@ def _after_sleep(call: Call) -> Value:
     return call.arguments.get(1, "result") | SCALAR
 
 
-def _caught(call: Call) -> Value:
-    return call.analysis.caught()
-
-
 def _set_exception(call: Call) -> Value:
     operations.throw(call.analysis, results.rest(call))
     return SCALAR
 
 
 def _when_done(call: Call) -> Value:
-    _keep_context(call)
+    _refuse_other_context(call)
     results.invoke(call, call.arguments.get(1), call.first)
     return SCALAR
 
@@ -63,27 +70,17 @@ FUTURE = Kind(
         **each("done cancelled cancelling uncancel get_name remove_done_callback", INERT),
         "set_name": CONVERTS,
         "cancel": hook(_cancel),
-        "exception": hook(_caught),
+        "exception": hook(results.caught),
         "set_result": hook(results.scalar, stores=results.rest),
         "set_exception": hook(_set_exception),
         "add_done_callback": hook(_when_done, effects=Effect.SPAWNS),
     },
     stays=True,
 )
+_OF_THE_CURRENT_TASK = "done cancelled cancelling uncancel get_name set_name cancel"
 CURRENT_TASK = Kind(
     "the current task",
-    methods={
-        name: FUTURE.methods[name]
-        for name in (
-            "done",
-            "cancelled",
-            "cancelling",
-            "uncancel",
-            "get_name",
-            "set_name",
-            "cancel",
-        )
-    },
+    methods={name: FUTURE.methods[name] for name in _OF_THE_CURRENT_TASK.split()},
     stays=True,
 )
 _SPAWN = hook(holding(FUTURE, _awaited), effects=_STARTS_A_TASK)
@@ -107,7 +104,7 @@ def _done_and_pending(call: Call) -> Value:
     return call.analysis.record(futures, futures)
 
 
-def in_thread(call: Call, function: Value, arguments: Arguments) -> Value:
+def _in_thread(call: Call, function: Value, arguments: Arguments) -> Value:
     """What blocks in an executor does not block the task."""
     analysis = call.analysis
     result, effects = analysis.effects_of(partial(calls.call, analysis, function, arguments))
@@ -116,12 +113,12 @@ def in_thread(call: Call, function: Value, arguments: Arguments) -> Value:
 
 
 def _to_thread(call: Call) -> Value:
-    return in_thread(call, call.first, call.arguments.without(1))
+    return _in_thread(call, call.first, call.arguments.without(1))
 
 
 def _in_executor(call: Call) -> Value:
     looks.look(call.analysis, call.arguments.get(1, "executor"), Look.TEXT)
-    return in_thread(call, call.arguments.get(2, "func"), call.arguments.without(3))
+    return _in_thread(call, call.arguments.get(2, "func"), call.arguments.without(3))
 
 
 HANDLE = Kind("a scheduled call", methods=each("cancel cancelled when", INERT), stays=True)
@@ -129,7 +126,7 @@ HANDLE = Kind("a scheduled call", methods=each("cancel cancelled when", INERT), 
 
 def _schedule(position: int) -> Rule:
     def schedule(call: Call) -> Value:
-        _keep_context(call)
+        _refuse_other_context(call)
         given = call.arguments.without(position + 1)
         callback = call.arguments.get(position, "callback")
         calls.call(call.analysis, callback, Arguments(given.positional, more=given.more))
@@ -187,8 +184,7 @@ PRIMITIVE = Kind(
 
 
 def _set_so_far(call: Call, variable: Constant) -> Cell:
-    cell: Cell = call.analysis.memory.setdefault(("context variable", variable), Cell())
-    return cell
+    return call.analysis.cell(("context variable", variable))
 
 
 def _get_variable(call: Call) -> Value:
@@ -260,10 +256,9 @@ LIBRARY = Library(
         "concurrent.futures.thread:ThreadPoolExecutor": Kind("a thread pool", threadsafe=True),
     },
     home_bound=(
-        *each(
+        *qualified(
             "Queue Lock Event Condition Semaphore Barrier Future TaskGroup StreamReader"
             " StreamWriter BaseTransport AbstractServer",
-            None,
             "asyncio",
         ),
         "asyncio.futures:_PyFuture",

@@ -13,7 +13,17 @@ from gmploop.isolation import (
 )
 from gmploop.isolation.libraries.containers import compare_by_key, fill, set_attribute
 from gmploop.isolation.results import CONVERTS, INERT, PURE
-from gmploop.isolation.rules import Call, Effect, Library, Look, Refusal, Rule, each, hook
+from gmploop.isolation.rules import (
+    Call,
+    Effect,
+    Library,
+    Look,
+    Refusal,
+    Rule,
+    each,
+    hook,
+    qualified,
+)
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Own, Super, Value, join
 
 
@@ -46,7 +56,7 @@ def _set(call: Call) -> Value:
 
 
 def _frozenset(call: Call) -> Value:
-    return results.frozen(call, operations.elements(call.analysis, _set(call)))
+    return call.analysis.frozen(operations.elements(call.analysis, _set(call)))
 
 
 def dictionary(call: Call) -> Value:
@@ -225,7 +235,7 @@ LIBRARY = Library(
         "builtins:len": _unary("__len__"),
         "builtins:abs": _unary("__abs__"),
         "builtins:list": hook(results.listed),
-        "builtins:tuple": hook(lambda call: results.frozen(call, results.element(call))),
+        "builtins:tuple": hook(lambda call: call.analysis.frozen(results.element(call))),
         "builtins:set": hook(_set),
         "builtins:frozenset": hook(_frozenset),
         "builtins:dict": hook(dictionary),
@@ -250,5 +260,5 @@ LIBRARY = Library(
         "builtins:print": hook(_print),
         "builtins:input": Refusal("reads a stream that all tasks share", "leave it at home"),
     },
-    scalars=(*each("str bytes int float complex bool range", None, "builtins"),),
+    scalars=qualified("str bytes int float complex bool range", "builtins"),
 )

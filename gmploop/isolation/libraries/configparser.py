@@ -29,10 +29,6 @@ def _reading(returns: Result) -> Rule:
     return CONVERTS.but(returns=read)
 
 
-def _or_fallback(call: Call) -> Value:
-    return results.rest(call) | SCALAR
-
-
 def _sections(call: Call) -> Value:
     """A section has the parser's methods, or fewer."""
     return call.first | SCALAR
@@ -45,7 +41,7 @@ def _listed(call: Call) -> Value:
 SETTINGS = Kind(
     "a ConfigParser",
     methods={
-        **each("get getint getfloat getboolean", _reading(_or_fallback)),
+        **each("get getint getfloat getboolean", _reading(results.scalar_or_default)),
         **each("has_option has_section __contains__ __iter__ __len__", _reading(results.scalar)),
         **each("sections options keys items", _reading(_listed)),
         "__getitem__": _reading(_sections),

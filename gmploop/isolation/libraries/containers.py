@@ -2,15 +2,7 @@
 
 import string
 
-from gmploop.isolation import (
-    assignments,
-    classes,
-    kinds,
-    looks,
-    lookup,
-    operations,
-    results,
-)
+from gmploop.isolation import assignments, classes, kinds, looks, lookup, operations, results
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import Call, Library, Look, Rule, each, hook
 from gmploop.isolation.shared import Step

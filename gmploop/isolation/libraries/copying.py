@@ -34,8 +34,7 @@ def _is_copied_by_fields(analysis: Analysis, cls: type) -> bool:
 
 
 def _fields(call: Call, value: Value) -> Value:
-    instances = frozenset(filter(lookup.has_fields, value))
-    return operations.elements(call.analysis, attributes.get(call.analysis, instances, "__dict__"))
+    return attributes.field_values(call.analysis, frozenset(filter(lookup.has_fields, value)))
 
 
 def _graph(call: Call) -> Value:

@@ -65,7 +65,7 @@ ELEMENT = Kind("an XML element", settable=frozenset({"tag", "text", "tail"}))
 ELEMENT.methods = {
     **each("find __iter__ set append remove", _XML),
     **each("findall iter iterfind", CONVERTS.but(returns=_elements)),
-    **each("get findtext", CONVERTS.but(returns=lambda call: results.rest(call) | SCALAR)),
+    **each("get findtext", CONVERTS.but(returns=results.scalar_or_default)),
     **each("keys items itertext", results.SPLITS),
     **each("__len__ __bool__", INERT),
     "__getitem__": CONVERTS.but(returns=lambda call: ELEMENT(call) | _elements(call)),

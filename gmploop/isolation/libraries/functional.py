@@ -8,7 +8,7 @@ from gmploop.isolation.guards import Snapshot
 from gmploop.isolation.libraries.builtins import dictionary, select
 from gmploop.isolation.libraries.containers import compare_by_key
 from gmploop.isolation.results import INERT, PURE
-from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook
+from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook, qualified
 from gmploop.isolation.shared import Step
 from gmploop.isolation.values import (
     NOTHING,
@@ -56,7 +56,7 @@ def _group_by(call: Call) -> Value:
 
 
 def _default_dictionary(call: Call) -> Value:
-    made = dictionary(Call(call.analysis, call.arguments.without(1), call.name))
+    made = dictionary(results.shifted(call))
     default = results.invoke(call, call.first)
     operations.add(call.analysis, made, default)
     for atom in operations.change(call.analysis, made):
@@ -323,7 +323,7 @@ LIBRARY = Library(
         "functools:wraps": hook(_wraps),
         **each("cache lru_cache", hook(_cache), "functools"),
         "dataclasses:is_dataclass": INERT,
-        "dataclasses:fields": hook(lambda call: results.frozen(call, FIELD(call))),
+        "dataclasses:fields": hook(lambda call: call.analysis.frozen(FIELD(call))),
         "dataclasses:_recursive_repr.<locals>.wrapper": _wrapped("user_function"),
         "reprlib:recursive_repr.<locals>.decorating_function.<locals>.wrapper": _wrapped(
             "user_function"
@@ -342,13 +342,10 @@ LIBRARY = Library(
         **each("GenericAlias UnionType", ANNOTATION, "types"),
         "typing:NewType": NEW_TYPE,
     },
-    analysed=(
-        *each(
-            "_gt_from_lt _le_from_lt _ge_from_lt _ge_from_le _lt_from_le _gt_from_le _lt_from_gt"
-            " _ge_from_gt _le_from_gt _le_from_ge _gt_from_ge _lt_from_ge",
-            None,
-            "functools",
-        ),
+    analysed=qualified(
+        "_gt_from_lt _le_from_lt _ge_from_lt _ge_from_le _lt_from_le _gt_from_le _lt_from_gt"
+        " _ge_from_gt _le_from_gt _le_from_ge _gt_from_ge _lt_from_ge",
+        "functools",
     ),
     scalars=("dataclasses:_HAS_DEFAULT_FACTORY_CLASS", "dataclasses:_MISSING_TYPE"),
 )  # fmt: skip

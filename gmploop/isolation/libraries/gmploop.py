@@ -17,6 +17,11 @@ def _send(call: Call) -> Value:
     return SCALAR
 
 
+def _send_case(call: Call) -> Value:
+    _send(call)
+    return CASE(call)
+
+
 def _received(call: Call) -> Value:
     return kinds.foreign(call.analysis)
 
@@ -81,7 +86,7 @@ LIBRARY = Library(
         "gmploop.channels:Chan": results.CONVERTS.but(returns=CHANNEL),
         "gmploop.locks:Lock": hook(LOCK),
         "gmploop.selection:Recv": hook(CASE),
-        "gmploop.selection:Send": hook(lambda call: _send(call) and CASE(call)),
+        "gmploop.selection:Send": hook(_send_case),
         "gmploop.selection:select": hook(CASE, awaitable=True),
         "gmploop.selection:select_blocking": hook(CASE, effects=Effect.BLOCKS),
         "gmploop.explicit:go": hook(

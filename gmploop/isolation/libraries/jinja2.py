@@ -38,6 +38,7 @@ _OWN_SETTINGS = frozenset({"shared", "overlayed", "linked_to"})
 
 
 def _targets(value: Value, kind: Kind) -> list[Any]:
+    """The live objects of this kind in a value."""
     return [a.target for a in sorted(value) if type(a) is Constant and lookup.kind_of(a) is kind]
 
 
@@ -62,8 +63,8 @@ def _require_stock(analysis: Analysis, part: object) -> None:
         _require_stock(analysis, loader)
 
 
-def _check(analysis: Analysis, environment: Any) -> None:
-    analysis.reads("a Jinja environment", "renders a template, whose environment is shared", "")
+def _rely_on_environment(analysis: Analysis, environment: Any) -> None:
+    analysis.reads("a Jinja environment", "renders a template, whose environment is shared")
     for name in ("Environment", "Template"):
         patches.watch(analysis, catalogue.locate(f"jinja2.environment:{name}"))
     analysis.guards.size(vars(environment))
@@ -82,7 +83,7 @@ def _check(analysis: Analysis, environment: Any) -> None:
 def _load(analysis: Analysis, environment: Any, name: str) -> Value:
     key = "template", id(environment), name
     if key not in analysis.memory:
-        _check(analysis, environment)
+        _rely_on_environment(analysis, environment)
         cache = _state(analysis, environment, "cache")
         if cache is None:
             analysis.refuse(name, f"compiles {name} at each use", "give the environment a cache")
@@ -101,7 +102,7 @@ def _load(analysis: Analysis, environment: Any, name: str) -> Value:
     return found
 
 
-def _known(call: Call, value: Value, what: str) -> list[str]:
+def _require_strings(call: Call, value: Value, what: str) -> list[str]:
     strings = results.strings(value)
     if strings is None:
         why, fix = f"renders a template whose {what} is computed", f"write the {what} out"
@@ -111,7 +112,7 @@ def _known(call: Call, value: Value, what: str) -> list[str]:
 
 def get_template(call: Call, environments: Value, name: Value) -> Value:
     templates = frozenset(atom for atom in name if lookup.kind_of(atom) is TEMPLATE)
-    names = _known(call, name - templates, "name")
+    names = _require_strings(call, name - templates, "name")
     found = (_load(call.analysis, e, n) for e in _targets(environments, ENVIRONMENT) for n in names)
     return templates.union(*found)
 
@@ -125,8 +126,8 @@ def _get_template(call: Call) -> Value:
 def _compile(call: Call, environment: Any, source: Value) -> Value:
     """Compiling at each call also applies filters and tests to the constants in the source."""
     analysis, found = call.analysis, NOTHING
-    _check(analysis, environment)
-    for text in _known(call, source, "source"):
+    _rely_on_environment(analysis, environment)
+    for text in _require_strings(call, source, "source"):
         for registry in (environment.filters, environment.tests):
             analysis.guards.contents(registry)
             for name, function in list(registry.items()):
@@ -149,9 +150,8 @@ def _from_string(call: Call) -> Value:
 
 def _new_template(call: Call) -> Value:
     """Neither of the two options that are followed changes what a template can reach."""
-    if call.arguments.unnamed(1) or call.arguments.named:
-        call.analysis.refuse(call.name, "compiles a template with options")
-    if not call.arguments.keywords.keys() <= {"source", "autoescape"}:
+    others = call.arguments.keywords.keys() - {"source", "autoescape"}
+    if others or call.arguments.unnamed(1) or call.arguments.named:
         call.analysis.refuse(call.name, "compiles a template with options")
     results.invoke(call, call.arguments.get(None, "autoescape"), SCALAR)
     return _compile(call, call.target("").environment, call.arguments.get(0, "source"))
@@ -159,7 +159,7 @@ def _new_template(call: Call) -> Value:
 
 def _context(analysis: Analysis, template: Any, layers: Value, tag: str = "") -> Value:
     environment = _state(analysis, template, "environment")
-    _check(analysis, environment)
+    _rely_on_environment(analysis, environment)
     inherited = _state(analysis, template, "globals")
     mappings = classes.instance_dict(inherited).get("maps", [inherited])
     shared = join(live.constant(analysis, each, "the template's globals") for each in mappings)
@@ -211,7 +211,7 @@ def _root(call: Call) -> Value:
 
 
 def _exported(call: Call, contexts: Value) -> Value:
-    return runtime.hidden(call.analysis, contexts, "variables")
+    return runtime.kept_in(call.analysis, contexts, "variables")
 
 
 def _module(call: Call) -> Value:
@@ -222,7 +222,9 @@ def _cached_module(call: Call) -> Value:
     """Jinja keeps this module for every rendering, with whatever its top level has assigned."""
     analysis = call.analysis
     # Beside its own globals, it sees those that only the importing template has.
-    contexts = render(analysis, call.first, runtime.hidden(analysis, results.rest(call), "globals"))
+    contexts = render(
+        analysis, call.first, runtime.kept_in(analysis, results.rest(call), "globals")
+    )
     module = _exported(call, contexts)
     for context in contexts:
         assert type(context) is Own

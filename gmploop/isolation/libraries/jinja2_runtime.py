@@ -15,7 +15,6 @@ from gmploop.isolation import (
     results,
 )
 from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.libraries import serialising
 from gmploop.isolation.results import CONVERTS, INERT, held
 from gmploop.isolation.rules import Call, Kind, Library, Look, Result, Rule, each, hook
 from gmploop.isolation.shared import Step
@@ -41,7 +40,8 @@ _LOCAL_PREFIX = re.compile(r"^l_\d+_")
 _FRAME_VARIABLES = ("_loop_vars", "_block_vars")
 
 
-def hidden(analysis: Analysis, context: Value, name: str) -> Value:
+def kept_in(analysis: Analysis, context: Value, name: str) -> Value:
+    """What `results.keep` has put in a context under this name."""
     return results.kept(Call(analysis, Arguments((context,)), name), name)
 
 
@@ -74,7 +74,7 @@ def resolve(analysis: Analysis, context: Value, name: Value) -> Value:
     layers = level = context
     while level:
         contexts = frozenset(atom for atom in level if lookup.kind_of(atom) is CONTEXT)
-        level = hidden(analysis, contexts, "layers") | hidden(analysis, contexts, "variables")
+        level = kept_in(analysis, contexts, "layers") | kept_in(analysis, contexts, "variables")
         level -= layers
         layers |= level
     mappings = [a for a in layers - analysis.scalars if lookup.kind_of(a) is not CONTEXT]
@@ -127,14 +127,12 @@ def call_in(analysis: Analysis, context: Value, function: Value, arguments: Argu
     """Call a global, filter or test, first giving it whatever it has asked for."""
     keywords = dict(arguments.keywords)
     inner = arguments.named.union(*(keywords.pop(name, NOTHING) for name in _FRAME_VARIABLES))
-    arguments, found = (
-        Arguments(arguments.positional, keywords, arguments.more, arguments.named),
-        SCALAR,
-    )
+    arguments = Arguments(arguments.positional, keywords, arguments.more, arguments.named)
+    found = SCALAR
     for atom in function - analysis.scalars:
         wish, given = _passed_first(analysis, atom), arguments
         if wish == "context":
-            environment = hidden(analysis, context, "environment")
+            environment = kept_in(analysis, context, "environment")
             given = arguments.after(new_context(analysis, environment, context | inner, "call"))
         elif wish:
             name = "eval_ctx" if wish == "eval_context" else wish
@@ -188,7 +186,7 @@ def _has_attribute(atom: Atom, name: str, as_item: bool) -> bool | None:
     if type(atom) is Constant:
         known = classes.find(type(atom.target), name) is not classes.MISSING
         return known or name in classes.instance_dict(atom.target)
-    if kind.name == "the request":
+    if kind.name == "the request":  # By name, since aiohttp's table may not be loaded.
         return name.startswith("_") or hasattr(catalogue.locate("aiohttp.web:Request"), name)
     is_mapping = "__getitem__" in kind.methods and (as_item or kind.read_only)
     return not is_mapping or name.startswith("_") or hasattr(dict, name)
@@ -231,7 +229,7 @@ def _any_attribute(analysis: Analysis, atom: Atom) -> Value:
         bases = filter(catalogue.is_application_class, classes.mro(cls))
         names = [n for base in bases for n in classes.namespace_of(base) if not n.startswith("_")]
         found = join(attributes.get(analysis, only(atom), name) for name in names)
-        return found | serialising.fields(analysis, only(atom))
+        return found | attributes.field_values(analysis, only(atom))
     if type(atom) is Own and kind in (None, kinds.FOREIGN, VARIABLES):
         return analysis.all_fields(atom)
     if type(atom) in (Method, Native) or atom in analysis.scalars:

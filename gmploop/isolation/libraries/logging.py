@@ -47,8 +47,7 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
         methods.update(lookup.overrides(analysis, type(part)))
         for atom in live.constant(analysis, part, name):
             for method in sorted(methods):
-                found = attributes.special(analysis, atom, method) or NOTHING
-                calls.call_with(analysis, found, record, SCALAR)
+                calls.call_special(analysis, atom, method, record, SCALAR)
     elif _root_module(part) in _SAFE_SINKS:
         return
     elif _root_module(part) not in ("logging", "_pytest"):
@@ -77,7 +76,7 @@ def _listed(analysis: Analysis, state: dict[str, Any], name: str) -> list[Any]:
     return found.copy()
 
 
-def emit(analysis: Analysis, logger: object, given: Value = SCALAR) -> None:
+def _emit(analysis: Analysis, logger: object, given: Value) -> None:
     """Interpret the way of one record through a logger."""
     guards, record = analysis.guards, analysis.plain(given, "record") - SCALAR
     factory = guards.item(vars(logging), "_logRecordFactory")
@@ -102,7 +101,7 @@ def _log(call: Call) -> Value:
     is_method = call.target is None
     loggers = [atom.target for atom in call.first if type(atom) is Constant]
     for logger in loggers if is_method else [logging.root]:
-        emit(call.analysis, logger, call.seen)
+        _emit(call.analysis, logger, call.seen)
     return SCALAR
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from gmploop.isolation import (
     assignments,
-    attributes,
     calls,
     catalogue,
     classes,
@@ -15,37 +14,25 @@ from gmploop.isolation import (
     results,
 )
 from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.attributes import field_values
 from gmploop.isolation.libraries import serialising
-from gmploop.isolation.libraries.serialising import fields, walk
+from gmploop.isolation.libraries.serialising import walk
 from gmploop.isolation.rules import Call, Kind, Library, Look, each, hook
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Own, Value, join, only
 
-_SCALARS = frozenset(
-    [
-        "NoneType",
-        "BoolType",
-        "IntType",
-        "FloatType",
-        "StrType",
-        "BytesType",
-        "DateTimeType",
-        "TimeType",
-        "DateType",
-        "TimeDeltaType",
-        "UUIDType",
-        "DecimalType",
-        "LiteralType",
-    ]
-)
-_COLLECTIONS = frozenset(
-    ["ListType", "SetType", "FrozenSetType", "VarTupleType", "TupleType", "DictType"]
-)
+_SCALARS = frozenset({
+    "NoneType", "BoolType", "IntType", "FloatType", "StrType", "BytesType", "DateTimeType",
+    "TimeType", "DateType", "TimeDeltaType", "UUIDType", "DecimalType", "LiteralType",
+})  # fmt: skip
+_COLLECTIONS = frozenset({
+    "ListType", "SetType", "FrozenSetType", "VarTupleType", "TupleType", "DictType",
+})  # fmt: skip
 
 
 def _finish(analysis: Analysis, instances: Value) -> None:
     for atom in instances:
         for name in ("__post_init__", "__del__"):
-            calls.call_with(analysis, attributes.special(analysis, atom, name) or NOTHING)
+            calls.call_special(analysis, atom, name)
 
 
 def _default(analysis: Analysis, target: Any, name: str) -> Value:
@@ -207,13 +194,13 @@ def _to_builtins(call: Call) -> Value:
 
 
 def _fields(call: Call) -> Value:
-    return fields(call.analysis, call.first)
+    return field_values(call.analysis, call.first)
 
 
 def _replace(call: Call) -> Value:
     analysis = call.analysis
     made = calls.allocate(analysis, Arguments((lookup.type_of(analysis, _structs(call)),)))
-    held = fields(analysis, _structs(call)) | results.rest(call)
+    held = field_values(analysis, _structs(call)) | results.rest(call)
     assignments.put(analysis, made, "*", held, hooks=False)
     _finish(analysis, made)
     return made
@@ -227,7 +214,7 @@ def _structs(call: Call) -> Value:
 
 
 def _as_dict(call: Call) -> Value:
-    return call.analysis.container(fields(call.analysis, _structs(call)))
+    return call.analysis.container(field_values(call.analysis, _structs(call)))
 
 
 STRUCT = Kind(

@@ -77,14 +77,14 @@ def _work(returns: Result, **settings: object) -> Rule:
             is_filter = classes.is_class(cls) and classes.find(cls, "filter") is not classes.MISSING
             if is_filter and not classes.module_of(cls).startswith("PIL."):
                 call.analysis.refuse(live.label(atom), "applies a filter of the application's")
-        functions = frozenset(a for a in given if not _is_pillows(a))
+        functions = frozenset(a for a in given if not _is_from_pillow(a))
         calls.call_back(call.analysis, functions, SCALAR)
         return returns(call)
 
     return Rule(work, calls_back=False, effects=Effect.RELEASES_GIL).but(**settings)
 
 
-def _is_pillows(atom: object) -> bool:
+def _is_from_pillow(atom: object) -> bool:
     return type(atom) is Constant and classes.module_of(atom.target).startswith("PIL.")
 
 

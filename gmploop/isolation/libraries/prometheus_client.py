@@ -14,7 +14,7 @@ _DECORATORS = ("ExceptionCounter", "InprogressTracker", "Timer")
 
 
 def _note_update(call: Call) -> None:
-    call.analysis.reads("a metric", "updates a metric, which a scrape reads", "")
+    call.analysis.reads("a metric", "updates a metric, which a scrape reads")
     for name in ("Counter", "Gauge", "Histogram", "Summary"):
         patches.watch(call.analysis, catalogue.locate(f"prometheus_client.metrics:{name}"))
 

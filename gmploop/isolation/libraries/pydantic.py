@@ -14,12 +14,12 @@ from gmploop.isolation import (
     operations,
     results,
 )
+from gmploop.isolation.attributes import field_values
 from gmploop.isolation.libraries import serialising
 from gmploop.isolation.libraries.pydantic_schemas import Validation, schema_of, serialise
-from gmploop.isolation.libraries.serialising import fields
 from gmploop.isolation.libraries.system import PATH
 from gmploop.isolation.results import PURE
-from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook
+from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook, qualified
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Shared, Value, join
 
 # The package fetches this name at its first use, which an `except` clause may never come to.
@@ -65,7 +65,7 @@ def _initialise(call: Call) -> Value:
 def _set_attribute(call: Call) -> Value:
     for cls in _owners(call):
         if classes.find(cls, "model_config").get("validate_assignment"):
-            _fill(call, call.arguments.get(2) | fields(call.analysis, call.first))
+            _fill(call, call.arguments.get(2) | field_values(call.analysis, call.first))
     return catalogue.plain_methods["__setattr__"].returns(call)
 
 
@@ -91,7 +91,7 @@ def _set_private_attributes(call: Call) -> Value:
                 value = serialising.default(analysis, private.default, name)
             else:
                 factory = live.constant(analysis, private.default_factory, name)
-                earlier = analysis.dictionary(SCALAR, fields(analysis, call.first))
+                earlier = analysis.dictionary(SCALAR, field_values(analysis, call.first))
                 takes_data = getattr(private, "default_factory_takes_validated_data", False)
                 value = calls.call_with(analysis, factory, *[earlier] * takes_data)
             assignments.put(analysis, call.first, name, value, hooks=False)
@@ -110,16 +110,16 @@ def _shown(call: Call) -> Value:
         n for cls in _owners(call) for n in classes.find(cls, "__pydantic_computed_fields__")
     ]
     found = join(attributes.get(call.analysis, call.first, name) for name in computed)
-    return found | fields(call.analysis, call.first)
+    return found | field_values(call.analysis, call.first)
 
 
 def _items(call: Call) -> Value:
-    return call.analysis.record(SCALAR, fields(call.analysis, call.first))
+    return call.analysis.record(SCALAR, field_values(call.analysis, call.first))
 
 
 def _copy(call: Call) -> Value:
     analysis = call.analysis
-    held = fields(analysis, call.first) | operations.contents(analysis, results.rest(call))
+    held = field_values(analysis, call.first) | operations.contents(analysis, results.rest(call))
     if call.arguments.get(None, "deep"):
         serialising.walk(analysis, held)
     made = calls.allocate(analysis, Arguments((lookup.type_of(analysis, call.first),)))
@@ -192,7 +192,9 @@ MODEL = Kind(
         "model_copy": hook(_copy),
     },
     attributes={
-        "model_fields_set": lambda call: fields(call.analysis, call.first) | results.fresh(call),
+        "model_fields_set": lambda call: (
+            field_values(call.analysis, call.first) | results.fresh(call)
+        ),
         "model_extra": lambda call: attributes.get(call.analysis, call.first, "__dict__"),
     },
     shows=_shown,
@@ -242,19 +244,16 @@ LIBRARY = Library(
     instances={"pydantic.type_adapter:TypeAdapter": ADAPTER},
     scalars=(
         *each(_URLS, None, "pydantic.networks"),
-        *each("SecretStr SecretBytes", None, "pydantic.types"),
+        *qualified("SecretStr SecretBytes", "pydantic.types"),
         "pydantic_core:PydanticUndefinedType",
     ),
     bases=each("pydantic.main:BaseModel pydantic.root_model:RootModel", MODEL),
     plain_methods={"errors": hook(_errors), "error_count": results.INERT},
     metaclasses=(f"{_CONSTRUCTION}:ModelMetaclass",),
-    analysed=tuple(
-        each(
-            "make_generic_v1_field_validator.<locals>.wrapper1"
-            " make_generic_v1_field_validator.<locals>.wrapper2"
-            " make_v1_generic_root_validator.<locals>._wrapper1",
-            None,
-            "pydantic._internal._decorators_v1",
-        )
+    analysed=qualified(
+        "make_generic_v1_field_validator.<locals>.wrapper1"
+        " make_generic_v1_field_validator.<locals>.wrapper2"
+        " make_v1_generic_root_validator.<locals>._wrapper1",
+        "pydantic._internal._decorators_v1",
     ),
 )

@@ -18,52 +18,25 @@ from gmploop.isolation import (
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries import serialising
 from gmploop.isolation.rules import Kind
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Cell, Value, join, only
+from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Value, join, only
 
 Schema = dict[str, Any]
 
-_SCALARS = frozenset(
-    [
-        "none",
-        "bool",
-        "int",
-        "float",
-        "complex",
-        "decimal",
-        "fraction",
-        "str",
-        "bytes",
-        "date",
-        "time",
-        "datetime",
-        "timedelta",
-        "uuid",
-        "url",
-        "multi-host-url",
-        "ellipsis",
-    ]
-)
-_COLLECTIONS = frozenset(
-    ["list", "tuple", "set", "frozenset", "deque", "dict", "ordered-dict", "counter"]
-)
-_CHOICES = frozenset(
-    ["nullable", "union", "tagged-union", "lax-or-strict", "json-or-python", "custom-error", "json"]
-)
+_SCALARS = frozenset({
+    "none", "bool", "int", "float", "complex", "decimal", "fraction", "str", "bytes", "date",
+    "time", "datetime", "timedelta", "uuid", "url", "multi-host-url", "ellipsis",
+})  # fmt: skip
+_COLLECTIONS = frozenset({
+    "list", "tuple", "set", "frozenset", "deque", "dict", "ordered-dict", "counter",
+})  # fmt: skip
+_CHOICES = frozenset({
+    "nullable", "union", "tagged-union", "lax-or-strict", "json-or-python", "custom-error", "json",
+})  # fmt: skip
 _UNCHANGED = frozenset({"any", "is-instance", "is-subclass", "callable"})
-_PARTS = [
-    "schema",
-    "items_schema",
-    "keys_schema",
-    "values_schema",
-    "choices",
-    "steps",
-    "lax_schema",
-    "strict_schema",
-    "json_schema",
-    "python_schema",
-    "extras_schema",
-    "extras_keys_schema",
-]
+_PARTS = (
+    "schema", "items_schema", "keys_schema", "values_schema", "choices", "steps", "lax_schema",
+    "strict_schema", "json_schema", "python_schema", "extras_schema", "extras_keys_schema",
+)  # fmt: skip
 _MORE_PARTS = ("fields", "definitions", "computed_fields", "serialization", "return_schema")
 
 EARLIER_FIELDS = Kind("the fields validated so far", otherwise_plain=True, read_only=True)
@@ -128,7 +101,10 @@ def _names_in(alias: object) -> Iterator[str]:
 
 
 class Validation:
-    """One call that validates. Any part of the input may reach any part of the schema."""
+    """One call that validates. Any part of the input may reach any part of the schema.
+
+    A schema of the type "function-wrap" is followed by the method `_function_wrap`, and so on.
+    """
 
     def __init__(self, analysis: Analysis, options: Arguments, into: Value = NOTHING) -> None:
         self.analysis = analysis
@@ -211,7 +187,7 @@ class Validation:
 
     def _definition_ref(self, schema: Schema, given: Value) -> Value:
         analysis, name = self.analysis, schema["schema_ref"]
-        result: Cell = analysis.memory.setdefault(("definition", analysis.site(), name), Cell())
+        result = analysis.cell(("definition", analysis.site(), name))
         if (name, given) not in self.entered:
             self.entered.add((name, given))
             analysis.write(result, self._run(self.definitions[name], given))
@@ -245,8 +221,8 @@ class Validation:
 
     def _function_wrap(self, schema: Schema, given: Value) -> Value:
         analysis = self.analysis
-        passed: Cell = analysis.memory.setdefault(("passed", analysis.site(), id(schema)), Cell())
-        result: Cell = analysis.memory.setdefault(("wrapped", analysis.site(), id(schema)), Cell())
+        passed = analysis.cell(("passed", analysis.site(), id(schema)))
+        result = analysis.cell(("wrapped", analysis.site(), id(schema)))
         analysis.write(result, self.validate(schema["schema"], analysis.read(passed) | given))
 
         def handle(arguments: Arguments) -> Value:
@@ -275,7 +251,7 @@ class Validation:
             name = schema["post_init"] if schema["type"] == "model" else "__post_init__"
             calls.call_method(analysis, made, name, self.context | result | SCALAR)
         for atom in made:
-            calls.call_with(analysis, attributes.special(analysis, atom, "__del__") or NOTHING)
+            calls.call_special(analysis, atom, "__del__")
         unknown = frozenset(filter(_may_be_anything, given))
         return made | serialising.instances_of(given, cls) | unknown
 
@@ -331,7 +307,7 @@ def _may_be_anything(atom: Any) -> bool:
     return live.is_vouched(atom) or lookup.kind_of(atom) is kinds.FOREIGN
 
 
-def _is_pydantics(function: object) -> bool:
+def _is_from_pydantic(function: object) -> bool:
     function = judges.unwrap(function)
     return classes.module_of(function).startswith("pydantic.") and catalogue.is_genuine(function)
 
@@ -354,14 +330,14 @@ def _serialisers(analysis: Analysis, schema: Schema, seen: Value, options: Argum
             given += [_info(analysis, options.get(None, "context"))] * bool(node.get("info_arg"))
         tests = node.get("serialization_exclude_if"), node.get("discriminator")
         for each, arguments in ((function, given), *((test, [seen]) for test in tests)):
-            if callable(each) and not _is_pydantics(each):
+            if callable(each) and not _is_from_pydantic(each):
                 found |= calls.call_with(analysis, live.constant(analysis, each, kind), *arguments)
     return found
 
 
 def serialise(analysis: Analysis, value: Value, options: Arguments, *schemas: Schema) -> Value:
     """Give all that serialising a value meets. Each model in it brings its own schema."""
-    computed: Cell = analysis.memory.setdefault(("serialised", analysis.site()), Cell())
+    computed = analysis.cell(("serialised", analysis.site()))
     serialising.walk(analysis, options.by_name() - options.get(None, "context"))
     fallback = options.get(None, "fallback")
     seen = serialising.walk(analysis, value | analysis.read(computed), fallback) | SCALAR

@@ -1,18 +1,13 @@
 """What the libraries that validate and serialise an application's objects have in common."""
 
-from gmploop.isolation import attributes, calls, classes, live, looks, lookup, operations
+from gmploop.isolation import attributes, calls, classes, live, looks, lookup
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries.copying import deep_copy
 from gmploop.isolation.rules import Call, Look, hook
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Atom, Cell, Own, Value, join, only
+from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Atom, Own, Value, join, only
 
 ABSENT = hook(lambda call: NOTHING, tiny=True)
 """A special method that a class lacks. Where a value may be several things, some use is in vain."""
-
-
-def fields(analysis: Analysis, instances: Value) -> Value:
-    """All that these instances hold in their attributes."""
-    return operations.elements(analysis, attributes.get(analysis, instances, "__dict__"))
 
 
 def instances_of(value: Value, base: type) -> Value:
@@ -31,7 +26,7 @@ def _declared(analysis: Analysis, atom: Atom) -> Value:
     of_attrs = classes.find(cls, "__attrs_attrs__")
     names += [] if of_attrs is classes.MISSING else [each.name for each in of_attrs]
     found = join(attributes.get(analysis, only(atom), name) for name in names)
-    return found | fields(analysis, only(atom)) if names else NOTHING
+    return found | attributes.field_values(analysis, only(atom)) if names else NOTHING
 
 
 def walk(analysis: Analysis, value: Value, hooks: Value = NOTHING, methods: str = "") -> Value:
@@ -40,7 +35,7 @@ def walk(analysis: Analysis, value: Value, hooks: Value = NOTHING, methods: str 
     It may pass any object to one of `hooks`, or call one of its `methods`, and goes on with the
     result.
     """
-    substitutes: Cell = analysis.memory.setdefault(("substitutes", analysis.site()), Cell())
+    substitutes = analysis.cell(("substitutes", analysis.site()))
     seen, more = NOTHING, value | analysis.read(substitutes)
     while not more <= seen:
         seen |= looks.look(analysis, more, Look.DEEP)

@@ -3,11 +3,22 @@
 from gmploop.isolation import attributes, calls, catalogue, looks, lookup, operations, results
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
-from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Refusal, Rule, each, hook
+from gmploop.isolation.rules import (
+    Call,
+    Effect,
+    Kind,
+    Library,
+    Look,
+    Refusal,
+    Rule,
+    each,
+    hook,
+    qualified,
+)
 from gmploop.isolation.values import SCALAR, Own, Value, only
 
 _MIXES = Rule(results.mixed)
-_OR_DEFAULT = CONVERTS.but(returns=lambda call: results.rest(call) | SCALAR)
+_OR_DEFAULT = CONVERTS.but(returns=results.scalar_or_default)
 _HEAVY = CONVERTS.but(effects=Effect.RELEASES_GIL)
 _VARIES = PURE.but(effects=Effect.VARIES)
 
@@ -77,9 +88,8 @@ def _choices(call: Call) -> Value:
 
 def _typical(call: Call) -> Value:
     """An element, or a number computed from them."""
-    return operations.elements(call.analysis, call.arguments.get(0, "data")) | results.computed(
-        call
-    )
+    items = operations.elements(call.analysis, call.arguments.get(0, "data"))
+    return items | results.computed(call)
 
 
 def _exception(call: Call) -> Value:
@@ -238,11 +248,11 @@ LIBRARY = Library(
         **each("iscoroutine isawaitable iscoroutinefunction isclass isfunction", INERT, "inspect"),
     },
     scalars=(
-        *each("datetime date time timedelta timezone", None, "datetime"),
-        *each("Pattern Match", None, "re"),
-        *each("IPv4Address IPv6Address IPv4Network IPv6Network", None, "ipaddress"),
-        *each("IPv4Interface IPv6Interface", None, "ipaddress"),
-        *each("ParseResult SplitResult", None, "urllib.parse"),
+        *qualified("datetime date time timedelta timezone", "datetime"),
+        *qualified("Pattern Match", "re"),
+        *qualified("IPv4Address IPv6Address IPv4Network IPv6Network", "ipaddress"),
+        *qualified("IPv4Interface IPv6Interface", "ipaddress"),
+        *qualified("ParseResult SplitResult", "urllib.parse"),
         "statistics:NormalDist",
         "fractions:Fraction",
         "uuid:UUID",
@@ -250,7 +260,7 @@ LIBRARY = Library(
         "struct:Struct",
         "time:struct_time",
         "builtins:sentinel",
-        *each("version_info.__class__ float_info.__class__", None, "sys"),
+        *qualified("version_info.__class__ float_info.__class__", "sys"),
     ),
     bases={"json:JSONEncoder": ENCODER},
     instances={

@@ -58,12 +58,12 @@ def _connect(analysis: Analysis, factory: Value) -> Value:
     transport = only(analysis.own("transport", kind=TRANSPORT))
     for atom in operations.change(analysis, protocol):
         if atom.cls is not None:
-            each = only(atom)
-            calls.call_method(analysis, each, "connection_made", transport)
-            calls.call_method(analysis, each, "connection_lost", analysis.caught())
-            operations.change(analysis, calls.call_method(analysis, each, "get_buffer", SCALAR))
+            instance = only(atom)
+            calls.call_method(analysis, instance, "connection_made", transport)
+            calls.call_method(analysis, instance, "connection_lost", analysis.caught())
+            operations.change(analysis, calls.call_method(analysis, instance, "get_buffer", SCALAR))
             for name in _CALLBACKS:
-                operations.truth(analysis, calls.call_method(analysis, each, name, SCALAR))
+                operations.truth(analysis, calls.call_method(analysis, instance, name, SCALAR))
     return analysis.record(transport, protocol)
 
 

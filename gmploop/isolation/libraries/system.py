@@ -62,14 +62,12 @@ def _environment(returns: Result) -> Rule:
     return CONVERTS.but(returns=reading("os.environ", returns))
 
 
-def _value_or_default(call: Call) -> Value:
-    return results.rest(call) | results.scalar(call)
-
-
 ENVIRONMENT = Kind(
     "os.environ",
     methods={
-        **each("get __getitem__ __contains__ __iter__ __len__", _environment(_value_or_default)),
+        **each(
+            "get __getitem__ __contains__ __iter__ __len__", _environment(results.scalar_or_default)
+        ),
         **each("copy items keys values", _environment(results.fresh)),
     },
     threadsafe=True,
@@ -168,7 +166,7 @@ LIBRARY = Library(
         **each("Lock Event Semaphore", CONVERTS.but(returns=THREAD_LOCK), "threading"),
         **each("Queue LifoQueue PriorityQueue", CONVERTS.but(returns=THREAD_QUEUE), "queue"),
         **each("fspath fsencode fsdecode strerror", CONVERTS, "os"),
-        "os:getenv": _environment(_value_or_default),
+        "os:getenv": _environment(results.scalar_or_default),
         **each("stat lstat listdir walk access getcwd", _READS, "os"),
         **each("remove unlink rename replace mkdir makedirs rmdir chmod", _WRITES, "os"),
         **each("system putenv chdir kill fork", _PROCESS, "os"),
