@@ -22,19 +22,25 @@ class TlsProtocol(_stock.SSLProtocol):  # type: ignore[misc]
     def buffer_updated(self, size: int) -> None:
         incoming = self._incoming
         incoming.write(scratch.view[:size])
-        if self._state is not _OPEN or self._app_reading_paused or self._app_protocol_is_buffer:
+        if self._app_reading_paused or self._app_protocol_is_buffer or not self._flows_freely():
             super().buffer_updated(0)
             return
         try:
             self._read_records()
-            if self._write_backlog:
+            if self._outgoing.pending or not self._flows_freely():
                 self._do_write()
-            elif self._outgoing.pending:
-                self._process_outgoing()
             if self._ssl_reading_paused or incoming.pending:
                 self._control_ssl_reading()
         except Exception as error:
             self._fatal_error(error, "Fatal error on SSL protocol")
+
+    def _flows_freely(self) -> bool:
+        """Say whether all that is written goes straight through, so that no writer is paused."""
+        return (
+            self._state is _OPEN
+            and not (self._write_backlog or self._ssl_writing_paused or self._app_writing_paused)
+            and self._outgoing_high_water > 0
+        )
 
     def _read_records(self) -> None:
         """Stop when the input is used up, where asyncio reads on until that raises an error."""
@@ -58,9 +64,7 @@ class TlsProtocol(_stock.SSLProtocol):  # type: ignore[misc]
             or len(pieces) != 1
             or type(data := pieces[0]) is not bytes
             or not 0 < len(data) <= _LARGEST_RECORD
-            or self._state is not _OPEN
-            or self._write_backlog
-            or self._ssl_writing_paused
+            or not self._flows_freely()
         ):
             super()._write_appdata(pieces)
             return

@@ -80,14 +80,11 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             and data
             and not (self._buffer or self._conn_lost or self._eof or self._empty_waiter)
         ):
-            if (
-                (m := self._here.m) is not None
-                and (watch := m.sweep.answering) is not None
-                and watch.fd == self._sock_fd
-                and len(data) <= _LARGEST_JOIN
-            ):
+            m = self._here.m
+            # With more than the high-water mark, a slow peer could pause the writer at once.
+            if m and m.sweep.answering == self._sock_fd and len(data) <= self._high_water:
                 self._outbox = outbox = m.p.outbox
-                outbox.replies.append((self, data, watch.reader))
+                outbox.replies.append((self, data, m.sweep.reader))
                 return
             try:
                 sent = self._sock.send(data)
@@ -136,7 +133,17 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
         if (outbox := self._outbox) is not None:
             outbox.flush()
             left, self._left, self._outbox = self._left, b"", None
-            super().write(left)
+            if left:
+                super().write(left)
+
+    def get_write_buffer_size(self) -> int:
+        if (outbox := self._outbox) is not None:  # No more than this: `repr` asks from any thread.
+            outbox.flush()
+        return int(super().get_write_buffer_size()) + len(self._left)
+
+    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
+        self._catch_up()
+        super().set_write_buffer_limits(high, low)
 
     def write_eof(self) -> None:
         self._catch_up()
@@ -158,12 +165,8 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             if (old := owner.watch(self._sock_fd, self._sock_fd, event, None)) is not None:
                 callback, context = internals.call_of(old)
                 old.cancel()  # It may be in the old owner's queue.
-                g.watch(
-                    self._sock_fd,
-                    self._sock_fd,
-                    event,
-                    make_handle(self._loop, callback, (), context),
-                )
+                new = make_handle(self._loop, callback, (), context)
+                g.watch(self._sock_fd, self._sock_fd, event, new)
 
     # A finalizer may close a transport, and the garbage collector runs finalizers on any thread.
 

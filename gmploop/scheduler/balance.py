@@ -58,11 +58,16 @@ def worth_stealing(thief: P, backlog: float) -> bool:
     return backlog >= (_LONG_BACKLOG if busy else SHORTEST_BACKLOG)
 
 
-def worth_evening_out(p: P, peer: P, backlog: float) -> bool:
+def worth_evening_out(p: P, backlog: float) -> bool:
     """Light Gs wait for little wherever they are. They move only to a P with much less to do."""
-    now = monotonic()
-    uneven = peer.load.idle_share(now) - p.load.idle_share(now) > _UNEVEN
-    return uneven and worth_stealing(peer, backlog)
+    scheduler, now = p.scheduler, monotonic()
+    enough = p.load.idle_share(now) + _UNEVEN
+    if len(scheduler.ps) < scheduler.procs:  # A new P has nothing to do.
+        return enough < 1 and backlog >= SHORTEST_BACKLOG
+    peers = scheduler.idle.copy()
+    return any(
+        peer.load.idle_share(now) > enough and worth_stealing(peer, backlog) for peer in peers
+    )
 
 
 def can_take_turns(permit: Permit | None) -> bool:

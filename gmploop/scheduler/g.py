@@ -32,8 +32,8 @@ class G:
 
     __slots__ = (
         "__weakref__", "alarm", "inbox", "leaving", "lock", "may_dock", "muted", "on_arrival",
-        "ordered", "origin", "p", "permit", "queued_at", "refusals", "scheduler", "spent",
-        "state", "successor", "tasks_inside", "timers", "turn", "watches",
+        "ordered", "origin", "p", "permit", "queued_at", "refusals", "scheduler", "since",
+        "spent", "state", "successor", "tasks_inside", "timers", "turn", "watches",
     )  # fmt: skip
 
     def __init__(self, scheduler: Scheduler, permit: Permit | None = None) -> None:
@@ -42,6 +42,7 @@ class G:
         self.state: int = HELD  # Guarded by lock.
         self.inbox: list[AnyHandle] = []  # Guarded by lock.
         self.turn = 0  # Guarded by lock: how many times it has been started.
+        self.since = 0  # Guarded by lock: its P's last poll that began before it was released.
         self.watches: dict[int, Watch] = {}  # Written by the owner, under lock.
         self.muted = False  # Guarded by lock: some watch was taken out of the poller.
         self.p: P | None = None  # Written by the owner, under lock: has its watches and alarm.
@@ -94,14 +95,18 @@ class G:
             self.state = QUEUED
             return True
 
-    def deliver(self, watch: Watch, mask: int) -> bool:
+    def deliver(self, watch: Watch, mask: int, p: P, poll: int) -> bool:
         """Queue the callbacks for an event. If it returns True, put the G in a run queue."""
         with self.lock:
+            # The G may have consumed the event by now, or it may be about an older socket with the
+            # same number. If not, the next poll reports it again.
+            if self.p is not p or self.since >= poll or watch.since >= poll:
+                return False
             state = self.state
             if state > QUEUED:
                 # Nobody can consume the event yet, so the poller would report it without pause.
-                if watch.events and self.p is not None:
-                    self.p.poller.update(watch, 0)
+                if watch.events:
+                    p.poller.update(watch, 0)
                     self.muted = True
                 return False
             if watch.turn != self.turn:
@@ -167,7 +172,7 @@ class G:
         """Take the descriptors and timers along to another P."""
         self._disarm()
         with self.lock:
-            old, self.p = self.p, p
+            old, self.p, self.since = self.p, p, 0
             if old is not None:
                 for watch in self.watches.values():
                     if old.poller.update(watch, 0):
@@ -186,6 +191,8 @@ class G:
         with self.lock:
             if self.state == MERGED:  # It was recalled while it was held.
                 return False
+            if (p := self.p) is not None:
+                self.since = p.poller.polls
             if unfinished:
                 self.inbox[:0] = filter(None, unfinished)
                 unfinished.clear()
@@ -203,7 +210,7 @@ class G:
         if successor is not None:
             successor.call(self.merge_here)
             return False
-        if (p := self.p) is not None and p.m is None:  # It had nothing left to watch.
+        if p is not None and p.m is None:  # It had nothing left to watch.
             self.scheduler.wake(p)
         return state == QUEUED
 

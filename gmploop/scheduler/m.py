@@ -168,5 +168,5 @@ class M(Stepper):
         p, count = self.p, len(self.sweep.watches)
         if count < 2 or self._now - self._compared < _COMPARE_EVERY:
             return False
-        self._compared, backlog = self._now, count * p.step_cost
-        return any(worth_evening_out(p, peer, backlog) for peer in self.scheduler.idle.copy())
+        self._compared = self._now
+        return worth_evening_out(p, count * p.step_cost)

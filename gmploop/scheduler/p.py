@@ -129,17 +129,15 @@ class P:
             watch = find(fd)
             if watch is None:
                 woken = woken or fd == poller.wake_fd
-            # After a change, an event may be about an older socket with the same number. If it is
-            # not, the next poll reports it again.
-            elif watch.since < this_poll:
-                g = watch.owner
-                permit = g.permit
-                if mask == light_mask and permit and permit.cost.light and not permit.may_block:
-                    swept.append(watch)
-                elif g.deliver(watch, mask):
-                    g.queued_at = now
-                    queue.append(g)
-                    count += 1
+                continue
+            g = watch.owner
+            permit = g.permit
+            if mask == light_mask and permit and permit.cost.light and not permit.may_block:
+                swept.append(watch)
+            elif g.deliver(watch, mask, self, this_poll):
+                g.queued_at = now
+                queue.append(g)
+                count += 1
         if len(queue) > QUEUE_SIZE:
             self._overflow()
         if sweep is not None:

@@ -10,6 +10,9 @@ P. It looks for a G in this order: due alarms, the global queue on every 61st st
 local queue, a share of the global queue, the poller, half of a peer's queue. Then it parks in its
 P's poller. Ps are made, and given an M, only when there is work for them.
 
+Gs whose steps are known to be light skip the queue: an M sweeps through those that a poll has found
+readable, and then sends their replies together.
+
 No wake-up is lost, because both sides write before they read. Whoever adds work does so first,
 and then looks for an idle P. A P says that it is idle first, and then looks at the queues again.
 Only one P is woken at a time. Before it starts a step, it wakes the next if there is more work.
@@ -17,9 +20,10 @@ Only one P is woken at a time. Before it starts a step, it wakes the next if the
 Python cannot preempt a step. So a step that blocks or computes for long keeps its thread and loses
 its P to a new M: the monitor takes it, or the step gives it up if such steps did so before.
 
-Lock order: the scheduler's, a G's, then a poller's. The locks of turns, lanes, alarms, the monitor
-and the thread cache are leaves. No lock is held while application code runs, but a finalizer or a
-signal handler can break in anywhere and post to a G. So the locks on that path are reentrant.
+Lock order: the scheduler's, a G's, then a poller's. The locks of turns, lanes, alarms, outboxes,
+the monitor and the thread cache are leaves. No lock is held while application code runs, but a
+finalizer or a signal handler can break in anywhere and post to a G. So the locks on that path are
+reentrant.
 """
 
 from __future__ import annotations
@@ -151,7 +155,7 @@ class Scheduler:
         self.offer(inf)
 
     def share(self, p: P) -> None:
-        """For a P's own M, after it has added to the queue."""
+        """For a P's own M, between steps, after it has added to the queue."""
         if self.idle or len(self.ps) < self.procs:
             self.idle.discard(p)
             self.offer(p.backlog(time.monotonic()))

@@ -98,7 +98,7 @@ class Stepper:
         scheduler.here.g = scheduler.home
         g.spent += elapsed
         self._end_reading()
-        self._send_replies()
+        self.sweep.send_replies()
         self._now = monotonic()
         waited, seconds = self._started - ready_since, self._now - began
         p.count_steps(self._steps, waited, seconds if self.has_p else None)
@@ -149,11 +149,6 @@ class Stepper:
             g = following
             p.step_started = self._started = now
 
-    def _send_replies(self) -> None:
-        self.sweep.answering = None
-        if self.p.outbox.replies:
-            self.p.outbox.flush()
-
     def _abandon(self) -> None:
         """Tidy up after an interruption that came too late for the step that it was meant for."""
         self.in_step = False
@@ -191,13 +186,14 @@ class Stepper:
     def _make_room(self, g: G, permit: Permit) -> bool:
         """See that a step which may be slow holds up nothing else. False if it has to wait."""
         scheduler, p, cost = self.scheduler, self.p, permit.cost
-        self._send_replies()
+        self.sweep.send_replies()
         if self.sweep.watches:
             self.sweep.dissolve()
-            scheduler.share(p)
+            scheduler.wake(p)  # It may be another M's by now.
+            scheduler.offer(p.backlog(monotonic()))
         blocks = cost.blocking > 0.5
-        keeps_p = can_take_turns(permit) and only_long_steps(scheduler)
-        if (blocks or cost.mean > LONG_STEP) and self.has_p and not keeps_p:
+        long = cost.mean > LONG_STEP and not (can_take_turns(permit) and only_long_steps(scheduler))
+        if (blocks or long) and self.has_p:
             lane = scheduler.blocked if blocks else scheduler.busy
             if not lane.enter(in_turn=g.refusals > 0):
                 self._refused_by = lane
@@ -226,16 +222,14 @@ class Stepper:
             self._ready.appendleft(None)
 
     def _learn(self, elapsed: float) -> None:
-        if (trace := self.scheduler.trace) is not None:
-            trace.step(self.permit.cost.name if self.permit else "I/O", self._started, elapsed)
         permit = self.permit
+        if (trace := self.scheduler.trace) is not None:
+            trace.step(permit.cost.name if permit else "I/O", self._started, elapsed)
         if self._refused_by is None and not can_take_turns(permit):
             self.p.load.last_short_step = self._now
         if permit is None:
             return
-        if (
-            self._cpu_began
-        ):  # Or waiting for a core would make steps long, and so take more threads.
+        if self._cpu_began:  # Or waiting for a core would make steps long, and add threads.
             elapsed = thread_time() - self._cpu_began
         slow = elapsed > BLOCKING_STEP
         # Every P would fight over the cache line if each short step of a busy route wrote its cost.

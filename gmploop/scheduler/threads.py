@@ -11,7 +11,6 @@ import time
 import weakref
 from collections.abc import Callable
 from contextvars import Context
-from pathlib import Path
 
 from gmploop.scheduler.bell import Bell
 
@@ -95,8 +94,8 @@ class _Thread(threading.Thread):
 
     def run(self) -> None:
         if sys.version_info < (3, 14):  # Later versions tell the OS the name themselves.
-            with contextlib.suppress(OSError):
-                Path("/proc/thread-self/comm").write_text(self.name)
+            with contextlib.suppress(OSError), open("/proc/thread-self/comm", "w") as file:
+                file.write(self.name)
         while True:
             if not self._given.wait(IDLE_SECONDS):
                 if self._cache._expire(self):

@@ -7,6 +7,7 @@ from gmploop.scheduler.m import M
 from gmploop.scheduler.ordered import OrderedRound
 from gmploop.scheduler.p import P
 from gmploop.scheduler.scheduler import Scheduler
+from gmploop.scheduler.sweep import Sweep
 from gmploop.scheduler.turns import Turns
 
 BUGS = []
@@ -54,11 +55,23 @@ def skips_the_links_of_a_merge(g, handle, post=G.post):
 
 
 @plant(G, "deliver", "descriptors", "two threads|wrong G|is already entered")
-def queues_a_running_g(g, watch, mask, deliver=G.deliver):
+def queues_a_running_g(g, *event, deliver=G.deliver):
     with g.lock:
         if g.state == RUNNING:
             g.state = IDLE
-        return deliver(g, watch, mask)
+        return deliver(g, *event)
+
+
+@plant(Sweep, "start_next", "sweeps", "for nothing")
+def trusts_an_old_poll(sweep, ready):
+    while sweep.watches:
+        watch = sweep.watches.pop()
+        with (g := watch.owner).lock:
+            if g.state == IDLE and g.p is sweep._p:
+                g.state = RUNNING
+                ready.append(watch.reader)
+                return g
+    return None
 
 
 @plant(Scheduler, "rouse_lanes", "lanes", "lost wake-up: lane")

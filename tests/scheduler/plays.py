@@ -18,8 +18,8 @@ from gmploop.scheduler.permits import Cost, Permit
 from gmploop.tasks.whole import TaskDriver
 
 
-def permit(*, reads=False, blocking=0.0, mean=0.0):
-    cost = Cost("test")
+def permit(*, reads=False, blocking=0.0, mean=0.0, light=False):
+    cost = (Light if light else Cost)("test")
     cost.blocking, cost.mean = blocking, mean
     return Permit(
         cost,
@@ -249,17 +249,17 @@ def ping_pong(stage):
     stage.outsider(knock)
 
 
-def descriptors(stage):
+def descriptors(stage, terms=lambda: None):
     """Connections that all start on one P, and get a few messages each."""
     world, loop, unread = stage.world, stage.loop, collections.Counter()
 
     def read(fd):
-        if unread[fd]:
-            unread[fd] -= 1
-            if not unread[fd]:
-                world.readable.discard(fd)
-            stage.dawdle()
-            stage.pay()
+        require(unread[fd], "a reader ran for nothing")
+        unread[fd] -= 1
+        if not unread[fd]:
+            world.readable.discard(fd)
+        stage.dawdle()
+        stage.pay()
 
     def send():
         for _ in range(8):
@@ -268,7 +268,7 @@ def descriptors(stage):
             unread[fd := stage.random.choice(list(gs))] += 1
             world.readable.add(fd)
 
-    gs = {1000 + number: stage.new_g() for number in range(stage.random.choice([1, 3, 7]))}
+    gs = {1000 + number: stage.new_g(terms()) for number in range(stage.random.choice([1, 3, 7]))}
     stage.scheduler.available()
     for fd, g in gs.items():
         g.p = stage.scheduler.ps[0]
@@ -277,6 +277,23 @@ def descriptors(stage):
     stage.outsider(send)
     chatter(stage, list(gs.values())[:2], hops=2)
     troubles(stage, list(gs.values()))
+
+
+def sweeps(stage):
+    """The same for light connections, some of which read shared data, and some turn out slow."""
+    kinds = [permit(light=True), permit(light=True, reads=True), permit(mean=0.006)]
+    descriptors(stage, lambda: stage.random.choice(kinds[:2] * 3 + kinds))
+
+
+class Light(Cost):
+    """Learns nothing."""
+
+    def __init__(self, name):
+        super().__init__(name)
+        self.light = True
+
+    def record(self, seconds):
+        pass
 
 
 def lanes(stage):
@@ -420,7 +437,7 @@ def channels(stage):
 
 
 PLAYS = queues, ping_pong, descriptors, lanes, readers, contested_turn, docking, ordered_rounds
-PLAYS += (channels,)
+PLAYS += sweeps, channels
 
 
 def perform(play, seed):

@@ -14,7 +14,7 @@ from plays import permit
 import gmploop
 from gmploop import netpoller
 from gmploop.base_loop import BaseLoop
-from gmploop.scheduler import threads
+from gmploop.scheduler import balance, monitor, threads
 from gmploop.scheduler.g import WAITING, G
 from support import leaks
 
@@ -80,7 +80,7 @@ def test_busy_steps_never_take_all_the_ms(loop, gate):
             pass
 
     async def main():
-        terms = permit(mean=0.05)
+        terms = permit(mean=0.5)
         gs = [start(loop, terms, spin) for _ in range(10)]
         await until(lambda: len(entered) + sum(g.state == WAITING for g in gs) == 10)
         for _ in range(10):
@@ -92,6 +92,42 @@ def test_busy_steps_never_take_all_the_ms(loop, gate):
         return at_once
 
     assert loop.run_until_complete(main()) == loop.scheduler.busy.cap
+
+
+@pytest.mark.parametrize("short_steps_about", [False, True])
+def test_long_steps_keep_their_p_unless_short_ones_are_about(loop, monkeypatch, short_steps_about):
+    monkeypatch.setattr(balance, "_QUIET", 3600 if short_steps_about else 0)
+    monkeypatch.setattr(monitor, "LONGEST_TURN", 3600)
+    had_p = []
+
+    def step():
+        time.sleep(0.03)  # Long enough for the monitor to look.
+        had_p.append(loop.scheduler.here.m.has_p)
+
+    async def main():
+        start(loop, permit(), had_p.append, "short")
+        await until(lambda: had_p)
+        start(loop, permit(mean=0.05), step)
+        await until(lambda: len(had_p) == 2)
+
+    loop.run_until_complete(main())
+    assert had_p == ["short", not short_steps_about]
+
+
+def test_a_short_step_gets_past_long_ones_that_have_kept_their_ps(loop, gate, monkeypatch):
+    monkeypatch.setattr(monitor, "LONGEST_TURN", 3600)
+    entered = []
+
+    async def main():
+        for _ in range(10):
+            start(loop, permit(mean=0.05), lambda: (entered.append(1), gate.wait()))
+        await until(lambda: len(entered) == 2)
+        handoffs = loop.scheduler.handoffs
+        start(loop, permit(), gate.set)
+        await until(lambda: len(entered) == 10)
+        return handoffs
+
+    assert loop.run_until_complete(main()) == 0
 
 
 def test_the_monitor_hands_off_steps_that_block_unannounced(loop):
@@ -126,12 +162,12 @@ def test_idle_threads_expire_and_come_back(loop, monkeypatch):
 
 def test_a_distant_timer_does_not_keep_the_monitor_busy(loop, monkeypatch):
     monkeypatch.setattr(threads, "IDLE_SECONDS", 0.005)
-    monitor, ticks, counts = loop.scheduler.monitor, [], []
-    monitor.duties.append(ticks.append)
+    watchman, ticks, counts = loop.scheduler.monitor, [], []
+    watchman.duties.append(ticks.append)
     g = start(loop, None, loop.call_later, 3600, int)
 
     def count_ticks_over_some_parks():
-        while not (g.alarm and ticks and monitor.asleep):
+        while not (g.alarm and ticks and watchman.asleep):
             time.sleep(0.005)
         polls, before = g.p.poller.polls, len(ticks)
         while g.p.poller.polls < polls + 20:
