@@ -28,6 +28,8 @@ _BOUND = (
     asyncio.TaskGroup,
     vars(mixins)["_LoopBoundMixin"],  # Queues, locks and events.
 )
+# The modules whose objects are not looked into.
+_OPAQUE = frozenset({"builtins", "gmploop.channels", "gmploop.locks", "gmploop.loop"})
 _MOST_OBJECTS = 32
 _MOST_PARTS = 64  # Of one object.
 
@@ -68,17 +70,12 @@ def _parts_of(holder: Any, cls: Any) -> Iterable[object]:
     return _fields_of(holder, cls)
 
 
-_OPAQUE = frozenset({"builtins", "gmploop.channels", "gmploop.locks", "gmploop.loop"})
-
-
 def _fields_of(holder: object, cls: type) -> Iterable[object]:
     for base in cls.__mro__[:-1]:
         namespace = vars(base)
-        if type(getter := namespace.get("__dict__")) in (
-            GetSetDescriptorType,
-            MemberDescriptorType,
-        ):
-            yield from namespace["__dict__"].__get__(holder).values()
+        getter: Any = namespace.get("__dict__")
+        if type(getter) in (GetSetDescriptorType, MemberDescriptorType):
+            yield from getter.__get__(holder).values()
         if "__slots__" in namespace:
             for getter in list(namespace.values()):
                 if type(getter) is MemberDescriptorType:

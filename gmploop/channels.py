@@ -14,10 +14,10 @@ from gmploop.parking import (
     Operation,
     Status,
     WaitQueue,
-    come_home,
     park_task,
     park_thread,
 )
+from gmploop.postponing import come_home
 from gmploop.wakeup import scheduler_if_away
 
 T = TypeVar("T")
@@ -28,15 +28,15 @@ class ChanClosed(Exception):
 
 
 class ChanFull(asyncio.QueueFull):
-    """``send_nowait`` found neither a waiting receiver nor room in the buffer."""
+    """`send_nowait` found neither a waiting receiver nor room in the buffer."""
 
 
 class ChanEmpty(asyncio.QueueEmpty):
-    """``recv_nowait`` found neither a buffered item nor a waiting sender."""
+    """`recv_nowait` found neither a buffered item nor a waiting sender."""
 
 
 class Chan(Generic[T]):
-    """A FIFO channel that buffers up to ``capacity`` items. With 0, a send waits for its receiver.
+    """A FIFO channel that buffers up to `capacity` items. With 0, a send waits for its receiver.
 
     A send that returns was delivered, and one that raises was not. A receive that raises took
     nothing. This holds under cancellation too.
@@ -51,8 +51,10 @@ class Chan(Generic[T]):
         if capacity < 0:
             raise ValueError(f"capacity must be 0 or more, not {capacity}")
         self._capacity = capacity
-        self._bound = ""  # names such an object; set before the item is sent, and never cleared
-        self._lock = threading.Lock()  # guards every field below
+        # The class of such an object. It needs no lock: any sender sets it before it sends the
+        # item, and nobody clears it.
+        self._bound = ""
+        self._lock = threading.Lock()  # Guards every field below.
         self._buffer: deque[T] = deque()
         self._senders: WaitQueue = OrderedDict()
         self._receivers: WaitQueue = OrderedDict()
@@ -65,7 +67,7 @@ class Chan(Generic[T]):
 
     @property
     def closed(self) -> bool:
-        """Whether ``close`` was called. Buffered items may remain."""
+        """Whether `close` was called. Buffered items may remain."""
         with self._lock:
             return self._closed
 
@@ -74,15 +76,15 @@ class Chan(Generic[T]):
             return len(self._buffer)
 
     def __bool__(self) -> bool:
-        # Otherwise __len__ would make ``if chan:`` mistake an empty channel for None.
+        # Otherwise __len__ would make `if chan:` mistake an empty channel for None.
         return True
 
     def __repr__(self) -> str:
         return f"<Chan {len(self)}/{self._capacity}{' closed' if self.closed else ''}>"
 
     async def send(self, item: T) -> None:
-        """Hand ``item`` to a receiver or the buffer, waiting until one can take it."""
-        if type(item) not in SCALARS and self._binds(item):
+        """Hand `item` to a receiver or the buffer, waiting until one can take it."""
+        if type(item) not in SCALARS and self._note_if_bound(item):
             await come_home()
         with self._lock:
             status = self._put(item)
@@ -92,8 +94,8 @@ class Chan(Generic[T]):
             raise send_error(status)
 
     def send_nowait(self, item: T) -> None:
-        """Send ``item`` now, or raise ChanFull."""
-        if type(item) not in SCALARS and self._binds(item):
+        """Send `item` now, or raise ChanFull."""
+        if type(item) not in SCALARS and self._note_if_bound(item):
             self._refuse_away("send")
         with self._lock:
             status = self._put(item)
@@ -102,7 +104,7 @@ class Chan(Generic[T]):
 
     def send_blocking(self, item: T, timeout: float | None = None) -> None:
         """Send from a thread that runs no event loop. Raises TimeoutError if time runs out."""
-        self._binds(item)
+        self._note_if_bound(item)
         _, status = park_thread((self._sending(item),), timeout)
         if status is NOT_READY:
             raise TimeoutError(f"the channel took no item within {timeout} seconds")
@@ -152,8 +154,8 @@ class Chan(Generic[T]):
         except ChanClosed:
             raise StopAsyncIteration from None
 
-    def _binds(self, item: T) -> bool:
-        """Note whether an item that is about to be sent is bound to the loop's thread."""
+    def _note_if_bound(self, item: T) -> bool:
+        """Note and say whether an item that is about to be sent is bound to the loop's thread."""
         if name := bound_object_in(item):
             self._bound = name
         return bool(name)
@@ -209,4 +211,4 @@ def _unwrap(item: T | Status) -> T:
         raise ChanClosed("receive on a closed and drained channel")
     if item is NOT_READY:
         raise ChanEmpty("the channel has no item and no waiting sender")
-    return item  # type: ignore[return-value]  # a receive never yields SENT
+    return item  # type: ignore[return-value]  # A receive never yields SENT.

@@ -13,7 +13,7 @@ from gmploop import adapters, permits
 from gmploop import asyncio_internals as internals
 from gmploop.bound import bound_object_in
 from gmploop.loop import Loop
-from gmploop.parking import come_home
+from gmploop.postponing import come_home
 from gmploop.scheduler.g import G
 from gmploop.scheduler.scheduler import logger
 from gmploop.tasks.whole import TaskDriver
@@ -53,15 +53,8 @@ def go(coro: Coroutine[Any, Any, T], *, name: str | None = None) -> asyncio.Task
         permit = permits.permit_for(verdict, cost, context)
         driver = TaskDriver(task, own_step, context, scheduler.here.g, permit)
         # No task starts before the step that made it has ended.
-        internals.redirect(handle, partial(_start, driver), Context())
+        internals.redirect(handle, driver.start, Context())
     return task
-
-
-def _start(driver: TaskDriver) -> None:
-    if driver.g.successor is None:
-        driver.start()
-    else:  # It has been cancelled or recalled.
-        driver.scheduler.here.ready.appendleft(driver.next_step())
 
 
 def parallel(function: Marked) -> Marked:
@@ -105,7 +98,7 @@ class _Errand(asyncio.Future[Any]):
         self._caller: G = loop.scheduler.here.g
         self._coro = coro
         self._task: asyncio.Task[Any] | None = None  # Home's.
-        self._cancelled_with: tuple[object] | None = None  # The caller's.
+        self._cancelled_with: tuple[object] | None = None  # The caller's. Holds the message.
 
     def begin(self) -> None:
         self._task = self._gmploop.create_staying_task(self._coro)

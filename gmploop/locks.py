@@ -7,7 +7,7 @@ from gmploop.parking import park_task
 
 
 class Lock:
-    """Like ``asyncio.Lock``, across threads: first come, first served, and not reentrant."""
+    """Like `asyncio.Lock`, across threads: first come, first served, and not reentrant."""
 
     def __init__(self) -> None:
         # Holding the lock is having an item in this buffer. Taking it out moves the oldest
@@ -26,7 +26,7 @@ class Lock:
         try:
             self._slot.send_nowait(None)
         except ChanFull:
-            pass  # waiting in here would chain this error to a cancellation
+            pass  # Waiting in this clause would chain the error to a cancellation.
         else:
             return True
         await park_task((self._slot._sending(None),), undo=self.release)

@@ -1,10 +1,10 @@
 """How a task or a plain thread waits for one of several channel operations.
 
 A waiter puts a ticket in the queue of every operation it waits for. Whoever settles it first
-decides the outcome: a peer, ``close``, the timeout, or the waiter itself when it gives up. The item
+decides the outcome: a peer, `close`, the timeout, or the waiter itself when it gives up. The item
 changes hands in that same act, so the waiter always learns what really happened.
 
-Lock order: channel locks by ascending ``id``, then one waiter's lock. A waiter is woken under a
+Lock order: channel locks by ascending `id`, then one waiter's lock. A waiter is woken under a
 channel's lock, so that the peer keeps its item if the waiter's loop turns out to be closed.
 """
 
@@ -18,8 +18,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from gmploop.tasks import cancels
-from gmploop.wakeup import post_here, scheduler_if_away, task_here
+from gmploop.postponing import postpone, postponed
+from gmploop.wakeup import post_here, task_here
 
 
 class Status(enum.Enum):
@@ -42,10 +42,6 @@ GAVE_UP: Final[Outcome] = (-1, NOT_READY)
 # Not the module's generator: select must not disturb a program's seeded sequence.
 _shuffle = random.Random().shuffle
 
-# Tasks whose cancellation is about to be delivered again. Guarded by the set's own atomic
-# operations; an entry is touched only where its task runs.
-_postponed: set[asyncio.Task[Any]] = set()
-
 
 class Waiter:
     """One wait of one task or thread."""
@@ -55,7 +51,7 @@ class Waiter:
     def __init__(self, wake: Callable[[], object]) -> None:
         self._wake = wake
         self._lock = threading.Lock()
-        self._outcome: Outcome | None = None  # guarded by _lock; set once
+        self._outcome: Outcome | None = None  # Guarded by _lock. Set once.
 
     def settle(self, outcome: Outcome) -> bool:
         """Decide the wait and wake the waiter, from any thread. False if it is too late."""
@@ -64,7 +60,7 @@ class Waiter:
                 return False
             try:
                 self._wake()
-            except RuntimeError:  # its loop is closed, so it can never resume
+            except RuntimeError:  # Its loop is closed, so it can never resume.
                 self._outcome = GAVE_UP
                 return False
             self._outcome = outcome
@@ -93,12 +89,12 @@ class Operation(NamedTuple):
     position: int
     lock: threading.Lock
     queue: WaitQueue
-    attempt: Callable[[], Any]  # called with the lock held; returns an item or a Status
+    attempt: Callable[[], Any]  # Call it with the lock held. It returns an item or a Status.
     item: Any
 
 
 def attempt(operations: Sequence[Operation], waiter: Waiter | None = None) -> Outcome:
-    """Perform one ready operation, picked at random. If none is, queue ``waiter`` for them all."""
+    """Perform one ready operation, picked at random. If none is, queue `waiter` for them all."""
     if len(operations) == 1:
         with operations[0].lock:
             return _attempt_locked(operations, waiter)
@@ -134,10 +130,10 @@ async def park_task(
     """Perform one of the operations, suspending until one is ready or the timeout passes.
 
     A cancellation that comes after the operation took effect is postponed to the task's next wait.
-    If the operation can be reversed, ``undo`` is called and the cancellation goes ahead instead.
+    If the operation can be reversed, `undo` is called and the cancellation goes ahead instead.
     """
     task = task_here()
-    while task in _postponed:
+    while task in postponed:
         # Let it land first, or a quick peer could win every race and postpone it for ever.
         await asyncio.sleep(0)
     earlier_requests = task.cancelling() if task else 0
@@ -163,44 +159,13 @@ async def park_task(
         if undo is not None:
             undo()
             raise
-        _postpone(task, earlier_requests, error)
+        postpone(task, earlier_requests, error)
     return outcome
-
-
-async def come_home() -> None:
-    """Move the calling task to the loop's thread for good. A cancellation is postponed."""
-    if (scheduler := scheduler_if_away()) is None:
-        return
-    task = task_here()
-    earlier_requests = task.cancelling() if task else 0
-    scheduler.send_home()
-    try:
-        await asyncio.sleep(0)
-    except asyncio.CancelledError as error:
-        _postpone(task, earlier_requests, error)
-
-
-def _postpone(task: asyncio.Task[Any] | None, earlier_requests: int, error: BaseException) -> None:
-    if task is not None:
-        # A task that cancelled itself just before waiting is already in the earlier count.
-        earlier_requests = max(0, min(earlier_requests, task.cancelling() - 1))
-        _postponed.add(task)
-        post_here()(_cancel_again, task, earlier_requests, *error.args[:1])
 
 
 def _resume(future: asyncio.Future[None]) -> None:
     if not future.done():
         future.set_result(None)
-
-
-def _cancel_again(task: asyncio.Task[Any], earlier_requests: int, message: object = None) -> None:
-    """Deliver a postponed cancellation, unless it was withdrawn, as ``timeout()`` does on exit.
-
-    This runs once the task has suspended again. Cancelling any sooner would not do: before 3.13,
-    ``uncancel`` leaves a pending cancellation in place.
-    """
-    _postponed.discard(task)
-    cancels.repeat(task, message, earlier_requests)
 
 
 def park_thread(operations: Sequence[Operation], timeout: float | None) -> Outcome:
@@ -233,7 +198,9 @@ def _refuse_loop_thread() -> None:
 
 def check_timeout(timeout: float | None) -> None:
     """Refuse anything but None or a number. As in asyncio, a negative one has already passed."""
-    if timeout is not None and not isinstance(timeout, int | float):
+    if timeout is None:
+        return
+    if not isinstance(timeout, int | float):
         raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}")
-    if timeout is not None and math.isnan(timeout):
+    if math.isnan(timeout):
         raise ValueError("timeout must not be NaN")

@@ -1,4 +1,4 @@
-"""``select``: wait on several channel operations and perform exactly one."""
+"""`select`: wait on several channel operations and perform exactly one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,24 +13,24 @@ from gmploop.parking import (
     Outcome,
     attempt,
     check_timeout,
-    come_home,
     park_task,
     park_thread,
 )
+from gmploop.postponing import come_home
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Recv(Generic[T]):
-    """The case "receive from ``chan``". With None it is never ready, like Go's nil channel."""
+    """The case "receive from `chan`". With None it is never ready, like Go's nil channel."""
 
     chan: Chan[T] | None
 
 
 @dataclass(frozen=True)
 class Send(Generic[T]):
-    """The case "send ``item`` on ``chan``". With None for ``chan`` it is never ready."""
+    """The case "send `item` on `chan`". With None for `chan` it is never ready."""
 
     chan: Chan[T] | None
     item: T
@@ -38,7 +38,7 @@ class Send(Generic[T]):
 
 @dataclass(frozen=True)
 class Received(Generic[T]):
-    """The case at ``index`` received ``item`` from ``chan``."""
+    """The case at `index` received `item` from `chan`."""
 
     chan: Chan[T]
     item: T
@@ -47,7 +47,7 @@ class Received(Generic[T]):
 
 @dataclass(frozen=True)
 class Sent(Generic[T]):
-    """The case at ``index`` sent ``item`` on ``chan``."""
+    """The case at `index` sent `item` on `chan`."""
 
     chan: Chan[T]
     item: T
@@ -56,7 +56,7 @@ class Sent(Generic[T]):
 
 @dataclass(frozen=True)
 class Closed(Generic[T]):
-    """The receiving case at ``index`` found ``chan`` closed and drained."""
+    """The receiving case at `index` found `chan` closed and drained."""
 
     chan: Chan[T]
     index: int
@@ -64,7 +64,7 @@ class Closed(Generic[T]):
 
 @dataclass(frozen=True)
 class Default:
-    """No case was ready, and ``default=True`` said not to wait."""
+    """No case was ready, and `default=True` said not to wait."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ Selected = Received[Any] | Sent[Any] | Closed[Any] | Default | TimedOut
 async def select(*cases: Case, default: bool = False, timeout: float | None = None) -> Selected:
     """Perform exactly one case, picked at random among those ready, and say which.
 
-    Waits for one unless ``default`` is true. A winning send on a closed channel raises ChanClosed.
+    Waits for one unless `default` is true. A winning send on a closed channel raises ChanClosed.
     """
     operations = _operations(cases, default, timeout)
     if _carries_bound_objects(cases):
@@ -93,7 +93,7 @@ async def select(*cases: Case, default: bool = False, timeout: float | None = No
 
 
 def select_blocking(*cases: Case, default: bool = False, timeout: float | None = None) -> Selected:
-    """``select`` for a thread that runs no event loop. With ``default``, any thread may call it."""
+    """`select` for a thread that runs no event loop. With `default`, any thread may call it."""
     operations = _operations(cases, default, timeout)
     for case in cases:
         if case.chan is not None and case.chan._bound:
@@ -112,7 +112,7 @@ def _operations(cases: Sequence[Case], default: bool, timeout: float | None) -> 
             case Recv(Chan() as chan):
                 operations.append(chan._receiving(index))
             case Send(Chan() as chan, item):
-                chan._binds(item)
+                chan._note_if_bound(item)
                 operations.append(chan._sending(item, index))
             case Recv(None) | Send(None):
                 pass

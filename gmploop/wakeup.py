@@ -11,7 +11,7 @@ from gmploop.scheduler.g import G
 from gmploop.scheduler.scheduler import Scheduler
 
 Post = Callable[..., object]
-"""``post(callback, *args)``: thread-safe. Raises RuntimeError once the loop is closed."""
+"""`post(callback, *args)`: thread-safe. Raises RuntimeError once the loop is closed."""
 
 
 def post_here() -> Post:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import sys
 from collections import deque
 from contextvars import Context
-from itertools import islice
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -27,10 +26,10 @@ if TYPE_CHECKING:
     from gmploop.tasks.placement import Placement
 
 _WINDOW = 16  # How far a batch runs ahead of its commits, while its steps may yet prove tiny.
-_HEAVY_WINDOW = 1024
+_HEAVY_WINDOW = 1024  # The same, once they are known to be heavy.
 _BRIDGE = 16  # So many cheap steps are worth taking along to keep two heavy ones in a batch.
 _CHEAP_ROUNDS = 12  # A task that has only yielded so many times, cheaply, goes back home.
-_SHORTEST_WAIT, _LONGEST_WAIT = 0.0002, 0.005
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.0002, 0.005  # Seconds between looks at a round in progress.
 _UNSEEN_CODE = compile("", "<unseen>", "exec")  # Only a permit that rests on trust covers it.
 
 
@@ -45,6 +44,7 @@ class Batches:
         self._patience = _SHORTEST_WAIT
 
     def run(self) -> None:
+        """Run the steps at the front of the FIFO as a batch, as far as they may leave home."""
         scheduler = self._scheduler
         if scheduler.here.g is not scheduler.home:
             return
@@ -59,8 +59,11 @@ class Batches:
         finally:
             self._ready.extendleft(map(self._token, reversed(pending)))
             self._ready.extendleft(reversed(first))
-            if not scheduler.turns.epoch & 1:
+            if not self._home_has_the_turn():
                 scheduler.turns.begin_home()
+
+    def _home_has_the_turn(self) -> bool:
+        return bool(self._scheduler.turns.epoch & 1)
 
     def _token(self, driver: TaskDriver) -> AnyHandle:
         """Stands in the FIFO for the next round of a task."""
@@ -116,28 +119,28 @@ class Batches:
         return site is not None and site.heavy() and len(pending) < _HEAVY_WINDOW
 
     def _driver_for(self, handle: AnyHandle, *, in_batch: bool) -> TaskDriver | None:
+        """Return the driver of the task that a handle would step. None if that is for home."""
         driver: TaskDriver | None = internals.argument_of(handle, self._resume)
         if driver is not None:
             return driver if driver.round or self._may_go_on(driver) else None
         site = self._placement.site_started_by(handle)
-        if site is None:
+        cost_rule = self._scheduler.cost_rule
+        if site is None or (cost_rule and not self._is_worth_taking(site, in_batch=in_batch)):
             return None
-        cheap_too = not self._scheduler.cost_rule
-        if not cheap_too and not site.worth_trying():
-            if not in_batch or not self._leads_to_a_heavy_step(site):
-                return None
-            cheap_too = True
-        elif not cheap_too and not in_batch and self._would_gain_nothing_alone(site):
-            return None
-        driver = self._placement.take_over(handle, site, cheap_too=cheap_too or in_batch)
+        driver = self._placement.take_over(handle, site, tiny_too=in_batch or not cost_rule)
         if driver is not None:
             driver.handles = [driver.next_step()]
         return driver
 
+    def _is_worth_taking(self, site: Site, *, in_batch: bool) -> bool:
+        if site.worth_trying():
+            return in_batch or not self._would_gain_nothing_alone(site)
+        return in_batch and self._leads_to_a_heavy_step(site)
+
     def _upcoming(self, count: int) -> list[AnyHandle]:
         """The steps after the first, up to the end of the round."""
         found = []
-        for index in islice(range(1, len(self._ready)), 2 * count):
+        for index in range(1, min(len(self._ready), 2 * count + 1)):  # Each may have a marker.
             if (handle := self._ready[index]) is None:
                 break
             if handle is not self._placement.marker:
@@ -151,13 +154,13 @@ class Batches:
         return False
 
     def _would_gain_nothing_alone(self, site: Site) -> bool:
-        if not site.known() or site.waits or site.cost.blocking > 0.1:
+        if not site.known() or site.waits or site.sometimes_blocks():
             return False
         return not any(map(self._placement.site_started_by, self._upcoming(1)))
 
     def _dispatch(self, driver: TaskDriver) -> None:
         scheduler, g = self._scheduler, driver.g
-        if scheduler.turns.epoch & 1:
+        if self._home_has_the_turn():
             scheduler.turns.end_home()
             if driver.site is not None and not driver.site.known():
                 scheduler.monitor.hurry()
@@ -174,8 +177,8 @@ class Batches:
         ordered, site = driver.round, driver.site
         assert ordered is not None
         assert site is not None
-        expected = site.cost.blocking > 0.5 and self._patience == _SHORTEST_WAIT
-        if ordered.ran or (expected and self._drop_if_blocked(driver, ordered)):
+        expect_a_block = site.usually_blocks() and self._patience == _SHORTEST_WAIT
+        if ordered.ran or (expect_a_block and self._drop_if_blocked(driver, ordered)):
             return True
         with self._scheduler.home.excused:
             if ordered.settled.wait(self._patience):
@@ -184,6 +187,7 @@ class Batches:
         return self._drop_if_blocked(driver, ordered)
 
     def _drop_if_blocked(self, driver: TaskDriver, ordered: OrderedRound) -> bool:
+        """Take a task out of the order if its step is in a blocking call, and say so."""
         g, permit = driver.g, driver.g.permit
         # Home could not go on beside a reader anyway.
         if permit is None or not permit.may_block or permit.reads or not ordered.thread:
@@ -215,7 +219,7 @@ class Batches:
             site.waits = True
             return []
         scheduled, unfinished = ordered.handles, []
-        if g.leaving is not None:
+        if g.leaving is not None:  # A None, if there is one, follows what the round did not get to.
             ends = [index for index, handle in enumerate(scheduled) if handle is None]
             unfinished = scheduled[: ends[0]] if ends else []
             self._ready.extend(filter(None, scheduled[len(unfinished) :]))

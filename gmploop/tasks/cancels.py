@@ -32,7 +32,7 @@ class _Tripwire:
         self.tripped = tripped
 
     def __del__(self) -> None:
-        # Otherwise the task itself is garbage.
+        # If the message is still this wire, it was not replaced: the task itself is garbage.
         if self.tripped is not None and (message := self.task._cancel_message) is not self:
             watch(self.task, self.tripped)
             self.tripped(message)

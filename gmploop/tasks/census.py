@@ -18,7 +18,7 @@ from gmploop.scheduler.scheduler import schedulers
 
 
 class _Counting(threading.local):
-    now = False
+    now = False  # Set during the inner call of `all_tasks`, which walks the same set.
 
 
 _counting = _Counting()
@@ -39,6 +39,7 @@ class _ForeignTasks(weakref.WeakSet[Any]):
 
 
 def _tasks_of_every_thread(loop: asyncio.AbstractEventLoop) -> set[asyncio.Task[Any]]:
+    """`all_tasks` looks at every thread if the loop is not the caller's running one."""
     _counting.now = True
     internals.set_running_loop(None)
     try:

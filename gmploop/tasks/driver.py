@@ -45,16 +45,19 @@ class Driver:
         self._requests: deque[object] = deque()
         self._cancellation: asyncio.CancelledError | None = None  # For the next step.
         self.cancel_message: object = None  # What the Task would keep: one that no waiter took.
-        self._waiter: Any = None
+        self._waiter: Any = None  # The future that the coroutine waits for.
         self._result: object = None
         self._error: BaseException | None = None
 
     def next_step(self, error: BaseException | None = None) -> AnyHandle:
         return make_handle(self.scheduler.loop, self._step, (error,), self.context)
 
-    def start(self, error: BaseException | None = None) -> None:
-        """Set the G free, with the first step in its queue."""
-        self.g.post(self.next_step(error))
+    def start(self) -> None:
+        """Set the G free, with the first step in its queue. The parent calls this."""
+        if self.g.successor is not None:  # It has been cancelled or recalled already.
+            self.scheduler.here.ready.appendleft(self.next_step())
+            return
+        self.g.post(self.next_step())
         if self.g.release():
             self.scheduler.submit(self.g)
 
@@ -76,6 +79,7 @@ class Driver:
             self.g.merge_here()  # If it is in a step, it merges when that ends.
 
     def interrupt(self, message: object) -> None:
+        """Cancel what the coroutine waits for, or else its next step, as `Task.cancel` does."""
         self._requests.append(message)
         if self.g.current() is self.scheduler.here.g:
             self._take_requests()
@@ -111,8 +115,8 @@ class Driver:
     def advance(self, error: BaseException | None) -> None:
         """Take one step of the coroutine."""
         here, loop, task = self.scheduler.here, self.scheduler.loop, self.task
-        current = internals.CURRENT_TASK_PER_THREAD or here.m is None
-        if current:
+        as_current_task = internals.CURRENT_TASK_PER_THREAD or here.m is None
+        if as_current_task:
             internals.enter_task(loop, task)
         here.task = task
         try:
@@ -121,12 +125,12 @@ class Driver:
             self._result = stop.value
             self._finish()
         except BaseException as raised:
-            self._error = _without_this_frame(raised)
+            self._error = without_catching_frame(raised)
             self._finish()
         else:
             self._wait_for(yielded)
         finally:
-            if current:
+            if as_current_task:
                 internals.leave_task(loop, task)
             here.task = None
             del task, error
@@ -145,6 +149,7 @@ class Driver:
                 self.interrupt(cancellation.args[0] if cancellation.args else None)
 
     def _complaint(self, yielded: Any) -> str | None:
+        """Say, in asyncio's words, why a Task would refuse to wait for this."""
         if not internals.claim_future(yielded):
             return f"Task got bad yield: {yielded!r}"
         if internals.loop_of(yielded) is not self.scheduler.loop:
@@ -164,6 +169,7 @@ class Driver:
             del future
 
     def _finish(self) -> None:
+        """The coroutine has ended. Take its outcome to the parent."""
         if self.g.successor is not None:
             self._arrive()
         else:
@@ -190,10 +196,10 @@ def _error_of(future: Any) -> BaseException | None:
     try:
         future.result()
     except BaseException as error:
-        return _without_this_frame(error)
+        return without_catching_frame(error)
     return None
 
 
-def _without_this_frame(error: BaseException) -> BaseException:
-    assert error.__traceback__ is not None
-    return error.with_traceback(error.__traceback__.tb_next)
+def without_catching_frame(error: BaseException) -> BaseException:
+    """Take the frame that has just caught an error out of its traceback."""
+    return error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)

@@ -21,6 +21,7 @@ class Excursion(Driver, internals.ForeignFuture):
         task = asyncio.current_task()
         assert task is not None
         super().__init__(task, coro, Context(), scheduler.home, permit)
+        # These two are home's.
         self._wake_task: Callable[[Excursion], object] | None = None
         self._outcome: tuple[object, BaseException | None] | None = None
 
@@ -51,14 +52,8 @@ class Excursion(Driver, internals.ForeignFuture):
     def add_done_callback(self, wake: Callable[[Excursion], object], *, context: Context) -> None:
         self._wake_task, self.context = wake, context
         # Only once this step has ended, and left the context.
-        begin = make_handle(self.scheduler.loop, self._begin, (), Context())
-        self.scheduler.home.ready.appendleft(begin)
-
-    def _begin(self) -> None:
-        if self.g.successor is None:
-            self.start()
-        else:
-            self.scheduler.home.ready.appendleft(self.next_step())
+        start = make_handle(self.scheduler.loop, self.start, (), Context())
+        self.scheduler.home.ready.appendleft(start)
 
     def cancel(self, msg: object = None) -> bool:
         if self._outcome is not None:

@@ -15,6 +15,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any
 
 from gmploop.isolation import Verdict, application_frames, judge_rest
+from gmploop.tasks.driver import without_catching_frame
 
 Departure = Callable[["Remainder"], Awaitable[Any] | None]
 """Given what remains of a coroutine, returns what runs it elsewhere, or None."""
@@ -38,6 +39,7 @@ class Remainder:
         self._outcome: BaseException | None = None
 
     def give(self, frames: list[Any], outcome: BaseException) -> None:
+        """Keep the outcome of the call that these frames await, for the next `send`."""
         self._frames, self._outcome = frames, outcome
 
     def has_value(self) -> bool:
@@ -62,7 +64,7 @@ class Remainder:
                 except StopIteration as stop:
                     outcome = _Returned(stop.value)
                 except BaseException as error:
-                    outcome = _from_callee(error)
+                    outcome = without_catching_frame(error)
             return self.coro.throw(_disguise(outcome))
         finally:
             del outcome
@@ -77,10 +79,6 @@ def _disguise(outcome: BaseException) -> Any:
     if isinstance(outcome, GeneratorExit):
         return outcome
     return type("Raised", (GeneratorExit,), {"__new__": lambda *_: outcome})
-
-
-def _from_callee(error: BaseException) -> BaseException:
-    return error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
 
 
 @types.coroutine
@@ -108,6 +106,7 @@ def until_isolated(coro: Coroutine[Any, Any, Any], depart: Departure) -> Generat
 def _step(
     remainder: Remainder, thrown: BaseException | None, depart: Departure
 ) -> tuple[object, Awaitable[Any] | None]:
+    """Return what the coroutine has yielded, or else what runs the rest of it elsewhere."""
     if thrown is not None:
         try:
             return remainder.throw(thrown), None
@@ -122,7 +121,7 @@ def _step(
     except StopIteration as stop:
         remainder.give(frames, _Returned(stop.value))
     except BaseException as error:
-        remainder.give(frames, _from_callee(error))
+        remainder.give(frames, without_catching_frame(error))
     away = depart(remainder) if remainder.has_value() else None
     return (remainder.send(None), None) if away is None else (None, away)
 

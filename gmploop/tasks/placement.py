@@ -27,15 +27,18 @@ if TYPE_CHECKING:
     from gmploop.isolation import Verdict
 
 _MOST_SITES = 4096
-_HOLDERS_OF_A_CONTEXT = 3  # The task, its first step, and the call that counts.
+# The task, its first step, and the call that counts. Any other holder could see what the task sets.
+_HOLDERS_OF_A_CONTEXT = 3
 
 
 class Placement:
+    """One for each loop. Any thread that makes a task may call `announce` and `site_of`."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        # Each of these is guarded by its own atomic operations. The keys are ids of code objects.
-        self.sites: dict[int, Site] = {}
-        self.plain: set[int] = set()  # Sites whose tasks get no marker.
+        # Each of these three is guarded by its own atomic operations.
+        self.sites: dict[int, Site] = {}  # By the id of the code object.
+        self.plain: set[int] = set()  # The keys of the sites whose tasks get no marker.
         self.staying: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
         self._batches = Batches(scheduler, self)
         self.marker = make_handle(scheduler.loop, self._batches.run, (), Context())
@@ -47,7 +50,7 @@ class Placement:
         if type(coro) is not CoroutineType:
             return
         scheduler = self._scheduler
-        site = self.site_of(coro.cr_code) if id(coro.cr_code) in self.sites else self._meet(coro)
+        site = self.sites.get(id(coro.cr_code)) or self._first_seen(coro.cr_code)
         if scheduler.cost_rule and not site.worth_trying():
             self.plain.add(id(site.code))
         elif scheduler.here.g is scheduler.home:
@@ -65,9 +68,9 @@ class Placement:
             site = self.sites[id(code)] = Site(code)
         return site
 
-    def _meet(self, coro: Any) -> Site:
-        site = self.site_of(coro.cr_code)
-        if looks_trivial(site.code) or site.code.co_filename.startswith(internals.FOLDER):
+    def _first_seen(self, code: CodeType) -> Site:
+        site = self.site_of(code)
+        if looks_trivial(code) or code.co_filename.startswith(internals.FOLDER):
             site.give_up()
         return site
 
@@ -100,7 +103,7 @@ class Placement:
             return None
         return self.site_of(coro.cr_code)
 
-    def take_over(self, handle: AnyHandle, site: Site, *, cheap_too: bool) -> TaskDriver | None:
+    def take_over(self, handle: AnyHandle, site: Site, *, tiny_too: bool) -> TaskDriver | None:
         """Make a driver for the task that a handle would start, if the task may leave home."""
         scheduler = self._scheduler
         task = internals.task_of_first_step(handle)
@@ -114,7 +117,7 @@ class Placement:
         ):
             return None
         own_step, context = internals.call_of(handle)
-        verdict = self._judge(site, task.get_coro(), context, tiny_too=cheap_too)
+        verdict = self._judge(site, task.get_coro(), context, tiny_too=tiny_too)
         if verdict is None or not scheduler.available():
             return None
         adapters.prepare_libraries()
@@ -122,7 +125,8 @@ class Placement:
         if site.heavy():
             self.plain.discard(id(site.code))
         permit = permits.permit_for(verdict, site.cost, context, task.get_coro())
-        permit.checked = scheduler.turns.epoch + 1 & ~1  # Home runs nothing before the next turn.
+        # The verdict is fresh, and home runs nothing before the readers' turn, whose epoch is even.
+        permit.checked = (scheduler.turns.epoch + 1) & ~1
         driver = TaskDriver(task, own_step, context, scheduler.home, permit, site)
         driver.g.may_dock = True
         return driver
@@ -130,6 +134,7 @@ class Placement:
     # Second thoughts.
 
     def _watch_home(self, now: float) -> bool:
+        """A duty of the monitor: have home reconsider if one round outlasts a tick."""
         home = self._scheduler.home
         slow = home.rounds == self._last_round and not home.parked_since and not home.excused.depth
         self._last_round = home.rounds
@@ -147,8 +152,9 @@ class Placement:
         task = internals.task_of_step(home.ready[0]) if home.ready else None
         code = getattr(task.get_coro(), "cr_code", None) if task is not None else None
         site = self.sites.get(id(code))
-        if site is not None and not site.heavy() and not looks_trivial(site.code):
+        if site is None:
+            return
+        if not site.heavy() and not looks_trivial(site.code):
             site.forget()
             self.plain.discard(id(code))
-        if site is not None:
-            self._batches.run()
+        self._batches.run()

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 WORTH_A_HOP = 0.0001
 """Seconds of work. A trip to another thread and back costs a good part of this."""
 
-_LIVES_TO_KNOW = 8
 _MOST_PROBES = 1024  # Tasks that may leave home before any has shown that this pays.
 _MOST_STRIKES = 16
 _SLEEPING = frozenset({"asyncio", "sleep"})
@@ -25,25 +24,28 @@ class Site:
     """Any thread may update it without a lock. A lost update changes placement at most."""
 
     def __init__(self, code: CodeType) -> None:
-        self.code = code  # Or its id could be reused.
-        self.verdict: Verdict | None = None  # The latest.
+        self.code = code  # Kept alive, because its id is the site's key.
+        self.verdict: Verdict | None = None  # The latest, for reports.
         self.waits = False  # Whether one of its tasks has had timers or sockets of its own.
         self.forget()
 
     def forget(self) -> None:
         self.cost = Cost(self.code.co_qualname)  # Of a step.
         self.life = Cost(self.code.co_qualname)  # Of a whole task.
-        self.probes = 0
+        self.probes = 0  # Tasks that have left home.
         self.strikes = 0  # Tasks in a row that could not leave home.
 
-    def record_life(self, seconds: float) -> None:
-        self.life.record(seconds)
-
     def known(self) -> bool:
-        return self.life.samples >= _LIVES_TO_KNOW
+        return self.life.known()
+
+    def usually_blocks(self) -> bool:
+        return self.cost.blocking > 0.5
+
+    def sometimes_blocks(self) -> bool:
+        return self.cost.blocking > 0.1
 
     def heavy(self) -> bool:
-        return self.cost.mean > WORTH_A_HOP or self.cost.blocking > 0.5
+        return self.cost.mean > WORTH_A_HOP or self.usually_blocks()
 
     def worth_trying(self) -> bool:
         if self.strikes >= _MOST_STRIKES:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class TaskDriver(Driver):
+    """`own_step` is the callback by which the Task would have taken its first step."""
+
     def __init__(
         self,
         task: asyncio.Task[Any],
@@ -31,10 +33,12 @@ class TaskDriver(Driver):
     ) -> None:
         coro: Any = task.get_coro()
         super().__init__(task, coro, context, parent, permit)
-        self.site = site
-        self.handles: list[AnyHandle] = []  # Its next round, while it keeps its creator's order.
+        self.site = site  # None for a task of `go`, which is in no batch.
+        # These two are the parent's, while the task keeps its order.
+        self.handles: list[AnyHandle] = []  # Those of its next round.
         self.rounds = 0
-        self._own_step: Callable[[], object] | None = own_step  # None once it has let go.
+        # Cleared once, on letting go of the Task. Whoever cancels reads it.
+        self._own_step: Callable[[], object] | None = own_step
         self._passed_on_by: Sequence[asyncio.Task[Any]] = ()  # The parent's.
         cancels.watch(task, self._cancelled_directly)
         # asyncio's C code looks the method up on the instance too.
@@ -94,6 +98,7 @@ class TaskDriver(Driver):
             del task, own_step
 
     def _task_would_throw(self, error: BaseException | None) -> bool:
+        """Say whether the Task's own step would throw just this error, or likewise none."""
         if not cancels.is_due(self.task):
             return error is None
         return type(error) is asyncio.CancelledError and len(error.args) < 2
@@ -117,7 +122,7 @@ class TaskDriver(Driver):
         del self.task.cancel
         self._own_step, self._passed_on_by = None, ()
         if self.site is not None:
-            self.site.record_life(self.g.spent)
+            self.site.life.record(self.g.spent)
 
 
 def _cancelled_awaiters(task: asyncio.Task[Any]) -> list[asyncio.Task[Any]]:
