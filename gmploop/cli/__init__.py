@@ -64,7 +64,7 @@ def _settle_environment(procs: int | None) -> None:
     """Through the environment, `--procs` also reaches loops that the program asks for itself."""
     if procs is not None:
         os.environ["GMPLOOP_PROCS"] = str(procs)
-    try:
+    try:  # A loop would refuse a bad variable too, but with a traceback.
         interpreter.choose_procs(None)
         permits.cost_rule_is_on()
         schedtrace.period()

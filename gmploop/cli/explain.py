@@ -12,7 +12,7 @@ import warnings
 from types import FunctionType
 from typing import Any
 
-from gmploop.cli import targets
+from gmploop.cli import guesses, targets
 from gmploop.cli.errors import UsageError, blame, suggest
 from gmploop.diagnostics.rows import Report, Row, notes_on_interpreter, row_for_task
 from gmploop.diagnostics.text import printable
@@ -50,7 +50,7 @@ def main(arguments: argparse.Namespace) -> int:
         report = _judge(runner, arguments)
     required = [row for name in arguments.require_parallel for row in _named(name, report)]
     if arguments.json:
-        import json
+        import json  # Here, because `gmploop run` imports this module too.
 
         print(json.dumps(report.as_dict(), indent=2))
     else:
@@ -70,6 +70,7 @@ def _named(name: str, report: Report) -> list[Row]:
 
 
 def _names_of(row: Row) -> tuple[str, str]:
+    """Return the name with and without its first word, which is a method or "task"."""
     return row.name, row.name.partition(" ")[2]
 
 
@@ -80,13 +81,13 @@ def _judge(runner: asyncio.Runner, arguments: argparse.Namespace) -> Report:
     with targets.apps_held_back() as held:
         target: Any = targets.load(name) if ":" in name else targets.run_until_served(name, held)
         is_task = inspect.iscoroutinefunction(target) and not (
-            arguments.factory or targets.makes_an_app(target)
+            arguments.factory or guesses.makes_an_app(target)
         )
         app = None if is_task else _make_app(runner, target, name, held)
     if is_task:
         rows, notes = _judge_tasks(loop, target)
     else:
-        from gmploop.cli import webapps
+        from gmploop.cli import webapps  # Here, because it needs aiohttp.
 
         rows, notes = runner.run(
             webapps.judge(loop, app, held.options, startup=not arguments.no_startup)
@@ -100,8 +101,8 @@ def _make_app(runner: asyncio.Runner, target: Any, name: str, held: targets.Held
 
     made = target
     with blame(f"calling {name}"):
-        if callable(target) and not targets.is_app(target):
-            if (given := targets.arguments_for(target)) is not None:
+        if callable(target) and not guesses.is_app(target):
+            if (given := guesses.arguments_for(target)) is not None:
                 made = target(*given)
             elif inspect.isroutine(target):
                 raise UsageError(
@@ -111,7 +112,7 @@ def _make_app(runner: asyncio.Runner, target: Any, name: str, held: targets.Held
             made = held.app
         if inspect.isawaitable(made):
             made = runner.run(wait_for(made))
-    if not targets.is_app(made):
+    if not guesses.is_app(made):
         verb = "is" if made is target else "gave a result"
         raise UsageError(f"{name} {verb} of type {type(made).__qualname__}; explain takes {_KINDS}")
     return made
@@ -120,7 +121,7 @@ def _make_app(runner: asyncio.Runner, target: Any, name: str, held: targets.Held
 def _judge_tasks(loop: Loop, root: Any) -> tuple[list[Row], list[str]]:
     from gmploop import isolation
 
-    functions = targets.with_callees(root) if type(root) is FunctionType else [root]
+    functions = guesses.with_callees(root) if type(root) is FunctionType else [root]
     rows = [
         row_for_task(
             getattr(function, "__qualname__", type(function).__qualname__),

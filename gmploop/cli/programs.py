@@ -38,7 +38,9 @@ def find_script(name: str) -> Program:
     if (finder := pkgutil.get_importer(path)) is not None:  # A folder or a zip file.
         if (spec := finder.find_spec("__main__")) is None:
             raise UsageError(f"{name} has no __main__ module")
-        sys.path[: not sys.flags.safe_path] = [path]
+        search_first(path)
+        if sys.flags.safe_path:  # Python adds this path even then.
+            sys.path.insert(0, path)
         return _from_spec(spec)
     try:
         with open(path, "rb") as file:

@@ -50,6 +50,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _record(path: str, program: str) -> None:
+    """Trace every loop, and write the trace to a file when the process ends."""
     from gmploop.scheduler.trace import Trace
 
     if path.endswith(".py") or os.path.realpath(path) == os.path.realpath(program):

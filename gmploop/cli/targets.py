@@ -1,23 +1,18 @@
 """Finds what `module:name` stands for, without starting a server."""
 
 import contextlib
-import dis
 import importlib
-import inspect
 import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
-from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from gmploop.cli import programs
 from gmploop.cli.errors import UsageError, blame, suggest
-from gmploop.diagnostics import sources
+from gmploop.cli.guesses import is_app, names_in
 
-_LOGGING = "access_log", "access_log_class", "access_log_format", "logger"
-_SERVING = {"TCPSite", "UnixSite", "SockSite", "create_server", "serve_forever"}
+_LOGGING_OPTIONS = "access_log", "access_log_class", "access_log_format", "logger"
 
 
 class _Served(BaseException):
@@ -35,7 +30,7 @@ class HeldApp:
 
     def run_app(self, app: object, **options: object) -> None:
         self.app = app
-        self.options = {name: options[name] for name in _LOGGING if name in options}
+        self.options = {name: options[name] for name in _LOGGING_OPTIONS if name in options}
         if self.ends_program:
             raise _Served
 
@@ -46,7 +41,7 @@ def run_until_served(name: str, held: HeldApp) -> object:
     with blame(f"running {name}"):
         program = _find_program(name)
         # Any other program might do its real work, or never end.
-        if "run_app" in _names_in(program.code):
+        if "run_app" in names_in(program.code):
             held.ends_program = True
             with contextlib.suppress(_Served):
                 program.run()
@@ -128,67 +123,3 @@ def apps_held_back() -> Iterator[HeldApp]:
         yield held
     finally:
         web.run_app = run_app
-
-
-def is_app(value: object) -> bool:
-    web = sys.modules.get("aiohttp.web")
-    return web is not None and isinstance(value, web.Application | web.AppRunner)
-
-
-def arguments_for(factory: Any) -> list[object] | None:
-    """Return what to call a factory with, or None if it needs what only the program has."""
-    try:
-        parameters = inspect.signature(factory).parameters.values()
-    except (TypeError, ValueError):
-        return None
-    variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
-    needed = [p.name for p in parameters if p.default is p.empty and p.kind not in variadic]
-    if needed == ["argv"]:  # As `python -m aiohttp.web` has it.
-        return [[]]
-    return None if needed else []
-
-
-def makes_an_app(function: Any) -> bool:
-    """Guess whether an `async def` is a factory. Any other might never end, so it is not run."""
-    function = inspect.unwrap(function)
-    if type(function) is not FunctionType or arguments_for(function) is None:
-        return False
-    functions = with_callees(function)
-    names = {name for each in functions for name in _names_in(each.__code__)}
-    apps = any(is_app(value) for each in functions for value in _named_by(each))
-    if not (apps or "Application" in names) or names & _SERVING:
-        return False
-    return any(
-        after.opname == "RETURN_VALUE" and before.opname != "LOAD_CONST"
-        for before, after in pairwise(dis.get_instructions(function))
-    )
-
-
-def with_callees(root: FunctionType) -> list[FunctionType]:
-    """Return a function, and those of the application that it names, directly or not."""
-    found, package = [root], _package_of(root)
-    for function in found:
-        for value in _named_by(function):
-            if type(value) is FunctionType and value not in found:
-                file = value.__code__.co_filename
-                if _package_of(value) == package or sources.is_applications(file):
-                    found.append(value)
-    return found
-
-
-def _package_of(function: FunctionType) -> str:
-    return str(function.__module__).partition(".")[0]
-
-
-def _named_by(function: FunctionType) -> list[object]:
-    names = dict.fromkeys(_names_in(function.__code__))
-    values = [function.__globals__.get(name) for name in names]
-    modules = [vars(value) for value in values if type(value) is ModuleType]
-    return values + [module.get(name) for module in modules for name in names]
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from _names_in(constant)

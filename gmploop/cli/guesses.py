@@ -1,0 +1,77 @@
+"""Guesses what a target is, and what it uses, without running it."""
+
+import dis
+import inspect
+import sys
+from collections.abc import Iterator
+from itertools import pairwise
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from gmploop.diagnostics import sources
+
+_SERVING = {"TCPSite", "UnixSite", "SockSite", "create_server", "serve_forever"}
+
+
+def is_app(value: object) -> bool:
+    web = sys.modules.get("aiohttp.web")
+    return web is not None and isinstance(value, web.Application | web.AppRunner)
+
+
+def arguments_for(factory: Any) -> list[object] | None:
+    """Return what to call a factory with, or None if it needs what only the program has."""
+    try:
+        parameters = inspect.signature(factory).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    needed = [p.name for p in parameters if p.default is p.empty and p.kind not in variadic]
+    if needed == ["argv"]:  # As `python -m aiohttp.web` has it.
+        return [[]]
+    return None if needed else []
+
+
+def makes_an_app(function: Any) -> bool:
+    """Guess whether an `async def` is a factory. Any other might never end, so it is not run."""
+    function = inspect.unwrap(function)
+    if type(function) is not FunctionType or arguments_for(function) is None:
+        return False
+    functions = with_callees(function)
+    names = {name for each in functions for name in names_in(each.__code__)}
+    apps = any(is_app(value) for each in functions for value in _named_by(each))
+    if not (apps or "Application" in names) or names & _SERVING:
+        return False
+    return any(
+        after.opname == "RETURN_VALUE" and before.opname != "LOAD_CONST"
+        for before, after in pairwise(dis.get_instructions(function))
+    )
+
+
+def with_callees(root: FunctionType) -> list[FunctionType]:
+    """Return a function, and those of the application that it names, directly or not."""
+    found, package = [root], _package_of(root)
+    for function in found:
+        for value in _named_by(function):
+            if type(value) is FunctionType and value not in found:
+                file = value.__code__.co_filename
+                if _package_of(value) == package or sources.is_applications(file):
+                    found.append(value)
+    return found
+
+
+def _package_of(function: FunctionType) -> str:
+    return str(function.__module__).partition(".")[0]
+
+
+def _named_by(function: FunctionType) -> list[object]:
+    names = dict.fromkeys(names_in(function.__code__))
+    values = [function.__globals__.get(name) for name in names]
+    modules = [vars(value) for value in values if type(value) is ModuleType]
+    return values + [module.get(name) for module in modules for name in names]
+
+
+def names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from names_in(constant)
