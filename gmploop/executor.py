@@ -33,7 +33,7 @@ class Executor:
         self._scheduler = scheduler
         self._start_afresh()
         # The rest belongs to the monitor.
-        self._last_review: tuple[float, float] | None = None
+        self._last_review: tuple[float, float] | None = None  # The time, and the CPU time used.
         self._warned = False
         scheduler.monitor.duties.append(self._review)
         _executors.add(self)
@@ -41,8 +41,8 @@ class Executor:
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._finished = threading.Condition(self._lock)
-        self._jobs: deque[_Job] = deque()  # Guarded by _lock.
-        self.threads = 0  # Guarded by _lock.
+        self._jobs: deque[_Job] = deque()  # Guarded by _lock. The monitor peeks without it.
+        self.threads = 0  # Written under _lock: those that are taking jobs, or about to.
 
     def run(
         self, function: Callable[..., object], args: tuple[object, ...], future: asyncio.Future[Any]
@@ -53,7 +53,8 @@ class Executor:
                 raise RuntimeError("cannot schedule new futures after interpreter shutdown")
             self._jobs.append(job)
             full = self.threads >= _USUAL_THREADS
-            self.threads += not full
+            if not full:
+                self.threads += 1
         if full:
             self._scheduler.monitor.hurry()
         elif not self._start_thread():
@@ -63,8 +64,9 @@ class Executor:
                     raise RuntimeError("can't start new thread")
 
     def shutdown(self, wait: bool = True) -> None:
-        with self._lock:
-            self._finished.wait_for(lambda: not (wait and self.threads))
+        if wait:
+            with self._lock:
+                self._finished.wait_for(lambda: not self.threads)
 
     def _start_thread(self) -> bool:
         """Start a thread that has been counted."""
@@ -79,7 +81,7 @@ class Executor:
         with internals.passing_for_no_daemon():  # As asyncio's executor threads are.
             while (job := self._next_job()) is not None:
                 _perform(*job)
-                del job
+                del job  # Or its arguments would live until the next job is taken.
 
     def _next_job(self) -> _Job | None:
         """Return None once the calling thread is no longer counted."""
@@ -92,11 +94,14 @@ class Executor:
             return None
 
     def _review(self, now: float) -> bool:
+        """A duty of the monitor: add threads if jobs wait while half of the CPUs are idle."""
         if not self._jobs:
             self._last_review = None
             return False
         used = time.process_time()
-        since, used_then = self._last_review = self._last_review or (now, used)
+        if self._last_review is None:
+            self._last_review = now, used
+        since, used_then = self._last_review
         if now - since >= _REVIEW_SECONDS:
             self._last_review = now, used
             cores = self._scheduler.procs if interpreter.runs_in_parallel() else 1
@@ -105,6 +110,7 @@ class Executor:
         return True
 
     def _grow(self) -> None:
+        """Double the threads, as far as there are jobs and room for them."""
         with self._lock:
             room = MAX_BLOCKED_THREADS - self.threads
             more = min(len(self._jobs), max(self.threads, 1), room)
@@ -157,7 +163,7 @@ def follow(source: concurrent.futures.Future[Any], future: asyncio.Future[Any], 
     source.add_done_callback(lambda source: _report(g, future, copy, source))
 
 
-_executors: weakref.WeakSet[Executor] = weakref.WeakSet()
+_executors: weakref.WeakSet[Executor] = weakref.WeakSet()  # Guarded by its atomic operations.
 _exiting = threading.Event()
 
 

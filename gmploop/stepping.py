@@ -42,8 +42,8 @@ class ReadyQueue:
     def popleft(self) -> AnyHandle:
         ready = self._here.ready
         if not self:  # A handle has taken some of those that the caller counted.
-            return make_handle(None, int, (), Context())
-        if (handle := ready.popleft()) is None:
+            return make_handle(None, _do_nothing, (), Context())
+        if (handle := ready.popleft()) is None:  # The mark stays in front.
             handle = ready.popleft()
             ready.appendleft(None)
         return handle
@@ -52,13 +52,17 @@ class ReadyQueue:
         self._here.ready.clear()
 
 
+def _do_nothing() -> None:
+    pass
+
+
 class Selector:
     """Queues the callbacks of ready descriptors and of due timers itself, and reports no events."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self.in_charge = False  # Written by home: `select` was called since the last normal run.
-        self._explained = False
+        self._explained = False  # Home's.
 
     def select(self, timeout: float | None = None) -> list[Any]:
         scheduler = self._scheduler

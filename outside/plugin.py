@@ -16,7 +16,7 @@ import pytest
 import gmploop
 from outside import journal
 
-swap = importlib.import_module("sitecustomize")
+sitecustomize = importlib.import_module("sitecustomize")
 
 JOURNAL = Path(os.environ["OUTSIDE_JOURNAL"])
 # These repeat the epoll classes' tests on other selectors, or test uvloop itself.
@@ -49,10 +49,10 @@ def point_at_loop(test_class: type) -> None:
     """Make a test class that names the stock loop use the loop under test."""
     for hook in ("create_event_loop", "new_loop"):
         if hasattr(test_class, hook):
-            setattr(test_class, hook, staticmethod(swap.new_loop))
+            setattr(test_class, hook, staticmethod(sitecustomize.new_loop))
     # uvloop's tests expect uvloop's own behaviour of any loop defined outside asyncio.
-    for hook in {"is_asyncio_loop"}.intersection(dir(test_class)):
-        setattr(test_class, hook, staticmethod(lambda: True))
+    if hasattr(test_class, "is_asyncio_loop"):
+        test_class.is_asyncio_loop = staticmethod(lambda: True)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
@@ -64,7 +64,7 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
 
 def note_request(code: CodeType, offset: int) -> None:
     here = threading.get_ident()
-    home = swap.home_threads.get(asyncio.get_running_loop(), here)
+    home = sitecustomize.home_threads.get(asyncio.get_running_loop(), here)
     request_places.add("home" if home == here else "away")
 
 
@@ -104,11 +104,11 @@ class Recorder:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         journal.append(JOURNAL, journal.Result(item.nodeid, "failed"))
-        for record in (self.outcomes, request_places, steps_away, swap.loops_made):
+        for record in (self.outcomes, request_places, steps_away, sitecustomize.loops_made):
             record.clear()
         result = yield
         outcome = next(name for name in journal.OUTCOMES if name in self.outcomes)
-        seen = len(swap.loops_made), sorted(request_places), any(steps_away)
+        seen = len(sitecustomize.loops_made), sorted(request_places), any(steps_away)
         journal.append(JOURNAL, journal.Result(item.nodeid, outcome, *seen))
         return result
 

@@ -19,8 +19,10 @@ def limitation() -> str:
 
 
 class CoreWatch:
+    """Home looks around a run. The monitor ticks during it, as an import may turn the GIL on."""
+
     def __init__(self) -> None:
-        self._gil_since = 0.0  # The monitor's.
+        self._gil_since = 0.0  # The monitor's: when it first saw the GIL on, or 0.
 
     def look(self) -> None:
         if not interpreter.runs_in_parallel() and _unsaid.acquire(False):

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from gmploop.services import Entry
 
 SATURATED_SECONDS = 2.0
-_LOOKS = 8  # In that time.
-_SATURATED = 0.8  # Home's share of the time.
-_IDLE = 0.5  # The Ps' share of the cores that home leaves them.
-_TO_BLAME = 0.05  # A route's share of the time.
+_LOOKS = 8  # Within SATURATED_SECONDS.
+_SATURATED = 0.8  # The least share of the time for which a saturated home works.
+_IDLE = 0.5  # Idle Ps use less than this share of the cores that home leaves them.
+_TO_BLAME = 0.05  # The least share of the time that a route must take to be named.
 
 
 class Hint:
@@ -31,8 +31,8 @@ class Hint:
         self._start = (0.0, 0.0, 0.0)  # The time, and the seconds worked at home and on Ps by then.
         self._halfway = False
         self._patience = SATURATED_SECONDS
-        # Home's. The monitor reads `_given` as a hint.
-        self._before: dict[tuple[int, int], float] = {}
+        # Home's. The monitor reads `_given` too, and at worst looks once more than it need.
+        self._before: dict[tuple[int, int], float] = {}  # Each route's seconds at home, halfway.
         self._given = False
 
     def tick(self, now: float) -> bool:
@@ -51,11 +51,11 @@ class Hint:
             self._start, self._halfway = totals, False
         elif not self._halfway and seconds >= self._patience / 2:
             self._halfway = True
-            scheduler.home.call(self._begin)
+            scheduler.home.call(self._note_times)
         elif seconds >= self._patience:
             self._start, self._halfway = totals, False
             self._patience *= 2  # If no route is to blame, there is no hurry to ask again.
-            scheduler.home.call(self._conclude, seconds / 2)
+            scheduler.home.call(self._blame, seconds / 2)
 
     def _entries(self) -> dict[tuple[int, int], Entry]:
         return {
@@ -64,10 +64,10 @@ class Hint:
             for index, entry in enumerate(service.entries())
         }
 
-    def _begin(self) -> None:
+    def _note_times(self) -> None:
         self._before = {key: entry.seconds_at_home for key, entry in self._entries().items()}
 
-    def _conclude(self, seconds: float) -> None:
+    def _blame(self, seconds: float) -> None:
         suspects = [
             (entry.seconds_at_home - self._before.get(key, 0.0), entry.name, entry.verdict.reason)
             for key, entry in self._entries().items()

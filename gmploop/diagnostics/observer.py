@@ -18,7 +18,6 @@ from gmploop.diagnostics.timeline import traced
 if TYPE_CHECKING:
     from gmploop.diagnostics.trespass import TrespassCheck
     from gmploop.loop import Loop
-    from gmploop.scheduler.handles import Ready
     from gmploop.scheduler.trace import Trace
 
 
@@ -42,10 +41,10 @@ class Observer:
             *schedtrace.duties_for(loop),
         ]
         self._check: TrespassCheck | None = None
-        # The scheduler's `run_round` as it was last left here. The monitor reads and clears it.
-        self._run_round: Callable[[Ready], None] | None = None
+        # The scheduler's `run_round`, without and with the debug check and the trace around it.
         self._plain_round = scheduler.run_round
-        self._wrapped_round = scheduler.run_round
+        self._wrapped_round = scheduler.run_round  # The monitor reads it.
+        self._wrapping_due = True  # Set by the monitor as it asks for that, and cleared by home.
         scheduler.trace = self.trace
         scheduler.monitor.duties.append(self._tick)
 
@@ -61,8 +60,8 @@ class Observer:
         self._end_check()
 
     def _tick(self, now: float) -> bool:
-        if self._run_round is not None and self._run_round is not self._scheduler.run_round:
-            self._run_round = None  # `set_debug` has replaced it during the run.
+        if not self._wrapping_due and self._scheduler.run_round is not self._wrapped_round:
+            self._wrapping_due = True  # `set_debug` has replaced it during the run.
             self._scheduler.home.call(self._wrap_rounds)
         needed = False
         for duty in self._duties:
@@ -85,7 +84,8 @@ class Observer:
             run_round = self._check.around(run_round)
         if scheduler.trace is not None:
             run_round = traced(run_round, scheduler.trace, scheduler.home)
-        self._run_round = self._wrapped_round = scheduler.run_round = run_round
+        self._wrapped_round = scheduler.run_round = run_round
+        self._wrapping_due = False
 
     def _end_check(self) -> None:
         if self._check is not None:

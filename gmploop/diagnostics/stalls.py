@@ -27,10 +27,10 @@ class StallWatch:
     def __init__(self, home: Home) -> None:
         self._home = home
         self.native_thread = 0  # Written by home, between runs.
-        self._round = -1
-        self._ticked = 0.0
-        self._still_since = 0.0
-        self._place: _Place | None = None
+        self._round = -1  # Home's round at the last tick.
+        self._ticked = 0.0  # The time of that tick.
+        self._still_since = 0.0  # 0 unless home's CPU clock is standing still.
+        self._place: _Place | None = None  # Where home was then. It must be seen there twice.
 
     def tick(self, now: float) -> bool:
         home = self._home

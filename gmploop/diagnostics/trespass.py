@@ -101,12 +101,14 @@ def _on_entry(
 
 
 class TrespassCheck:
+    """Reports to one loop's exception handler, once for each function."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._lock = threading.Lock()
         self._joined = False  # Written under _lock.
         self._closed = False  # Guarded by _lock.
-        self._reported: set[CodeType] = set()  # Guarded by _lock.
+        self._reported: set[CodeType] = set()  # Written under _lock.
         # Guarded by _lock. A connection's earlier requests may have left tasks and timers behind.
         self._permits: weakref.WeakKeyDictionary[G, set[Permit]] = weakref.WeakKeyDictionary()
 
