@@ -63,7 +63,7 @@ async def test_threads_are_counted_by_state():
     waits += [asyncio.get_running_loop().run_in_executor(None, release.wait, 60) for _ in range(2)]
     try:
         await until(lambda stats: (stats.threads.blocked, stats.threads.executor) == (3, 2))
-        assert gmploop.stats().handoffs >= 3
+        await until(lambda stats: stats.handoffs >= 3)  # Counted a moment after `blocked`.
     finally:
         release.set()
         await asyncio.gather(*waits)
