@@ -33,7 +33,9 @@ scratch = _Scratch()
 
 
 class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
-    _left = b""  # What an outbox could not send. Guarded by its lock.
+    # What an outbox could not send, and why, if not for want of room. Guarded by its lock.
+    _left = b""
+    _send_error: OSError | None = None
 
     def __init__(self, loop: BaseLoop, *args: Any, **kwargs: Any) -> None:
         self.owner: G = loop.scheduler.here.g  # Written by the owner, to hand the transport over.
@@ -80,7 +82,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             and data
             and not (self._buffer or self._conn_lost or self._eof or self._empty_waiter)
         ):
-            m = self._here.m
+            m = None if self._closing else self._here.m
             # With more than the high-water mark, a slow peer could pause the writer at once.
             if m and m.sweep.answering == self._sock_fd and len(data) <= self._high_water:
                 self._outbox = outbox = m.p.outbox
@@ -117,8 +119,11 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     def send_held(self, data: bytes) -> bool:
         try:
             sent = self._sock.send(data)
-        except OSError:  # The owner tries again, and deals with it.
+        except (BlockingIOError, InterruptedError):
             sent = 0
+        except OSError as error:  # The kernel reports it only once.
+            self._send_error = error
+            return False
         if sent == len(data):
             self._outbox = None
             return True
@@ -133,7 +138,10 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
         if (outbox := self._outbox) is not None:
             outbox.flush()
             left, self._left, self._outbox = self._left, b"", None
-            if left:
+            if (error := self._send_error) is not None:
+                self._send_error = None
+                self._fatal_error(error, "Fatal write error on socket transport")
+            elif left:
                 super().write(left)
 
     def get_write_buffer_size(self) -> int:

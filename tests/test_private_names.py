@@ -61,7 +61,7 @@ ASYNCIO = {
     "timer": "_args _callback _cancelled _context _loop _repr _run _source_traceback _when",
     "task": "_asyncio_future_blocking _callbacks _cancel_message _must_cancel _source_traceback",
     "server": "_attach _detach" + since(13, "_clients"),
-    "transport": "_buffer _conn_lost _empty_waiter _eof _fatal_error _high_water _loop _protocol "
+    "transport": "_buffer _closing _conn_lost _empty_waiter _eof _fatal_error _high_water _loop _protocol "
     "_read_ready__get_buffer _read_ready__on_eof _sock _sock_fd",
     "tls_transport": "_ssl_protocol",
     "tls": "_app_protocol _app_protocol_is_buffer _app_reading_paused _app_transport "

@@ -122,7 +122,8 @@ class Stepper:
             here.g = self._g = g
             started = now
             permit = g.permit
-            if not (permit is self.permit or permit is None or self.admit(g, permit)):
+            admitted = permit is None or (permit is self.permit and permit.checked == turns.epoch)
+            if not (admitted or self.admit(g, permit)):  # type: ignore[arg-type]
                 if self._refused_by is None:
                     g.leave_for(scheduler.home)
                     ready.append(None)

@@ -47,11 +47,11 @@ class Bench:
         self.loop = stack.enter_context(contextlib.closing(gmploop.new_event_loop(procs)))
         self.protocols, self.peers = [], []
 
-    def connect(self, answer, pair=socket_pair):
+    def connect(self, answer, pair=socket_pair, terms=None):
         ours, peer = self.stack.enter_context(pair())
         self.stack.callback(self.run, self.hang_up)  # Before the sockets are closed.
         self.loop.scheduler.available()
-        g = G(self.loop.scheduler, permit(light=True))
+        g = G(self.loop.scheduler, terms or permit(light=True))
         g.p = self.loop.scheduler.ps[0]
 
         def begin():
@@ -218,7 +218,7 @@ def test_a_peer_that_is_gone_ends_the_connection_with_an_error(bench):
     bench.connect(reset)
     bench.ask_all()
     bench.run(until, bench.protocols[0].lost.done)
-    assert isinstance(bench.protocols[0].lost.result(), ConnectionError)
+    assert isinstance(bench.protocols[0].lost.result(), ConnectionResetError)
 
 
 def test_a_g_that_is_recalled_leaves_no_reply_behind(bench):
@@ -238,19 +238,22 @@ def test_a_g_that_is_recalled_leaves_no_reply_behind(bench):
     assert bench.run(recall) == (False, True)
 
 
-@pytest.mark.parametrize("procs", [1, 2])
-def test_a_step_that_turns_out_slow_holds_up_no_reply_and_no_request(stack, procs):
+@pytest.mark.parametrize(("procs", "later"), [(1, 0), (1, 1), (2, 1)])
+def test_a_step_that_turns_out_slow_holds_up_no_reply_and_no_request(stack, procs, later):
     bench, seen = Bench(stack, procs), []
 
     def slow(transport):
         transport.write(b"reply")
         seen.append([has_data(peer, 10) for peer in bench.peers])
 
-    for answer in lambda t: t.write(b"reply"), slow, lambda t: t.write(b"reply"):
+    def quick(transport):
+        transport.write(b"reply")
+
+    for answer in quick, slow, *[quick] * later:
         bench.connect(answer)
     bench.ask_all()
     bench.run(until, lambda: seen)
-    assert seen == [[True] * 3]
+    assert seen == [[True] * (2 + later)]
 
 
 def test_a_step_on_slower_terms_first_lets_go_of_the_replies_and_the_readers_turn(bench):
@@ -271,6 +274,23 @@ def test_a_step_on_slower_terms_first_lets_go_of_the_replies_and_the_readers_tur
     bench.ask_all()
     bench.run(until, lambda: seen)
     assert seen == [(True, True, True)]
+
+
+def test_a_permit_that_home_breaks_counts_for_no_later_step_of_the_sweep(bench):
+    scheduler, terms, places = bench.loop.scheduler, permit(light=True), []
+
+    def answer(transport):
+        if not places:
+            broken = threading.Event()
+            scheduler.home.call(lambda: (setattr(terms, "holds", bool), broken.set()))
+            broken.wait(10)
+        places.append(scheduler.is_home_thread())
+
+    for _ in range(3):
+        bench.connect(answer, terms=terms)
+    bench.ask_all()
+    bench.run(until, lambda: len(places) == 3)
+    assert places == [False, True, True]
 
 
 def test_an_m_that_has_lost_its_p_leaves_it_ready_to_be_woken(stack):

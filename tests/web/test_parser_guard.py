@@ -102,6 +102,16 @@ def test_the_cache_changes_only_under_all_locks_however_data_is_cut(new_parser, 
     assert shared > 10_000
 
 
+def test_a_name_from_before_the_cache_was_emptied_is_not_taken_to_be_in_it(new_parser, cache):
+    slow = new_parser()
+    slow.feed_data(b"GET / HTTP/1.0\r\nX-Early: 1\r\nX-Late: 1\r\n")
+    for number in range(600):
+        new_parser().feed_data(b"GET / HTTP/1.0\r\nX-Flood-%d: 1\r\n\r\n" % number)
+    slow.feed_data(b"\r\n")
+    assert b"X-Early" not in cache
+    assert b"X-Early" not in parsers._cache.names
+
+
 def test_a_new_name_waits_for_the_parsers_that_are_running(new_parser):
     parsed = threading.Event()
 

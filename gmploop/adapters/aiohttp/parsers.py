@@ -34,7 +34,8 @@ class _Cache:
         self._witness: object = None  # An entry that no peer sends. The cache holds it, or did.
         self._holders = 0
 
-    def parse_alone(self, parse: Callable[..., Any], *args: object) -> Any:
+    def parse_alone(self, among: object, parse: Callable[..., Any], *args: object) -> Any:
+        """Learn the messages' names if those that the parser saw earlier were `among` ours."""
         # A parser can call its protocol, which can call the parser. Two such threads must not wait
         # for each other.
         own = _this_thread.lock
@@ -46,23 +47,23 @@ class _Cache:
             try:
                 for lock in locks + [own] * depth:
                     lock.acquire()
-                result = None
                 try:
-                    return (result := parse(*args))
+                    result = parse(*args)
                 finally:
-                    self._learn(result[0] if type(result) is tuple else ())
+                    self._notice_emptying()
+                if among is self.names:
+                    self.names.update(name for each, _ in result[0] for name, _ in each.raw_headers)
+                return result
             finally:
                 for lock in locks:
                     if lock._recursion_count():
                         lock.release()
 
-    def _learn(self, messages: Any) -> None:
+    def _notice_emptying(self) -> None:
         if sys.getrefcount(self._witness) != self._holders or len(self.names) > _MOST_NAMES:
             self.names = set()
             self._witness = _cached_name(os.urandom(16).hex())
             self._holders = sys.getrefcount(self._witness)
-        else:
-            self.names.update(name for message, _ in messages for name, _ in message.raw_headers)
 
 
 def _cached_name(name: str) -> object:
@@ -116,9 +117,9 @@ def _guarded(parser: Any) -> type:
                     if len(data) <= _LONGEST_KEPT and data.endswith(b"\n\r\n"):
                         self._head = data[data.find(b"\n") :]
                     return feed(self, data)
-            self._among = None
-            result = _cache.parse_alone(feed, self, data)
-            if len(result[0]) == 1 and _ends_its_names(text):
+            among, self._among = self._among, None
+            result = _cache.parse_alone(among, feed, self, data)
+            if _is_all_of(result[0], text):
                 self._among = _cache.names
             return result
 
@@ -126,7 +127,7 @@ def _guarded(parser: Any) -> type:
             with _this_thread.lock:
                 if self._is_familiar(self._line + b":"):
                     return super().feed_eof()
-            return _cache.parse_alone(super().feed_eof)
+            return _cache.parse_alone(None, super().feed_eof)
 
         def _is_familiar(self, text: bytes) -> bool:
             names = _cache.names
@@ -138,10 +139,11 @@ def _guarded(parser: Any) -> type:
     return Guarded
 
 
-def _ends_its_names(text: bytes) -> bool:
-    """Say whether a blank line comes after every name, so that the parser has looked them up."""
-    blank = text.find(b"\n\r\n") if len(text) <= _LONGEST_SCAN else -1
-    return blank >= 0 and not _names_in(text, blank)
+def _is_all_of(messages: Any, text: bytes) -> bool:
+    """Say whether the parser has come to the end of the names in this text."""
+    if len(messages) != 1 or len(text) > _LONGEST_SCAN:
+        return False
+    return _names_in(text) == [name for name, _ in messages[0][0].raw_headers]
 
 
 def install() -> None:
