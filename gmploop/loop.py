@@ -12,9 +12,10 @@ from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
 from gmploop import asyncio_internals as internals
-from gmploop import diagnostics, permits
 from gmploop import executor as executors
+from gmploop import permits
 from gmploop.base_loop import BaseLoop, from_caller
+from gmploop.diagnostics.observer import Observer
 from gmploop.interpreter import choose_procs
 from gmploop.scheduler.g import G
 from gmploop.services import Service
@@ -51,16 +52,21 @@ class Loop(BaseLoop):
         self.listeners: dict[socket.socket, Listener] = {}  # Home's.
         self.services: weakref.WeakSet[Service] = weakref.WeakSet()  # Home's.
         census.install()
-        diagnostics.attach(self)
+        try:
+            self.observer = Observer(self)
+        except ValueError:  # A bad setting.
+            self.close()
+            raise
 
     def _run_until_stopped(self) -> None:
-        diagnostics.before_run(self)
+        self.observer.before_run()
         super()._run_until_stopped()
 
     def close(self) -> None:
         super().close()
         self.listeners.clear()
-        diagnostics.detach(self)
+        if hasattr(self, "observer"):
+            self.observer.close()
 
     def is_stock(self) -> bool:
         """False if the program has hooks or a clock of its own that Ps know nothing of."""

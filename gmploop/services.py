@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextvars import copy_context
-from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gmploop import asyncio_internals as internals
 from gmploop import permits, refcounts
@@ -18,8 +17,7 @@ if TYPE_CHECKING:
     from gmploop.serving import Listener
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """One line of a report on where code runs."""
 
     name: str

@@ -61,13 +61,13 @@ ASYNCIO = {
     "timer": "_args _callback _cancelled _context _loop _repr _run _source_traceback _when",
     "task": "_asyncio_future_blocking _callbacks _cancel_message _must_cancel _source_traceback",
     "server": "_attach _detach" + since(13, "_clients"),
-    "transport": "_buffer _closing _conn_lost _empty_waiter _eof _fatal_error _high_water _loop _protocol "
-    "_read_ready__get_buffer _read_ready__on_eof _sock _sock_fd",
+    "transport": "_buffer _closing _conn_lost _empty_waiter _eof _fatal_error _high_water _loop "
+    "_protocol _read_ready__get_buffer _read_ready__on_eof _sock _sock_fd",
     "tls_transport": "_ssl_protocol",
     "tls": "_app_protocol _app_protocol_is_buffer _app_reading_paused _app_transport "
     "_call_eof_received _control_ssl_reading _do_write _fatal_error _incoming _outgoing "
-    "_app_writing_paused _outgoing_high_water _ssl_reading_paused _ssl_writing_paused _sslobj _start_shutdown _state "
-    "_transport _write_backlog",
+    "_app_writing_paused _outgoing_high_water _ssl_reading_paused _ssl_writing_paused "
+    "_sslobj _start_shutdown _state _transport _write_backlog",
 }
 # These are used only on versions that have them.
 NEWER = {"_clients", "_ThreadSafeHandle", "_recursion_count", "_watcher"}

@@ -155,13 +155,13 @@ class Arguments:
     """Further keyword arguments, of unknown names."""
 
     def get(self, position: int | None, name: str = "") -> Value:
-        """What may be passed at this position or by this name."""
+        """What may be passed at this position or by this name, or by any name if none is given."""
         if position is not None and position < len(self.positional):
             return self.positional[position]
         if name in self.keywords:
             return self.keywords[name]
         unnamed = NOTHING if position is None else self.more
-        return unnamed | self.named if name else unnamed
+        return unnamed | (self.named if name else self.by_name())
 
     def unnamed(self, start: int = 0) -> Value:
         return self.more.union(*self.positional[start:])

@@ -42,7 +42,6 @@ class Home(G):
         # Home sets it and then looks at `ready`; a poster appends and then looks at it.
         self.parked = False
         self.stopping = False  # Set by anyone, cleared by home.
-        self.second_thoughts = False  # Set by the monitor with a handle, which clears it.
         self.quiet_watches = 0  # With no more watches than this, a poll can find nothing.
 
         # Written by home. The monitor and statistics read them as hints.

@@ -43,6 +43,7 @@ class Placement:
         self._batches = Batches(scheduler, self)
         self.marker = make_handle(scheduler.loop, self._batches.run, (), Context())
         self._last_round = -1  # The monitor's.
+        self._reconsidering = False  # Set by the monitor with a handle, which clears it.
         scheduler.monitor.duties.append(self._watch_home)
 
     def announce(self, coro: Any) -> None:
@@ -138,8 +139,8 @@ class Placement:
         home = self._scheduler.home
         slow = home.rounds == self._last_round and not home.parked_since and not home.excused.depth
         self._last_round = home.rounds
-        if slow and self.sites and not home.second_thoughts:
-            home.second_thoughts = True
+        if slow and self.sites and not self._reconsidering:
+            self._reconsidering = True
             home.ready.appendleft(
                 make_handle(self._scheduler.loop, self._reconsider, (), Context())
             )
@@ -148,7 +149,7 @@ class Placement:
     def _reconsider(self) -> None:
         """Home's round is taking long, so what was learnt of the next task may be out of date."""
         home = self._scheduler.home
-        home.second_thoughts = False
+        self._reconsidering = False
         task = internals.task_of_step(home.ready[0]) if home.ready else None
         code = getattr(task.get_coro(), "cr_code", None) if task is not None else None
         site = self.sites.get(id(code))

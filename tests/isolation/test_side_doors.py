@@ -142,6 +142,37 @@ BOX = []
 SETTINGS = configparser.ConfigParser()
 ---
 SETTINGS.get("a", "b", fallback=BOX).append(1)
+## a copy of what is passed by name
+BOX = [[]]
+---
+copy.copy(x=BOX)[0].append(1)
+## a view of what is passed by name
+BOX = bytearray(1)
+---
+memoryview(**{"object": BOX})[0] = 1
+## groups of what is passed by name
+BOX = [[]]
+---
+for key, _ in itertools.groupby(iterable=BOX): key.append(1)
+## closing what is passed by name
+BOX = []
+class Thing:
+    def close(self): BOX.append(1)
+---
+with contextlib.closing(thing=Thing()): pass
+## an object's own size
+BOX = []
+class Thing:
+    def __sizeof__(self): return BOX.append(1) or 1
+---
+sys.getsizeof(Thing())
+## a field of a named tuple that is asked for its text
+BOX = []
+Pair = collections.namedtuple("Pair", "first")
+class Thing:
+    def __repr__(self): return BOX.append(1) or ""
+---
+Pair(Thing()).__repr__()
 """)
 def test_writing_through_a_library_is_home(source):
     assert judge_text(source).level is Level.HOME
@@ -234,6 +265,9 @@ return json.dumps(groups)
 ENCODER = json.JSONEncoder(default=str)
 ---
 return ENCODER.encode({1})
+## the environment as text
+---
+return str(os.environ)
 """)
 def test_what_home_may_change_is_read(source):
     verdict = judge_text(source)
@@ -362,3 +396,10 @@ with socket.create_connection(("127.0.0.1", 1)) as plain:
 def test_the_same_libraries_on_own_objects_are_private(source):
     verdict = judge_text(source)
     assert verdict.level is Level.PRIVATE, verdict.reason
+
+
+@pytest.mark.parametrize("ending", ["sock.shutdown(1)", "sock.close()", "with sock: pass"])
+def test_code_that_can_cut_a_socket_off_counts_as_blocking(ending):
+    """The scheduler holds back none of its replies."""
+    assert not judge_text("---\nsock = socket.socket()\n").may_block
+    assert judge_text(f"---\nsock = socket.socket()\n{ending}\n").may_block

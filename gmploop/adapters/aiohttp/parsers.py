@@ -140,7 +140,10 @@ def _guarded(parser: Any) -> type:
 
 
 def _is_all_of(messages: Any, text: bytes) -> bool:
-    """Say whether the parser has come to the end of the names in this text."""
+    """Say whether the parser has come to the end of the names in this text.
+
+    It has no older ones left: aiohttp reads nothing new while its parser has set data aside.
+    """
     if len(messages) != 1 or len(text) > _LONGEST_SCAN:
         return False
     return _names_in(text) == [name for name, _ in messages[0][0].raw_headers]

@@ -296,7 +296,7 @@ LIBRARY = Library(
         "collections:namedtuple.<locals>._asdict": hook(
             lambda call: call.analysis.dictionary(SCALAR, _tuple_contents(call))
         ),
-        "collections:namedtuple.<locals>.__repr__": INERT,
+        "collections:namedtuple.<locals>.__repr__": results.CONVERTS,
         "collections:namedtuple.<locals>.__getnewargs__": hook(results.listed),
         "types:SimpleNamespace": hook(_namespace),
         "types:MappingProxyType": hook(results.first),

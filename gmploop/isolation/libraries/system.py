@@ -2,7 +2,7 @@
 
 import sys
 
-from gmploop.isolation import catalogue, classes, results
+from gmploop.isolation import calls, catalogue, classes, results
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, Result, Rule, each, hook
@@ -71,6 +71,7 @@ ENVIRONMENT = Kind(
         **each("copy items keys values", _environment(results.fresh)),
     },
     threadsafe=True,
+    shows=reading("os.environ"),
 )
 THREAD = Kind(
     "a thread", attributes=each("name ident native_id daemon", results.scalar), threadsafe=True
@@ -98,9 +99,11 @@ SOCKET = Kind(
     "a socket",
     methods={
         **context(results.first),
-        **each("connect connect_ex send sendall sendto recv recvfrom", BLOCKS),
+        "__exit__": INERT.but(effects=Effect.BLOCKS),
+        # Closing may linger. And no reply is held back in code that blocks, so none is cut off.
+        **each("connect connect_ex send sendall sendto recv recvfrom close shutdown", BLOCKS),
         **each("settimeout setblocking setsockopt getsockopt getsockname getpeername", PURE),
-        **each("close shutdown fileno gettimeout version cipher", PURE),
+        **each("fileno gettimeout version cipher", PURE),
         "getpeercert": FRESH,
         "recv_into": BLOCKS.but(mutates=(1, "buffer")),
     },
@@ -142,6 +145,12 @@ def _new_socket(call: Call) -> Value:
     return SOCKET(call)
 
 
+def _size_of(call: Call) -> Value:
+    for atom in call.arguments.get(0, "object") - call.analysis.scalars:
+        calls.call_special(call.analysis, atom, "__sizeof__")
+    return results.scalar_or_default(call)
+
+
 def _socket_pair(call: Call) -> Value:
     return call.analysis.container(SOCKET(call))
 
@@ -180,7 +189,8 @@ LIBRARY = Library(
         "builtins:open": _READS.but(returns=_open),
         **each("Path PurePath PurePosixPath PosixPath", _A_PATH, "pathlib"),
         "mimetypes:guess_type": CONVERTS,
-        **each("_is_gil_enabled getrecursionlimit intern getsizeof", INERT, "sys"),
+        **each("_is_gil_enabled getrecursionlimit intern", INERT, "sys"),
+        "sys:getsizeof": hook(_size_of, tiny=True),
         **each("python_version python_implementation system machine node", INERT, "platform"),
         "socket:socket": Rule(_new_socket),
         "socket:socketpair": Rule(_socket_pair),

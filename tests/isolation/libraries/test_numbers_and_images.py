@@ -99,6 +99,8 @@ BOX.T[0] = 9
 np.reshape(BOX, 4).fill(9)
 ## asarray
 np.asarray(BOX)[0] = 9
+## the output of a conjugate
+(BOX + 9).conj(BOX)
 ## array without a copy
 np.array(BOX, copy=False)[0] = 9
 ## astype without a copy
