@@ -14,7 +14,7 @@ from gmploop.scheduler.permits import Cost, Permit
 
 if TYPE_CHECKING:
     from gmploop.isolation import Reason, Verdict
-    from gmploop.scheduler.turns import Turns
+    from gmploop.scheduler.g import G
 
 
 def cost_rule_is_on() -> bool:
@@ -52,10 +52,10 @@ def permit_for(verdict: Verdict, cost: Cost, context: Context, coro: object = No
     )
 
 
-def joined(permit: Permit, earlier: Permit, turns: Turns) -> Permit:
+def for_next_code(g: G, permit: Permit) -> Permit:
     """Return terms for a G's next code that also suit what its earlier code has left running."""
-    parts = earlier.lasting | {permit}
-    if len(parts) == 1:
+    earlier, turns = g.permit, g.scheduler.turns
+    if earlier is None or not earlier.lasting or len(parts := earlier.lasting | {permit}) == 1:
         return permit
     joint = Permit(
         permit.cost,

@@ -15,7 +15,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 import gmploop
 from gmploop import asyncio_internals as internals
-from gmploop.adapters.aiohttp import connection, server
+from gmploop.adapters.aiohttp import connection, prompt, server
 from gmploop.scheduler import handles
 from gmploop.tls import TlsProtocol
 from gmploop.transports import DatagramTransport, SocketTransport
@@ -41,6 +41,7 @@ OVERRIDDEN = {
     handles.Handle: "_source_traceback _repr _cancelled _callback _args",
     handles.TimerHandle: "_cancelled _callback _args",
     connection.RequestHandler: "_handle_request _keepalive_handle",
+    prompt.RequestHandler: "_handle_request _keepalive_handle _next_keepalive_close_time _waiter",
     server.Server: "",
 }
 
@@ -75,7 +76,7 @@ NEWER = {"_clients", "_ThreadSafeHandle", "_recursion_count", "_watcher"}
 AIOHTTP = {
     "client": "_BaseRequestContextManager",
     "request": "_client_max_size _finish _headers _match_info _message _method _payload "
-    "_payload_writer _rel_url _state _version",
+    "_payload_writer _rel_url _state _task _version",
     "response": "_body _body_length _chunked _compressed_body _compression _cookies _eof_sent "
     "_headers _keep_alive _must_be_empty_body _payload_writer _reason _req _status",
     "writer": "_compress _eof _headers_buf _headers_written _writelines",
@@ -90,7 +91,9 @@ AIOHTTP = {
     "domain_resource": "_rule",
     "server": "_connections _kwargs",
     "connection": "_handle_request _keepalive_handle _loop _messages _request_count "
-    "_request_handler _task_handler _paused _upgraded",
+    "_request_handler _task_handler _paused _upgraded _close _force_close _keepalive_timeout "
+    "_logging_enabled _manager _parser _request_factory _waiter",
+    "web_protocol": "_PAYLOAD_ACCESS_ERROR",
 }
 
 
@@ -272,6 +275,7 @@ def test_aiohttp_has_every_listed_name():
         objects |= {"resource": resource, "subapp_resource": subapp, "domain_resource": domain}
         objects |= {"server": request.protocol._manager, "connection": request.protocol}
         objects |= {"response": web.Response(), "writer": request.writer}
+        objects |= {"web_protocol": web_protocol}
         objects |= {"http_writer": http_writer, "router": request.app.router}
         found.append(missing(AIOHTTP, objects))
         assert "requests_count" in vars(objects["server"])

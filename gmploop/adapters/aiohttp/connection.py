@@ -34,7 +34,7 @@ _STREAK = 16  # So many isolated requests in a row show it too.
 _METER_EVERY = 32
 _PATIENCE, _FREEING_TIME = 3, 0.002  # How often, and how long, to wait for garbage to be freed.
 
-_handle: Callable[..., Handling] = web_protocol.RequestHandler._handle_request
+handle: Callable[..., Handling] = web_protocol.RequestHandler._handle_request
 
 
 class RequestHandler(replies.RequestHandler):
@@ -74,12 +74,12 @@ class RequestHandler(replies.RequestHandler):
                 return self._after(Hop(self._undock, route), request, start_time, chain)
             return self._handle_at_home(route, request, start_time, chain)
         if route.permit is self._gmp_permit is not None:
-            return _handle(self, request, start_time, chain)
+            return handle(self, request, start_time, chain)
         return self._handle_on_other_terms(g, route, request, start_time, chain)
 
     async def _after(self, hop: Hop, request: Any, start_time: float | None, chain: Handler) -> Any:
         await hop
-        return await _handle(self, request, start_time, chain)
+        return await handle(self, request, start_time, chain)
 
     # Away from home.
 
@@ -88,13 +88,12 @@ class RequestHandler(replies.RequestHandler):
     ) -> Handling:
         scheduler, m = g.scheduler, self._gmp_here.m
         assert m is not None
-        assert g.permit is not None
         if (own := route.permit) is not None:
-            permit = permits.joined(own, g.permit, scheduler.turns) if g.permit.lasting else own
+            permit = permits.for_next_code(g, own)
             if m.admit(g, permit) or not m.must_go_home():
                 g.permit, self._gmp_permit = permit, own
                 if m.permit is permit:
-                    return _handle(self, request, start_time, chain)
+                    return handle(self, request, start_time, chain)
                 return self._after(Hop(scheduler.run_in_next_step), request, start_time, chain)
         return self._dock(route, request, start_time, chain)
 
@@ -119,7 +118,7 @@ class RequestHandler(replies.RequestHandler):
             route.review()
         if chain is route.chain:
             chain = route.home_chain
-        handling = _handle(self, request, start_time, chain)
+        handling = handle(self, request, start_time, chain)
         if not sampled:
             return handling
         return metered(handling, partial(route.note_step, 1 if each else _METER_EVERY))

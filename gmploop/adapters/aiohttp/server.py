@@ -12,8 +12,7 @@ from aiohttp import web, web_log, web_protocol, web_server
 
 from gmploop import asyncio_internals as internals
 from gmploop import interpreter, refcounts
-from gmploop.adapters.aiohttp import replies, routes
-from gmploop.adapters.aiohttp.connection import RequestHandler
+from gmploop.adapters.aiohttp import connection, prompt, replies, routes
 from gmploop.adapters.aiohttp.router import Router
 from gmploop.adapters.aiohttp.routes import Apps, HomeRoute, Route
 from gmploop.services import Entry, Service
@@ -35,7 +34,8 @@ def adopt(loop: Loop, factory: Any) -> WebService | None:
     ):
         return None
     stock = web_protocol.RequestHandler
-    if vars(web_server)["RequestHandler"] is not stock or not issubclass(RequestHandler, stock):
+    ours = connection.RequestHandler
+    if vars(web_server)["RequestHandler"] is not stock or not issubclass(ours, stock):
         return None
     hooks = [factory.request_factory, web.Server.__call__, stock._handle_request]
     app = getattr(factory.request_handler, "__self__", None)
@@ -80,6 +80,8 @@ class WebService(Service):
         self.router = Router(app, self.routes, self.base, unknown)
         maker = getattr(server.request_factory, "__self__", None)  # The handler may be wrapped.
         self.replies_briefly = replies.suit(maker if isinstance(maker, web.Application) else app)
+        in_parallel = interpreter.runs_in_parallel() and prompt.suits()
+        self._protocol = prompt.RequestHandler if in_parallel else connection.RequestHandler
         refcounts.defer(self, server.request_factory)
         self._unjudged = deque(self.routes.values())  # Home's.
 
@@ -90,7 +92,7 @@ class WebService(Service):
     def make_protocol(self, listener: Listener) -> Any:
         options = self.server._kwargs
         try:
-            return RequestHandler(Manager(self.server), self, listener, loop=self.loop, **options)
+            return self._protocol(Manager(self.server), self, listener, loop=self.loop, **options)
         except TypeError:  # The server has its own way with options that it does not know.
             self.permit = None
             return self.server()
