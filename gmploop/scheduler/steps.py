@@ -80,6 +80,7 @@ class Stepper:
         self.permit, self._cut_short, self._cpu_began = None, False, 0.0
         self._g, self._steps = g, 0
         p.step_started = self._started = began = monotonic()
+        cpu_began = thread_time() if sweeping else 0.0
         self.grip.release()
         try:
             self.in_step = True
@@ -102,6 +103,8 @@ class Stepper:
         self._now = monotonic()
         waited, seconds = self._started - ready_since, self._now - began
         p.count_steps(self._steps, waited, seconds if self.has_p else None)
+        if sweeping and elapsed > BLOCKING_STEP and not self._cpu_began:  # Preempted, most likely.
+            self._cpu_began = cpu_began + self._started - began
         self._learn(elapsed)
         if self._refused_by is not None:
             self._make_wait(g, self._refused_by)
@@ -230,8 +233,8 @@ class Stepper:
             self.p.load.last_short_step = self._now
         if permit is None:
             return
-        if self._cpu_began:  # Or waiting for a core would make steps long, and add threads.
-            elapsed = thread_time() - self._cpu_began
+        if self._cpu_began and not permit.may_block:  # Waiting for a core is not the step's cost.
+            elapsed = max(thread_time() - self._cpu_began, 0)
         slow = elapsed > BLOCKING_STEP
         # Every P would fight over the cache line if each short step of a busy route wrote its cost.
         if slow or not permit.cost.light or not self.p.steps & 15:

@@ -170,6 +170,9 @@ def test_the_connections_task_takes_over_before_the_connection_can_be_lost(
     async def main():
         async with serving(app_with(act=act), handler_cancellation=True) as port:
             await on_threads((talk, port, get("/act?do=nothing")))
+            async with asyncio.timeout(10):
+                while not ends:
+                    await asyncio.sleep(0.002)
 
     monkeypatch.setattr(prompt.connection, "handle", hang_up)
     gmploop.run(main())
