@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import threading
+from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from gmploop.interpreter import runs_in_parallel
 from gmploop.scheduler import slices, threads
 from gmploop.scheduler.balance import worth_evening_out, worth_stealing
 from gmploop.scheduler.g import G
@@ -21,6 +24,9 @@ GLOBAL_TICK = 61  # A prime, so that it falls in step with no pattern in the pro
 RUNNEXT_IN_A_ROW = 3
 _POLL_INTERVAL = 0.01
 _COMPARE_EVERY = 0.005
+_SPINS = 4
+_BRIEF_REST = 0.0001  # Seconds. After such a park, the next is likely to be as short.
+_WASTE = 0.1  # The share of its time that an M may lose by yielding to others than its clients.
 
 
 class M(Stepper):
@@ -33,6 +39,8 @@ class M(Stepper):
         self._runnext_streak = 0
         self._polled = self._compared = 0.0
         self._last_events = 0
+        self._rested = inf  # In the last park.
+        self._spin_from = 0.0
 
     def run(self) -> None:
         if not self._unclaimed.acquire(False):
@@ -115,6 +123,8 @@ class M(Stepper):
         p, scheduler = self.p, self.scheduler
         if self._take_from_global() or (self._last_events > 1 and self._poll(0)):
             return True
+        if self._rested < _BRIEF_REST and p not in scheduler.searching and self._spin():
+            return True
         # Say so first, then look once more: whoever adds work later is bound to see this P idle.
         scheduler.searching.discard(p)
         scheduler.idle.add(p)
@@ -124,6 +134,25 @@ class M(Stepper):
             return scheduler.running and self._park()
         finally:
             scheduler.idle.discard(p)
+
+    def _spin(self) -> bool:
+        """Offer the core to others a few times before parking, and say whether work has come.
+
+        A thread that is woken preempts its waker, which is often the client. The two would then
+        trade the core for every request.
+        """
+        started = self._now
+        if started < self._spin_from or self.scheduler.busy.running or not runs_in_parallel():
+            return False
+        self.p.load.note(started, parked=True)
+        for _ in range(_SPINS):
+            os.sched_yield()
+            if self._poll(0) or self.p.queue or self._now > started + _BRIEF_REST:
+                break
+        self.p.load.note(self._now, parked=False)
+        wasted = self._now - started - (self._last_events + 1) * _BRIEF_REST
+        self._spin_from = self._now + wasted / _WASTE
+        return bool(self._last_events)
 
     def _take_from_global(self) -> bool:
         scheduler = self.scheduler
@@ -147,8 +176,8 @@ class M(Stepper):
         # Even with descriptors to watch: they may be recalled, and the thread should then expire.
         self._poll(min(max(p.next_alarm - started, 0), threads.IDLE_SECONDS))
         p.load.note(self._polled, parked=False)
-        rested = self._polled - started
-        return rested < threads.IDLE_SECONDS or not scheduler.staff.retire(p)
+        self._rested = self._polled - started
+        return self._rested < threads.IDLE_SECONDS or not scheduler.staff.retire(p)
 
     def _poll(self, timeout: float) -> int:
         p = self.p
