@@ -20,6 +20,7 @@ from benchmarks.machine import HOST, LOAD_THREADS
 from benchmarks.processes import PATIENCE_SECONDS, DidNotRun
 
 WRK = shutil.which("wrk")
+BROWSER = ("Sec-Fetch-Mode: navigate", "Sec-Fetch-Site: none", "Upgrade-Insecure-Requests: 1")
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,9 @@ from benchmarks.processes import Contender, Servers, servers
 TOGETHER = Contender("gmploop")
 APART = Contender("gmploop", processes=CORES, procs=1)
 PROJECTED_CORES = (8, 16, 64)
-BROWSER = ("Sec-Fetch-Mode: navigate", "Sec-Fetch-Site: none", "Upgrade-Insecure-Requests: 1")
 WORK = {
     "Hello world": Http("/"),
-    "Hello world, a browser's headers": Http("/", headers=BROWSER),
+    "Hello world, a browser's headers": Http("/", headers=load.BROWSER),
     "100 JSON rows": Http("/rows"),
     "1 ms of Python": Http("/cpu/1"),
 }

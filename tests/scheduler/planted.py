@@ -63,15 +63,10 @@ def queues_a_running_g(g, *event, deliver=G.deliver):
 
 
 @plant(Sweep, "start_next", "sweeps", "for nothing")
-def trusts_an_old_poll(sweep, ready):
-    while sweep.watches:
-        watch = sweep.watches.pop()
-        with (g := watch.owner).lock:
-            if g.state == IDLE and g.p is sweep._p:
-                g.state = RUNNING
-                ready.append(watch.reader)
-                return g
-    return None
+def trusts_an_old_poll(sweep, ready, start_next=Sweep.start_next):
+    for watch in sweep.watches:
+        watch.owner.since = 0
+    return start_next(sweep, ready)
 
 
 @plant(Scheduler, "rouse_lanes", "lanes", "lost wake-up: lane")
