@@ -88,7 +88,7 @@ def hands_back_what_it_ran(ordered, handles, settle=OrderedRound._settle):
     settle(ordered, ordered.handles + handles)
 
 
-@plant(P, "ring_alarms", "ordered_rounds", "alarm")
+@plant(P, "ring_alarms", "ordered_rounds", "alarm|has no M")
 def rings_only_for_idle_gs(p):
     with p._timer_lock:
         due = [alarm.g for alarm in p._alarms.take_due(p.scheduler.loop.time())]
