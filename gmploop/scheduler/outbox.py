@@ -30,6 +30,11 @@ class Outbox:
         # A step appends without the lock. Taking is guarded by _lock.
         self.replies: deque[tuple[Sender, bytes, AnyHandle]] = deque()
 
+    def forget(self) -> None:
+        """In the child of a fork: the replies are the parent's, and the lock may be held."""
+        self._lock = threading.RLock()
+        self.replies.clear()
+
     def flush(self) -> None:
         """Any thread may call this. On return, all that was here has been offered to the kernel."""
         replies, unfinished = self.replies, []

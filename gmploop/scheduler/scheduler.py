@@ -308,6 +308,8 @@ class Scheduler:
         self.lock = threading.RLock()
         self.m_ended = threading.Condition(self.lock)
         self.ms.clear()
+        for p in self.ps:
+            p.outbox.forget()
         self.turns = Turns(self)
         self.monitor = Monitor(self)
 

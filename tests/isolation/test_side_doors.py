@@ -160,6 +160,10 @@ class Thing:
     def close(self): BOX.append(1)
 ---
 with contextlib.closing(thing=Thing()): pass
+## a context that is passed among others
+OPTIONS = {"context": contextvars.Context()}
+---
+asyncio.get_running_loop().call_soon(int, **OPTIONS)
 ## an object's own size
 BOX = []
 class Thing:

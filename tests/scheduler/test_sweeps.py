@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import select
 import socket
 import threading
@@ -219,6 +220,27 @@ def test_a_peer_that_is_gone_ends_the_connection_with_an_error(bench):
     bench.ask_all()
     bench.run(until, bench.protocols[0].lost.done)
     assert isinstance(bench.protocols[0].lost.result(), ConnectionResetError)
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_the_child_of_a_fork_does_not_send_its_parents_replies(bench):
+    waiting, gate = threading.Event(), threading.Event()
+    peer = bench.connect(lambda transport: transport.write(b"reply"))
+    bench.connect(lambda transport: (waiting.set(), gate.wait(30)))
+    bench.ask_all()
+
+    async def fork():
+        await until(waiting.is_set)
+        if not (child := os.fork()):
+            try:
+                bench.protocols[0].transport.get_write_buffer_size()
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        gate.set()
+
+    bench.run(fork)
+    assert peer.recv(99) == b"reply"
 
 
 def test_a_g_that_is_recalled_leaves_no_reply_behind(bench):

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import contextvars
 import re
 import socket
 
@@ -16,6 +17,9 @@ from gmploop.scheduler import permits
 from support.services import HOST
 
 pytestmark = [parallel_only, pytest.mark.skipif(not prompt.suits(), reason="not read against")]
+
+
+USER = contextvars.ContextVar("user", default="nobody")
 
 
 async def act(request):
@@ -39,11 +43,11 @@ async def act(request):
             response = web.Response(text="last")
             response.force_close()
             return response
-        case "stream":
-            stream = web.StreamResponse()
-            await stream.prepare(request)
-            await stream.write(b"part")
-            return stream
+        case "login":
+            USER.set("alice")
+            await request.read()
+        case "who":
+            return web.Response(text=f"{USER.get()} done")
     return web.Response(text="done")
 
 
@@ -71,11 +75,16 @@ def get(target="/act", headers=""):
 def warm(port):
     with socket.create_connection((HOST, port), timeout=20) as sock:
         for _ in range(20):
-            sock.sendall(get())
-            received = b""
-            while not received.endswith(b"done"):
-                received += sock.recv(4096)
+            ask(sock, get())
         yield sock
+
+
+def ask(sock, request):
+    sock.sendall(request)
+    received = b""
+    while not received.endswith(b"done"):
+        received += sock.recv(4096)
+    return received.partition(b"\r\n\r\n")[2]
 
 
 def talk(port, request):
@@ -91,7 +100,7 @@ def talk(port, request):
 
 
 REQUESTS = {
-    **{name: get(f"/act?do={name}") for name in ("fail", "redirect", "cancel", "last", "stream")},
+    **{name: get(f"/act?do={name}") for name in ("fail", "redirect", "cancel", "last")},
     **{name: get(f"/act?do={name}") for name in ("sleep", "large")},
     "close": get(headers="Connection: close\r\n"),
     "body": get("/act?do=echo", "Content-Length: 4\r\n") + b"body",
@@ -117,6 +126,36 @@ def test_bytes_and_logs_are_asyncios(kind, tries, caplog):
     assert tries["taken over"] >= (kind in TAKEN_OVER)
 
 
+def test_a_request_that_resumes_the_reading_leaves_its_context_to_no_other(tries):
+    def chat(port):
+        with warm(port) as sock:
+            ask(sock, get("/act?do=login", "Content-Length: 900000\r\n") + bytes(900_000))
+            tries.clear()
+            return {ask(sock, get("/act?do=who")) for _ in range(5)}
+
+    async def main():
+        async with serving(app_with(act=act), read_bufsize=1024) as port:
+            return await on_threads((chat, port))
+
+    assert gmploop.run(main()) == [{b"nobody done"}]
+    assert tries["ended"]
+
+
+async def cancel_own_task(request):
+    if "do" in request.query:
+        request.task.cancel()
+        await asyncio.sleep(20)
+    return web.Response(text="done")
+
+
+def test_a_handler_can_cancel_its_connections_task():
+    async def main():
+        async with serving(app_with(act=cancel_own_task)) as port:
+            return await on_threads((talk, port, get("/act?do=cancel")))
+
+    assert gmploop.run(main()) == asyncio.run(main()) == [b""]
+
+
 def test_requests_are_counted_and_keep_their_connection_alive(tries):
     def chat(port):
         with warm(port) as sock:
@@ -136,14 +175,14 @@ def test_requests_are_counted_and_keep_their_connection_alive(tries):
 
 
 def test_a_handler_that_ends_the_program_runs_once(tries):
-    def ask(port):
+    def end(port):
         with warm(port) as sock:
             sock.sendall(get("/act?do=exit"))
             return sock.recv(1)
 
     async def main():
         async with serving(app_with(act=act)) as port:
-            await on_threads((ask, port))
+            await on_threads((end, port))
             await asyncio.sleep(20)
 
     with pytest.raises(SystemExit) as caught:

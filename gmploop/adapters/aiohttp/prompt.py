@@ -63,19 +63,24 @@ class RequestHandler(connection.RequestHandler):
         loop = self._loop
         started = loop.time() if self._logging_enabled else None
         writer = _module.StreamWriter(self, loop)
-        request = self._request_factory(message, payload, self, writer, self._task_handler)
+        try:
+            request = self._request_factory(message, payload, self, writer, self._task_handler)
+        except Exception:  # It comes again, where aiohttp expects it.
+            return False
         route, chain = self._gmp_service.router.resolve(request, self._request_handler)
         permit = route.permit
-        if permit is None or permit.may_block or not permit.cost.light:
+        if permit is None or permit.may_block or route.uses_connection or not permit.cost.light:
             return False
         if permit is not self._gmp_permit:
             here = self._gmp_here
             if not here.m.admit(here.g, terms := permits.for_next_code(here.g, permit)):
                 return False
             here.g.permit, self._gmp_permit = terms, permit
+        # Not this callback's, which is that of whichever request last resumed the reading.
+        context = self._task_handler.get_context().copy()
         try:
             handling = connection.handle(self, request, started, chain)
-            task = Task(handling, loop=loop, eager_start=True)
+            task = Task(handling, loop=loop, context=context, eager_start=True)
         except BaseException:  # The handler means to end the program.
             self._messages.clear()
             self.force_close()

@@ -27,7 +27,7 @@ _FOLDER = os.path.dirname(aiohttp.__file__)
 
 
 class Route:
-    """Home writes the fields. Connections on any thread read `permit` and `chain`."""
+    """Home writes the fields. Connections on any thread read `permit`, `chain` and the flag."""
 
     def __init__(
         self,
@@ -43,6 +43,7 @@ class Route:
         self.handler = handler
         self.cost = Cost(name)
         self.permit: Permit | None = None  # For the whole connection, during a request.
+        self.uses_connection = True  # Written while there is no permit.
         self.requests_at_home = 0
         self.seconds_at_home = 0.0  # An estimate, from a sample of the requests.
         self._apps = apps
@@ -60,6 +61,7 @@ class Route:
         assert verdict is not None
         free = internals.CURRENT_TASK_PER_THREAD and permits.may_leave(verdict)
         self.permit = None
+        self.uses_connection = verdict.uses_connection
         self.home_chain = self.chain
         if free and (permits.can_gain(verdict) or not scheduler.cost_rule):
             permit = permits.permit_for(verdict, self.cost, self._context)

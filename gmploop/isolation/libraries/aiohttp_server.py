@@ -104,7 +104,7 @@ def _app_logger(call: Call) -> Value:
 
 
 def _url_for(call: Call) -> Value:
-    if "filename" in call.arguments.keywords:  # It may hash the file, to append a version.
+    if call.arguments.get(None, "filename"):  # It may hash the file, to append a version.
         call.analysis.affect(Effect.READS_FILES, "url_for")
     return SCALAR
 

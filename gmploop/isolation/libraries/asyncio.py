@@ -31,7 +31,7 @@ _STARTS_A_TASK = Effect.USES_TASK | Effect.SPAWNS
 
 
 def _refuse_other_context(call: Call) -> None:
-    if "context" in call.arguments.keywords:
+    if call.arguments.get(None, "context"):
         call.analysis.refuse("context", "runs code in a context that it was given")
 
 

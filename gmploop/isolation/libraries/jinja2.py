@@ -120,7 +120,7 @@ def get_template(call: Call, environments: Value, name: Value) -> Value:
 def _get_template(call: Call) -> Value:
     if call.arguments.get(3, "globals"):
         call.analysis.refuse(call.name, "adds globals to a template that all tasks share")
-    return get_template(call, call.first, call.arguments.get(1, "name"))
+    return get_template(call, call.first, call.arguments.get(1))
 
 
 def _compile(call: Call, environment: Any, source: Value) -> Value:

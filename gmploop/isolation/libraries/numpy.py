@@ -165,10 +165,11 @@ GENERATOR = Kind(
     "a random generator of numpy",
     methods={
         **each(
-            "random integers uniform normal standard_normal exponential poisson binomial beta gamma"
+            "integers uniform normal exponential poisson binomial beta gamma"
             " lognormal multivariate_normal choice permutation bytes rand randn randint",
             _function(4),
         ),
+        **each("random standard_normal", _function(3)),
         "shuffle": hook(_shuffle),
     },
 )

@@ -207,6 +207,10 @@ class Growing:
 PAGE = environment("{{ it }}").get_template("page")
 ---
 PAGE.render(it=Growing())
+## template that is chosen by keyword
+ENVIRONMENT = environment("{{ 1 | note }}{{ n | note }}")
+---
+ENVIRONMENT.get_or_select_template(template_name_or_list="page").render(n=1)
 ## finalize
 PAGE = environment("{{ n }}", finalize=note).get_template("page")
 ---

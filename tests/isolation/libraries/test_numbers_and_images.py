@@ -99,6 +99,8 @@ BOX.T[0] = 9
 np.reshape(BOX, 4).fill(9)
 ## asarray
 np.asarray(BOX)[0] = 9
+## the output of a generator, by position
+np.random.default_rng().random(None, float, BOX)
 ## the output of a conjugate
 (BOX + 9).conj(BOX)
 ## array without a copy
