@@ -165,10 +165,13 @@ def converse(
 
 def connect(sock: socket.socket, port: int, handshake: bytes) -> None:
     sock.settimeout(PATIENCE_SECONDS)
-    sock.connect((HOST, port))
-    if handshake:
-        sock.sendall(handshake)
-        with sock.makefile("rb") as reply:
-            while reply.readline().strip():
-                pass
+    try:
+        sock.connect((HOST, port))
+        if handshake:
+            sock.sendall(handshake)
+            with sock.makefile("rb") as reply:
+                while reply.readline().strip():
+                    pass
+    except OSError as error:
+        raise DidNotRun(f"a connection failed: {error!r}") from error
     sock.settimeout(None)  # A timeout would add a poll() to every call.
