@@ -196,8 +196,10 @@ class Stepper:
             scheduler.wake(p)  # It may be another M's by now.
             scheduler.offer(p.backlog(monotonic()))
         blocks = cost.blocking > 0.5
-        long = cost.mean > LONG_STEP and not (can_take_turns(permit) and only_long_steps(scheduler))
-        if (blocks or long) and self.has_p:
+        if can_take_turns(permit) and only_long_steps(scheduler):
+            for _ in range(len(scheduler.busy.waiting)):  # Or each would wait out a whole queue.
+                scheduler.busy.rouse_one()
+        elif (blocks or cost.mean > LONG_STEP) and self.has_p:
             lane = scheduler.blocked if blocks else scheduler.busy
             if not lane.enter(in_turn=g.refusals > 0):
                 self._refused_by = lane

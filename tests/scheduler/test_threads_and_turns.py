@@ -130,6 +130,29 @@ def test_a_short_step_gets_past_long_ones_that_have_kept_their_ps(loop, gate, mo
     assert loop.run_until_complete(main()) == 0
 
 
+def test_steps_that_waited_for_a_thread_rejoin_the_queues_once_all_are_long(loop, monkeypatch):
+    monkeypatch.setattr(balance, "_QUIET", 3600)
+    monkeypatch.setattr(monitor, "LONGEST_TURN", 3600)
+    lane, tickets, ended = loop.scheduler.busy, threading.Semaphore(0), []
+
+    async def main():
+        start(loop, permit(), ended.append, "short")
+        await until(lambda: ended and any(p.load.last_short_step for p in loop.scheduler.ps))
+        for _ in range(12):
+            start(loop, permit(mean=0.05), lambda: ended.append(tickets.acquire()))
+        await until(lambda: len(lane.waiting) == 12 - lane.cap)
+        balance._QUIET = 0
+        tickets.release()
+        try:
+            await asyncio.wait_for(until(lambda: not lane.waiting), 10)
+        finally:
+            tickets.release(11)
+        await until(lambda: len(ended) == 13)
+
+    loop.run_until_complete(main())
+    assert ended == ["short", *[True] * 12]
+
+
 def test_the_monitor_hands_off_steps_that_block_unannounced(loop):
     barrier, passed = threading.Barrier(8), []
 
