@@ -352,5 +352,8 @@ def _stand_ins(world):
     yield threads, "CpuClock", CpuClock
     yield threads, "IDLE_SECONDS", world.random.choice([0.004, 3.0])
     yield parking, "id", serial
+    # Or a later fork would try to stop the loops of plays that have failed.
+    yield monitor, "_monitors", set()
+    yield scheduler, "schedulers", set()
     for kind in g.G, p.P, m.M:
         yield kind, "__hash__", serial
