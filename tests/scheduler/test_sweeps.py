@@ -222,12 +222,18 @@ def test_a_peer_that_is_gone_ends_the_connection_with_an_error(bench):
     assert isinstance(bench.protocols[0].lost.result(), ConnectionResetError)
 
 
-@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-def test_the_child_of_a_fork_does_not_send_its_parents_replies(bench):
+def reply_behind_a_gate(bench):
+    """The next run holds a reply, in a sweep whose second step waits for the gate."""
     waiting, gate = threading.Event(), threading.Event()
     peer = bench.connect(lambda transport: transport.write(b"reply"))
     bench.connect(lambda transport: (waiting.set(), gate.wait(30)))
     bench.ask_all()
+    return peer, waiting, gate
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_the_child_of_a_fork_does_not_send_its_parents_replies(bench):
+    peer, waiting, gate = reply_behind_a_gate(bench)
 
     async def fork():
         await until(waiting.is_set)
@@ -244,10 +250,7 @@ def test_the_child_of_a_fork_does_not_send_its_parents_replies(bench):
 
 
 def test_a_g_that_is_recalled_leaves_no_reply_behind(bench):
-    waiting, gate = threading.Event(), threading.Event()
-    peer = bench.connect(lambda transport: transport.write(b"reply"))
-    bench.connect(lambda transport: (waiting.set(), gate.wait(30)))
-    bench.ask_all()
+    peer, waiting, gate = reply_behind_a_gate(bench)
 
     async def recall():
         await until(waiting.is_set)
