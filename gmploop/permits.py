@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gmploop import asyncio_internals as internals
-from gmploop import interpreter
+from gmploop import interpreter, refcounts
 from gmploop.scheduler.permits import Cost, Permit
 
 if TYPE_CHECKING:
@@ -34,6 +34,14 @@ def may_leave(verdict: Verdict) -> bool:
 def can_gain(verdict: Verdict) -> bool:
     """With the GIL, pure Python is quicker at home."""
     return verdict.may_block or verdict.releases_gil or interpreter.runs_in_parallel()
+
+
+def judge_for_sharing(judge: Callable[[], Verdict]) -> Verdict:
+    """Reach a verdict, and prepare the code for running on several cores if it may."""
+    verdict = judge()
+    if may_leave(verdict) and not verdict.tiny and refcounts.share_constants(verdict.functions):
+        return judge()  # The first verdict is on code that has just been replaced.
+    return verdict
 
 
 def permit_for(verdict: Verdict, cost: Cost, context: Context, coro: object = None) -> Permit:

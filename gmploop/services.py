@@ -44,7 +44,7 @@ class Judgement:
             return False
         stale = self.verdict is None or not self.verdict.holds()
         if stale:
-            self.verdict = self._judge()
+            self.verdict = permits.judge_for_sharing(self._judge)
         self._rest_until = started + (monotonic() - started) * 100
         return stale
 

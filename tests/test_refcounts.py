@@ -1,7 +1,6 @@
 """Objects that parallel code shares are not counted, and still behave as they did."""
 
 import asyncio
-import gc
 import subprocess
 import sys
 import types
@@ -10,16 +9,18 @@ import weakref
 import pytest
 
 import gmploop
-from gmploop import interpreter, refcounts
+from gmploop import interpreter
 
 pytestmark = pytest.mark.skipif(not interpreter.runs_in_parallel(), reason="the GIL guards counts")
 
 SOURCE = """
-SCALE = float("{0}.5")
 TABLE = [1, 2, 3]
 
+def total():
+    return sum(TABLE[n % 3] % 77001 for n in range(20_000))
+
 async def work():
-    return sum(TABLE[n % 3] * SCALE % {0} for n in range(20_000))
+    return total()
 """
 
 
@@ -27,54 +28,44 @@ def is_counted(each):
     return sys.getrefcount(each) < 1_000_000
 
 
-@pytest.mark.parametrize(("start", "number"), [(asyncio.create_task, 77001), (gmploop.go, 77002)])
-def test_constants_of_code_that_leaves_home_are_not_counted(start, number):
+def test_only_copies_of_constants_stop_being_counted():
     module = types.ModuleType("made")
-    exec(compile(SOURCE.format(number), "made.py", "exec"), vars(module))  # As without a .pyc file.
-    inner = next(c for c in module.work.__code__.co_consts if isinstance(c, types.CodeType))
-    shared = [module.SCALE, module.TABLE, next(c for c in inner.co_consts if c == number)]
-    assert all(map(is_counted, shared))
+    exec(compile(SOURCE, "made.py", "exec"), vars(module))  # As without a .pyc file.
+    compiled = module.total.__code__
+
+    def divisor(code):
+        inner = next(c for c in code.co_consts if isinstance(c, types.CodeType))
+        return next(c for c in inner.co_consts if c == 77001)
 
     async def main():
-        return await asyncio.gather(start(module.work()), start(module.work()))
+        return await asyncio.gather(module.work(), module.work())
 
     assert gmploop.run(main()) == [asyncio.run(module.work())] * 2
-    assert not any(map(is_counted, shared))
+    assert module.total.__code__ == compiled
+    assert not is_counted(divisor(module.total.__code__))
+    assert is_counted(divisor(compiled))
+    assert is_counted(module.TABLE)
 
 
-def test_other_objects_are_still_freed():
-    class Plain:
+def test_shared_data_is_freed_as_promptly_as_ever():
+    class Report:
         pass
 
-    class Finalized:
-        def __del__(self):
-            pass
+    state = {"rate": 3, "label": "x" * int("100")}
 
-    objects = [Plain(), Finalized()]
-    plain, finalized = map(weakref.ref, objects)
-    refcounts.share_constants(objects)
-    objects.clear()
-    assert finalized() is None
-    gc.collect()
-    assert plain() is None
+    async def work(state):
+        return sum(state["rate"] * len(state["label"]) for _ in range(20_000))
 
+    async def main():
+        await asyncio.gather(work(state), work(state))
+        assert gmploop.stats().steps_away
 
-def test_only_so_much_is_kept_for_good():
-    large = bytes(refcounts._BUDGET)
-    refcounts.share_constants([large])
-    assert is_counted(large)
-
-
-def test_a_shared_container_frees_its_objects_promptly():
-    class Session:
-        pass
-
-    plain, holding = {"rows": [1.5]}, {"rows": [Session()]}
-    session = weakref.ref(holding["rows"][0])
-    refcounts.share_data([[plain], [holding]], [])
-    assert not is_counted(plain)
-    del holding
-    assert session() is None
+    gmploop.run(main())
+    assert is_counted(state["label"])
+    state["report"] = Report()
+    report = weakref.ref(state["report"])
+    state = None
+    assert report() is None
 
 
 EXITING = """

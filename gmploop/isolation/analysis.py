@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from itertools import count
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from gmploop.isolation import bytecode
@@ -72,6 +72,8 @@ class Analysis:
         self.tiny = True
         self.codes: dict[int, CodeType] = {}
         """All that was interpreted, by identity."""
+        self.functions: list[FunctionType] = []
+        """The existing functions among that."""
         self.blocking_lines: set[tuple[int, int]] = set()
         """The identity of the code, and the line, of each blocking call."""
         self.trusts = False

@@ -193,11 +193,6 @@ def refresh() -> None:
         _modules_seen = count
 
 
-def packages_in_use() -> list[str]:
-    """The imported packages that have tables, less the standard library's."""
-    return [name for name in _packages if name in sys.modules and not classes.is_standard(name)]
-
-
 def is_library(module: str) -> bool:
     """Whether this module is known through tables, and not by analysis."""
     return module.partition(".")[0] in _packages or classes.is_standard(module)

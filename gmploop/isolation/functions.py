@@ -31,6 +31,7 @@ def interpretable(analysis: Analysis, target: FunctionType) -> Closure:
     if function.live is None:
         function.live, function.namespace = target, target.__globals__
         function.code = code = analysis.guards.attribute(target, "__code__")
+        analysis.functions.append(target)
         rebinding.survey_namespace(function.namespace, code)
         function.cells = tuple(
             existing_variable(

@@ -84,10 +84,6 @@ class Guards:
         if self._is_new(check, None):
             self._checks.append(check)
 
-    def constants(self) -> list[object]:
-        """The entries of namespaces that are relied on."""
-        return self._values.copy()
-
     def hold(self) -> bool:
         """Whether all that was relied on is still so."""
         try:

@@ -1,14 +1,13 @@
 """Runs an analysis to its verdict, and keeps verdicts for values that are alike."""
 
-import atexit
 import inspect
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from gmploop import refcounts
 from gmploop.isolation import (
     bytecode,
     calls,
@@ -112,19 +111,11 @@ def _verdict(analysis: Analysis) -> Verdict:
         shares_arguments=any(map(can_change, (*arguments, *inherited))),
         uses_context=bool(inherited),
         weight=_guard_paths(analysis) + sum(map(_size, filter(can_change, arguments))),
+        functions=weakref.WeakSet(analysis.functions),
         holds=analysis.guards.hold,
         blocks_at=partial(_blocks_at, analysis.blocking_lines, analysis.trusts),
         covers=partial(_covers, analysis.codes, analysis.trusts),
     )
-
-
-def _prepare_for_sharing(analysis: Analysis) -> None:
-    """Only now is it known which objects the code uses."""
-    refcounts.share_constants([*analysis.codes.values(), *analysis.guards.constants()])
-    lasting = [path.objects for root, _ in analysis.roots for path in root.walk()]
-    given = [path.objects for root in analysis.argument_roots.values() for path in root.walk()]
-    refcounts.share_libraries("json", "_json", *catalogue.packages_in_use())
-    refcounts.share_data(lasting, given)
 
 
 class Conclusion(NamedTuple):
@@ -162,8 +153,6 @@ def conclude(subject: CodeType | None, run: Callable[[Analysis], None]) -> Concl
             rebinding.survey_application()
             analysis.settle(partial(run, analysis))
             verdict = _verdict(analysis)
-            if not verdict.tiny:
-                _prepare_for_sharing(analysis)
         except OffenceError as offence:
             verdict = Verdict(Level.HOME, offence.reason, holds=analysis.guards.hold)
         except Exception as error:  # A fault in the analysis must cost speed and nothing else.
@@ -177,13 +166,6 @@ def conclude(subject: CodeType | None, run: Callable[[Analysis], None]) -> Concl
     for kept in analysis.memory, analysis.this_pass, analysis.returned, analysis.frames:
         kept.clear()
     return Conclusion(verdict, list(analysis.argument_roots.items()), analysis.context_roots)
-
-
-def new_cache() -> dict[Any, Any]:
-    """Make a module's cache, to be filled with `remember`."""
-    cache: dict[Any, Any] = {}
-    atexit.register(cache.clear)  # The module may be immortal; the program's objects must not be.
-    return cache
 
 
 def remember(cache: dict[Any, Any], key: Hashable, entry: object) -> None:

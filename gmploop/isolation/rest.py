@@ -73,7 +73,7 @@ def _place(code: CodeType, wait: Wait) -> Place:
     return Place(code, wait, tuple(sorted(needed - set(code.co_freevars))), frozenset(captured))
 
 
-_places: dict[tuple[int, int], tuple[Place | None, CodeType]] = judges.new_cache()
+_places: dict[tuple[int, int], tuple[Place | None, CodeType]] = {}
 
 
 def _find_place(code: CodeType, offset: int) -> Place | None:
@@ -271,7 +271,7 @@ def _fits(known: Conclusion, scene: Scene, kept_alive: list[object]) -> bool:
 
 
 _CHECK_EVERY = 16
-_scenes: dict[tuple[object, ...], Variants] = judges.new_cache()
+_scenes: dict[tuple[object, ...], Variants] = {}
 
 
 def application_frames(coro: Any) -> list[Any]:

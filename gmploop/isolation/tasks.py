@@ -12,7 +12,6 @@ from operator import is_
 from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
-from gmploop import refcounts
 from gmploop.isolation import (
     calls,
     catalogue,
@@ -177,7 +176,7 @@ class _Walk(NamedTuple):
 
 
 # By the identity of a verdict. Entries are replaced whole, and a lost one costs only time.
-_walks: dict[int, _Walk] = judges.new_cache()
+_walks: dict[int, _Walk] = {}
 
 
 def _fits_large(coro: Any, values: list[Any], known: Conclusion) -> bool:
@@ -196,7 +195,7 @@ def _fits_large(coro: Any, values: list[Any], known: Conclusion) -> bool:
     return True
 
 
-_tasks: dict[tuple[object, ...], Variants] = judges.new_cache()
+_tasks: dict[tuple[object, ...], Variants] = {}
 
 
 def judge_task(coro: object) -> Verdict:
@@ -248,7 +247,7 @@ def _is_alike(cls: type) -> bool:
     return cls in catalogue.simple_scalars or (kind is not None and kind.threadsafe)
 
 
-_vouched: dict[tuple[object, ...], tuple[Verdict, Guards, Start]] = judges.new_cache()
+_vouched: dict[tuple[object, ...], tuple[Verdict, Guards, Start]] = {}
 _ON_TRUST = Verdict(
     Level.PRIVATE,
     may_block=True,
@@ -278,7 +277,6 @@ def judge_trusted(coro: Any) -> Verdict:
         reason = search.run()
     if reason is not None:
         return Verdict(Level.HOME, reason)
-    refcounts.share_constants([coro.cr_code, *guards.constants()])
     verdict = _ON_TRUST_IN_A_TASK if search.uses_task else _ON_TRUST
     if not search.enters_data and all(map(_is_alike, map(type, values))):
         judges.remember(_vouched, key, (verdict, guards, start))

@@ -1,9 +1,9 @@
 """What the analyser answers: a level, the reason for it, and what the code may do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import IntEnum
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 
 
 class Level(IntEnum):
@@ -66,6 +66,8 @@ class Verdict:
     """`holds` looks at the context variables of whoever asks."""
     weight: int = 0
     """How many shared objects the checks look at, at some tens of nanoseconds each."""
+    functions: Collection[FunctionType] = ()
+    """The application's functions that the code may call. They are held weakly."""
     holds: Callable[[], bool] = _always
     """Whether the code and shared data are still as the verdict assumed. Any thread may ask."""
     guard: Callable[[object], Callable[[], bool]] = _no_guard

@@ -245,7 +245,6 @@ class Scheduler:
             self.ps.append(p)
             self.idle.add(p)
             finalizers.install()
-            refcounts.share_the_loops_own()
             refcounts.defer(self, self.loop, self.home, self.here, self.turns, self.monitor)
             refcounts.defer(self.queue, self.idle, self.searching, p, p.poller, p.poller.watches)
             return p

@@ -11,6 +11,7 @@ import asyncio
 import sys
 import weakref
 from contextvars import Context, copy_context
+from functools import partial
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
@@ -88,7 +89,8 @@ class Placement:
         """Return the coroutine's verdict, if it should leave."""
         from gmploop import isolation  # Here, because many programs never need it.
 
-        verdict = site.verdict = context.run(isolation.judge_task, coro)
+        judge = partial(context.run, isolation.judge_task, coro)
+        verdict = site.verdict = judge() if site.verdict else permits.judge_for_sharing(judge)
         gains = tiny_too or (permits.can_gain(verdict) and not verdict.tiny)
         if permits.may_leave(verdict) and gains:
             site.strikes = 0

@@ -16,7 +16,7 @@ from typing import Any
 
 from aiohttp import client_proto, http_parser, web_protocol
 
-from gmploop import interpreter, refcounts
+from gmploop import interpreter
 
 # Whatever could be a header's name, even if it is in a body.
 _names_in = re.compile(rb"\n([-!#-'*+.0-9A-Z^-z|~]++) *+:").findall
@@ -134,7 +134,6 @@ def _guarded(parser: Any) -> type:
             short = len(text) <= _LONGEST_SCAN
             return self._among is names and short and names.issuperset(_names_in(text))
 
-    refcounts.share_constants(vars(Guarded).values())
     Guarded.__name__ = Guarded.__qualname__ = parser.__name__
     return Guarded
 
@@ -150,7 +149,6 @@ def _is_all_of(messages: Any, text: bytes) -> bool:
 
 
 def install() -> None:
-    refcounts.share_libraries("aiohttp", "multidict", "propcache", "yarl", __name__)
     for module, name in (web_protocol, "HttpRequestParser"), (client_proto, "HttpResponseParser"):
         parser = getattr(module, name)
         if parser is getattr(http_parser, f"{name}C", None) and interpreter.runs_in_parallel():

@@ -22,7 +22,7 @@ class Router:
         # By path and method: what aiohttp has found among its routes without variables.
         # Guarded by dict's atomic operations.
         self._fixed: dict[tuple[str, str], tuple[Any, Route]] = {}
-        refcounts.defer(self, app, routes, self._fixed)
+        refcounts.defer(self, routes, self._fixed)
 
     def resolve(self, request: Any, handler: Handler) -> tuple[Route, Handler]:
         """Do what `Application._handle` does before the middlewares, and return what comes next.

@@ -82,7 +82,7 @@ class WebService(Service):
         self.replies_briefly = replies.suit(maker if isinstance(maker, web.Application) else app)
         in_parallel = interpreter.runs_in_parallel() and prompt.suits()
         self._protocol = prompt.RequestHandler if in_parallel else connection.RequestHandler
-        refcounts.defer(self, server.request_factory)
+        refcounts.defer(self)
         self._unjudged = deque(self.routes.values())  # Home's.
 
     def _route(self, name: str, handler: object, apps: Apps, **more: object) -> Route:
