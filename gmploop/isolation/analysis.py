@@ -12,6 +12,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from gmploop.isolation import bytecode
+from gmploop.isolation.blocking import BlockingCalls
 from gmploop.isolation.classes import is_installed
 from gmploop.isolation.guards import Guards
 from gmploop.isolation.rules import Effect, Kind
@@ -74,8 +75,7 @@ class Analysis:
         """All that was interpreted, by identity."""
         self.functions: list[FunctionType] = []
         """The existing functions among that."""
-        self.blocking_lines: set[tuple[int, int]] = set()
-        """The identity of the code, and the line, of each blocking call."""
+        self.blocking = BlockingCalls()
         self.trusts = False
         """Whether it calls code that the user vouched for, which may then run anything."""
 
@@ -245,9 +245,7 @@ class Analysis:
         self.effects |= effects
         if Effect.READS_FILES in effects:
             self.reads(name, f"reads the file system with {name}", "load the file at start-up")
-        if Effect.BLOCKS in effects and self.frames:
-            code, offset = self.frames[-1].code, self.frames[-1].offset
-            self.blocking_lines.add((id(code), bytecode.line_at(code, offset)))
+        self.blocking.note_effects(self, effects, name)
 
     def effects_of(self, run: Callable[[], Value]) -> tuple[Value, Effect]:
         """Run a part of the analysis, and keep its effects apart from the rest."""

@@ -113,7 +113,7 @@ def _verdict(analysis: Analysis) -> Verdict:
         weight=_guard_paths(analysis) + sum(map(_size, filter(can_change, arguments))),
         functions=weakref.WeakSet(analysis.functions),
         holds=analysis.guards.hold,
-        blocks_at=partial(_blocks_at, analysis.blocking_lines, analysis.trusts),
+        blocks_at=partial(_blocks_at, analysis.blocking.lines, analysis.trusts),
         covers=partial(_covers, analysis.codes, analysis.trusts),
     )
 
@@ -152,6 +152,7 @@ def conclude(subject: CodeType | None, run: Callable[[Analysis], None]) -> Concl
             catalogue.refresh()
             rebinding.survey_application()
             analysis.settle(partial(run, analysis))
+            analysis.blocking.check(analysis)
             verdict = _verdict(analysis)
         except OffenceError as offence:
             verdict = Verdict(Level.HOME, offence.reason, holds=analysis.guards.hold)
