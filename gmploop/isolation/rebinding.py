@@ -262,3 +262,9 @@ def is_rebound_variable(code: CodeType, name: str) -> bool:
     if len(stores) + (name in owner.co_varnames) > 1:
         return True
     return any(start in bytecode.decode(owner).after(start) for start in stores)
+
+
+def is_mentioned(*names: str) -> bool:
+    """Whether a function of the application names one of these attributes or globals."""
+    with _lock:
+        return any(name in code.co_names for code in _scanned.values() for name in names)
