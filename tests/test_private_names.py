@@ -82,7 +82,7 @@ AIOHTTP = {
     "writer": "_compress _eof _headers_buf _headers_written _writelines",
     "http_writer": "_serialize_headers",
     "router": "_matched_sub_app_resources",
-    "body": "_protocol",
+    "body": "_high_water _low_water _protocol",
     "match": "_apps _current_app _frozen _route",
     "route": "_expect_handler _handler _resource",
     "app": "_has_legacy_middlewares _middlewares_handlers _router _run_middlewares",

@@ -213,7 +213,7 @@ def match_info(patch, folder):
 
 @door
 def request_state(patch, folder):
-    box, key = [0], web.RequestKey("box", list)
+    box, key = [0], getattr(web, "RequestKey", web.AppKey)("box", list)
 
     @web.middleware
     async def provide(request, handler):

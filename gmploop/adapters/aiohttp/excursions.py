@@ -170,8 +170,8 @@ async def _has_whole_body(request: Any) -> bool:
     body = request._payload
     size = request.content_length
     if not body.is_eof() and size and size <= request._client_max_size and not body.exception():
-        if hasattr(body, "set_read_chunk_size"):  # Or reading would pause at 128 kB.
-            body.set_read_chunk_size(size)
+        if size > body._low_water:  # Or reading would pause before the end.
+            body._low_water, body._high_water = size, 2 * size
             request.protocol.resume_reading()
         with contextlib.suppress(Exception):  # The handler meets the same error, if it reads.
             async with asyncio.timeout(_BODY_PATIENCE):
@@ -180,6 +180,8 @@ async def _has_whole_body(request: Any) -> bool:
 
 
 class _NoConnection:
+    _reading_paused = False
+
     def resume_reading(self, **_: object) -> None:
         pass
 

@@ -38,7 +38,7 @@ class RequestHandler(web_protocol.RequestHandler):
     _gmp_brief: bool
 
     async def finish_response(self, request: Any, response: Any, start_time: float | None) -> Any:
-        if self._upgraded or not (self._gmp_brief and is_plain(request, response)):
+        if not self._gmp_brief or self._upgraded or not is_plain(request, response):
             return await super().finish_response(request, response, start_time)
         request._finish()
         try:
