@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from gmploop import asyncio_internals as internals
+from gmploop.scheduler.clock import monotonic
 
 if TYPE_CHECKING:
     from gmploop.scheduler.handles import AnyHandle, Ready

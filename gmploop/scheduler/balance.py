@@ -9,9 +9,9 @@ short one could overtake, they take turns on the Ps.
 
 from __future__ import annotations
 
-from time import monotonic
 from typing import TYPE_CHECKING
 
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.permits import LONG_STEP, Permit
 
 if TYPE_CHECKING:

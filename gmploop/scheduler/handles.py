@@ -6,10 +6,10 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
-from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from gmploop import asyncio_internals as internals
+from gmploop.scheduler.clock import monotonic
 
 if TYPE_CHECKING:
     from gmploop.scheduler.timers import Timers

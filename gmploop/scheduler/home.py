@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
-from time import get_clock_info, monotonic
+from time import get_clock_info
 from typing import TYPE_CHECKING
 
 from gmploop import netpoller
 from gmploop.netpoller import READABLE, WRITABLE, Poller
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import RUNNING, G
 from gmploop.scheduler.handles import AnyHandle, Ready, drop_marks
 from gmploop.scheduler.threads import CpuClock

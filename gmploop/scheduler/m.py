@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from gmploop.interpreter import runs_in_parallel
 from gmploop.scheduler import slices, threads
 from gmploop.scheduler.balance import worth_evening_out, worth_stealing
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
 from gmploop.scheduler.p import QUEUE_SIZE, P, take
 from gmploop.scheduler.steps import Stepper

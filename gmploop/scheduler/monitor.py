@@ -6,11 +6,11 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler.balance import LONGEST_TURN, can_take_turns, only_long_steps
 from gmploop.scheduler.bell import Bell
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.p import take
 from gmploop.scheduler.permits import LONG_STEP
 

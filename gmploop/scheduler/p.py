@@ -5,12 +5,12 @@ from __future__ import annotations
 import threading
 from collections import deque
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from gmploop import netpoller
 from gmploop.netpoller import ONLY_READABLE
 from gmploop.scheduler.balance import Load
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import IDLE, QUEUED, G
 from gmploop.scheduler.outbox import Outbox
 from gmploop.scheduler.timers import Timers

@@ -43,6 +43,7 @@ from typing import TYPE_CHECKING, Any
 from gmploop import refcounts
 from gmploop.scheduler import finalizers, handles, stopping
 from gmploop.scheduler.balance import SHORTEST_BACKLOG, worth_stealing
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, Ready
 from gmploop.scheduler.home import Home
@@ -117,7 +118,7 @@ class Scheduler:
     def enqueue(self, g: G) -> None:
         """Put a G that has just become QUEUED where it will be found."""
         m = self.here.m
-        g.queued_at = time.monotonic()
+        g.queued_at = monotonic()
         if g.watches and (p := g.p) is not None:
             p.push(g)  # Stay with the descriptors.
             self.wake(p)
@@ -125,7 +126,7 @@ class Scheduler:
             p = m.p
             for displaced in take(p.runnext, 1):
                 p.push(displaced)
-                self.offer(p.backlog(time.monotonic()))
+                self.offer(p.backlog(monotonic()))
             p.runnext.append(g)
             if not m.has_p:
                 self.wake(p)
@@ -134,7 +135,7 @@ class Scheduler:
 
     def submit(self, g: G) -> None:
         """Put a QUEUED G in the global queue, for whichever P is free first."""
-        g.queued_at = time.monotonic()
+        g.queued_at = monotonic()
         self.queue.append(g)
         self.wake_one()
 
@@ -158,7 +159,7 @@ class Scheduler:
         """For a P's own M, between steps, after it has added to the queue."""
         if self.idle or len(self.ps) < self.procs:
             self.idle.discard(p)
-            self.offer(p.backlog(time.monotonic()))
+            self.offer(p.backlog(monotonic()))
 
     def offer(self, backlog: float) -> None:
         """Wake a P that would steal from a backlog of so many seconds."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler import finalizers
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.handles import Ready
 from gmploop.scheduler.lanes import Lane
 from gmploop.scheduler.m import M
@@ -105,7 +105,7 @@ class Staff:
             if scheduler.running and m.grip.acquire(False):
                 p = m.p
                 m.has_p, m.lane = False, lane
-                p.busy_time += time.monotonic() - p.step_started
+                p.busy_time += monotonic() - p.step_started
                 p.step_started = 0.0
                 scheduler.handoffs += 1
                 self._start_m(p)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import resource
 import threading
 from collections import deque
-from time import monotonic, thread_time
+from time import thread_time
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler import slices
 from gmploop.scheduler.balance import can_take_turns, only_long_steps
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import HELD, QUEUED, RUNNING, WAITING, G
 from gmploop.scheduler.handles import Ready, raise_error
 from gmploop.scheduler.permits import BLOCKING_STEP, LONG_STEP, Permit

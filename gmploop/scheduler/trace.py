@@ -4,8 +4,9 @@ import json
 import os
 import threading
 from collections import deque
-from time import monotonic
 from typing import Any, TextIO
+
+from gmploop.scheduler.clock import monotonic
 
 MAX_EVENTS = 200_000
 

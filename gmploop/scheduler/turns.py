@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler.bell import Bell
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import WAITING, G
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from __future__ import annotations
 import sys
 from collections import deque
 from contextvars import Context
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from gmploop import asyncio_internals as internals
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import HELD, RUNNING
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.ordered import OrderedRound

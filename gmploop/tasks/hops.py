@@ -6,10 +6,10 @@ import asyncio
 import types
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context
-from time import monotonic
 from typing import Any, TypeVar
 
 from gmploop import asyncio_internals as internals
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.handles import make_handle
 
 T = TypeVar("T")
