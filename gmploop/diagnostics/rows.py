@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+import re
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from gmploop import asyncio_internals as internals
 from gmploop import interpreter, permits
 from gmploop.diagnostics import cores, layout
+from gmploop.isolation import catalogue
 
 if TYPE_CHECKING:
     from gmploop.isolation import Reason, Verdict
@@ -60,7 +62,9 @@ def row_for_entry(entry: Entry, *, cost_rule: bool, timed: bool = False) -> Row:
         held_by = "connections stay home before Python 3.14"
     seconds = entry.seconds_at_home if timed else None
     level = verdict.level.name.lower()
-    return Row(entry.name, level, runs, verdict.reason, seconds, held_by if runs == "home" else "")
+    return Row(
+        entry.name, level, runs, _reason(verdict), seconds, held_by if runs == "home" else ""
+    )
 
 
 def row_for_task(name: str, verdict: Verdict, *, cost_rule: bool) -> Row:
@@ -68,7 +72,17 @@ def row_for_task(name: str, verdict: Verdict, *, cost_rule: bool) -> Row:
     if permits.may_leave(verdict) and not held_by and cost_rule and verdict.tiny:
         held_by = "too small to be worth moving"
     runs: Place = "workers" if permits.may_leave(verdict) and not held_by else "home"
-    return Row(f"task {name}", verdict.level.name.lower(), runs, verdict.reason, held_by=held_by)
+    return Row(f"task {name}", verdict.level.name.lower(), runs, _reason(verdict), held_by=held_by)
+
+
+def _reason(verdict: Verdict) -> Reason | None:
+    """The verdict's reason. If that names a library of an unknown version, it says so."""
+    reason = verdict.reason
+    if reason is not None and verdict.level.name == "HOME":
+        for package, why in catalogue.unread_packages().items():
+            if why not in reason.why and re.search(rf" {package}[.,]", reason.why):
+                return replace(reason, why=f"{reason.why}: {why}", fix=catalogue.INSTALL)
+    return reason
 
 
 def _obstacle(verdict: Verdict, cost_rule: bool) -> str:
@@ -81,6 +95,12 @@ def _obstacle(verdict: Verdict, cost_rule: bool) -> str:
 
 
 def notes_on_interpreter(procs: int) -> tuple[str, ...]:
+    """What this Python, and the versions of the libraries in it, mean for the rows."""
+    unread = sorted(set(catalogue.unread_packages().values()))
+    return (*_notes_on_gil(procs), *(f"{why}, so code that uses it stays home." for why in unread))
+
+
+def _notes_on_gil(procs: int) -> tuple[str, ...]:
     if interpreter.runs_in_parallel():
         return (f"This Python is free-threaded, so isolated code runs in parallel: procs={procs}.",)
     if internals.CURRENT_TASK_PER_THREAD:

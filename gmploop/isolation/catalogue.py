@@ -1,4 +1,8 @@
-"""Finds the table entry for a live object. A table is loaded once its library has been imported."""
+"""Finds the table entry for a live object. A table is loaded once its library has been imported.
+
+A table holds only for the versions that it names. With any other, its packages are unknown: their
+code is neither described nor analysed, so whatever uses it stays home.
+"""
 
 import collections
 import datetime
@@ -7,8 +11,12 @@ import importlib
 import sys
 import threading
 import types
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from gmploop import versions
 from gmploop.isolation import classes, marks
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.rules import Continuation, Kind, Library, Refusal, Result, Rule
@@ -43,11 +51,17 @@ _BY_IDENTITY = (
     functools.partial, classes.CACHED_FUNCTION,
 )  # fmt: skip
 
+INSTALL = "install a version in that range"
+
 _CALL_THEIR_SUBCLASSES = (collections.OrderedDict, collections.Counter, collections.defaultdict)
 
-# All guarded by _lock while they are written. They only grow, and readers do single look-ups.
+# All guarded by _lock while they are written. Readers do single look-ups, or take a copy.
 _lock = threading.RLock()
 _modules_seen = 0
+_in_force: list[tuple[Library, bool]] = []
+"""The tables whose libraries are in range so far, each with whether it came from `register`."""
+_unread: dict[str, str] = {}
+"""For each package of the other tables, a sentence that says why it is unknown."""
 _pending: dict[str, list[tuple[str, dict[int, Any], object]]] = {}
 """By module, the entries whose objects are yet to be found: a name, its index and the entry."""
 _alive: list[object] = []
@@ -75,9 +89,8 @@ simple_scalars: set[type] = {
 """The scalar types whose instances need no look inside."""
 
 
-def _describe(library: Library) -> None:
-    """Add a table. Its entries take effect as their modules are imported."""
-    global _modules_seen
+def _entries(library: Library) -> Iterator[tuple[str, dict[int, Any], Any]]:
+    """Each name in a table that describes something, with its index and its entry."""
     sections: list[tuple[dict[int, Any], Any]] = [
         (_functions, library.functions),
         (_instances, library.instances),
@@ -86,26 +99,70 @@ def _describe(library: Library) -> None:
         (_records, dict.fromkeys(library.records, True)),
         (_bases, library.bases),
         (_metaclasses, dict.fromkeys(library.metaclasses, True)),
-        (_home_bound, dict.fromkeys(library.home_bound, True)),
     ]
+    return ((name, index, each) for index, entries in sections for name, each in entries.items())
+
+
+def _describe(library: Library, *, registered: bool = False) -> None:
+    """Add a table. Its entries take effect as their modules are imported."""
+    global _modules_seen
+    home_bound = [(name, _home_bound, True) for name in library.home_bound]
     with _lock:
+        _in_force.append((library, registered))
         _packages.update(library.packages)
         blocking_modules.update(library.blocking_modules)
         plain_methods.update(library.plain_methods)
         _analysed.update(library.analysed)
-        for index, entries in sections:
-            for name, entry in entries.items():
-                module, _, path = name.partition(":")
-                if "<locals>" in path:
-                    _inner_functions[name] = entry
-                else:
-                    _pending.setdefault(module, []).append((path, index, entry))
+        for name, index, entry in (*_entries(library), *home_bound):
+            module, _, path = name.partition(":")
+            if "<locals>" in path:
+                _inner_functions[name] = entry
+            else:
+                _pending.setdefault(module, []).append((path, index, entry))
         _modules_seen = 0
+
+
+def _withdraw(library: Library, why: str) -> None:
+    """Take back all that a table allows. What it binds to home stays bound."""
+    _unread.update(dict.fromkeys(library.packages, why))
+    _analysed.difference_update(library.analysed)
+    for name, index, entry in _entries(library):
+        module, _, path = name.partition(":")
+        _inner_functions.pop(name, None)
+        with suppress(KeyError, ValueError):
+            _pending[module].remove((path, index, entry))
+        target = _locate(sys.modules.get(module), path)
+        if index.pop(id(target), MISSING) is not MISSING:
+            marks.outdate_verdicts()
+            if index is _scalars:
+                simple_scalars.discard(target)
+
+
+def _check_versions() -> None:
+    """Any import may bring in a library that a table relies on."""
+    in_range = []
+    for library, registered in _in_force:
+        if why := versions.unread(library.read_against, trust_unversioned=registered):
+            _withdraw(library, why)
+        else:
+            in_range.append((library, registered))
+    _in_force[:] = in_range
 
 
 def register(library: Library) -> None:
     """Add a table from outside gmploop, and make the verdicts reached without it stale."""
-    _describe(library)
+    if library.packages and library.read_against[:1].isdigit():  # One package needs no name.
+        library = replace(library, read_against=f"{library.packages[0]} {library.read_against}")
+    named = {part.module for part in versions.parse(library.read_against)}
+    if library.packages and named.isdisjoint(library.packages):
+        raise ValueError(
+            f"read_against is {library.read_against!r}, which names none of the table's packages:"
+            f" give the version of {library.packages[0]}, under the name that imports it"
+        )
+    with _lock:
+        for package in library.packages:
+            _unread.pop(package, None)
+        _describe(library, registered=True)
     marks.outdate_verdicts()
 
 
@@ -184,6 +241,7 @@ def refresh() -> None:
             for table in _TABLES.pop(trigger):
                 _describe(importlib.import_module(f"{__package__}.libraries.{table}").LIBRARY)
         count = len(sys.modules)
+        _check_versions()
         for module in [module for module in _pending if module in sys.modules]:
             specification = classes.instance_dict(sys.modules[module]).get("__spec__")
             if not classes.instance_dict(specification).get("_initializing"):
@@ -209,8 +267,28 @@ def is_library_code(code: types.CodeType) -> bool:
     return file.startswith(tuple(each.removesuffix("__init__.py") for each in places if each))
 
 
+def unread_packages() -> dict[str, str]:
+    """The imported packages whose version was not read, each with a sentence that says so."""
+    refresh()
+    return _unread.copy()
+
+
+def _why_unread(target: object) -> str | None:
+    """Why a function, a class or one of its bases is unknown, if its version is the cause."""
+    for each in (classes.mro(target) if classes.is_class(target) else [target]) if _unread else ():
+        if why := _unread.get(classes.module_of(each).partition(".")[0]):
+            return why
+    return None
+
+
+def _is_from_known_library(cls: type) -> bool:
+    return is_library(classes.module_of(cls)) and not _why_unread(cls)
+
+
 def rule_for(target: object) -> Rule | Refusal | None:
     rule = _functions.get(id(target))
+    if rule is None and (why := _why_unread(target)):
+        return Refusal(f"is unknown: {why}", INSTALL)
     if rule is None and type(target) is types.FunctionType:
         return _inner_functions.get(f"{classes.module_of(target)}:{target.__code__.co_qualname}")
     return rule
@@ -252,7 +330,7 @@ def kind_of(cls: type) -> Kind | None:
 def is_scalar(cls: type) -> bool:
     if cls in simple_scalars or id(cls) in _scalars:
         return True
-    return classes.is_enum(cls) and is_library(classes.module_of(cls))
+    return classes.is_enum(cls) and _is_from_known_library(cls)
 
 
 def scalar_hook(cls: type) -> Result | None:
@@ -283,7 +361,7 @@ def is_base(cls: type) -> bool:
     """Whether the application may subclass this library class, and still be followed."""
     if id(cls) in _bases:
         return True
-    return classes.inherits(cls, BaseException) and is_library(classes.module_of(cls))
+    return classes.inherits(cls, BaseException) and _is_from_known_library(cls)
 
 
 def inherited_kind(cls: type) -> Kind | None:

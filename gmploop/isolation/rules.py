@@ -151,6 +151,7 @@ class Library:
     packages: tuple[str, ...]
     """Top-level packages whose code this table stands for. That code is never analysed."""
     read_against: str
+    """The versions that the table holds for, as in "fasthash 1.8 to 2.1, fastcore 3"."""
     functions: Mapping[str, Rule | Refusal] = field(default_factory=dict)
     """Functions, and classes as constructors. An inner function goes by its `__qualname__`."""
     instances: Mapping[str, Kind] = field(default_factory=dict)

@@ -295,7 +295,7 @@ TEMPLATE.methods["<root>"] = hook(_root)
 
 LIBRARY = Library(
     packages=("jinja2",),
-    read_against="Jinja 3.1.6",
+    read_against=runtime.READ_AGAINST,
     functions={
         "jinja2.environment:Template": hook(_new_template),
         "jinja2.utils:select_autoescape.<locals>.autoescape": results.INERT,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gmploop.isolation import attributes, calls, classes, live, looks, lookup, operations, results
-from gmploop.isolation.libraries.jinja2_runtime import call_in, iterate, subscript
+from gmploop.isolation.libraries.jinja2_runtime import READ_AGAINST, call_in, iterate, subscript
 from gmploop.isolation.results import INERT
 from gmploop.isolation.rules import Call, Library, Look, Result, Rule, each, hook
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Value, join
@@ -180,7 +180,7 @@ _TESTS = {
 
 LIBRARY = Library(
     packages=(),
-    read_against="Jinja 3.1.6",
+    read_against=READ_AGAINST,
     functions={
         **{f"jinja2.filters:do_{name}": rule for name, rule in _FILTERS.items()},
         **{f"jinja2.tests:test_{name}": rule for name, rule in _TESTS.items()},

@@ -354,9 +354,11 @@ CYCLER = Kind(
 )
 UNDEFINED = "Undefined StrictUndefined DebugUndefined ChainableUndefined"
 
+READ_AGAINST = "Jinja2 3.1.2 to 3.1, MarkupSafe 2.1.3 to 3.0"
+
 LIBRARY = Library(
     packages=(),
-    read_against="Jinja 3.1.6",
+    read_against=READ_AGAINST,
     functions={
         **each(f"{UNDEFINED} TemplateReference", INERT, "jinja2.runtime"),
         **each("markup_join str_join", CONVERTS, "jinja2.runtime"),

@@ -26,7 +26,7 @@ _LOADS = Rule(results.fresh, calls_back=False)
 
 LIBRARY = Library(
     packages=("ujson", "orjson"),
-    read_against="ujson 6.1 and orjson 3.13",
+    read_against="ujson 5.10 to 6.1, orjson 3.10 to 3.13",
     functions={
         **each("ujson:dumps ujson:encode orjson:dumps", hook(_dumps)),
         **each("ujson:loads ujson:decode orjson:loads", _LOADS),

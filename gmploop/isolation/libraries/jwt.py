@@ -41,7 +41,7 @@ CODEC.methods = {"encode": _ENCODES, **each("decode decode_complete", _DECODES)}
 
 LIBRARY = Library(
     packages=("jwt", "cryptography"),
-    read_against="PyJWT 2.15.1 and cryptography 51",
+    read_against="PyJWT 2.8 to 2.15, cryptography 42 to 51",
     functions={
         **{f"jwt.api_jwt:PyJWT.{name}": rule for name, rule in CODEC.methods.items()},
         "jwt.api_jws:PyJWS.get_unverified_header": results.FRESH,

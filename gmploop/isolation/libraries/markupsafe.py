@@ -17,7 +17,7 @@ def _marked(call: Call) -> Value:
 
 LIBRARY = Library(
     packages=("markupsafe",),
-    read_against="MarkupSafe 3.0.4",
+    read_against="MarkupSafe 2.1.3 to 3.0",
     functions={
         **each("Markup escape escape_silent", CONVERTS.but(returns=_marked), "markupsafe"),
         "markupsafe:soft_str": CONVERTS,

@@ -208,7 +208,7 @@ def _view_or_output(call: Call) -> Value:
 
 LIBRARY = Library(
     packages=("numpy",),
-    read_against="numpy 2.6",
+    read_against="numpy 2.0 to 2.6",
     functions={
         **_named(f"{_OF_ONE} {_REDUCTIONS}", _UNARY),
         **_named(_OF_TWO, _BINARY),

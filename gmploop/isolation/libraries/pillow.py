@@ -163,7 +163,7 @@ _CHANNEL_OPERATIONS = """constant duplicate invert lighter darker difference mul
 
 LIBRARY = Library(
     packages=("PIL",),
-    read_against="Pillow 13.0",
+    read_against="Pillow 10.4 to 13.0",
     functions={
         "PIL.Image:open": _work(_open),
         **each(

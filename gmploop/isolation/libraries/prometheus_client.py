@@ -53,7 +53,7 @@ def _metric(name: str, **methods: Rule) -> Kind:
 
 LIBRARY = Library(
     packages=("prometheus_client",),
-    read_against="prometheus-client 0.27",
+    read_against="prometheus-client 0.20 to 0.27",
     functions={
         f"prometheus_client.context_managers:{name}.__call__.<locals>.wrapped": hook(_decorated)
         for name in _DECORATORS

@@ -220,7 +220,7 @@ _CONSTRUCTION = "pydantic._internal._model_construction"
 
 LIBRARY = Library(
     packages=("pydantic", "pydantic_core"),
-    read_against="pydantic 2.14.4",
+    read_against="pydantic 2.7 to 2.14",
     functions={
         **{f"pydantic.main:BaseModel.{name}": rule for name, rule in _OF_THE_CLASS.items()},
         "pydantic.main:BaseModel.model_post_init": results.INERT,

@@ -34,7 +34,7 @@ def _dump(call: Call) -> Value:
 
 LIBRARY = Library(
     packages=("yaml",),
-    read_against="PyYAML 6.0.5",
+    read_against="PyYAML 6.0.1 to 6.0",
     functions={
         **each("safe_load safe_load_all", hook(_load), "yaml"),
         **each("safe_dump safe_dump_all", hook(_dump), "yaml"),
