@@ -44,11 +44,7 @@ set_running_loop: Callable[[Any], None] = _events._set_running_loop
 enter_task: Callable[[Any, Any], None] = _asyncio._enter_task
 leave_task: Callable[[Any, Any], None] = _asyncio._leave_task
 copy_future_state: Callable[[Any, Any], None] = _futures._copy_future_state
-convert_executor_error: Callable[[BaseException], BaseException] = _futures._convert_future_exc
 loop_of: Callable[[Any], object] = _futures._get_loop
-# As asyncio's executor does. Unlike `atexit`, this precedes the program's own exit handlers.
-before_threads_are_joined: Callable[[Callable[[], None]], None]
-before_threads_are_joined = vars(threading)["_register_atexit"]
 
 
 @contextlib.contextmanager

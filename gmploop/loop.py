@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import socket
+import threading
 import time
 import weakref
 from asyncio import Future, Task, futures, tasks
 from collections.abc import Callable, Coroutine
-from types import BuiltinFunctionType
+from concurrent.futures import ThreadPoolExecutor
+from types import BuiltinFunctionType, NoneType
 from typing import Any, TypeVar
 
 from gmploop import asyncio_internals as internals
-from gmploop import executor as executors
-from gmploop import permits
+from gmploop import permits, tls
 from gmploop.base_loop import BaseLoop, from_caller
 from gmploop.diagnostics.observer import Observer
+from gmploop.executor import Job, follow
 from gmploop.interpreter import choose_procs
 from gmploop.scheduler.g import G
 from gmploop.services import Service
 from gmploop.serving import Listener
 from gmploop.tasks import census
 from gmploop.tasks.placement import Placement
-from gmploop.tls import TlsProtocol
 from gmploop.transports import DatagramTransport, SocketTransport
 
 T = TypeVar("T")
@@ -48,7 +49,8 @@ class Loop(BaseLoop):
         self.scheduler.cost_rule = cost_rule
         self.placement = Placement(self.scheduler)
         self._plain = self.placement.plain
-        self._executor = executors.Executor(self.scheduler)
+        self._choosing_executor = threading.RLock()  # Guards writes to `_default_executor`.
+        self.jobs: set[Job] = set()  # The default executor's. Guarded by its atomic operations.
         self.listeners: dict[socket.socket, Listener] = {}  # Home's.
         self.services: weakref.WeakSet[Service] = weakref.WeakSet()  # Home's.
         census.install()
@@ -72,6 +74,7 @@ class Loop(BaseLoop):
         """False if the program has hooks or a clock of its own that Ps know nothing of."""
         return (
             self._task_factory is None
+            and type(self._default_executor) in (NoneType, ThreadPoolExecutor)
             and not self._stepping.in_charge
             and internals.has_its_c_classes()
             and type(time.monotonic) is BuiltinFunctionType
@@ -124,20 +127,34 @@ class Loop(BaseLoop):
         if self._checked:
             self._check_closed()
             self._check_callback(func, "run_in_executor")
-        if executor is None:
-            self._check_default_executor()
-            if self._default_executor is None:
-                self._default_executor = self._executor
-            executor = self._default_executor
-        g = self._here.g
-        if g is self._home and executor is not self._executor:
-            return super().run_in_executor(executor, func, *args)
-        future = self.create_future()
-        if executor is self._executor:
-            self._executor.run(func, args, future)
+        pool = self._find_default_executor() if executor is None else executor
+        if self._here.m is None:
+            job = pool.submit(func, *args)
         else:
-            executors.follow(executor.submit(func, *args), future, g)
+            with internals.passing_for_no_daemon():
+                job = pool.submit(func, *args)
+        if executor is None:
+            self.jobs.add(job)
+            job.add_done_callback(self.jobs.discard)
+        if (g := self._here.g) is self._home:
+            return futures.wrap_future(job, loop=self)
+        future = self.create_future()
+        follow(job, future, g)
         return future
+
+    def _find_default_executor(self) -> Any:
+        self._check_default_executor()
+        if self._default_executor is None:
+            with self._choosing_executor:
+                if self._default_executor is None:
+                    self._default_executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
+        return self._default_executor
+
+    def set_default_executor(self, executor: Any) -> None:
+        if type(executor) is not ThreadPoolExecutor and self._here.g is self._home:
+            self.scheduler.recall(lambda g: g.permit is not None)  # Its `submit` has no verdict.
+        with self._choosing_executor:
+            super().set_default_executor(executor)
 
     # Sockets and subprocesses.
 
@@ -162,9 +179,16 @@ class Loop(BaseLoop):
         below = {
             name: options.pop(name) for name in ("extra", "server", "context") if name in options
         }
-        tls: Any = TlsProtocol(self, protocol, sslcontext, waiter, **options)
-        self._make_socket_transport(rawsock, tls, **below)
-        return tls._app_transport
+        layer: Any = tls.TlsProtocol(self, protocol, sslcontext, waiter, **options)
+        self._make_socket_transport(rawsock, layer, **below)
+        return layer._app_transport
+
+    async def _accept_connection2(
+        self, factory: Any, sock: Any, extra: Any, context: Any = None, *args: Any, **options: Any
+    ) -> None:
+        if context is not None:
+            await tls.prepare_for_handshake(self.scheduler, context)
+        await super()._accept_connection2(factory, sock, extra, context, *args, **options)
 
     def _start_serving(self, factory: Any, sock: socket.socket, *args: Any, **options: Any) -> None:
         if self._here.g is self._home:

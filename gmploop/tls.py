@@ -1,10 +1,20 @@
-"""TLS. The common read and write of an open connection are lean; the rest is asyncio's own code."""
+"""TLS. The common read and write of an open connection are lean; the rest is asyncio's own code.
+
+A handshake reads its context, which home may reload at any time, so away from home it takes a
+reader's turn. A context with callbacks runs the application's code, so its handshakes stay home.
+"""
 
 from __future__ import annotations
 
+import gc
 from asyncio import sslproto
+from functools import partial
+from types import MethodType
 from typing import Any
 
+from gmploop.scheduler.permits import Permit
+from gmploop.scheduler.scheduler import Scheduler
+from gmploop.tasks.hops import Hop
 from gmploop.transports import scratch
 
 _stock: Any = sslproto
@@ -12,8 +22,79 @@ _OPEN = _stock.SSLProtocolState.WRAPPED
 _LARGEST_RECORD = 16384  # Bytes. No read of a TLS object returns more, and no write takes fewer.
 
 
+def _is_stock(context: Any) -> bool:
+    """Say whether open connections with this context run none of the application's code."""
+    used = type(context), context.sslobject_class, context.sslsocket_class
+    return (
+        all(getattr(cls, "__module__", None) == "ssl" for cls in used)
+        and not any(map(callable, vars(context).copy().values()))
+        and context._msg_callback is None
+    )
+
+
+def may_shake_hands_away(context: Any) -> bool:
+    """Say whether a context, if there is one, shows no callback. Any thread may ask."""
+    return context is None or (
+        isinstance(context, _stock.ssl.SSLContext)
+        and _is_stock(context)
+        and context.sni_callback is None
+    )
+
+
+def has_no_callbacks(context: Any) -> bool:
+    """Also find callbacks for pre-shared keys, which have no getter. This pauses all threads."""
+    return may_shake_hands_away(context) and not any(
+        callable(each) and each is not type(context) for each in gc.get_referents(context)
+    )
+
+
+def may_leave_home(transport: Any) -> bool:
+    """Say whether an open connection, with or without TLS, runs no callback of its context."""
+    if (tls := transport.get_extra_info("ssl_object")) is None:
+        return True
+    contexts = transport.get_extra_info("sslcontext"), tls.context  # SNI may have chosen another.
+    return type(tls).__module__ == "ssl" and all(map(_is_stock, contexts))
+
+
+class _Handshake(Permit):
+    """The terms of a connection until its handshake is over."""
+
+    __slots__ = ("usual",)
+
+    def __init__(self, scheduler: Scheduler, usual: Permit, context: Any) -> None:
+        super().__init__(
+            usual.cost,
+            holds=partial(scheduler.turns.still_holds, usual),
+            covers=usual.covers,
+            reads=True,
+            may_block=usual.may_block,
+            blocks_at=usual.blocks_at,
+            common=MethodType(has_no_callbacks, context),  # Equal for all, so it is checked once.
+        )
+        self.lasting, self.usual = usual.lasting, usual
+
+
+async def prepare_for_handshake(scheduler: Scheduler, context: Any) -> None:
+    """Get a new connection a reader's turn for each step of its handshake, or take it home."""
+    g, m = scheduler.here.g, scheduler.here.m
+    if m is not None and g.permit is not None:
+        g.permit = _Handshake(scheduler, g.permit, context)
+        if not m.admit(g, g.permit):
+            await Hop(scheduler.run_in_next_step)
+
+
 class TlsProtocol(_stock.SSLProtocol):  # type: ignore[misc]
     max_size = _LARGEST_RECORD
+
+    def _on_handshake_complete(self, error: BaseException | None) -> None:
+        here = self._loop.scheduler.here
+        if type(terms := here.g.permit) is _Handshake:
+            here.g.permit = terms.usual
+            here.m.admit(here.g, terms.usual)  # If refused, this step goes on as a reader.
+        try:
+            super()._on_handshake_complete(error)
+        finally:
+            del error  # Its traceback may lead to this frame.
 
     def get_buffer(self, _: int) -> memoryview:
         """Stock asyncio keeps a buffer of 256 kB for each connection."""

@@ -3,36 +3,16 @@
 import asyncio
 import concurrent.futures
 import gc
-import logging
 import threading
+import time
 import weakref
 
 import pytest
 
-from gmploop import executor
-from gmploop.scheduler import threads
 from support.places import anywhere
 
 PATIENCE = 20  # Seconds that a job waits for the others before the test fails.
-
-
-class Occupied:
-    """Keeps every thread that the default executor may have in a job."""
-
-    def __init__(self, monkeypatch):
-        monkeypatch.setattr(executor, "MAX_BLOCKED_THREADS", executor._USUAL_THREADS)
-        self._release = threading.Event()
-
-    async def __aenter__(self):
-        loop = asyncio.get_running_loop()
-        self._jobs = [
-            loop.run_in_executor(None, self._release.wait, PATIENCE)
-            for _ in range(executor._USUAL_THREADS)
-        ]
-
-    async def __aexit__(self, *_):
-        self._release.set()
-        assert all(await asyncio.gather(*self._jobs))
+MOST_THREADS = concurrent.futures.ThreadPoolExecutor()._max_workers
 
 
 @pytest.fixture(params=["default", "custom"])
@@ -52,6 +32,7 @@ async def test_outcome_reaches_the_g_that_asked(pool):
     futures = [loop.run_in_executor(pool, int, text) for text in ("7", "seven")]
     for future in futures:
         future.add_done_callback(lambda _: answered_in.append(place()))
+    await asyncio.wait(futures)  # `gather` alone would not suspend if both were done already.
     number, error = await asyncio.gather(*futures, return_exceptions=True)
     assert (number, type(error)) == (7, ValueError)
     assert answered_in == [asked_in, asked_in]
@@ -67,12 +48,14 @@ async def test_cancellation_raised_by_a_job_becomes_asyncios(pool):
 
 
 @anywhere
-async def test_job_cancelled_in_the_queue_never_runs(monkeypatch):
-    ran = []
-    async with Occupied(monkeypatch):
-        asyncio.get_running_loop().run_in_executor(None, ran.append, "cancelled").cancel()
-        await asyncio.sleep(0)
-        later = asyncio.get_running_loop().run_in_executor(None, ran.append, "later")
+async def test_job_cancelled_in_the_queue_never_runs():
+    loop, release, ran = asyncio.get_running_loop(), threading.Event(), []
+    jobs = [loop.run_in_executor(None, release.wait, PATIENCE) for _ in range(MOST_THREADS)]
+    loop.run_in_executor(None, ran.append, "cancelled").cancel()
+    await asyncio.sleep(0)
+    later = loop.run_in_executor(None, ran.append, "later")
+    release.set()
+    assert all(await asyncio.gather(*jobs))
     await later
     assert ran == ["later"]
 
@@ -123,57 +106,34 @@ async def test_shutdown_waits_for_jobs_and_refuses_more():
         loop.run_in_executor(None, int)
 
 
-@pytest.mark.gmploop_only
-async def test_threads_are_added_while_jobs_block():
-    count = executor._USUAL_THREADS * 4
-    together = threading.Barrier(count, timeout=PATIENCE)
-    places = await asyncio.gather(*(asyncio.to_thread(together.wait) for _ in range(count)))
-    assert sorted(places) == list(range(count))
+@anywhere
+async def test_blocked_jobs_get_no_more_threads_than_on_asyncio():
+    def block():
+        time.sleep(0.02)
+        return threading.current_thread().name
+
+    names = await asyncio.gather(*(asyncio.to_thread(block) for _ in range(MOST_THREADS * 5)))
+    assert set(names) <= {f"asyncio_{number}" for number in range(MOST_THREADS)}
 
 
-@pytest.mark.gmploop_only
-async def test_jobs_queue_at_the_cap_with_one_warning(monkeypatch, caplog):
-    def warnings():
-        return [r.levelno for r in caplog.records if "which is the cap" in r.getMessage()]
-
-    for _ in range(2):
-        async with Occupied(monkeypatch):
-            queued = asyncio.get_running_loop().run_in_executor(None, int, "1")
-            while not warnings():
-                await asyncio.sleep(0.002)
-            await asyncio.sleep(0.03)
-            assert not queued.done()
-        assert await queued == 1
-    assert warnings() == [logging.WARNING]
+async def add_up_then_ask_a_thread():
+    return await asyncio.to_thread(int, sum(range(100_000)))
 
 
-@pytest.mark.gmploop_only
-async def test_idle_threads_expire_and_new_ones_start(monkeypatch):
-    monkeypatch.setattr(threads, "IDLE_SECONDS", 0.01)
-    together = threading.Barrier(4, timeout=PATIENCE)
+async def test_the_programs_own_default_executor_is_called_at_home():
+    callers = set()
 
-    def meet():
-        together.wait()
-        return threading.current_thread()
+    class Recording(concurrent.futures.ThreadPoolExecutor):
+        def submit(self, *args):
+            callers.add(threading.get_ident())
+            return super().submit(*args)
 
-    for _ in range(2):
-        used = await asyncio.gather(*(asyncio.to_thread(meet) for _ in range(4)))
-        while sum(thread.is_alive() for thread in used) > 1:  # The monitor may have taken one.
-            await asyncio.sleep(0.01)
-        assert len(set(used)) == 4
+    asyncio.get_running_loop().set_default_executor(Recording())
+    await asyncio.gather(*(add_up_then_ask_a_thread() for _ in range(20)))
+    assert callers == {threading.get_ident()}
 
 
-@pytest.mark.gmploop_only
-async def test_job_is_refused_if_no_thread_can_start(monkeypatch):
-    loop, ran = asyncio.get_running_loop(), []
-    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="can't start new"):
-        patch.setattr(loop.scheduler.threads, "start", lambda *_: False)
-        loop.run_in_executor(None, ran.append, "refused")
-    await asyncio.to_thread(ran.append, "later")
-    assert ran == ["later"]
-
-
-@pytest.mark.gmploop_only
+@anywhere
 async def test_failed_job_is_freed_without_the_garbage_collector():
     gc.disable()
     try:
@@ -182,11 +142,12 @@ async def test_failed_job_is_freed_without_the_garbage_collector():
         assert job.exception()
         job = weakref.ref(job)
         while job() is not None:
-            await asyncio.sleep(0.001)
+            await asyncio.to_thread(int)  # Without the GIL, what a thread made is freed as it runs.
     finally:
         gc.enable()
 
 
+@anywhere
 async def test_thread_started_by_a_job_is_no_daemon():
     assert not (await asyncio.to_thread(threading.Thread)).daemon
 
@@ -223,22 +184,3 @@ def test_daemon_thread_cannot_hold_up_the_exit_with_more_jobs(output_of):
         print(busy.wait())
     """)
     assert output.splitlines()[-1] == "True"
-
-
-@pytest.mark.gmploop_only
-def test_forked_child_has_none_of_its_parents_jobs(output_of):
-    output = output_of("""
-        loop, release = factory(), threading.Event()
-        jobs = [loop.run_in_executor(None, release.wait) for _ in range(40)]
-        if os.fork():
-            os.wait()
-            release.set()
-        else:
-            signal.alarm(10)
-            print(loop.run_until_complete(asyncio.to_thread(str, "child")))
-            loop.run_until_complete(loop.shutdown_default_executor())
-            print("shut down")
-            os._exit(0)
-        loop.close()
-    """)
-    assert output.splitlines()[-2:] == ["child", "shut down"]

@@ -32,12 +32,12 @@ def since(minor, names):
 # What a subclass of ours replaces. Any other private name of ours must be unknown to the parent.
 OVERRIDDEN = {
     gmploop.Loop: "_add_reader _add_writer _check_thread _current_handle _make_socket_transport "
-    "_make_datagram_transport "
+    "_accept_connection2 _make_datagram_transport "
     "_make_ssl_transport _make_subprocess_transport _ready _remove_reader _remove_writer _run_once "
     "_start_serving _stop_serving _stopping _write_to_self _closed _default_executor",
     SocketTransport: "_force_close _make_empty_waiter _read_ready",
     DatagramTransport: "_read_ready",
-    TlsProtocol: "_write_appdata",
+    TlsProtocol: "_on_handshake_complete _write_appdata",
     handles.Handle: "_source_traceback _repr _cancelled _callback _args",
     handles.TimerHandle: "_cancelled _callback _args",
     connection.RequestHandler: "_handle_request _keepalive_handle",
@@ -48,7 +48,7 @@ OVERRIDDEN = {
 ASYNCIO = {
     "asyncio": "_enter_task _leave_task _register_task _unregister_task",
     "events": "_get_running_loop _set_running_loop" + since(14, "_ThreadSafeHandle"),
-    "futures": "_CFuture _convert_future_exc _copy_future_state _get_loop",
+    "futures": "_CFuture _copy_future_state _get_loop",
     "tasks": "_CTask",
     "base_events": "_format_handle _run_until_complete_cb",
     "format_helpers": "_format_callback_source",
@@ -65,6 +65,7 @@ ASYNCIO = {
     "transport": "_buffer _closing _conn_lost _empty_waiter _eof _fatal_error _high_water _loop "
     "_protocol _read_ready__get_buffer _read_ready__on_eof _sock _sock_fd",
     "tls_transport": "_ssl_protocol",
+    "tls_context": "_msg_callback",
     "tls": "_app_protocol _app_protocol_is_buffer _app_reading_paused _app_transport "
     "_call_eof_received _control_ssl_reading _do_write _fatal_error _incoming _outgoing "
     "_app_writing_paused _outgoing_high_water _ssl_reading_paused _ssl_writing_paused "
@@ -183,7 +184,7 @@ def test_asyncio_has_every_listed_name():
                 | {"asyncio": asyncio, "loop": loop, "timer": loop.call_later(0, int)}
                 | {"task": asyncio.current_task(), "server": listening, "transport": transport}
                 | {"tls_transport": secure, "tls": tls, "policy": internals.DefaultPolicy}
-                | {"thread": threading.current_thread()},
+                | {"thread": threading.current_thread(), "tls_context": server_side},
             )
             secure.close()
             await protocol.lost

@@ -117,7 +117,7 @@ def _of_threads(loop: Any) -> ThreadStats:
         parked=parked.count(True),
         blocked=scheduler.blocked.running,
         busy=scheduler.busy.running,
-        executor=loop._executor.threads,
+        executor=sum(job.running() for job in loop.jobs.copy()),
         cached=scheduler.threads.idle_count(),
     )
 
