@@ -1,6 +1,7 @@
 """The standard library's parsers and archives, used in memory."""
 
 from gmploop.isolation import attributes, calls, kinds, lookup, results
+from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, INERT
@@ -92,7 +93,7 @@ LIBRARY = Library(
     functions={
         "zipfile:ZipFile": _in_memory(ARCHIVE, 0, "file"),
         "gzip:GzipFile": _in_memory(BUFFER, 3, "fileobj"),
-        "io:TextIOWrapper": CONVERTS.but(returns=_text_file),
+        "io:TextIOWrapper": coding(CONVERTS.but(returns=_text_file)),
         **each("XML Element", _XML, _TREES),
         f"{_TREES}:SubElement": _XML.but(mutates=(0,)),
         f"{_TREES}:tostring": results.PURE,

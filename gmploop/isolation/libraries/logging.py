@@ -1,13 +1,14 @@
 """logging. Its handlers lock themselves, but the application's own need a verdict."""
 
 import logging
-from typing import Any
+from typing import Any, cast
 
 from gmploop.isolation import (
     attributes,
     calls,
     catalogue,
     classes,
+    kinds,
     live,
     looks,
     lookup,
@@ -53,6 +54,9 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
     elif _root_module(part) not in ("logging", "_pytest"):
         why = f"logs through {classes.with_article(name)}, which is not known to be thread-safe"
         analysis.refuse(name, why)
+    for base in classes.mro(type(part)):
+        if _root_module(base) == "logging":
+            _watch(analysis, base)
     state = classes.instance_dict(part)
     _run_assigned(analysis, part, record)
     for inner in [*_listed(analysis, state, "filters"), *(guards.item(state, n) for n in _PARTS)]:
@@ -76,44 +80,101 @@ def _listed(analysis: Analysis, state: dict[str, Any], name: str) -> list[Any]:
     return found.copy()
 
 
-def _emit(analysis: Analysis, logger: object, given: Value) -> None:
-    """Interpret the way of one record through a logger."""
+def _watch(analysis: Analysis, cls: type) -> None:
+    """Rely on one of logging's classes. A time converter is the one patch that it documents."""
+    for name, patch in patches.found_in(analysis, cls).items():
+        if not name.endswith("Formatter.converter"):
+            patches.refuse(analysis, name, patch)
+        given = kinds.foreign(analysis)
+        calls.call_with(analysis, live.constant(analysis, patch, name), given, given)
+
+
+def _require_stock(analysis: Analysis, cls: type) -> None:
+    if cls is not logging.Logger and cls is not logging.RootLogger:
+        name = classes.name_of(cls)
+        analysis.refuse(name, f"logs through {classes.with_article(name)}", "use logging.Logger")
+
+
+def _emit(analysis: Analysis, loggers: list[Any], given: Value) -> None:
+    """Interpret the way of one record through any of these loggers."""
     guards, record = analysis.guards, analysis.plain(given, "record") - SCALAR
     factory = guards.item(vars(logging), "_logRecordFactory")
     if factory is not logging.LogRecord:
         function = live.constant(analysis, factory, "the log record factory")
         record |= calls.call_back(analysis, function, given)
-    state = classes.instance_dict(logger)
-    patches.watch(analysis, logging.Logger)
-    _run_assigned(analysis, logger, record)
-    for part in _listed(analysis, state, "filters"):
+    _watch(analysis, logging.Logger)
+    _watch(analysis, logging.LogRecord)
+    _watch(analysis, logging.Formatter)  # A handler that has none uses the default one.
+    parts = {}
+    for logger in loggers:
+        _require_stock(analysis, type(logger))
+        _run_assigned(analysis, logger, record)
+        state, handlers = classes.instance_dict(logger), []
+        filters = _listed(analysis, state, "filters")
+        while state:
+            handlers += _listed(analysis, state, "handlers")
+            propagates = guards.item(state, "propagate")
+            state = classes.instance_dict(guards.item(state, "parent")) if propagates else {}
+        handlers = handlers or [guards.item(vars(logging), "lastResort")]
+        parts.update({id(part): part for part in (*filters, *handlers)})
+    for part in parts.values():
         _run_part(analysis, part, record)
-    while state:
-        for part in _listed(analysis, state, "handlers"):
-            _run_part(analysis, part, record)
-        propagates = guards.item(state, "propagate")
-        state = classes.instance_dict(guards.item(state, "parent")) if propagates else {}
+
+
+class _Family:
+    """The loggers at and below some names. Called, it says whether there are still no others."""
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._prefixes = tuple(f"{name}." for name in names)
+        self._everyone = logging.root.manager.loggerDict
+        self._size = len(self._everyone)  # Any thread may replace it. A lost update costs time.
+        self.members = self._find()
+
+    def _find(self) -> list[str]:
+        return [name for name in self._everyone.copy() if f"{name}.".startswith(self._prefixes)]
+
+    def __call__(self) -> bool:
+        size = len(self._everyone)
+        if size != self._size and self._find() == self.members:
+            self._size = size
+        return size == self._size
+
+
+def emit_through(analysis: Analysis, *logger_names: str) -> None:
+    """Judge what a library logs through these loggers, and through all those below them."""
+    key = "emitted", logger_names
+    if key in analysis.returned:
+        return
+    analysis.returned[key] = NOTHING
+    if key not in analysis.memory:
+        analysis.memory[key] = _Family(logger_names)
+        analysis.guards.check(analysis.memory[key])
+    names = {*logger_names, *analysis.memory[key].members}
+    _emit(analysis, [_nearest(analysis, name) for name in sorted(names)], SCALAR)
 
 
 def _log(call: Call) -> Value:
     if call.name == "exception" or call.arguments.get(None, "exc_info"):
         looks.look(call.analysis, call.analysis.caught(), Look.TEXT)
-    is_method = call.target is None
     loggers = [atom.target for atom in call.first if type(atom) is Constant]
-    for logger in loggers if is_method else [logging.root]:
-        _emit(call.analysis, logger, call.seen)
+    if call.target is not None:
+        loggers = [logging.root]
+        if not _listed(call.analysis, vars(logging.root), "handlers"):
+            why = f"calls {call.name}, which sets logging up if nothing else has"
+            call.analysis.reads(call.name, why, "call logging.basicConfig() at start-up")
+    _emit(call.analysis, loggers, call.seen)
     return SCALAR
 
 
 def _get_logger(call: Call) -> Value:
-    return _nearest(call.analysis, _names(call, call.arguments.get(0, "name")))
+    return _loggers(call.analysis, _names(call, call.arguments.get(0, "name")) or [""])
 
 
 def _get_child(call: Call) -> Value:
     suffixes = _names(call, results.rest(call))
     parents = [atom.target for atom in call.first if type(atom) is Constant]
     prefixes = ["" if each is logging.root else f"{each.name}." for each in parents]
-    return _nearest(call.analysis, [prefix + suffix for prefix in prefixes for suffix in suffixes])
+    return _loggers(call.analysis, [prefix + suffix for prefix in prefixes for suffix in suffixes])
 
 
 def _names(call: Call, given: Value) -> list[str]:
@@ -124,17 +185,21 @@ def _names(call: Call, given: Value) -> list[str]:
     return names
 
 
-def _nearest(analysis: Analysis, names: list[str]) -> Value:
+def _nearest(analysis: Analysis, name: str) -> logging.Logger:
     """The logger, or the nearest one above it, through which a new one would send everything."""
-    found = NOTHING if names else only(analysis.constant(logging.root))
-    for name in names:
-        logger = None
-        while name and not classes.inherits(type(logger), logging.Logger):
-            logger = analysis.guards.item(logging.root.manager.loggerDict, name)
-            name = name.rpartition(".")[0]
-        is_logger = classes.inherits(type(logger), logging.Logger)
-        found |= live.constant(analysis, logger if is_logger else logging.root, "a logger")
-    return found
+    guards, manager = analysis.guards, logging.root.manager
+    if name in ("", "root"):
+        return logging.root
+    logger = guards.item(manager.loggerDict, name)
+    if classes.inherits(type(logger), logging.Logger):
+        return cast("logging.Logger", logger)
+    chosen = guards.item(vars(manager), "loggerClass") or guards.item(vars(logging), "_loggerClass")
+    _require_stock(analysis, chosen)
+    return _nearest(analysis, name.rpartition(".")[0])
+
+
+def _loggers(analysis: Analysis, names: list[str]) -> Value:
+    return join(live.constant(analysis, _nearest(analysis, name), "a logger") for name in names)
 
 
 def _through_adapter(call: Call) -> Value:

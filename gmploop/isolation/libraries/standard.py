@@ -1,6 +1,7 @@
 """The parts of the standard library that only compute."""
 
 from gmploop.isolation import attributes, calls, catalogue, looks, lookup, operations, results
+from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import (
@@ -205,7 +206,7 @@ LIBRARY = Library(
         ),
         **each("hexlify unhexlify crc32 b2a_base64 a2b_base64", CONVERTS, "binascii"),
         **each("b2a_hex a2b_hex crc_hqx", CONVERTS, "binascii"),
-        **each("encode decode", CONVERTS, "codecs"),
+        **each("encode decode", coding(CONVERTS), "codecs"),
         **each("pack unpack unpack_from iter_unpack calcsize", CONVERTS, "struct"),
         "struct:pack_into": CONVERTS.but(mutates=(1,)),
         "array:array": FRESH,
@@ -228,13 +229,11 @@ LIBRARY = Library(
         **each("ip_address ip_network ip_interface", CONVERTS, "ipaddress"),
         **each("formatdate format_datetime parsedate_to_datetime", _VARIES, "email.utils"),
         **each("parseaddr formataddr", PURE, "email.utils"),
-        **each(
-            "quote quote_plus unquote unquote_plus urlencode urljoin urlparse urlsplit urlunparse"
-            " urlunsplit urldefrag",
-            PURE,
-            "urllib.parse",
-        ),
-        **each("parse_qs parse_qsl", FRESH, "urllib.parse"),
+        **each("urljoin urlparse urlsplit urlunparse urlunsplit urldefrag", PURE, "urllib.parse"),
+        **each("quote quote_plus", coding(PURE, 2), "urllib.parse"),
+        **each("unquote unquote_plus", coding(PURE, 1, "replace"), "urllib.parse"),
+        "urllib.parse:urlencode": coding(PURE, 3),
+        **each("parse_qs parse_qsl", coding(FRESH, 3, "replace"), "urllib.parse"),
         "pprint:pformat": PURE,
         **each("format_exc format_exception format_tb", Rule(_formatted_error), "traceback"),
         **each("exception exc_info", hook(_exception), "sys"),
