@@ -1,24 +1,10 @@
-"""Jinja's environments and templates. Its caches lock themselves.
+"""Jinja's environments and templates. Its caches lock themselves."""
 
-A template is compiled when it is judged, as its first rendering would have done. The verdict then
-rests on that compiled template staying in the cache, and on its source staying the same.
-"""
-
-import weakref
 from typing import Any
 
-from gmploop.isolation import (
-    calls,
-    catalogue,
-    classes,
-    escapes,
-    kinds,
-    live,
-    lookup,
-    patches,
-    results,
-)
+from gmploop.isolation import calls, classes, escapes, kinds, live, lookup, results
 from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.libraries import jinja2_loading as loading
 from gmploop.isolation.libraries import jinja2_runtime as runtime
 from gmploop.isolation.rules import Call, Kind, Library, each, hook
 from gmploop.isolation.values import (
@@ -33,70 +19,31 @@ from gmploop.isolation.values import (
     only,
 )
 
-_LOADERS = ["FileSystemLoader", "PackageLoader", "DictLoader", "ChoiceLoader", "PrefixLoader"]
-_OWN_SETTINGS = frozenset({"shared", "overlayed", "linked_to"})
-
 
 def _targets(value: Value, kind: Kind) -> list[Any]:
     """The live objects of this kind in a value."""
     return [a.target for a in sorted(value) if type(a) is Constant and lookup.kind_of(a) is kind]
 
 
-def _state(analysis: Analysis, owner: object, name: str) -> Any:
-    return analysis.guards.item(vars(owner), name)
-
-
 def _setting(call: Call) -> Value:
     analysis, owners = call.analysis, [a.target for a in call.first if type(a) is Constant]
-    return join(live.constant(analysis, _state(analysis, o, call.name), call.name) for o in owners)
-
-
-def _require_stock(analysis: Analysis, part: object) -> None:
-    """Refuse a loader, extension or cache that would run the application's code."""
-    name = classes.name_of(part)
-    is_loader = name.startswith("jinja2.loaders.")
-    if not name.startswith("jinja2.") or (is_loader and name.rpartition(".")[2] not in _LOADERS):
-        analysis.refuse(name, f"compiles templates with {name}", "use one of Jinja's own")
-    state = classes.instance_dict(part)
-    inner = state["mapping"].values() if name.endswith("PrefixLoader") else state.get("loaders", ())
-    for loader in inner:
-        _require_stock(analysis, loader)
+    return join(
+        live.constant(analysis, loading.setting(analysis, o, call.name), call.name) for o in owners
+    )
 
 
 def _rely_on_environment(analysis: Analysis, environment: Any) -> None:
     analysis.reads("a Jinja environment", "renders a template, whose environment is shared")
-    for name in ("Environment", "Template"):
-        patches.watch(analysis, catalogue.locate(f"jinja2.environment:{name}"))
-    analysis.guards.size(vars(environment))
-    for name in vars(environment).keys() - _OWN_SETTINGS:
-        if classes.find(type(environment), name) is not classes.MISSING:
-            analysis.refuse(name, f"renders with an environment whose {name} is replaced")
-    parts = [_state(analysis, environment, name) for name in ("loader", "bytecode_cache")]
-    analysis.guards.contents(environment.extensions)
-    for part in (*parts, *environment.extensions.values()):
-        if part is not None:
-            _require_stock(analysis, part)
-    autoescape = live.constant(analysis, _state(analysis, environment, "autoescape"), "autoescape")
-    calls.call_with(analysis, autoescape, SCALAR)
+    loading.require_stock(analysis, environment)
+    autoescape = loading.setting(analysis, environment, "autoescape")
+    calls.call_with(analysis, live.constant(analysis, autoescape, "autoescape"), SCALAR)
 
 
 def _load(analysis: Analysis, environment: Any, name: str) -> Value:
     key = "template", id(environment), name
     if key not in analysis.memory:
         _rely_on_environment(analysis, environment)
-        cache = _state(analysis, environment, "cache")
-        if cache is None:
-            analysis.refuse(name, f"compiles {name} at each use", "give the environment a cache")
-        try:
-            template = environment.get_template(name)
-        except Exception as error:
-            analysis.refuse(
-                name, f"renders {name}, which gives a {type(error).__name__}", "mend it"
-            )
-        entries = cache if type(cache) is dict else vars(cache)["_mapping"]
-        analysis.guards.item(entries, (weakref.ref(environment.loader), name))
-        if _state(analysis, environment, "auto_reload") and template._uptodate is not None:
-            analysis.guards.check(template._uptodate)
+        template = loading.load(analysis, environment, name)
         analysis.memory[key] = live.constant(analysis, template, name)
     found: Value = analysis.memory[key]
     return found
@@ -124,21 +71,10 @@ def _get_template(call: Call) -> Value:
 
 
 def _compile(call: Call, environment: Any, source: Value) -> Value:
-    """Compiling at each call also applies filters and tests to the constants in the source."""
-    analysis, found = call.analysis, NOTHING
+    analysis, sources = call.analysis, _require_strings(call, source, "source")
     _rely_on_environment(analysis, environment)
-    for text in _require_strings(call, source, "source"):
-        for registry in (environment.filters, environment.tests):
-            analysis.guards.contents(registry)
-            for name, function in list(registry.items()):
-                if name in text and not catalogue.is_genuine(function):
-                    fix = "compile the template at start-up"
-                    analysis.refuse(name, f"compiles a template that may apply {name}", fix)
-        key = "compiled", id(environment), text
-        if key not in analysis.memory:
-            analysis.memory[key] = environment.from_string(text)
-        found |= live.constant(analysis, analysis.memory[key], "a template")
-    return found
+    templates = [loading.compile_apart(analysis, environment, each) for each in sources]
+    return join(live.constant(analysis, each, "a template") for each in templates)
 
 
 def _from_string(call: Call) -> Value:
@@ -154,13 +90,14 @@ def _new_template(call: Call) -> Value:
     if others or call.arguments.unnamed(1) or call.arguments.named:
         call.analysis.refuse(call.name, "compiles a template with options")
     results.invoke(call, call.arguments.get(None, "autoescape"), SCALAR)
-    return _compile(call, call.target("").environment, call.arguments.get(0, "source"))
+    source = call.arguments.get(0, "source")
+    return join(_compile(call, e, source) for e in loading.default_environments(call.analysis))
 
 
 def _context(analysis: Analysis, template: Any, layers: Value, tag: str = "") -> Value:
-    environment = _state(analysis, template, "environment")
+    environment = loading.setting(analysis, template, "environment")
     _rely_on_environment(analysis, environment)
-    inherited = _state(analysis, template, "globals")
+    inherited = loading.setting(analysis, template, "globals")
     mappings = classes.instance_dict(inherited).get("maps", [inherited])
     shared = join(live.constant(analysis, each, "the template's globals") for each in mappings)
     owner = live.constant(analysis, environment, "the environment")
@@ -171,8 +108,11 @@ def _context(analysis: Analysis, template: Any, layers: Value, tag: str = "") ->
 
 def _run(analysis: Analysis, template: Any, context: Value) -> None:
     """Any block may be reached through `super` or `self`, so all of them are run."""
-    analysis.guards.contents(_state(analysis, template, "blocks"))
-    for function in (_state(analysis, template, "root_render_func"), *template.blocks.values()):
+    analysis.guards.contents(loading.setting(analysis, template, "blocks"))
+    for function in (
+        loading.setting(analysis, template, "root_render_func"),
+        *template.blocks.values(),
+    ):
         calls.call_with(analysis, live.constant(analysis, function, "a template"), context)
 
 

@@ -15,7 +15,7 @@ def run(program):
     return asyncio.run(program.subject())
 
 
-def require_isolated(source, level=Level.READING):
+def require_isolated(source, level=Level.READING, *, fills_a_cache=False):
     """It is at most at this level, and threads that start it together get the usual result."""
     program = load(source)
     verdict = judge(program.subject())
@@ -34,6 +34,9 @@ def require_isolated(source, level=Level.READING):
     finally:
         sys.setswitchinterval(interval)
     assert found == [[run(load(source))] * 5] * THREADS
+    if fills_a_cache:
+        verdict = judge(program.subject())
+        assert verdict.level <= level, verdict.reason
     assert verdict.holds()
     return verdict
 

@@ -145,7 +145,8 @@ MODES = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"]
 @MODES
 @pytest.mark.parametrize("text", HARMLESS.strip().splitlines())
 def test_a_template_that_only_reads_is_reading(text, is_async):
-    assert require_isolated(page(text, is_async=is_async)).level is Level.READING
+    verdict = require_isolated(page(text, is_async=is_async), fills_a_cache=True)
+    assert verdict.level is Level.READING
 
 
 @MODES
@@ -177,7 +178,7 @@ context.update(rows=ROWS, bold=markupsafe.Markup("<b>") + markupsafe.escape("<")
 return PAGE.render(**context)
 """)
 def test_other_ways_to_render(source):
-    require_isolated(PRELUDE + source)
+    require_isolated(PRELUDE + source, fills_a_cache=True)
 
 
 @cases("""
@@ -267,8 +268,9 @@ ENVIRONMENT = jinja2.Environment(loader=jinja2.FileSystemLoader({str(tmp_path)!r
 ---
 return ENVIRONMENT.get_template("page").render(n="a", box=BOX)
 """)
+    assert run(program) == "A"
     verdict = judge(program.subject())
-    assert (verdict.level, run(program)) == (Level.READING, "A")
+    assert verdict.level is Level.READING
     program.ENVIRONMENT.filters["upper"], upper = program.note, program.ENVIRONMENT.filters["upper"]
     assert not verdict.holds()
     program.ENVIRONMENT.filters["upper"] = upper
@@ -277,6 +279,65 @@ return ENVIRONMENT.get_template("page").render(n="a", box=BOX)
     os.utime(file, (0, 0))
     assert not verdict.holds()
     assert judge(program.subject()).level is Level.HOME
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ENVIRONMENT.autoescape = False",
+        "ENVIRONMENT.variable_start_string = '[['",
+        "ENVIRONMENT.filters['upper'] = str.title",
+        "ENVIRONMENT.loader.mapping['page'] = 'edited'",
+        "ENVIRONMENT.loader = jinja2.DictLoader({'page': 'another'})",
+    ],
+)
+def test_judging_does_not_fix_a_template_before_its_first_use(change):
+    source = page("{{ rows[1].name }}{{ 'ab' | upper }}")
+    judged, untouched = load(source), load(source)
+    judged.ENVIRONMENT.auto_reload = False
+    verdict = judge(judged.subject())
+    assert verdict.level is Level.READING
+    assert not judged.ENVIRONMENT.cache
+    for program in judged, untouched:
+        exec(change, vars(program))
+    assert not verdict.holds()
+    assert run(judged) == run(untouched)
+
+
+@pytest.mark.parametrize(
+    ("text", "setting"),
+    [
+        ("{{ 2 | twice }}", "filters['twice'] = spy"),
+        ("{{ 2 is twice }}", "tests['twice'] = spy"),
+        ("{{ 2 }}", "finalize = spy"),
+        ("{{ 2 }}", "autoescape = spy"),
+        ("{{ 2 }}", "bytecode_cache = jinja2.FileSystemBytecodeCache(folder)"),
+    ],
+)
+def test_template_whose_compiling_shows_is_isolated_after_its_first_use(text, setting, tmp_path):
+    program, called = load(page(text)), []
+    exec(
+        f"def spy(value): return value\nENVIRONMENT.{setting}",
+        vars(program),
+        {"folder": str(tmp_path)},
+    )
+    sys.setprofile(lambda frame, event, _: called.append(frame.f_code.co_name))
+    try:
+        verdict = judge(program.subject())
+    finally:
+        sys.setprofile(None)
+    assert verdict.level is Level.HOME
+    assert "spy" not in called
+    assert not list(tmp_path.iterdir())
+    run(program)
+    assert not verdict.holds()
+    assert judge(program.subject()).level is Level.READING
+
+
+def test_judging_makes_no_default_environment():
+    program = load(f"{PRELUDE}jinja2.clear_caches()\n---\nreturn jinja2.Template('a').render()\n")
+    assert judge(program.subject()).level is Level.READING
+    assert not program.jinja2.environment.get_spontaneous_environment.cache_info().currsize
 
 
 HANDLERS = """
