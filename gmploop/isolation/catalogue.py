@@ -106,7 +106,7 @@ def _entries(library: Library) -> Iterator[tuple[str, dict[int, Any], Any]]:
 def _describe(library: Library, *, registered: bool = False) -> None:
     """Add a table. Its entries take effect as their modules are imported."""
     global _modules_seen
-    home_bound = [(name, _home_bound, True) for name in library.home_bound]
+    home_bound: list[Any] = [(name, _home_bound, True) for name in library.home_bound]
     with _lock:
         _in_force.append((library, registered))
         _packages.update(library.packages)

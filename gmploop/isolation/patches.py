@@ -4,13 +4,17 @@ import sys
 from collections.abc import Mapping
 from functools import cached_property, partial, partialmethod
 from operator import is_, itemgetter
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 from gmploop.isolation import catalogue, classes
 from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.rules import Call, Refusal, Rule
+from gmploop.isolation.values import Value
 
 _ABSTRACT = ("collections.abc", "typing", "abc")
+_DEPTH = 3
+"""How many calls deep a function is searched for patches. Each level costs more guards."""
 
 
 def _functions_in(member: Any) -> list[Any]:
@@ -119,3 +123,48 @@ def _watch_module(analysis: Analysis, module: ModuleType, package: str) -> None:
         is_defined_here = classes.is_class(member) and classes.module_of(member) == title
         if is_defined_here and not classes.is_enum(member):
             watch(analysis, member, package)
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(each) for each in code.co_consts if type(each) is CodeType)
+    return set(code.co_names).union(*inner)
+
+
+def _watch_function(analysis: Analysis, function: FunctionType, depth: int) -> None:
+    """Rely on the functions and classes that a library's function names, also in other modules."""
+    key = "watched", id(function)
+    if depth <= analysis.memory.get(key, 0):
+        return
+    analysis.memory[key] = depth
+    names, own = sorted(_names_in(function.__code__)), function.__globals__
+    modules = [own[name] for name in names if type(own.get(name)) is ModuleType]
+    for namespace in (own, *map(vars, modules)):
+        for name in filter(namespace.__contains__, names):
+            member: object = namespace.get(name)
+            if callable(member) or not classes.is_compiled(type(member)):
+                analysis.guards.item(namespace, name)
+                _watch_member(analysis, f"{namespace.get('__name__')}.{name}", member, depth - 1)
+
+
+def _watch_member(analysis: Analysis, name: str, member: Any, depth: int) -> None:
+    for each in _functions_in(member) or [member]:
+        if not catalogue.is_genuine(each):
+            refuse(analysis, name, each)
+        if type(each) is FunctionType:
+            _watch_function(analysis, each, depth)
+        elif classes.is_class(each) and depth and not classes.is_enum(each):
+            watch(analysis, each)
+
+
+def watched(functions: Mapping[str, Rule | Refusal]) -> dict[str, Rule | Refusal]:
+    """The same rules, for functions that may be written in Python and so patched from below."""
+
+    def watching(rule: Rule) -> Rule:
+        def returns(call: Call) -> Value:
+            if type(call.target) is FunctionType:
+                _watch_function(call.analysis, call.target, _DEPTH)
+            return rule.returns(call)
+
+        return rule.but(returns=returns)
+
+    return {name: watching(e) if type(e) is Rule else e for name, e in functions.items()}

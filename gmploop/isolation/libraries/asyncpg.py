@@ -4,7 +4,7 @@ from gmploop.isolation.rules import Library
 
 LIBRARY = Library(
     packages=("asyncpg",),
-    read_against="asyncpg 0.29 to 0.32",
+    read_against="asyncpg 0.31 to 0.32",
     scalars=("asyncpg.pgproto.pgproto:UUID",),
     records=("asyncpg:Record",),
 )

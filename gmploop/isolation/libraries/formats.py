@@ -1,6 +1,6 @@
 """The standard library's parsers and archives, used in memory."""
 
-from gmploop.isolation import attributes, calls, kinds, lookup, results
+from gmploop.isolation import attributes, calls, kinds, lookup, patches, results
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.standard import BUFFER
@@ -90,13 +90,15 @@ def _in_memory(kind: Kind, position: int, keyword: str) -> Rule:
 LIBRARY = Library(
     packages=(),
     read_against="CPython 3.11 to 3.15",
-    functions={
-        "zipfile:ZipFile": _in_memory(ARCHIVE, 0, "file"),
-        "gzip:GzipFile": _in_memory(BUFFER, 3, "fileobj"),
-        "io:TextIOWrapper": coding(CONVERTS.but(returns=_text_file)),
-        **each("XML Element", _XML, _TREES),
-        f"{_TREES}:SubElement": _XML.but(mutates=(0,)),
-        f"{_TREES}:tostring": results.PURE,
-    },
+    functions=patches.watched(
+        {
+            "zipfile:ZipFile": _in_memory(ARCHIVE, 0, "file"),
+            "gzip:GzipFile": _in_memory(BUFFER, 3, "fileobj"),
+            "io:TextIOWrapper": coding(CONVERTS.but(returns=_text_file)),
+            **each("XML Element", _XML, _TREES),
+            f"{_TREES}:SubElement": _XML.but(mutates=(0,)),
+            f"{_TREES}:tostring": coding(results.PURE),
+        }
+    ),
     bases={"html.parser:HTMLParser": HTML_PARSER, "_markupbase:ParserBase": HTML_PARSER},
 )

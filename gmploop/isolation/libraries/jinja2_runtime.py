@@ -372,5 +372,5 @@ LIBRARY = Library(
         "jinja2.utils:Joiner": CONVERTS,
         "jinja2.utils:Cycler": hook(results.holding(CYCLER, lambda c: c.arguments.everything())),
     },
-    scalars=("jinja2.utils:_MissingType",),
+    scalars=("jinja2.utils:missing.__class__",),
 )

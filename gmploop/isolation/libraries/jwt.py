@@ -1,6 +1,6 @@
 """PyJWT. Its functions are methods of objects that hold only options and algorithms."""
 
-from gmploop.isolation import calls, catalogue, classes, live, results
+from gmploop.isolation import calls, catalogue, classes, live, patches, results
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each
 from gmploop.isolation.values import Constant, Value
 
@@ -13,6 +13,8 @@ def _require_stock_algorithms(call: Call, codec: object) -> None:
     signer = guards.item(vars(codec), "_jws")
     if signer is classes.MISSING:
         signer = catalogue.locate("jwt.api_jws:_jws_global_obj")
+    for owner in codec, signer:
+        patches.watch(analysis, type(owner))
     for state in (vars(codec), vars(signer)):
         guards.contents(guards.item(state, "options"))
     algorithms = guards.item(vars(signer), "_algorithms")

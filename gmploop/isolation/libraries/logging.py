@@ -1,7 +1,7 @@
 """logging. Its handlers lock themselves, but the application's own need a verdict."""
 
 import logging
-from typing import Any, cast
+from typing import Any
 
 from gmploop.isolation import (
     attributes,
@@ -122,22 +122,29 @@ def _emit(analysis: Analysis, loggers: list[Any], given: Value) -> None:
 
 
 class _Family:
-    """The loggers at and below some names. Called, it says whether there are still no others."""
+    """The loggers at and below some names. Called, it says whether any newer ones are bare."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self._prefixes = tuple(f"{name}." for name in names)
         self._everyone = logging.root.manager.loggerDict
-        self._size = len(self._everyone)  # Any thread may replace it. A lost update costs time.
+        size = len(self._everyone)
         self.members = self._find()
+        self._newer = size, set[str]()  # Any thread may replace it whole.
 
-    def _find(self) -> list[str]:
-        return [name for name in self._everyone.copy() if f"{name}.".startswith(self._prefixes)]
+    def _find(self) -> set[str]:
+        return {name for name in self._everyone.copy() if f"{name}.".startswith(self._prefixes)}
 
     def __call__(self) -> bool:
-        size = len(self._everyone)
-        if size != self._size and self._find() == self.members:
-            self._size = size
-        return size == self._size
+        size, newer = self._newer
+        if size != len(self._everyone):
+            size, newer = self._newer = len(self._everyone), self._find() - self.members
+        return not newer or all(map(_is_bare, map(self._everyone.get, newer)))
+
+
+def _is_bare(logger: object) -> bool:
+    if type(logger) is logging.Logger:
+        return not (logger.handlers or logger.filters)
+    return type(logger) is logging.PlaceHolder
 
 
 def emit_through(analysis: Analysis, *logger_names: str) -> None:
@@ -149,8 +156,10 @@ def emit_through(analysis: Analysis, *logger_names: str) -> None:
     if key not in analysis.memory:
         analysis.memory[key] = _Family(logger_names)
         analysis.guards.check(analysis.memory[key])
-    names = {*logger_names, *analysis.memory[key].members}
-    _emit(analysis, [_nearest(analysis, name) for name in sorted(names)], SCALAR)
+    members = sorted(analysis.memory[key].members)
+    loggers = [_nearest(analysis, name) for name in members]
+    loggers += [_above(analysis, name) for name in logger_names if name not in members]
+    _emit(analysis, loggers, SCALAR)
 
 
 def _log(call: Call) -> Value:
@@ -187,12 +196,15 @@ def _names(call: Call, given: Value) -> list[str]:
 
 def _nearest(analysis: Analysis, name: str) -> logging.Logger:
     """The logger, or the nearest one above it, through which a new one would send everything."""
-    guards, manager = analysis.guards, logging.root.manager
     if name in ("", "root"):
         return logging.root
-    logger = guards.item(manager.loggerDict, name)
-    if classes.inherits(type(logger), logging.Logger):
-        return cast("logging.Logger", logger)
+    logger: logging.Logger = analysis.guards.item(logging.root.manager.loggerDict, name)
+    return logger if classes.inherits(type(logger), logging.Logger) else _above(analysis, name)
+
+
+def _above(analysis: Analysis, name: str) -> logging.Logger:
+    """The parent that a new logger of this name would have."""
+    guards, manager = analysis.guards, logging.root.manager
     chosen = guards.item(vars(manager), "loggerClass") or guards.item(vars(logging), "_loggerClass")
     _require_stock(analysis, chosen)
     return _nearest(analysis, name.rpartition(".")[0])

@@ -230,7 +230,7 @@ DECODER = Kind("a decoder", each("decode decode_lines", hook(_decode_with)), by_
 
 LIBRARY = Library(
     packages=("msgspec",),
-    read_against="msgspec 0.18.6 to 0.23",
+    read_against="msgspec 0.20 to 0.23",
     functions={
         **each("msgspec.json:encode msgspec.msgpack:encode", hook(_encode)),
         **each("msgspec.json:decode msgspec.msgpack:decode", hook(_decode)),

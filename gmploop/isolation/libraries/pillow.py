@@ -5,15 +5,29 @@ An image from a file decodes itself at its first use, so only one that is a plai
 """
 
 import sys
+from operator import is_
+from typing import Any
 
-from gmploop.isolation import attributes, calls, classes, live, lookup, operations, patches, results
+from gmploop.isolation import (
+    attributes,
+    calls,
+    catalogue,
+    classes,
+    live,
+    lookup,
+    operations,
+    patches,
+    results,
+)
 from gmploop.isolation.libraries.contextlib import context
+from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, PURE
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each
 from gmploop.isolation.values import SCALAR, Constant, Shared, Value
 
 _FONTS_LOCK_FROM = 13
+_REGISTRIES = ("OPEN", "SAVE", "SAVE_ALL", "DECODERS", "ENCODERS")
 
 
 def _shared_image(call: Call) -> Value:
@@ -25,18 +39,37 @@ def _shared_image(call: Call) -> Value:
     return SCALAR
 
 
+class _Plugins:
+    """Called, it says whether every format is Pillow's own. Pillow registers those as it goes."""
+
+    def __init__(self) -> None:
+        self._checked: list[Any] = []  # Any thread may replace it whole.
+
+    def foreign(self) -> str | None:
+        names, checked = vars(sys.modules["PIL.Image"]), self._checked
+        entries = [entry for registry in _REGISTRIES for entry in names[registry].copy().values()]
+        if len(entries) != len(checked) or not all(map(is_, entries, checked)):
+            parts = (part for each in entries for part in (each if type(each) is tuple else [each]))
+            for name in map(classes.name_of, filter(None, parts)):
+                if not name.startswith("PIL."):
+                    return name
+            self._checked = entries
+        return None
+
+    def __call__(self) -> bool:
+        return self.foreign() is None
+
+
+_PLUGINS = _Plugins()
+
+
 def _use_formats(call: Call) -> None:
-    """Register every format now. A thread that opens a file meanwhile might miss its format."""
-    analysis, module = call.analysis, sys.modules["PIL.Image"]
-    module.preinit()
-    module.init()
-    patches.watch(analysis, module.Image)
-    for registry in (module.OPEN, module.SAVE, module.SAVE_ALL, module.DECODERS, module.ENCODERS):
-        analysis.guards.contents(registry)
-        for entry in list(registry.values()):
-            name = classes.name_of(entry[0] if type(entry) is tuple else entry)
-            if not name.startswith("PIL."):
-                analysis.refuse(name, f"may read or write an image with the plugin {name}")
+    analysis = call.analysis
+    patches.watch(analysis, catalogue.locate("PIL.Image:Image"))
+    if name := _PLUGINS.foreign():
+        analysis.refuse(name, f"may read or write an image with the plugin {name}")
+    analysis.guards.check(_PLUGINS)
+    emit_through(analysis, "PIL")
 
 
 def _in_memory(value: Value) -> bool:

@@ -1,6 +1,6 @@
 """pydantic 2. Its compiled validators keep no state, but they call the application's code."""
 
-import importlib
+import sys
 from typing import Any
 
 from gmploop.isolation import (
@@ -22,8 +22,9 @@ from gmploop.isolation.results import PURE
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook, qualified
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Shared, Value, join
 
-# The package fetches this name at its first use, which an `except` clause may never come to.
-getattr(importlib.import_module("pydantic"), "ValidationError", None)
+# The package copies this name from pydantic_core at its first use, which an `except` clause may
+# never come to. Copying it sooner runs only pydantic, and gives the same class.
+getattr(sys.modules.get("pydantic"), "ValidationError", None)
 
 
 def _owners(call: Call) -> list[Any]:
@@ -220,7 +221,7 @@ _CONSTRUCTION = "pydantic._internal._model_construction"
 
 LIBRARY = Library(
     packages=("pydantic", "pydantic_core"),
-    read_against="pydantic 2.7 to 2.14",
+    read_against="pydantic 2.10 to 2.14",
     functions={
         **{f"pydantic.main:BaseModel.{name}": rule for name, rule in _OF_THE_CLASS.items()},
         "pydantic.main:BaseModel.model_post_init": results.INERT,
@@ -236,6 +237,8 @@ LIBRARY = Library(
         "pydantic._internal._generate_schema:GenerateSchema._path_schema.<locals>.path_validator": (
             Rule(PATH)
         ),
+        "pydantic._internal._std_types_schema:path_schema_prepare_pydantic_annotations"
+        ".<locals>.path_validator": Rule(PATH),
         "pydantic.networks:_BaseUrl.__get_pydantic_core_schema__.<locals>.wrap_val": hook(
             _wrap_url
         ),

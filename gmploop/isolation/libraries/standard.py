@@ -1,6 +1,15 @@
 """The parts of the standard library that only compute."""
 
-from gmploop.isolation import attributes, calls, catalogue, looks, lookup, operations, results
+from gmploop.isolation import (
+    attributes,
+    calls,
+    catalogue,
+    looks,
+    lookup,
+    operations,
+    patches,
+    results,
+)
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
@@ -105,6 +114,13 @@ def _formatted_error(call: Call) -> Value:
     return results.fresh(call)
 
 
+def _refusing(refusal: Refusal) -> Rule:
+    def refuse(call: Call) -> Value:
+        call.analysis.refuse(call.name, f"calls .{call.name}, which {refusal.why}", refusal.fix)
+
+    return hook(refuse)
+
+
 def _stream_of_bytes(name: str, methods: str) -> Kind:
     kind = Kind(name, {}, each("digest_size block_size name eof unused_data", results.scalar))
     kind.methods = {**each(methods, _HEAVY), "copy": hook(results.first)}
@@ -167,7 +183,7 @@ _HASHES = """md5 sha1 sha224 sha256 sha384 sha512 sha3_224 sha3_256 sha3_384 sha
 LIBRARY = Library(
     packages=("typing_extensions",),
     read_against="CPython 3.11 to 3.15",
-    functions={
+    functions=patches.watched({
         **each(_MATH, Rule(results.computed, calls_back=False, tiny=True), "math"),
         **each("comb factorial perm dist fsum sumprod", Rule(results.computed), "math"),
         "math:prod": Rule(_product),
@@ -245,6 +261,12 @@ LIBRARY = Library(
         **each("random getrandbits", _SHARED_GENERATOR, "random"),
         **{f"random:Random.{name}": _SHARED_GENERATOR for name in RANDOM.methods},
         **each("iscoroutine isawaitable iscoroutinefunction isclass isfunction", INERT, "inspect"),
+    }),
+    plain_methods={
+        # The few methods of the scalars below that do more than compute.
+        "samples": _refusing(_SHARED_GENERATOR),
+        "clear_cache": _refusing(Refusal("empties a shared cache", "leave it at home")),
+        "pack_into": CONVERTS.but(mutates=(1,)),
     },
     scalars=(
         *qualified("datetime date time timedelta timezone", "datetime"),

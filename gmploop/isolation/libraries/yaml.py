@@ -1,6 +1,6 @@
 """PyYAML's safe functions. Each call makes its own loader or dumper, and only reads its tables."""
 
-from gmploop.isolation import calls, catalogue, classes, looks, results
+from gmploop.isolation import calls, catalogue, classes, looks, patches, results
 from gmploop.isolation.rules import Call, Library, Look, each, hook
 from gmploop.isolation.values import SCALAR, Value
 
@@ -8,6 +8,7 @@ from gmploop.isolation.values import SCALAR, Value
 def _require_stock(call: Call, owner: str, *registries: str) -> None:
     """The application can register constructors and representers on the safe classes too."""
     guards = call.analysis.guards
+    patches.watch(call.analysis, catalogue.locate(owner))
     for registry in registries:
         for base in classes.mro(catalogue.locate(owner))[:-1]:
             entries = guards.item(classes.namespace_of(base), registry)

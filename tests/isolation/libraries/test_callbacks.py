@@ -145,3 +145,34 @@ def test_patch_inside_a_watched_module(judge_library, monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, lambda *_: None)
     assert not earlier.holds()
     assert f"{name}, which is monkeypatched" in verdict_now().reason.why
+
+
+@pytest.mark.parametrize(
+    ("use", "patched"),
+    [
+        ("uuid.uuid4()", "os.urandom"),
+        ("json.dumps(1)", "json._default_encoder"),
+        ("json.loads('1')", "json.JSONDecoder.raw_decode"),
+        ("urllib.parse.urljoin('a', 'b')", "urllib.parse._coerce_args"),
+        ("gzip.compress(b'')", "zlib.compress"),
+        ("textwrap.fill('a')", "textwrap.TextWrapper._split"),
+    ],
+)
+def test_patch_below_a_described_function(monkeypatch, use, patched):
+    program = load(f"class Patch:\n    def __call__(self): pass\n---\nreturn {use}\n")
+    earlier = judge(program.subject())
+    assert earlier.level is Level.PRIVATE
+    with monkeypatch.context() as patching:
+        patching.setattr(patched, program.Patch())
+        holds, later = earlier.holds(), judge(program.subject())
+    assert not holds
+    assert "monkeypatched" in later.reason.why
+
+
+def test_methods_of_immutable_objects_that_have_effects():
+    require_home("BOX, PAIR = bytearray(2), struct.Struct('H')\n---\nPAIR.pack_into(BOX, 0, 1)\n")
+    require_isolated(
+        "---\nown = bytearray(2)\nstruct.Struct('H').pack_into(own, 0, 1)\nreturn own\n"
+    )
+    for use in ("statistics.NormalDist().samples(3)", "zoneinfo.ZoneInfo.clear_cache()"):
+        assert judge(load(f"import zoneinfo\n---\n{use}\n").subject()).level is Level.HOME

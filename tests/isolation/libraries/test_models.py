@@ -101,6 +101,8 @@ item = Item(url="http://a.example", secret="s", address="127.0.0.1", path="a/b",
 parts = item.url.host, item.secret.get_secret_value(), item.path.name
 return parts, item.model_dump_json(), item in {item}
 ## recursive, generic, tagged and root models
+import pytest
+pytest.importorskip("pydantic", "2.13")  # Before that, RootModel[...] passes for pydantic's own.
 __name__ = "isolation.programs"  # pydantic looks a generic model's module up.
 T = TypeVar("T")
 class Leaf(BaseModel):
@@ -215,6 +217,7 @@ Annotated[Annotated[int, Tag("1")] | Annotated[str, Tag("2")], Discriminator(lam
 @pytest.mark.parametrize("annotation", FIELDS.strip().splitlines())
 @pytest.mark.parametrize("name", ["default", "metadata"])
 def test_a_callback_deep_in_a_model_counts(annotation, name):
+    pytest.importorskip("pydantic", "2.12" if "exclude_if" in annotation else None)
     require_home(f"""{PRELUDE}
 class Inner(BaseModel):
     {name}: {annotation}

@@ -1,5 +1,8 @@
 """numpy and Pillow: views, outputs and lazy loading are writes in disguise."""
 
+import subprocess
+import sys
+
 from gmploop.isolation import Level
 from isolation.libraries.checks import require_home, require_isolated
 from isolation.programs import cases, judge, load
@@ -42,6 +45,8 @@ with Image.open(io.BytesIO(PNG)) as image:
     image.filter(ImageFilter.BLUR).filter(ImageFilter.GaussianBlur(2)).save(output, format="JPEG")
 return output.getvalue(), image.size
 ## drawing
+import pytest
+pytest.importorskip("PIL", "13")  # Earlier fonts do not lock themselves.
 FONT = ImageFont.load_default(14)
 ---
 image = Image.new("RGB", (40, 20), "white")
@@ -226,3 +231,19 @@ def test_an_array_of_objects_in_place_of_numbers_ends_the_verdict():
     assert verdict.holds()
     program.MODEL["weights"] = program.np.array([None])
     assert not verdict.holds()
+
+
+def test_judging_registers_no_image_format():
+    source = """if True:
+        import io
+        from PIL import Image
+        from gmploop import isolation
+        def size(data): return Image.open(io.BytesIO(data)).size
+        verdict = isolation.judge_function(size)
+        assert verdict.level is isolation.Level.PRIVATE and not Image.OPEN
+        Image.init()
+        assert verdict.holds()
+        Image.register_open("MINE", Image.OPEN["PNG"][0], lambda prefix: False)
+        assert not verdict.holds()
+    """
+    subprocess.run([sys.executable, "-c", source], check=True, timeout=60)

@@ -96,6 +96,9 @@ jwt.encode({"a": {1}}, KEY, json_encoder=Encoder)
 class Noted(jwt.algorithms.NoneAlgorithm):
     def sign(self, message, key): BOX.append(1); return b""
 CODEC = jwt.PyJWT()
+if not hasattr(CODEC, "_jws"):
+    import pytest
+    pytest.skip("this PyJWT has one signer for the whole process")
 CODEC._jws.register_algorithm("noted", Noted())
 ---
 CODEC.encode({}, "", "noted")
