@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextvars import copy_context
-from time import monotonic
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gmploop import asyncio_internals as internals
-from gmploop import permits, refcounts
-from gmploop.scheduler.permits import Cost, Permit
+from gmploop import judging, permits, refcounts
+from gmploop.scheduler.clock import monotonic
+from gmploop.scheduler.permits import BLOCKING_STEP, Cost, Permit
 
 if TYPE_CHECKING:
+    from asyncio import Future
+
     from gmploop.isolation import Verdict
     from gmploop.loop import Loop
     from gmploop.serving import Listener
+
+_PATIENCE = 1.0  # Seconds for which code waits for a verdict, unless it is known to block.
+_BLOCKING_PATIENCE = 10.0
+_PROMPT_RENEWALS = 4  # Later ones are spaced out, and only code that blocks waits for them.
+_REST = 100  # Times as long as a check took, or a late renewal.
+_LONGEST_REST = 1.0  # Seconds.
 
 
 class Entry(NamedTuple):
@@ -29,24 +37,94 @@ class Entry(NamedTuple):
     """Whether the handler starts at home, and may leave after its last shared call."""
 
 
+def gains(loop: Loop, verdict: Verdict) -> bool:
+    return permits.can_gain(verdict) or not loop.scheduler.cost_rule
+
+
 class Judgement:
-    """A verdict that is renewed when it no longer holds, but not so often that this costs much."""
+    """A verdict that is reached in the background, and again when it no longer holds.
 
-    def __init__(self, judge: Callable[[], Verdict]) -> None:
+    It belongs to home. `changed` is told of each new verdict, and of None when one goes stale.
+    """
+
+    def __init__(
+        self,
+        loop: Loop,
+        context: Context,
+        judge: Callable[[], Verdict],
+        cost: Cost,
+        changed: Callable[[Verdict | None], object],
+    ) -> None:
+        self._loop = loop
+        self._context = context
         self._judge = judge
+        self._cost = cost
+        self._changed = changed
         self.verdict: Verdict | None = None
+        self._may_block = False  # By the last verdict that held.
+        self._renewals = 0
         self._rest_until = 0.0
+        self._wait: Future[None] | None = None  # Set while the judges have it.
 
-    def renew(self) -> bool:
-        """Call this at home. Return whether there is a new verdict."""
-        started = monotonic()
-        if started < self._rest_until:
-            return False
-        stale = self.verdict is None or not self.verdict.holds()
-        if stale:
-            self.verdict = permits.judge_for_sharing(self._judge)
-        self._rest_until = started + (monotonic() - started) * 100
-        return stale
+    def review(self) -> Future[None] | None:
+        """See that the verdict is kept up to date. Return what to wait for, if that is worth it.
+
+        The future is shared, so shield it. Ask again afterwards: home goes on during an analysis.
+        """
+        cost = self._cost
+        blocks = self._may_block and (not cost.known() or cost.mean > BLOCKING_STEP)
+        if self._wait is None and ((now := monotonic()) >= self._rest_until or blocks):
+            if self._holds():
+                self._rest(now)
+            elif self._loop.is_stock():
+                self._ask(_BLOCKING_PATIENCE if blocks else _PATIENCE)
+        if (wait := self._wait) is None or wait.done():
+            return None
+        return wait if blocks or self._renewals < _PROMPT_RENEWALS else None
+
+    def now(self) -> Verdict:
+        """For reports. Home waits for this one."""
+        if not self._holds():
+            self._take(self._context.copy().run(permits.judge_for_sharing, self._judge))
+        assert self.verdict is not None
+        return self.verdict
+
+    def _holds(self) -> bool:
+        return self.verdict is not None and self._context.copy().run(self.verdict.holds)
+
+    def _rest(self, since: float) -> None:
+        now = monotonic()
+        self._rest_until = now + min((now - since) * _REST, _LONGEST_REST)
+
+    def _ask(self, patience: float) -> None:
+        def end_wait() -> None:
+            if not wait.done():
+                wait.set_result(None)
+
+        def arrive(judged: Future[Verdict]) -> None:
+            self._wait = None
+            self._renewals += 1
+            limit.cancel()
+            end_wait()
+            if self._renewals >= _PROMPT_RENEWALS:
+                self._rest(started)
+            try:
+                self._take(judged.result())
+            except OSError:  # No descriptor was left for an import.
+                self._rest_until = monotonic() + _LONGEST_REST
+
+        self._take(None)
+        started, loop = monotonic(), self._loop
+        judged = self._context.run(judging.in_background, loop, self._judge)
+        wait = self._wait = loop.create_future()
+        limit = loop.call_later(patience, end_wait, context=Context())
+        judged.add_done_callback(arrive, context=Context())
+
+    def _take(self, verdict: Verdict | None) -> None:
+        self.verdict = verdict
+        if verdict is not None and (permits.may_leave(verdict) or self._holds()):
+            self._may_block = verdict.may_block and permits.may_leave(verdict)
+        self._changed(verdict)
 
 
 class Service:
@@ -58,7 +136,8 @@ class Service:
         self.context = copy_context()
         self.permit: Permit | None = None
         """For new connections. None if they start at home. Written by home, read by listeners."""
-        self._judgement = Judgement(self._judge)
+        self._cost = Cost(str(getattr(factory, "__qualname__", type(factory).__qualname__)))
+        self._judgement = Judgement(loop, self.context, self._judge, self._cost, self._judged)
 
     def fits_here(self) -> bool:
         """Say whether the caller's context variables are those that the service was judged with."""
@@ -67,33 +146,65 @@ class Service:
             variable in here and here[variable] is value for variable, value in self.context.items()
         )
 
+    def prepare(self) -> None:
+        """Import the analyser now. Later a client would be waiting, or no descriptor be left."""
+        if internals.CURRENT_TASK_PER_THREAD:
+            from gmploop.isolation import catalogue
+
+            catalogue.refresh()
+            refcounts.defer(self._cost)
+
     def make_protocol(self, listener: Listener) -> Any:
         return self.factory()
 
-    def review(self) -> None:
-        """Bring `permit` up to date. Home calls this for each connection that it has to make."""
-        if internals.CURRENT_TASK_PER_THREAD and self.context.run(self._judgement.renew):
-            verdict = self._judgement.verdict
-            assert verdict is not None
-            free = permits.may_leave(verdict) and self._gains(verdict)
-            cost = Cost(self._name())
-            permit = permits.permit_for(verdict, cost, self.context) if free else None
-            if permit is not None:
-                refcounts.defer(self, cost, permit)
-            self.permit = permit
+    def review(self) -> Future[None] | None:
+        """Home calls this for a connection that it has to place. Return what that must wait for."""
+        return self._judgement.review() if internals.CURRENT_TASK_PER_THREAD else None
 
     def entries(self) -> Iterable[Entry]:
-        self.review()
-        if self._judgement.verdict is not None:
-            yield Entry(self._name(), self._judgement.verdict)
+        """Judge all that has no verdict yet, while home waits."""
+        if internals.CURRENT_TASK_PER_THREAD:
+            self._judgement.now()
+        return self.judged_entries()
 
-    def _gains(self, verdict: Verdict) -> bool:
-        return permits.can_gain(verdict) or not self.loop.scheduler.cost_rule
-
-    def _name(self) -> str:
-        return str(getattr(self.factory, "__qualname__", type(self.factory).__qualname__))
+    def judged_entries(self) -> Iterable[Entry]:
+        verdict = self._judgement.verdict
+        return [Entry(self._cost.name, verdict)] if verdict else []
 
     def _judge(self) -> Verdict:
         from gmploop import isolation  # Here, because many programs never need it.
 
         return isolation.judge_protocol(self.factory)
+
+    def _judged(self, verdict: Verdict | None) -> None:
+        permit = None
+        if verdict and permits.may_leave(verdict) and gains(self.loop, verdict):
+            permit = permits.permit_for(verdict, self._cost, self.context)
+            refcounts.defer(self, permit)
+        self._grant(permit)
+
+    def _grant(self, permit: Permit | None) -> None:
+        self.permit = permit
+        for listener in list(self.loop.listeners.values()) if permit else ():
+            if listener.service is self:
+                listener.leave_if_it_may()
+
+
+class HomeService(Service):
+    """A server that is left as it is, for a reason that needs no analysis."""
+
+    def __init__(self, loop: Loop, factory: Callable[[], Any], why: str, fix: str) -> None:
+        from gmploop.isolation import Level, Reason, Verdict
+
+        super().__init__(loop, factory)
+        self.reason = Reason("", 0, "the server", f"stays home: {why}", fix=fix)
+        self._entry = Entry("(any request)", Verdict(Level.HOME, self.reason))
+
+    def prepare(self) -> None:
+        pass
+
+    def review(self) -> None:
+        pass
+
+    def entries(self) -> Iterable[Entry]:
+        return [self._entry]

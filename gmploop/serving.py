@@ -5,22 +5,24 @@ from __future__ import annotations
 import contextlib
 import errno
 import socket
+import threading
 from asyncio import trsock
 from asyncio.log import logger
 from contextvars import Context, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gmploop import adapters
+from gmploop import adapters, tls
 from gmploop import asyncio_internals as internals
 from gmploop.scheduler.g import G
-from gmploop.scheduler.handles import make_handle
+from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.permits import Permit
 
 if TYPE_CHECKING:
     from gmploop.loop import Loop
 
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_TRIES = 4  # A verdict may be stale again by the time that it is used.
 
 
 class Listener:
@@ -31,7 +33,7 @@ class Listener:
         loop: Loop,
         factory: Any,
         sock: socket.socket,
-        tls: object = None,
+        sslcontext: object = None,
         server: Any = None,
         backlog: int = 100,
         handshake_timeout: float | None = None,
@@ -41,7 +43,7 @@ class Listener:
         self._loop = loop
         self._scheduler = loop.scheduler
         self._socket = sock
-        self._tls = tls
+        self._tls = sslcontext
         self._server = server
         self._backlog = backlog
         self._timeouts = handshake_timeout, shutdown_timeout
@@ -49,28 +51,24 @@ class Listener:
         self._context = context or copy_context()
         self.service = self._context.copy().run(adapters.service_for, loop, factory)
         self._g: G = self._scheduler.home  # Written by home.
-        self.closed = False  # Set by home, once it has recalled every G that could read it.
-        # The reference counts of a new connection. Any thread may store a list; none changes one.
+        self._closing = threading.RLock()
+        self.closed = False  # Set by home, under _closing.
+        # The reference counts of a connection that no handler has seen. Home's.
         self.holders: list[int] | None = None
-        # Accepted but not yet connected, with addresses. Guarded by dict's atomic operations.
-        self._accepted: dict[socket.socket, object] = {}
+        self.service.prepare()
         self._context.copy().run(self._listen)
 
     def close(self) -> None:
-        """Bring the socket and all of its connections home, for good."""
-        self.recall()
-        if self._g is not self._scheduler.home and self._loop.is_running() and not self._tls:
+        """Bring the socket home, for good. Its connections go on where they are."""
+        has_left = self._g is not self._scheduler.home
+        if has_left:
+            self._scheduler.recall(lambda g: g is self._g)  # Its steps only accept.
+        with self._closing:
+            self.closed = True
+        if has_left and self._loop.is_running() and not self._tls:
             # Home may have outrun the listener: asyncio would be serving these clients by now.
             with contextlib.suppress(OSError):
-                self._take_backlog(at_home=True)
-            for connection in self._accepted.copy():
-                self._context.copy().run(self._connect, connection, True)
-        self.closed = True
-
-    def recall(self) -> None:
-        if self._scheduler.ps:
-            self._scheduler.recall(lambda g: g is self._g)
-            self._scheduler.recall(lambda g: g.origin is self)
+                self._take_backlog()
 
     def new_g(self, permit: Permit) -> G:
         """Make a G for one of this listener's connections. The caller releases it."""
@@ -79,27 +77,42 @@ class Listener:
         g.p = self._scheduler.next_p()
         return g
 
+    def leave_if_it_may(self) -> None:
+        """For home. A listener that is resting stays."""
+        scheduler = self._scheduler
+        may_leave = self._g is scheduler.home and self._may_leave()
+        if may_leave and self._loop.remove_reader(self._socket.fileno()):
+            self._g = G(scheduler)
+            self._g.p = scheduler.ps[0]
+            self._g.call(self._listen)
+            scheduler.set_free(self._g)
+
+    def _may_leave(self) -> bool:
+        """For home: say whether connections can start free, and prepare for that."""
+        if self.service.permit is None or self.closed or not self._loop.is_stock():
+            return False
+        try:
+            adapters.prepare_libraries()
+        except OSError:  # No descriptor was left for an import.
+            return False
+        return self._scheduler.available()
+
     def _listen(self) -> None:
         if not self.closed:
             self._loop.add_reader(self._socket.fileno(), self._accept)
 
     def _accept(self) -> None:
-        at_home = self._scheduler.here.g is self._scheduler.home
-        if at_home:
-            self.service.review()
-            if self._may_leave():
-                self._leave()
-                return
         try:
-            self._take_backlog(at_home=at_home)
+            self._take_backlog()
         except OSError as error:
             if error.errno not in _OUT_OF_RESOURCES:
                 raise
             self._rest(error)
+        if self._g is self._scheduler.home:
+            self.leave_if_it_may()
 
-    def _take_backlog(self, *, at_home: bool) -> None:
-        stock = self._loop.is_stock()
-        plain = stock and not (self._tls or self._loop.get_debug())
+    def _take_backlog(self) -> None:
+        home = self._scheduler.home
         for _ in range(self._backlog + 1):
             try:
                 connection, address = self._socket.accept()
@@ -112,29 +125,35 @@ class Listener:
                     "%r got a new connection from %r: %r", self._server, address, connection
                 )
             connection.setblocking(False)
-            self._accepted[connection] = address
-            connect = make_handle(
-                self._loop, self._connect, (connection, plain), self._context.copy()
-            )
-            if at_home or (permit := self.service.permit) is None or not stock:
-                self._scheduler.home.post(connect)
-            else:
-                g = self.new_g(permit)
-                g.post(connect)
-                self._scheduler.set_free(g)
+            client = Client(self, connection, address)
+            if self._g is not home:
+                self.count(client)
+            if self._scheduler.here.g is home:
+                self._place(client)
+            elif not (self._loop.is_stock() and self._start_free(client)):
+                home.call(self._place, client)
 
-    def _may_leave(self) -> bool:
-        if self.service.permit is None or not self._loop.is_stock():
+    def _place(self, client: Client) -> None:
+        """For home: start a connection where its verdict says, once there is one."""
+        client.tries -= 1
+        if client.tries and not self.closed and (wait := self.service.review()) is not None:
+            self.count(client)
+            wait.add_done_callback(lambda _: self._place(client))
+        elif not (client.tries and self._may_leave() and self._start_free(client)):
+            client.tries = 0
+            self._scheduler.home.post(self._first_step(client))
+
+    def _start_free(self, client: Client) -> bool:
+        if (permit := self.service.permit) is None or not tls.may_shake_hands_away(self._tls):
             return False
-        return self._scheduler.available()
+        self.count(client)
+        g = self.new_g(permit)
+        g.post(self._first_step(client))
+        self._scheduler.set_free(g)
+        return True
 
-    def _leave(self) -> None:
-        adapters.prepare_libraries()
-        self._loop.remove_reader(self._socket.fileno())
-        self._g = G(self._scheduler)
-        self._g.p = self._scheduler.ps[0]
-        self._g.call(self._listen)
-        self._scheduler.set_free(self._g)
+    def _first_step(self, client: Client) -> AnyHandle:
+        return make_handle(self._loop, self._connect, (client,), self._context.copy())
 
     def _rest(self, error: OSError) -> None:
         """The socket stays readable, so it would be polled without pause."""
@@ -147,21 +166,24 @@ class Listener:
         }
         self._scheduler.home.call(self._loop.call_exception_handler, report)
 
-    def _connect(self, connection: socket.socket, plain: bool) -> None:
-        if (address := self._accepted.pop(connection, self)) is self:
-            return  # `close` has seen to it.
-        if self.closed:
-            connection.close()  # Like those that were still in the backlog.
+    def _connect(self, client: Client) -> None:
+        loop, connection = self._loop, client.socket
+        if client.tries and self._scheduler.here.g is self._scheduler.home:
+            self._place(client)  # Its permit was refused.
             return
-        loop, extra = self._loop, {"peername": address}
-        if self._g is not self._scheduler.home and self._scheduler.here.g is self._scheduler.home:
-            self.service.review()
-        server = self if internals.CURRENT_TASK_PER_THREAD and self._server else self._server
+        if client.ended or (self.closed and not client.counted):
+            connection.close()  # Like those that were still in the backlog.
+            self.forget(client)
+            return
+        extra = {"peername": client.address}
+        server = client if internals.CURRENT_TASK_PER_THREAD and self._server else self._server
         options: dict[str, Any] = {"context": copy_context()} if self._has_context else {}
-        if not plain:
+        if self._tls or loop.get_debug() or not loop.is_stock():
             factory = partial(self.service.make_protocol, self)
             arguments = factory, connection, extra, self._tls, server, *self._timeouts
-            loop.create_task(internals.set_up_connection(loop, *arguments, **options), **options)
+            setting_up = internals.set_up_connection(loop, *arguments, **options)
+            task = loop.create_task(setting_up, **options)
+            task.add_done_callback(lambda _: None if client.transport else self.forget(client))
             return
         try:
             protocol = self.service.make_protocol(self)
@@ -170,15 +192,66 @@ class Listener:
             )
         except Exception:  # asyncio reports these only in debug mode.
             connection.close()
+            self.forget(client)
 
-    # Transports see the listener as their server. The server's waiters belong to home.
+    # The server's clients. Closing it counts them, and its waiters belong to home.
 
-    def _attach(self, transport: object) -> None:
-        assert not self.closed or self._scheduler.here.g is not self._scheduler.home
-        internals.clients_of(self._server).add(transport)
+    def count(self, client: Client) -> None:
+        if self._server and not client.counted:
+            client.counted = True
+            internals.clients_of(self._server).add(client)
+
+    def forget(self, client: Client) -> None:
+        if not client.counted:
+            return
+        client.counted, home = False, self._scheduler.home
+        if self._scheduler.here.g is home:
+            internals.detach_client(self._server, client)
+            return
+        with self._closing:
+            if not self.closed:
+                internals.clients_of(self._server).discard(client)
+                return
+        home.call(internals.detach_client, self._server, client)
+
+
+class Client:
+    """An accepted socket. It stands between its server and its transport, as each for the other.
+
+    So a server that closes waits for a connection that has yet to start on a P. The fields belong
+    to the G that has the connection. Home also sets `ended` and then reads `transport`, while that
+    G does the reverse.
+    """
+
+    __slots__ = (
+        "__weakref__", "address", "counted", "ended", "listener", "socket", "transport", "tries",
+    )  # fmt: skip
+
+    def __init__(self, listener: Listener, sock: socket.socket, address: object) -> None:
+        self.listener = listener
+        self.socket = sock
+        self.address = address
+        self.transport: Any = None
+        self.tries = _TRIES
+        self.counted = self.ended = False
+
+    def _attach(self, transport: Any) -> None:
+        assert self.counted or not self.listener.closed  # As asyncio's server does.
+        self.listener.count(self)
+        self.transport = transport
+        if self.ended:
+            transport.owner.call(transport.close)
 
     def _detach(self, transport: object) -> None:
-        if self._scheduler.here.g is self._scheduler.home:
-            internals.detach_client(self._server, transport)
-        else:  # Closing the server recalls this G, and only then counts the clients.
-            internals.clients_of(self._server).discard(transport)
+        self.transport = None
+        self.listener.forget(self)
+
+    def close(self) -> None:
+        self.ended = True
+        if (transport := self.transport) is not None:
+            transport.close()
+
+    def abort(self) -> None:
+        self.ended = True
+        if (transport := self.transport) is not None:
+            transport.abort()

@@ -10,7 +10,7 @@ from asyncio import base_events, format_helpers, futures
 from pathlib import Path
 
 import pytest
-from aiohttp import client, client_proto, http_parser, http_writer, web, web_protocol
+from aiohttp import client, client_proto, http_parser, http_writer, web, web_log, web_protocol
 from aiohttp.test_utils import TestClient, TestServer
 
 import gmploop
@@ -94,6 +94,7 @@ AIOHTTP = {
     "connection": "_handle_request _keepalive_handle _loop _messages _request_count "
     "_request_handler _task_handler _paused _upgraded _close _force_close _keepalive_timeout "
     "_logging_enabled _manager _parser _request_factory _waiter",
+    "access_logger": "_cached_tz _cached_tz_expires",
     "web_protocol": "_PAYLOAD_ACCESS_ERROR",
 }
 
@@ -276,7 +277,7 @@ def test_aiohttp_has_every_listed_name():
         objects |= {"resource": resource, "subapp_resource": subapp, "domain_resource": domain}
         objects |= {"server": request.protocol._manager, "connection": request.protocol}
         objects |= {"response": web.Response(), "writer": request.writer}
-        objects |= {"web_protocol": web_protocol}
+        objects |= {"web_protocol": web_protocol, "access_logger": web_log.AccessLogger}
         objects |= {"http_writer": http_writer, "router": request.app.router}
         found.append(missing(AIOHTTP, objects))
         assert "requests_count" in vars(objects["server"])

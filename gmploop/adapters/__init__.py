@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
-from gmploop.services import Service
+from gmploop import versions
+from gmploop.services import HomeService, Service
 
 if TYPE_CHECKING:
     from gmploop.loop import Loop
@@ -13,18 +15,34 @@ if TYPE_CHECKING:
 
 def service_for(loop: Loop, factory: Any) -> Service:
     service = next((s for s in loop.services if s.factory is factory and s.fits_here()), None)
-    if service is None and "aiohttp.web_server" in sys.modules:
-        from gmploop.adapters.aiohttp import server
-
-        service = server.adopt(loop, factory)
-    service = service or Service(loop, factory)
+    service = service or _new_service(loop, factory)
     loop.services.add(service)
     return service
+
+
+def _new_service(loop: Loop, factory: Any) -> Service:
+    if getattr(sys.modules.get("aiohttp.web_server"), "Server", None) not in type(factory).__mro__:
+        return Service(loop, factory)
+    from gmploop.adapters.aiohttp import originals
+
+    if why := originals.obstacle():
+        return HomeService(loop, factory, why, "use versions that gmploop knows, without patches")
+    from gmploop.adapters.aiohttp import server
+
+    return server.adopt(loop, factory)
 
 
 def prepare_libraries() -> None:
     """Make the libraries in use safe for several threads. Call this before code leaves home."""
     if "aiohttp.client_proto" in sys.modules:
+        _prepare_aiohttp()
+
+
+@functools.cache
+def _prepare_aiohttp() -> None:
+    from gmploop.isolation.libraries.aiohttp_versions import AIOHTTP
+
+    if not versions.unread(AIOHTTP):  # No code that uses another version is let out.
         from gmploop.adapters.aiohttp import parsers
 
         parsers.install()

@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import re
 import socket
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -194,7 +195,7 @@ def test_a_handler_that_ends_the_program_runs_once(tries):
 def test_the_connections_task_takes_over_before_the_connection_can_be_lost(
     tries, monkeypatch, caplog
 ):
-    ends, handle = [], prompt.connection.handle
+    ends, handle = [], web.RequestHandler._handle_request
 
     async def hang_up(protocol, request, *more):
         if "do" not in request.query:
@@ -213,6 +214,8 @@ def test_the_connections_task_takes_over_before_the_connection_can_be_lost(
                 while not ends:
                     await asyncio.sleep(0.002)
 
-    monkeypatch.setattr(prompt.connection, "handle", hang_up)
+    # For `prompt` alone: a patch of aiohttp's own class would keep the connection at home.
+    module = vars(prompt._module) | {"RequestHandler": SimpleNamespace(_handle_request=hang_up)}
+    monkeypatch.setattr(prompt, "_module", SimpleNamespace(**module))
     gmploop.run(main())
     assert (ends, tries["taken over"], caplog.records) == (["cancelled"], 1, [])

@@ -1,4 +1,4 @@
-"""aiohttp's server and parsers, read against 3.13 and 3.14.5.
+"""aiohttp's server and parsers. Ask `originals` before importing any other module from here.
 
 Every private name of aiohttp that the loop uses is in this package.
 """

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import sys
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from contextvars import Context
 from functools import partial
-from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
 
-from aiohttp import web_protocol
 from aiohttp.streams import EMPTY_PAYLOAD
 
-from gmploop import adapters, interpreter, permits
+from gmploop import adapters, interpreter, permits, tls
 from gmploop import asyncio_internals as internals
 from gmploop.adapters.aiohttp import replies
 from gmploop.adapters.aiohttp.routes import Handler, Route
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.permits import Permit
@@ -32,13 +33,14 @@ _WORTH_A_MOVE = 0.00015  # Seconds of work in a request.
 _FREE_MOVES = 32  # A connection may leave home so often before it has to show that this pays.
 _STREAK = 16  # So many isolated requests in a row show it too.
 _METER_EVERY = 32
-_PATIENCE, _FREEING_TIME = 3, 0.002  # How often, and how long, to wait for garbage to be freed.
-
-handle: Callable[..., Handling] = web_protocol.RequestHandler._handle_request
+_TRIES = 4  # A verdict may be stale again by the time that it is used.
+_FREEING_TIME = 0.004  # Seconds to wait for garbage to be freed.
+_PATIENCE = 3  # How many requests may wait for that, after a stay on a P.
 
 
 class RequestHandler(replies.RequestHandler):
     __slots__ = (
+        "_gmp_g",
         "_gmp_here",
         "_gmp_listener",
         "_gmp_moves",
@@ -55,10 +57,21 @@ class RequestHandler(replies.RequestHandler):
         self._gmp_brief = service.replies_briefly
         self._gmp_service = service
         self._gmp_listener = listener
-        self._gmp_here = service.loop.scheduler.here
+        self._gmp_here = here = service.loop.scheduler.here
+        self._gmp_g: G = here.g  # Has the connection, or had it. Written by home, as it undocks.
         self._gmp_permit: Permit | None = None  # Of the route whose terms its G has taken on.
-        self._gmp_patience = 0
+        self._gmp_patience = 0 if here.m is None else _PATIENCE
         self._gmp_moves = self._gmp_streak = 0
+
+    def is_here(self) -> bool:
+        return self._gmp_g.current() is self._gmp_here.g
+
+    def call_in_place(self, callback: Callable[[], object]) -> None:
+        """Call something where the connection is, once it is between two steps."""
+        if self.is_here():
+            callback()
+        else:
+            self._gmp_g.call(self.call_in_place, callback)
 
     def _handle_request(self, request: Any, start_time: float | None, handler: Handler) -> Handling:
         """Return the coroutine for a request. aiohttp makes a Task of it at once."""
@@ -67,78 +80,131 @@ class RequestHandler(replies.RequestHandler):
         if handler is self._request_handler:  # Or the request could not be parsed.
             route, chain = service.router.resolve(request, handler)
         g = self._gmp_here.g
-        if self._request_count == 1 and self._gmp_listener.holders is None:
-            self._has_no_other_holders(request)  # No handler has seen it, so it sets the measure.
+        if self._gmp_listener.holders is None and self._sets_the_measure():
+            return self._place(route, request, start_time, chain)
         if g.permit is None:
-            if self._may_leave(route) and self._has_no_other_holders(request):
-                return self._after(Hop(self._undock, route), request, start_time, chain)
-            return self._handle_at_home(route, request, start_time, chain)
+            return self._handle_from_home(route, request, start_time, chain)
         if route.permit is self._gmp_permit is not None:
-            return handle(self, request, start_time, chain)
-        return self._handle_on_other_terms(g, route, request, start_time, chain)
-
-    async def _after(self, hop: Hop, request: Any, start_time: float | None, chain: Handler) -> Any:
-        await hop
-        return await handle(self, request, start_time, chain)
+            return super()._handle_request(request, start_time, chain)
+        return self._handle_on_other_terms(route, request, start_time, chain)
 
     # Away from home.
 
     def _handle_on_other_terms(
-        self, g: G, route: Route, request: Any, start_time: float | None, chain: Handler
+        self, route: Route, request: Any, start_time: Any, chain: Handler, tries: int = _TRIES
     ) -> Handling:
-        scheduler, m = g.scheduler, self._gmp_here.m
-        assert m is not None
+        g, m = self._gmp_here.g, self._gmp_here.m
+        if m is None:
+            return self._handle_from_home(route, request, start_time, chain)
         if (own := route.permit) is not None:
             permit = permits.for_next_code(g, own)
             if m.admit(g, permit) or not m.must_go_home():
                 g.permit, self._gmp_permit = permit, own
                 if m.permit is permit:
-                    return handle(self, request, start_time, chain)
-                return self._after(Hop(scheduler.run_in_next_step), request, start_time, chain)
-        return self._dock(route, request, start_time, chain)
+                    return super()._handle_request(request, start_time, chain)
+                return self._in_next_step(route, request, start_time, chain)
+        is_judged = g.scheduler.turns.still_holds(own) if own else route.stays_home
+        if is_judged or not tries:
+            return self._in_next_step(route, request, start_time, chain, dock=True)
+        return self._after_verdict(route, request, start_time, chain, tries - 1)
 
-    async def _dock(
-        self, route: Route, request: Any, start_time: float | None, chain: Handler
+    async def _after_verdict(
+        self, route: Route, request: Any, start_time: Any, chain: Handler, tries: int
+    ) -> Any:
+        """Wait here. Garbage of earlier requests could keep a docked connection from leaving."""
+        g, home = self._gmp_here.g, self._gmp_service.loop.scheduler.home
+
+        def ask(wake: AnyHandle) -> None:
+            if (wait := route.review()) is None:
+                g.post(wake)
+            else:
+                wait.add_done_callback(lambda _: g.post(wake))
+
+        with self._not_reading():
+            await Hop(home.call, ask)
+        return await self._handle_on_other_terms(route, request, start_time, chain, tries)
+
+    async def _in_next_step(
+        self, route: Route, request: Any, start_time: Any, chain: Handler, *, dock: bool = False
     ) -> Any:
         scheduler = self._gmp_service.loop.scheduler
-        self._gmp_patience = _PATIENCE
-        scheduler.send_home()
+        if dock:
+            scheduler.send_home()
         await Hop(scheduler.run_in_next_step)
-        self._gmp_streak = 0
-        return await self._handle_at_home(route, request, start_time, chain)
+        if self._gmp_here.g is not scheduler.home:
+            return await super()._handle_request(request, start_time, chain)
+        return await self._handle_from_home(route, request, start_time, chain)
 
     # At home.
+
+    def _handle_from_home(
+        self, route: Route, request: Any, start_time: float | None, chain: Handler
+    ) -> Handling:
+        wait = route.review()
+        self._gmp_streak = self._gmp_streak + 1 if route.permit else 0
+        if wait is not None or self._may_leave(route):
+            return self._place(route, request, start_time, chain)
+        return self._handle_at_home(route, request, start_time, chain)
 
     def _handle_at_home(
         self, route: Route, request: Any, start_time: float | None, chain: Handler
     ) -> Handling:
         route.requests_at_home = count = route.requests_at_home + 1
         each = count <= _METER_EVERY or self._gmp_service.loop.scheduler.trace is not None
-        if sampled := each or not count % _METER_EVERY:
-            route.review()
         if chain is route.chain:
             chain = route.home_chain
-        handling = handle(self, request, start_time, chain)
-        if not sampled:
+        handling = super()._handle_request(request, start_time, chain)
+        if not each and count % _METER_EVERY:
             return handling
         return metered(handling, partial(route.note_step, 1 if each else _METER_EVERY))
 
+    async def _place(self, route: Route, request: Any, start_time: Any, chain: Handler) -> Any:
+        """Wait for the route's verdict if need be, and leave home if it says so."""
+        scheduler = self._gmp_service.loop.scheduler
+        scheduler.send_home()
+        with self._not_reading():
+            await Hop(scheduler.run_in_next_step)
+            if self._gmp_listener.holders is None and self._sets_the_measure():
+                await self._has_no_other_holders(request)
+            for _ in range(_TRIES):
+                if (wait := route.review()) is not None:
+                    await asyncio.shield(wait)
+                    continue
+                if not (self._may_leave(route) and await self._has_no_other_holders(request)):
+                    break
+                await Hop(self._undock, route)
+                if self._gmp_here.g is not scheduler.home:  # Or the P has refused the permit.
+                    break
+        if self._gmp_here.g is scheduler.home:
+            return await self._handle_at_home(route, request, start_time, chain)
+        return await super()._handle_request(request, start_time, chain)
+
+    @contextlib.contextmanager
+    def _not_reading(self) -> Iterator[None]:
+        """The client's next data, or its leaving, must not be seen before the handler starts."""
+        socket = self.transport and internals.layers_of(self.transport)[-1]
+        if socket is None or not socket.is_reading():
+            yield
+            return
+        socket.pause_reading()
+        try:
+            yield
+        finally:
+            socket.resume_reading()
+
+    def _sets_the_measure(self) -> bool:
+        return internals.CURRENT_TASK_PER_THREAD and self._request_count == 1
+
     def _may_leave(self, route: Route) -> bool:
-        if route.permit is None and not route.requests_at_home:
-            route.review()
-        listener, permit = self._gmp_listener, route.permit
-        if permit is None:
-            self._gmp_streak = 0
+        permit, service = route.permit, self._gmp_service
+        if permit is None or service.server.stopping or not self._move_pays(route):
             return False
-        self._gmp_streak += 1
-        service = self._gmp_service
         scheduler = service.loop.scheduler
-        if listener.closed or service.server.stopping or not self._move_pays(route):
-            return False
         if (permit.reads and not scheduler.turns.pay()) or not service.loop.is_stock():
             return False
-        route.review()  # Not at every move. The P checks the permit in any case.
-        return route.permit is not None and scheduler.available()
+        if self.transport is None or self._messages or not tls.may_leave_home(self.transport):
+            return False
+        return self._gmp_listener.holders is not None and scheduler.available()
 
     def _move_pays(self, route: Route) -> bool:
         cost = route.cost
@@ -152,46 +218,53 @@ class RequestHandler(replies.RequestHandler):
             return False
         return self._gmp_moves < _FREE_MOVES or self._gmp_streak >= _STREAK
 
-    def _has_no_other_holders(self, request: Any) -> bool:
+    async def _has_no_other_holders(self, request: Any) -> bool:
         """Say whether only aiohttp and asyncio refer to the connection's objects.
 
         A handler at home may have stored them anywhere. No analysis can follow it there, but the
-        objects have more references than those of a connection that has just been made.
+        objects have more references than those of a connection that no handler has seen.
         """
-        if self.transport is None or self._messages or self._task_handler is None:
+        if self._counts_are_least(request):
+            return True
+        if not self._gmp_patience:
             return False
-        listener = self._gmp_listener
-        if listener.holders is None and self._request_count > 1:
+        self._gmp_patience -= 1  # Requests that were served on a P may linger.
+        scheduler = self._gmp_service.loop.scheduler
+        deadline = monotonic() + _FREEING_TIME
+        while monotonic() < deadline:
+            scheduler.free_garbage()
+            scheduler.threads.stir()
+            await asyncio.sleep(_FREEING_TIME / 4)
+            if self._counts_are_least(request):
+                return True
+        return False
+
+    def _counts_are_least(self, request: Any) -> bool:
+        if self.transport is None or self._task_handler is None:
             return False
         objects = (self, self._task_handler, *internals.layers_of(self.transport))
-        expected = (request._payload is not EMPTY_PAYLOAD) + (self._keepalive_handle is not None)
-        deadline = 0.0
-        while True:
-            counts = [sys.getrefcount(each) + weakref.getweakrefcount(each) for each in objects]
-            counts[0] -= expected
-            listener.holders = holders = list(map(min, listener.holders or counts, counts))
-            if counts != holders and self._gmp_patience and not deadline:
-                self._gmp_patience -= 1  # Requests that were served on a P may linger.
-                self._gmp_service.loop.scheduler.free_garbage()
-                self._gmp_service.loop.scheduler.threads.stir()
-                deadline = monotonic() + _FREEING_TIME
-            if counts == holders or monotonic() > deadline:
-                return counts == holders
-            sleep(0.00002)
+        counts = [sys.getrefcount(each) + weakref.getweakrefcount(each) for each in objects]
+        counts[0] -= (request._payload is not EMPTY_PAYLOAD) + (self._keepalive_handle is not None)
+        listener = self._gmp_listener
+        listener.holders = list(map(min, listener.holders or counts, counts))
+        return counts == listener.holders
 
     def _undock(self, route: Route, wake: AnyHandle) -> None:
         scheduler = self._gmp_service.loop.scheduler
-        assert route.permit is not None
+        if route.permit is None or self._gmp_service.server.stopping:  # Since it was asked.
+            scheduler.home.post(wake)
+            return
         adapters.prepare_libraries()
-        g = self._gmp_listener.new_g(route.permit)
+        g = self._gmp_g = self._gmp_listener.new_g(route.permit)
         self._gmp_permit = route.permit
         self._gmp_moves += 1
+        self._gmp_patience = _PATIENCE
         internals.layers_of(self.transport)[-1].hand_to(g)
         if self._keepalive_handle is not None:  # aiohttp sets a new one after the request.
             self._keepalive_handle.cancel()
             self._keepalive_handle = None
         g.post(wake)
-        # The connection's own task is still in its step.
+        # The request's task is still in its step.
         scheduler.home.ready.appendleft(
             make_handle(self._loop, scheduler.set_free, (g,), Context())
         )

@@ -14,8 +14,7 @@ from aiohttp import client, web
 from gmploop import adapters, isolation, permits
 from gmploop.isolation import Verdict
 from gmploop.scheduler.permits import Cost
-from gmploop.scheduler.scheduler import Scheduler
-from gmploop.services import Judgement
+from gmploop.services import Judgement, Service
 from gmploop.tasks import leaving
 from gmploop.tasks.excursion import Excursion
 
@@ -29,28 +28,33 @@ class Excursions:
     """Belongs to home."""
 
     def __init__(
-        self, scheduler: Scheduler, name: str, handler: Any, apps: tuple[Any, ...]
+        self,
+        service: Service,
+        name: str,
+        handler: Any,
+        apps: tuple[Any, ...],
+        changed: Callable[[Callable[[Any], Awaitable[Any]] | None], object],
     ) -> None:
-        self._scheduler = scheduler
+        """`changed` is told what `stand_in` gives, after each new verdict."""
+        self._scheduler = service.loop.scheduler
         self._handler = handler
         self._step_cost = Cost(name)
         self._cost = Cost(name)  # Of all that a request does away from home.
         self._until_probe = 0
         judge = partial(isolation.judge_route, handler, apps=apps, alone=True)
-        # By whether all that the middlewares have stored in the request is immutable.
-        self._judgements = {
-            plain: Judgement(partial(judge, immutable_state=plain)) for plain in (False, True)
-        }
-
-    def verdict(self, *, immutable_state: bool = True) -> Verdict:
-        judgement = self._judgements[immutable_state]
-        judgement.renew()
-        assert judgement.verdict is not None
-        return judgement.verdict
+        judgement = partial(Judgement, service.loop, service.context, cost=self._step_cost)
+        # The usual one is for a request in which the middlewares have stored nothing mutable.
+        self.judgement = judgement(
+            partial(judge, immutable_state=True),
+            changed=lambda verdict: verdict and changed(self.stand_in()),
+        )
+        self._with_mutable_state = judgement(judge, changed=bool)
+        self.review = self.judgement.review
 
     def stand_in(self) -> Callable[[Any], Awaitable[Any]] | None:
         """Return what to call in place of the handler, if any of it may leave."""
-        verdict = self.verdict()
+        if (verdict := self.judgement.verdict) is None:
+            return None
         if self._allows(verdict):
             return self._stand_in(self._run_whole)
         if verdict.level is isolation.Level.HOME and self.may_leave_later:
@@ -119,7 +123,14 @@ class Excursions:
         if not await _has_whole_body(request):
             return await self._handler(request)
         state = request._state
-        verdict = self.verdict(immutable_state=all(map(isolation.is_immutable, state.values())))
+        is_immutable = all(map(isolation.is_immutable, state.values()))
+        judgement = self.judgement if is_immutable else self._with_mutable_state
+        if (wait := judgement.review()) is not None:
+            await asyncio.shield(wait)
+            if not all(map(isolation.is_immutable, state.values())):  # Others have run meanwhile.
+                judgement = self._with_mutable_state
+        if (verdict := judgement.verdict) is None:
+            return await self._handler(request)
         understood = not verdict.uses_request_state or all(map(isolation.is_plain, state.values()))
         if not (understood and self._may_start(verdict, request)):
             return await self._handler(request)

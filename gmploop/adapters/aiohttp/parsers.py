@@ -67,7 +67,7 @@ class _Cache:
 
 
 def _cached_name(name: str) -> object:
-    parser = vars(http_parser)["HttpRequestParserC"](None, None, 0)
+    parser = vars(http_parser)["HttpRequestParserC"](None, None, 0, max_headers=8)
     [(message, _)], *_ = parser.feed_data(f"GET / HTTP/1.0\r\n{name}: 1\r\n\r\n".encode())
     return next(iter(message.headers))
 
@@ -148,8 +148,17 @@ def _is_all_of(messages: Any, text: bytes) -> bool:
     return _names_in(text) == [name for name, _ in messages[0][0].raw_headers]
 
 
+def has_cache() -> bool:
+    """It came with aiohttp 3.14.4, and only the C parsers have it."""
+    if not hasattr(http_parser, "HttpRequestParserC"):
+        return False
+    name = os.urandom(16).hex()
+    return _cache.parse_alone(None, lambda: _cached_name(name) is _cached_name(name)) is True
+
+
 def install() -> None:
-    for module, name in (web_protocol, "HttpRequestParser"), (client_proto, "HttpResponseParser"):
-        parser = getattr(module, name)
-        if parser is getattr(http_parser, f"{name}C", None) and interpreter.runs_in_parallel():
-            setattr(module, name, _guarded(parser))
+    parsers = (web_protocol, "HttpRequestParser"), (client_proto, "HttpResponseParser")
+    if interpreter.runs_in_parallel() and has_cache():
+        for module, name in parsers:
+            if (parser := getattr(module, name)) is getattr(http_parser, f"{name}C"):
+                setattr(module, name, _guarded(parser))

@@ -14,7 +14,7 @@ from aiohttp import http, web_protocol
 
 from gmploop import permits
 from gmploop.adapters.aiohttp import connection, replies
-from gmploop.adapters.aiohttp.routes import is_aiohttps_own
+from gmploop.adapters.aiohttp.originals import is_aiohttps_own
 
 if TYPE_CHECKING:
     from gmploop.adapters.aiohttp.routes import Handler
@@ -79,7 +79,7 @@ class RequestHandler(connection.RequestHandler):
         # Not this callback's, which is that of whichever request last resumed the reading.
         context = self._task_handler.get_context().copy()
         try:
-            handling = connection.handle(self, request, started, chain)
+            handling = _module.RequestHandler._handle_request(self, request, started, chain)
             task = Task(handling, loop=loop, context=context, eager_start=True)
         except BaseException:  # The handler means to end the program.
             self._messages.clear()

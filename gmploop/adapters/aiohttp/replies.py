@@ -11,7 +11,8 @@ import aiohttp
 from aiohttp import helpers, http_writer, web, web_protocol, web_response
 from aiohttp.hdrs import CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, SERVER
 
-from gmploop.adapters.aiohttp.routes import is_aiohttps_own, version, walk
+from gmploop.adapters.aiohttp import originals
+from gmploop.adapters.aiohttp.routes import walk
 
 _response_methods = attrgetter(
     "prepare.__func__", "write_eof.__func__", "__class__._start", "__class__._prepare_headers",
@@ -20,17 +21,20 @@ _response_methods = attrgetter(
 _writer_methods = attrgetter("write_headers", "write_eof")
 _module: Any = web_response
 
-try:
-    _STOCK = _response_methods(web.Response()), _writer_methods(http_writer.StreamWriter)
-    KNOWN = (3, 14, 5) <= version() < (3, 15) and all(map(is_aiohttps_own, _STOCK[0] + _STOCK[1]))
-except AttributeError:
-    KNOWN = False
+
+def _methods(response: Any, writer: type) -> object:
+    finish = web_protocol.RequestHandler.finish_response
+    return _response_methods(response), _writer_methods(writer), finish
+
+
+KNOWN = not originals.first_changed(originals.SHORTCUTS)
+_STOCK = KNOWN and _methods(web.Response(), http_writer.StreamWriter)
 
 
 def suit(app: Any) -> bool:
-    """Say whether nothing of this app, or of a patch, expects to see its responses on their way."""
+    """Say whether nothing of this app expects to see its responses on their way."""
     hooks = app is not None and any(apps[-1].on_response_prepare for _, apps in walk(app))
-    return KNOWN and not hooks and is_aiohttps_own(web_protocol.RequestHandler.finish_response)
+    return KNOWN and not hooks
 
 
 class RequestHandler(web_protocol.RequestHandler):
@@ -67,7 +71,7 @@ def is_plain(request: Any, response: Any) -> bool:
             and bool(response._body)
             and CONTENT_LENGTH not in response._headers
             and not helpers.must_be_empty_body(request._method, response._status)
-            and (_response_methods(response), _writer_methods(type(writer))) == _STOCK
+            and _methods(response, type(writer)) == _STOCK
         )
     except AttributeError:  # A method has been replaced by something that is no function.
         return False

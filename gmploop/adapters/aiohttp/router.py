@@ -16,6 +16,7 @@ _MOST_FIXED = 4096
 class Router:
     def __init__(self, app: Any, routes: dict[object, Route], base: Route, unknown: Route) -> None:
         self._app = app
+        self._resolve = None if app is None else app._router.resolve
         self._routes = routes
         self._base = base
         self._unknown = unknown
@@ -33,6 +34,8 @@ class Router:
         if app is None:
             route = self._routes[None]
             return route, route.chain
+        if app._router.resolve != self._resolve:  # It has been patched since.
+            return self._unknown, handler
         known = self._fixed.get((request._rel_url.path_safe, request._method))
         if not known or EXPECT in request._headers or known[1].handler is not known[0]._handler:
             return self._ask_aiohttp(request, handler)

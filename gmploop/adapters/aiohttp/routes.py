@@ -2,108 +2,127 @@
 
 from __future__ import annotations
 
-import os
-import re
+from asyncio import Future
 from collections.abc import Awaitable, Callable, Iterator
-from contextvars import Context
-from functools import partial, update_wrapper
-from typing import Any
+from functools import cached_property, partial, update_wrapper
+from typing import TYPE_CHECKING, Any
 
-import aiohttp
 from aiohttp.web_urldispatcher import PrefixedSubAppResource
 
 from gmploop import asyncio_internals as internals
 from gmploop import isolation, permits, refcounts
 from gmploop.adapters.aiohttp.excursions import Excursions
+from gmploop.adapters.aiohttp.originals import is_aiohttps_own
 from gmploop.isolation import Verdict
 from gmploop.scheduler.permits import Cost, Permit
-from gmploop.scheduler.scheduler import Scheduler
-from gmploop.services import Entry, Judgement
+from gmploop.services import Entry, Judgement, gains
+
+if TYPE_CHECKING:
+    from gmploop.adapters.aiohttp.server import WebService
 
 Handler = Callable[[Any], Awaitable[Any]]
 Apps = tuple[Any, ...]
 
-_FOLDER = os.path.dirname(aiohttp.__file__)
+# So many routes are judged at their first request. Others, once they have cost home a few verdicts.
+_JUDGED_ON_SIGHT = 32
+_WORTH_A_VERDICT = 0.01  # Seconds.
 
 
 class Route:
-    """Home writes the fields. Connections on any thread read `permit`, `chain` and the flag."""
+    """Home writes the fields. Any thread reads `permit`, `chain` and the two flags."""
 
     def __init__(
-        self,
-        scheduler: Scheduler,
-        context: Context,
-        name: str,
-        handler: Any,
-        apps: Apps,
-        **surroundings: Any,
+        self, service: WebService, name: str, handler: Any, apps: Apps, **surroundings: Any
     ) -> None:
-        self._scheduler = scheduler
-        self._context = context
+        self._service = service
+        self._apps = apps
+        self._surroundings = surroundings
         self.handler = handler
         self.cost = Cost(name)
         self.permit: Permit | None = None  # For the whole connection, during a request.
         self.uses_connection = True  # Written while there is no permit.
+        self.stays_home = False  # Whether there is no permit, and none to wait for.
         self.requests_at_home = 0
         self.seconds_at_home = 0.0  # An estimate, from a sample of the requests.
-        self._apps = apps
-        middlewares = middlewares_of(apps)
-        judge = partial(isolation.judge_route, handler, apps=apps, **surroundings)
-        self._judgement = Judgement(partial(judge, middlewares=middlewares))
-        self.excursions = Excursions(scheduler, name, handler, apps) if handler else None
-        self.chain: Handler = _chain(handler, handler, middlewares)
+        self.chain: Handler = _chain(handler, handler, middlewares_of(apps))
         self.home_chain: Handler = self.chain
+        self._is_wanted = False
+        self._may_send_handler = False  # Without its connection.
 
-    def review(self) -> None:
-        if not self._context.run(self._judgement.renew):
-            return
-        verdict, scheduler = self._judgement.verdict, self._scheduler
-        assert verdict is not None
-        free = internals.CURRENT_TASK_PER_THREAD and permits.may_leave(verdict)
-        self.permit = None
-        self.uses_connection = verdict.uses_connection
+    @cached_property
+    def _judgement(self) -> Judgement:
+        service, apps = self._service, self._apps
+        self._is_wanted = True
+        service.judged.append(self)
+        judge = partial(isolation.judge_route, self.handler, apps=apps, **self._surroundings)
+        judge = partial(judge, middlewares=middlewares_of(apps))
+        return Judgement(service.loop, service.context, judge, self.cost, self._judged)
+
+    @cached_property
+    def _excursions(self) -> Excursions:
+        return Excursions(self._service, self.cost.name, self.handler, self._apps, self._stand_in)
+
+    def review(self) -> Future[None] | None:
+        """Keep the verdicts up to date. Return what a request should wait for, if anything."""
+        is_cold = not self._is_wanted and self.seconds_at_home < _WORTH_A_VERDICT
+        is_skipped = is_cold and len(self._service.judged) > _JUDGED_ON_SIGHT
+        wait = None if is_skipped else self._judgement.review()
+        self.stays_home = wait is None and self.permit is None
+        return self._excursions.review() if self._may_send_handler and not wait else wait
+
+    def _judged(self, verdict: Verdict | None) -> None:
+        service = self._service
+        self.stays_home, self.permit = False, None
+        if verdict is not None:
+            self.uses_connection = verdict.uses_connection
+            free = internals.CURRENT_TASK_PER_THREAD and permits.may_leave(verdict)
+            if free and gains(service.loop, verdict):
+                permit = permits.permit_for(verdict, self.cost, service.context)
+                permit.lasting = frozenset([permit] if verdict.spawns else [])
+                refcounts.defer(self, self.cost, self.chain, permit)
+                self.permit = permit
+            # A handler that blocks should leave even when its connection has to stay.
+            self._may_send_handler = bool(self.handler) and (verdict.may_block or not free)
+            self._stand_in(self._excursions.stand_in() if self._may_send_handler else None)
+        service.note_verdict(self)
+
+    def _stand_in(self, stand_in: Handler | None) -> None:
         self.home_chain = self.chain
-        if free and (permits.can_gain(verdict) or not scheduler.cost_rule):
-            permit = permits.permit_for(verdict, self.cost, self._context)
-            permit.lasting = frozenset([permit] if verdict.spawns else [])
-            refcounts.defer(self, self.cost, self.chain, permit)
-            self.permit = permit
-        elif not free and self.excursions and (stand_in := self.excursions.stand_in()):
+        if stand_in is not None and self._may_send_handler:
             middlewares = middlewares_of(self._apps)
             if not middlewares or isolation.accepts_stand_in(middlewares[-1]):
                 self.home_chain = _chain(stand_in, self.handler, middlewares)
 
     def note_step(self, weight: int, started: float, seconds: float) -> None:
         self.seconds_at_home += seconds * weight
-        if self.permit is not None:
+        if self.home_chain is not self.chain:
+            self._excursions.note_step_at_home(seconds)
+        elif self.permit is not None:
             self.cost.record(seconds)
-        elif self.excursions is not None:
-            self.excursions.note_step_at_home(seconds)
-        if (trace := self._scheduler.trace) is not None:
+        if (trace := self._service.loop.scheduler.trace) is not None:
             trace.step(self.cost.name, started, seconds)
 
-    @property
-    def verdict(self) -> Verdict:
-        if self._judgement.verdict is None:
-            self.review()
-        assert self._judgement.verdict is not None
-        return self._judgement.verdict
+    def judge_now(self) -> None:
+        self._judgement.now()
+        if self._may_send_handler:
+            self._excursions.judgement.now()
 
-    def entry(self) -> Entry:
-        verdict, excursions = self.verdict, self.excursions
-        if excursions is None or self.home_chain is self.chain:
-            return Entry(self.cost.name, verdict, self.seconds_at_home)
-        alone = excursions.verdict()
+    def entry(self) -> Entry | None:
+        if (verdict := self._judgement.verdict) is None:
+            return None
+        entry = Entry(self.cost.name, verdict, self.seconds_at_home)
+        if self.home_chain is self.chain or (alone := self._excursions.judgement.verdict) is None:
+            return entry
         if alone.level is isolation.Level.HOME:
-            return Entry(self.cost.name, verdict, self.seconds_at_home, leaves_later=True)
-        return Entry(self.cost.name, verdict, self.seconds_at_home, alone)
+            return entry._replace(leaves_later=True)
+        return entry._replace(handler_verdict=alone)
 
 
 class HomeRoute(Route):
     """Stands for code that has not been judged."""
 
     def review(self) -> None:
-        pass
+        self.stays_home = True
 
 
 def middlewares_of(apps: Apps) -> list[Any]:
@@ -134,15 +153,6 @@ def walk(app: Any, outer: Apps = ()) -> Iterator[tuple[Any, Apps]]:
 
 def name_of(route: Any) -> str:
     return f"{route.method} {route.resource.canonical}" if route else "(no route)"
-
-
-def version() -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", aiohttp.__version__)[:3]))
-
-
-def is_aiohttps_own(function: Any) -> bool:
-    code = getattr(function, "__code__", None)
-    return code is not None and code.co_filename.startswith(_FOLDER + os.sep)
 
 
 def routes_as_stock(app: Any) -> bool:

@@ -2,56 +2,58 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import datetime
 import threading
-from collections import deque
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import aiohttp
 from aiohttp import web, web_log, web_protocol, web_server
 
+from gmploop import adapters, interpreter, refcounts
 from gmploop import asyncio_internals as internals
-from gmploop import interpreter, refcounts
 from gmploop.adapters.aiohttp import connection, prompt, replies, routes
+from gmploop.adapters.aiohttp.originals import is_aiohttps_own
 from gmploop.adapters.aiohttp.router import Router
 from gmploop.adapters.aiohttp.routes import Apps, HomeRoute, Route
-from gmploop.services import Entry, Service
+from gmploop.isolation import catalogue
+from gmploop.services import Entry, HomeService, Service
 
 if TYPE_CHECKING:
     from gmploop.loop import Loop
     from gmploop.serving import Listener
 
-# Before 3.13 all threads would share one buffer for headers. Version 4 has not been read.
-_VERSIONS = (3, 13), (4, 0)
-_ROUTES_AT_A_TIME = 24  # A verdict takes a millisecond or two, and no client should wait for all.
+_GRACE = 0.1  # Seconds for a connection on a P to end, once aiohttp has cancelled its handler.
 
 
-def adopt(loop: Loop, factory: Any) -> WebService | None:
-    """Return a service for a factory, if it is a `web.Server` that works as aiohttp's own does."""
-    if (
-        type(factory) not in (web.Server, Server)
-        or not _VERSIONS[0] <= routes.version() < _VERSIONS[1]
-    ):
-        return None
+def adopt(loop: Loop, server: Any) -> Service:
+    """Return the service for a `web.Server`. It stays home unless it works as aiohttp's own."""
     stock = web_protocol.RequestHandler
-    ours = connection.RequestHandler
-    if vars(web_server)["RequestHandler"] is not stock or not issubclass(ours, stock):
-        return None
-    hooks = [factory.request_factory, web.Server.__call__, stock._handle_request]
-    app = getattr(factory.request_handler, "__self__", None)
+    hooks = [server.request_factory]
+    app = getattr(server.request_handler, "__self__", None)
     if isinstance(app, web.Application):
-        hooks.append(factory.request_handler)
-        if not routes.routes_as_stock(app):
-            return None
+        hooks.append(server.request_handler)
     else:
         app = None
-    return WebService(loop, factory, app) if all(map(routes.is_aiohttps_own, hooks)) else None
+    if (
+        type(server) not in (web.Server, Server)
+        or vars(web_server)["RequestHandler"] is not stock
+        or not issubclass(connection.RequestHandler, stock)
+        or not all(map(is_aiohttps_own, hooks))
+    ):
+        return HomeService(loop, server, "parts of it are not aiohttp's own", "use a middleware")
+    if app is not None and not routes.routes_as_stock(app):
+        why = "the app has a custom router or resource, or an old-style middleware"
+        fix = "use aiohttp's own router, and mark middlewares with @web.middleware"
+        return HomeService(loop, server, why, fix)
+    return WebService(loop, server, app)
 
 
 class WebService(Service):
     def __init__(self, loop: Loop, server: Any, app: Any) -> None:
         super().__init__(loop, server)
-        self.app = app
         self.server = server
         if type(server) is not Server:
             Server.take_over(server, loop)
@@ -63,9 +65,11 @@ class WebService(Service):
                 options.get("access_log", aiohttp.log.access_logger),
             ),
         }
+        self.judged: list[Route] = []  # Those that have asked for a verdict. Home's.
+        self._free: set[Route] = set()  # Those with a handler and a permit. Home's.
         # What every connection runs, whatever its requests: parsing, errors and logging.
         self.base = self._route("I/O", None, ())
-        unknown = HomeRoute(loop.scheduler, self.context, "(replaced handler)", None, ())
+        unknown = HomeRoute(self, "(replaced handler)", None, ())
         # Never changed after this. The keys are aiohttp's routes, and the apps around a 404.
         self.routes: dict[object, Route] = {}
         if app is None:
@@ -80,41 +84,50 @@ class WebService(Service):
         self.router = Router(app, self.routes, self.base, unknown)
         maker = getattr(server.request_factory, "__self__", None)  # The handler may be wrapped.
         self.replies_briefly = replies.suit(maker if isinstance(maker, web.Application) else app)
-        in_parallel = interpreter.runs_in_parallel() and prompt.suits()
-        self._protocol = prompt.RequestHandler if in_parallel else connection.RequestHandler
         refcounts.defer(self)
-        self._unjudged = deque(self.routes.values())  # Home's.
 
     def _route(self, name: str, handler: object, apps: Apps, **more: object) -> Route:
-        scheduler = self.loop.scheduler
-        return Route(scheduler, self.context, name, handler, apps, **self._surroundings, **more)
+        return Route(self, name, handler, apps, **self._surroundings, **more)
+
+    def prepare(self) -> None:
+        catalogue.refresh()
+        adapters.prepare_libraries()
+        # A verdict relies on None staying None. This zone has expired already, so it is never used.
+        if getattr(web_log.AccessLogger, "_cached_tz", ...) is None:
+            web_log.AccessLogger._cached_tz = datetime.UTC
+            web_log.AccessLogger._cached_tz_expires = 0.0
 
     def make_protocol(self, listener: Listener) -> Any:
+        in_parallel = interpreter.runs_in_parallel() and prompt.suits()
+        protocol = prompt.RequestHandler if in_parallel else connection.RequestHandler
         options = self.server._kwargs
         try:
-            return self._protocol(Manager(self.server), self, listener, loop=self.loop, **options)
+            return protocol(Manager(self.server), self, listener, loop=self.loop, **options)
         except TypeError:  # The server has its own way with options that it does not know.
             self.permit = None
             return self.server()
 
     def review(self) -> None:
-        for _ in range(min(len(self._unjudged), _ROUTES_AT_A_TIME)):
-            self._unjudged.popleft().review()
-        if self._unjudged:
-            return  # Meanwhile connections start at home, where a request has its route judged.
-        self.base.review()
-        # With the GIL, a connection starts at home and leaves for the routes that gain by it.
-        starts_free = interpreter.runs_in_parallel() or not self.loop.scheduler.cost_rule
-        if starts_free and internals.CURRENT_TASK_PER_THREAD and not self.server.stopping:
-            self.permit = self.base.permit if self._has_free_routes() else None
-        else:
-            self.permit = None
+        """No connection waits for this: one that starts at home can leave with its request."""
+        if self._starts_free():
+            self.base.review()
 
-    def _has_free_routes(self) -> bool:
-        return any(route.permit and route.handler for route in self.routes.values())
+    def note_verdict(self, route: Route) -> None:
+        (self._free.add if route.permit and route.handler else self._free.discard)(route)
+        self._grant(self.base.permit if self._free and self._starts_free() else None)
+
+    def _starts_free(self) -> bool:
+        """With the GIL, a connection starts at home and leaves for the routes that gain by it."""
+        gains = interpreter.runs_in_parallel() or not self.loop.scheduler.cost_rule
+        return gains and internals.CURRENT_TASK_PER_THREAD and not self.server.stopping
 
     def entries(self) -> Iterable[Entry]:
-        return [route.entry() for route in self.routes.values()]
+        for route in self.routes.values():
+            route.judge_now()
+        return list(filter(None, (route.entry() for route in self.routes.values())))
+
+    def judged_entries(self) -> Iterable[Entry]:
+        return list(filter(None, (each.entry() for each in self.judged if each is not self.base)))
 
 
 class Manager:
@@ -131,17 +144,21 @@ class Manager:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.server, name)
 
-    def connection_made(self, handler: object, transport: object) -> None:
-        self.server.managers.add(self)
-        self.server.connection_made(handler, transport)
+    def connection_made(self, handler: Any, transport: object) -> None:
+        server = self.server
+        server.managers.add(self)
+        server.connection_made(handler, transport)
+        if server.stopping and handler._gmp_listener.closed:  # Shutting down may have missed it.
+            handler.force_close()
 
     def connection_lost(self, handler: object, error: BaseException | None = None) -> None:
         self.server.retire(self)
-        self.server.connection_lost(handler, error)
+        with contextlib.suppress(KeyError):  # Home has just ended its shutdown.
+            self.server.connection_lost(handler, error)
 
 
 class Server(web.Server):
-    """What a server becomes once adopted. Before it touches its connections, it recalls them."""
+    """What a server becomes once adopted. Each connection shuts down where it is."""
 
     managers: set[Manager]  # Guarded by its atomic operations; removals also by _counting.
     stopping: bool  # Set by home.
@@ -178,29 +195,56 @@ class Server(web.Server):
 
     @property
     def connections(self) -> list[web.RequestHandler]:
-        handlers = list(self._connections.copy())
-        self._recall()
+        handlers, scheduler = list(self._connections.copy()), self._gmploop.scheduler
+        if scheduler.ps and scheduler.is_home_thread():  # The caller may do anything to them.
+            scheduler.recall(lambda g: g.origin is not None and g.origin.service.factory is self)
         return handlers
 
     def pre_shutdown(self) -> None:
         self._stop()
-        super().pre_shutdown()
+        for handler in self._connections.copy():
+            if _is_away(handler):
+                handler.call_in_place(handler.close)
+            else:
+                handler.close()
 
     async def shutdown(self, timeout: float | None = None) -> None:
         self._stop()
-        await super().shutdown(timeout)
+        await asyncio.gather(
+            *(
+                self._shut_down_away(handler, timeout)
+                if _is_away(handler)
+                else handler.shutdown(timeout)
+                for handler in self._connections.copy()
+            )
+        )
+        self._connections.clear()
+
+    def _shut_down_away(self, handler: Any, timeout: float | None) -> asyncio.Future[None]:
+        """aiohttp waits twice for a handler. One that is still blocked then is left behind."""
+        loop = self._gmploop
+        ended = loop.create_future()
+
+        def end() -> None:
+            if not ended.done():
+                ended.set_result(None)
+
+        def begin() -> None:
+            task = loop.create_staying_task(handler.shutdown(timeout))
+            task.add_done_callback(lambda _: loop.scheduler.home.call(end))
+
+        handler.call_in_place(begin)
+        if timeout is not None and timeout > 0:
+            limit = loop.call_later(2 * timeout + _GRACE, end)
+            ended.add_done_callback(lambda _: limit.cancel())
+        return ended
 
     def _stop(self) -> None:
         self.stopping = True
         for service in self._gmploop.services:
             if service.factory is self:
                 service.permit = None
-        for listener in self._gmploop.listeners.values():
-            if listener.service.factory is self:
-                listener.recall()
-        self._recall()
 
-    def _recall(self) -> None:
-        scheduler = self._gmploop.scheduler
-        if scheduler.ps and scheduler.is_home_thread():
-            scheduler.recall(lambda g: g.origin is not None and g.origin.service.factory is self)
+
+def _is_away(handler: Any) -> TypeGuard[connection.RequestHandler]:
+    return isinstance(handler, connection.RequestHandler) and not handler.is_here()

@@ -14,7 +14,9 @@ from gmploop.isolation import (
     results,
 )
 from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.libraries.aiohttp_versions import READ_AGAINST
 from gmploop.isolation.libraries.asyncio import CURRENT_TASK, LOOP, WAITS
+from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.libraries.standard import BUFFER, dumped
 from gmploop.isolation.libraries.streams import EXTRA_INFO, READER, TRANSPORT
 from gmploop.isolation.results import CONVERTS, INERT, PURE, affecting, held
@@ -53,6 +55,16 @@ class Route(NamedTuple):
 def _route(call: Call) -> Route:
     route: Route = call.analysis.memory["route"]
     return route
+
+
+def _logging(returns: Result) -> Result:
+    """For what parses cookies, bodies or frames, and complains of them to aiohttp's loggers."""
+
+    def run(call: Call) -> Value:
+        emit_through(call.analysis, "aiohttp.internal", "aiohttp.websocket")
+        return returns(call)
+
+    return run
 
 
 def _mapping(value: Result, **settings: Any) -> dict[str, Rule]:
@@ -198,7 +210,7 @@ PARTS.methods = {
 }
 PARTS.attributes = each("name filename headers", results.scalar)
 _FIXED_PARTS = """method scheme secure host remote version url rel_url path path_qs raw_path query
-    query_string headers raw_headers cookies content_type charset content_length keep_alive
+    query_string headers raw_headers content_type charset content_length keep_alive
     forwarded http_range if_modified_since if_unmodified_since if_match if_none_match if_range
     body_exists can_read_body has_body client_max_size"""
 REQUEST = Kind(
@@ -217,11 +229,12 @@ REQUEST = Kind(
     },
     attributes={
         **each(_FIXED_PARTS, results.scalar),
+        "cookies": _logging(results.scalar),
         "match_info": MATCH_INFO,
         "app": _apps,
         "config_dict": CONFIGURATION,
         "loop": LOOP,
-        "content": affecting(_CONNECTION, READER),
+        "content": affecting(_CONNECTION, _logging(READER)),
         "transport": affecting(_CONNECTION, TRANSPORT),
         "task": affecting(_CONNECTION, CURRENT_TASK),
     },
@@ -392,12 +405,12 @@ _MULTIDICT = Rule(results.mixed)
 
 LIBRARY = Library(
     packages=("aiohttp", "aiosignal", "frozenlist", "multidict", "yarl", "propcache", "attr"),
-    read_against="aiohttp 3.14.5",
+    read_against=READ_AGAINST,
     functions={
         **each("Response StreamResponse", Rule(_new_response, tiny=True), "aiohttp.web_response"),
         **each("json_response json_bytes_response", Rule(_json_response), "aiohttp.web_response"),
         "aiohttp.web_fileresponse:FileResponse": Rule(_serve_file),
-        "aiohttp.web_ws:WebSocketResponse": Rule(WEBSOCKET),
+        "aiohttp.web_ws:WebSocketResponse": Rule(_logging(WEBSOCKET)),
         "aiohttp.web_urldispatcher:StaticResource._handle": hook(_serve_file, awaitable=True),
         "aiohttp.web_urldispatcher:_default_expect_handler": INERT.but(awaitable=True),
         **each(
