@@ -8,6 +8,8 @@ import time
 import psutil
 import pytest
 
+import gmploop
+
 # A closed loop's executor threads are told to end, but nobody waits for them.
 THREAD_EXIT_SECONDS = 2
 
@@ -16,7 +18,7 @@ THREAD_EXIT_SECONDS = 2
 def no_loop_errors():
     """Fail if an error reaches a loop's default exception handler and stays in the list."""
     records = []
-    handler = logging.Handler(logging.ERROR)
+    handler = gmploop.threadsafe(logging.Handler(logging.ERROR))  # Or connections would stay home.
     handler.emit = records.append
     logger = logging.getLogger("asyncio")
     logger.addHandler(handler)

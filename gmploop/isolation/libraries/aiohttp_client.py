@@ -2,11 +2,15 @@
 
 import sys
 
-from gmploop.isolation import catalogue, patches, results
+from gmploop.isolation import rebinding, results
+from gmploop.isolation.blocking import waits
 from gmploop.isolation.libraries.aiohttp_server import WEBSOCKET
-from gmploop.isolation.libraries.asyncio import WAITS
+from gmploop.isolation.libraries.asyncio import WAITS, use_network
 from gmploop.isolation.libraries.contextlib import context
+from gmploop.isolation.libraries.logging import emit_through
+from gmploop.isolation.libraries.process import read_environment
 from gmploop.isolation.libraries.streams import READER
+from gmploop.isolation.libraries.system import use_tls_context
 from gmploop.isolation.results import INERT, held, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each, hook
 from gmploop.isolation.values import Value
@@ -39,23 +43,34 @@ CLIENT_WEBSOCKET = Kind(
     stays=True,
 )
 PENDING = Kind("a client request", methods=context(held) | {"__await__": hook(held)}, stays=True)
-_USED = ("client:ClientSession", "connector:TCPConnector", "client_reqrep:ClientResponse")
+PENDING.methods["__aenter__"] = waits(PENDING.methods["__aenter__"])
+_CONNECTOR = "aiohttp.connector"
+_MODULES = ("client", "client_proto", "client_reqrep", "connector", "cookiejar", "resolver")
+_TLS_CONTEXTS = ("_SSL_CONTEXT_VERIFIED", "_SSL_CONTEXT_UNVERIFIED")
+"""All sessions share these. aiohttp does not change them, nor load a certificate into them."""
 
 
 def _connecting(returns: Result) -> Rule:
     def connect(call: Call) -> Value:
+        analysis = call.analysis
         results.forbid_callbacks(call)
-        for name in _USED:
-            patches.watch(call.analysis, catalogue.locate(f"aiohttp.{name}"))
+        use_network(analysis, "aiohappyeyeballs", *(f"aiohttp.{name}" for name in _MODULES))
+        emit_through(analysis, "aiohttp.client", "aiohttp.internal")
+        if call.arguments.get(None, "trust_env"):
+            read_environment(analysis)
+        for name in _TLS_CONTEXTS:
+            use_tls_context(analysis, analysis.guards.item(vars(sys.modules[_CONNECTOR]), name))
+            if rebinding.is_mentioned(name):
+                analysis.reads(name)
         if "aiodns" in sys.modules:
             why = "resolves names with aiodns, whose resolver all sessions of a loop share"
-            call.analysis.refuse("aiodns", why)
+            analysis.refuse("aiodns", why)
         return returns(call)
 
     return Rule(connect, effects=Effect.USES_TASK | Effect.VARIES)
 
 
-_REQUEST = _connecting(holding(PENDING, RESPONSE))
+_REQUEST = waits(_connecting(holding(PENDING, RESPONSE)))
 SESSION = Kind(
     "a client session",
     methods={
@@ -75,7 +90,7 @@ LIBRARY = Library(
     functions={
         "aiohttp.client:ClientSession": _connecting(SESSION),
         "aiohttp.client:request": _REQUEST,
-        **each("TCPConnector UnixConnector", _connecting(CONNECTOR), "aiohttp.connector"),
+        **each("TCPConnector UnixConnector", _connecting(CONNECTOR), _CONNECTOR),
         **each("CookieJar DummyCookieJar", results.FRESH, "aiohttp.cookiejar"),
         "aiohttp.formdata:FormData": Rule(results.mixed),
     },

@@ -7,9 +7,13 @@ entry among `instances`, so it means home.
 from contextvars import ContextVar
 from functools import partial
 
-from gmploop.isolation import calls, escapes, kinds, live, looks, operations, results
+from gmploop.isolation import calls, escapes, kinds, live, looks, operations, patches, results
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.blocking import waits
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.libraries.contextlib import context
+from gmploop.isolation.libraries.logging import emit_through
+from gmploop.isolation.libraries.process import use_sockets
 from gmploop.isolation.results import CONVERTS, INERT, PUTS, held, holding
 from gmploop.isolation.rules import (
     Call,
@@ -107,7 +111,9 @@ def _done_and_pending(call: Call) -> Value:
 def _in_thread(call: Call, function: Value, arguments: Arguments) -> Value:
     """What blocks in an executor does not block the task."""
     analysis = call.analysis
-    result, effects = analysis.effects_of(partial(calls.call, analysis, function, arguments))
+    patches.watch_modules(analysis, "concurrent.futures.thread")
+    with analysis.blocking.in_thread():
+        result, effects = analysis.effects_of(partial(calls.call, analysis, function, arguments))
     analysis.effects |= effects & ~(Effect.BLOCKS | Effect.RELEASES_GIL)
     return result
 
@@ -119,6 +125,17 @@ def _to_thread(call: Call) -> Value:
 def _in_executor(call: Call) -> Value:
     looks.look(call.analysis, call.arguments.get(1, "executor"), Look.TEXT)
     return _in_thread(call, call.arguments.get(2, "func"), call.arguments.without(3))
+
+
+def use_network(analysis: Analysis, *modules: str) -> None:
+    """Rely on all that lies under asyncio's connections, and on these modules above them."""
+    use_sockets(analysis, "asyncio.base_events", "asyncio.selector_events", *modules)
+    emit_through(analysis, "asyncio")
+
+
+def _from_network(call: Call) -> Value:
+    use_network(call.analysis)
+    return results.fresh(call)
 
 
 HANDLE = Kind("a scheduled call", methods=each("cancel cancelled when", INERT), stays=True)
@@ -143,9 +160,10 @@ LOOP = Kind(
         "create_future": hook(FUTURE),
         "call_soon": _schedule(1),
         **each("call_later call_at", _schedule(2)),
-        "run_in_executor": hook(holding(FUTURE, _in_executor), effects=Effect.SPAWNS),
-        **each("getaddrinfo getnameinfo", WAITS.but(returns=results.fresh)),
-        **each("sock_connect sock_sendall sock_recv", WAITS),
+        "run_in_executor": waits(hook(holding(FUTURE, _in_executor), effects=Effect.SPAWNS)),
+        **each("getaddrinfo getnameinfo", waits(WAITS.but(returns=_from_network))),
+        **each("sock_connect sock_recv", waits(WAITS)),
+        "sock_sendall": WAITS,
     },
     threadsafe=True,
 )
@@ -230,13 +248,13 @@ LIBRARY = Library(
     packages=(),
     read_against="CPython 3.11 to 3.15",
     functions={
-        "asyncio:sleep": WAITS.but(returns=_after_sleep, tiny=True),
+        "asyncio:sleep": waits(WAITS.but(returns=_after_sleep, tiny=True)),
         **each("create_task ensure_future shield", _SPAWN, "asyncio"),
         "asyncio:wait_for": hook(_awaited, awaitable=True, effects=_IN_A_TASK),
         "asyncio:gather": hook(holding(FUTURE, _gathered), effects=_STARTS_A_TASK),
         "asyncio:wait": hook(_done_and_pending, awaitable=True, effects=_IN_A_TASK),
         "asyncio:as_completed": hook(holding(COMPLETIONS, _each_future), effects=_STARTS_A_TASK),
-        "asyncio:to_thread": hook(_to_thread, awaitable=True),
+        "asyncio:to_thread": waits(hook(_to_thread, awaitable=True)),
         **each("timeout timeout_at", CONVERTS.but(returns=TIMEOUT, effects=_IN_A_TASK), "asyncio"),
         "asyncio:TaskGroup": hook(TASK_GROUP, effects=_IN_A_TASK),
         "asyncio:current_task": hook(CURRENT_TASK, effects=_IN_A_TASK | Effect.VARIES, tiny=True),

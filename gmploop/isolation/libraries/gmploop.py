@@ -1,10 +1,12 @@
 """gmploop's own tools for sharing.
 
 Whoever sends an item gives it away, and so does a coroutine that returns one from `at_home`. Its
-receiver may read it as plain data.
+receiver may read it as plain data. Whoever blocks on a channel expects other tasks to run, so that
+is part of no sequence of blocking calls.
 """
 
 from gmploop.isolation import escapes, kinds, live, lookup, operations, results
+from gmploop.isolation.blocking import Act, blocks
 from gmploop.isolation.libraries.asyncio import FUTURE, LOOP
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import INERT, holding
@@ -57,8 +59,8 @@ CHANNEL = Kind(
         "send_nowait": hook(_send),
         **each("recv __anext__", hook(_received, awaitable=True)),
         **each("recv_nowait __aiter__", hook(_received)),
-        "send_blocking": hook(_send, effects=Effect.BLOCKS),
-        "recv_blocking": hook(_received, effects=Effect.BLOCKS),
+        "send_blocking": blocks(hook(_send), Act.NOTHING),
+        "recv_blocking": blocks(hook(_received), Act.NOTHING),
         **each("close __len__", INERT),
     },
     attributes=each("capacity closed", results.scalar),
@@ -88,7 +90,7 @@ LIBRARY = Library(
         "gmploop.selection:Recv": hook(CASE),
         "gmploop.selection:Send": hook(_send_case),
         "gmploop.selection:select": hook(CASE, awaitable=True),
-        "gmploop.selection:select_blocking": hook(CASE, effects=Effect.BLOCKS),
+        "gmploop.selection:select_blocking": blocks(hook(CASE), Act.NOTHING),
         "gmploop.explicit:go": hook(
             holding(FUTURE, _go), sends_away=True, effects=Effect.USES_TASK
         ),

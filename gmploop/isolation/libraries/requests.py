@@ -1,12 +1,14 @@
 """requests. Each of its module's functions makes a session of its own."""
 
-from gmploop.isolation import catalogue, lookup, patches, results
-from gmploop.isolation.libraries.contextlib import context
-from gmploop.isolation.libraries.system import BLOCKS
-from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each
-from gmploop.isolation.values import Value
+from collections.abc import Callable
 
-_VERBS = "request get head post put patch delete options"
+from gmploop.isolation import lookup, results
+from gmploop.isolation.blocking import Act, blocks
+from gmploop.isolation.libraries import process, system
+from gmploop.isolation.libraries.contextlib import context
+from gmploop.isolation.libraries.logging import emit_through
+from gmploop.isolation.rules import Call, Kind, Library, Rule, each
+from gmploop.isolation.values import Atom, Own, Value
 
 
 def _mount(call: Call) -> Value:
@@ -15,23 +17,40 @@ def _mount(call: Call) -> Value:
     return results.scalar(call)
 
 
-def _given(kind: Kind) -> Result:
-    def make(call: Call) -> Value:
-        results.forbid_callbacks(call)
-        for name in ("requests.sessions:Session", "requests.adapters:HTTPAdapter"):
-            patches.watch(call.analysis, catalogue.locate(name))
-        return kind(call)
-
-    return make
+def _lacks_no_proxy(call: Call, proxies: Atom) -> bool:
+    if type(proxies) is not Own or proxies.entries is None:
+        return False
+    cells = (proxies.entries.get(key) for key in ("no_proxy", None))
+    return not any(cell and call.analysis.read(cell) for cell in cells)
 
 
+def _send(call: Call) -> Value:
+    analysis = call.analysis
+    results.forbid_callbacks(call)
+    process.use_sockets(analysis, "http.client", "requests", "urllib3")
+    process.read_environment(analysis)
+    emit_through(analysis, "urllib3", "charset_normalizer", "py.warnings")
+    for proxies in call.arguments.get(None, "proxies") - analysis.scalars:
+        if not _lacks_no_proxy(call, proxies):
+            why = 'may give requests a "no_proxy", which it puts into os.environ for a while'
+            analysis.refuse(call.name, why, "write the proxies out in the call, without that key")
+    return RESPONSE(call)
+
+
+def _verbs(by_method: Callable[[Call], Act], module: str = "") -> dict[str, Rule]:
+    return {
+        **each("get head", blocks(Rule(_send), Act.READ), module),
+        **each("post put patch delete options", blocks(Rule(_send), Act.REQUEST), module),
+        **each("request", blocks(Rule(_send), by_method), module),
+    }
+
+
+_BODY = blocks(Rule(lambda call: results.mixed(call) - call.first), Act.NOTHING)
 RESPONSE = Kind(
     "a response of requests",
     methods={
         **context(results.first),
-        **each(
-            "iter_content iter_lines json", BLOCKS.but(returns=lambda c: results.mixed(c) - c.first)
-        ),
+        **each("iter_content iter_lines json", _BODY),
         **each("raise_for_status close", results.PURE),
     },
     attributes=each(
@@ -44,7 +63,7 @@ SESSION = Kind(
     "a session of requests",
     methods={
         **context(results.first),
-        **each(_VERBS, BLOCKS.but(returns=_given(RESPONSE))),
+        **_verbs(system.by_method(1)),
         "close": results.PURE,
         "mount": Rule(_mount),
     },
@@ -53,10 +72,11 @@ SESSION = Kind(
 )
 
 LIBRARY = Library(
-    packages=("requests", "urllib3"),
-    read_against="requests 2.32",
+    packages=("requests", "urllib3", "certifi", "simplejson"),
+    # Earlier releases of 2.32 load every client certificate into one shared TLS context.
+    read_against="requests 2.32.5 to 2.34, urllib3 2.2 to 2.8",
     functions={
-        **each(_VERBS, BLOCKS.but(returns=_given(RESPONSE)), "requests.api"),
+        **_verbs(system.by_method(0), "requests.api"),
         "requests.sessions:Session": Rule(SESSION),
         "requests.adapters:HTTPAdapter": Rule(SETTING),
         "requests.auth:HTTPBasicAuth": Rule(SETTING),

@@ -2,7 +2,8 @@
 
 from gmploop.isolation import calls, escapes, live, looks, operations, results
 from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.libraries.asyncio import LOOP, WAITS
+from gmploop.isolation.blocking import waits
+from gmploop.isolation.libraries.asyncio import LOOP, WAITS, use_network
 from gmploop.isolation.libraries.system import SOCKET
 from gmploop.isolation.results import CONVERTS, INERT, PURE
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
@@ -37,8 +38,9 @@ TRANSPORT = Kind(
 READER = Kind(
     "a stream reader",
     methods={
-        **each("read readline readexactly readuntil readany readchunk", WAITS),
-        **each("at_eof is_eof __aiter__", INERT),
+        **each("read readline readexactly readuntil readany readchunk", waits(WAITS)),
+        **each("at_eof is_eof", INERT),
+        "__aiter__": waits(INERT),
         **each("iter_chunked iter_any iter_chunks", CONVERTS.but(returns=results.first)),
     },
     attributes={"total_bytes": results.scalar},
@@ -54,6 +56,7 @@ WRITER = Kind(
 
 def _connect(analysis: Analysis, factory: Value) -> Value:
     """Make a protocol, and call all that a transport calls."""
+    use_network(analysis)
     protocol = calls.call_with(analysis, factory)
     transport = only(analysis.own("transport", kind=TRANSPORT))
     for atom in operations.change(analysis, protocol):
@@ -80,6 +83,7 @@ def _create_connection(call: Call) -> Value:
 
 
 def _streams(call: Call) -> Value:
+    use_network(call.analysis, "asyncio.streams")
     if call.arguments.get(None, "happy_eyeballs_delay"):
         call.analysis.affect(Effect.USES_TASK)
     return call.analysis.record(READER(call), WRITER(call))
@@ -108,7 +112,7 @@ LIBRARY = Library(
     functions={
         **each(
             "open_connection open_unix_connection",
-            Rule(_streams, looks=Look.TEXT, awaitable=True),
+            waits(Rule(_streams, looks=Look.TEXT, awaitable=True)),
             "asyncio",
         ),
         **each(

@@ -1,18 +1,39 @@
 """Clocks, files, sockets and the rest of the process."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 
-from gmploop.isolation import calls, catalogue, classes, results
+from gmploop import tls
+from gmploop.isolation import calls, catalogue, classes, rebinding, results
+from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.blocking import Act, blocks
+from gmploop.isolation.libraries import codecs, process
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, Result, Rule, each, hook
-from gmploop.isolation.values import Value
+from gmploop.isolation.values import Constant, Own, Value
 
 _CLOCK = CONVERTS.but(effects=Effect.VARIES, tiny=True)
-BLOCKS = PURE.but(effects=Effect.BLOCKS)
 _READS = FRESH.but(effects=Effect.READS_FILES | Effect.BLOCKS)
 _WRITES = Refusal("changes the file system, which all tasks share", "leave it at home")
 _PROCESS = Refusal("changes the state of the whole process", "leave it at home")
+
+
+def _local_time(call: Call) -> Value:
+    process.read_time_zone(call.analysis)
+    return results.scalar(call)
+
+
+def _through(rule: Rule, *modules: str) -> Rule:
+    def returns(call: Call) -> Value:
+        process.use_sockets(call.analysis, *modules)
+        return rule.returns(call)
+
+    return rule.but(returns=returns)
+
+
+# Files.
 
 FILE = Kind(
     "a file",
@@ -30,6 +51,7 @@ def _open(call: Call) -> Value:
     modes = results.strings(call.arguments.get(1, "mode"))
     if modes is None or not all(set(mode) <= set("rbt") for mode in modes):
         call.analysis.refuse("open", "may open a file for writing", "leave the writing at home")
+    codecs.check_names(call, 3)
     return FILE(call)
 
 
@@ -45,7 +67,8 @@ PATH.methods = {
     **each("__truediv__ __rtruediv__ joinpath relative_to", _A_PATH),
     **each("with_name with_suffix with_stem", _A_PATH),
     **each("as_posix as_uri is_absolute is_relative_to match __fspath__ __str__", CONVERTS),
-    **each("exists is_file is_dir is_symlink stat lstat read_text read_bytes", _READS),
+    **each("exists is_file is_dir is_symlink stat lstat read_bytes", _READS),
+    "read_text": codecs.coding(_READS),
     **each("resolve absolute expanduser", _READS.but(returns=PATH)),
     **each("iterdir glob rglob", _READS.but(returns=_paths)),
     "open": _READS.but(returns=_open),
@@ -80,7 +103,8 @@ THREAD_LOCK = Kind(
     "a thread's lock or event",
     methods={
         **context(results.scalar),
-        **each("acquire wait", BLOCKS),
+        "acquire": blocks(PURE, Act.NOTHING),
+        "wait": blocks(PURE, Act.SLEEP),
         **each("release locked set clear is_set", INERT),
     },
     stays=True,
@@ -94,49 +118,79 @@ THREAD_QUEUE = Kind(
     },
     stays=True,
 )
-TLS_CONTEXT = Kind("a TLS context", threadsafe=True)
+
+# Sockets and TLS.
+
+
+def use_tls_context(analysis: Analysis, live: object) -> None:
+    """Rely on an existing context having no callbacks, which would get the library's objects."""
+    if ("TLS", id(live)) in analysis.memory:
+        return
+    analysis.memory["TLS", id(live)] = True
+    may_get_keys = rebinding.is_mentioned("set_psk_client_callback")
+    check = partial(tls.has_no_callbacks if may_get_keys else tls.may_shake_hands_away, live)
+    if not tls.has_no_callbacks(live):
+        why = "uses a TLS context that may call the application's code"
+        analysis.refuse("a TLS context", why, "remove the context's callbacks")
+    analysis.guards.check(check)
+
+
+def _use_context(call: Call) -> Value:
+    """Libraries reload contexts too, so any existing one is shared data."""
+    for atom in call.first:
+        if type(atom) is Constant:
+            use_tls_context(call.analysis, atom.target)
+            why = "uses a shared TLS context, which the application can reload"
+            call.analysis.reads("a TLS context", why, "make a context where it is used")
+    return results.scalar(call)
+
+
+def _wrap_socket(call: Call) -> Value:
+    _use_context(call)
+    return SOCKET(call)
+
+
+_LINGERS = blocks(PURE, Act.NOTHING)
+_RECEIVES = blocks(FRESH, Act.RECEIVE)
+_SOCKET_FILE = Kind(
+    "a socket's file",
+    methods={
+        **context(results.first),
+        **each("read readline readlines __iter__", _RECEIVES),
+        "close": FRESH,
+    },
+)
 SOCKET = Kind(
     "a socket",
     methods={
         **context(results.first),
-        "__exit__": INERT.but(effects=Effect.BLOCKS),
         # Closing may linger. And no reply is held back in code that blocks, so none is cut off.
-        **each("connect connect_ex send sendall sendto recv recvfrom close shutdown", BLOCKS),
+        "__exit__": blocks(INERT, Act.NOTHING),
+        **each("close shutdown", _LINGERS),
+        **each("connect connect_ex", blocks(PURE, Act.CONNECT)),
+        **each("send sendall", blocks(PURE, Act.SEND)),
+        "sendto": blocks(PURE, Act.REQUEST),
+        **each("recv recvfrom", blocks(PURE, Act.RECEIVE)),
+        "recv_into": blocks(PURE, Act.RECEIVE).but(mutates=(1, "buffer")),
         **each("settimeout setblocking setsockopt getsockopt getsockname getpeername", PURE),
         **each("fileno gettimeout version cipher", PURE),
         "getpeercert": FRESH,
-        "recv_into": BLOCKS.but(mutates=(1, "buffer")),
+        "makefile": Rule(_SOCKET_FILE),
     },
     attributes=each("family type proto", results.scalar),
     stays=True,
 )
-TLS_CONTEXT.methods = {"wrap_socket": BLOCKS.but(returns=SOCKET, mutates=(1, "sock"))}
-HTTP_RESPONSE = Kind(
-    "an HTTP response",
-    methods={
-        **context(results.first),
-        **each("read readline readlines __iter__", BLOCKS.but(returns=results.fresh)),
-        **each("getcode geturl getheader getheaders info close", FRESH),
-    },
-    attributes=each("status code reason url headers", results.fresh),
-)
-SOCKET.methods["makefile"] = Rule(HTTP_RESPONSE)
-HTTP_CONNECTION = Kind(
-    "an HTTP connection",
-    methods={
-        **each("request connect close", BLOCKS),
-        "getresponse": BLOCKS.but(returns=HTTP_RESPONSE),
-    },
+TLS_CONTEXT = Kind(
+    "a TLS context",
+    methods={"wrap_socket": _through(blocks(Rule(_wrap_socket, mutates=(1, "sock")), Act.NOTHING))},
+    by_identity=True,
+    shows=_use_context,
 )
 
 
-def _open_url(call: Call) -> Value:
-    opener = call.analysis.guards.item(vars(sys.modules["urllib.request"]), "_opener")
-    for handler in classes.instance_dict(opener).get("handlers", ()):
-        name = classes.name_of(handler)
-        if catalogue.is_application_class(type(handler)) or "Auth" in name or "Cookie" in name:
-            call.analysis.refuse(name, f"opens a URL through the installed {name}")
-    return HTTP_RESPONSE(call)
+def _new_context(call: Call) -> Value:
+    process.read_environment(call.analysis)
+    return TLS_CONTEXT(call)
 
 
 def _new_socket(call: Call) -> Value:
@@ -145,28 +199,94 @@ def _new_socket(call: Call) -> Value:
     return SOCKET(call)
 
 
+def _socket_pair(call: Call) -> Value:
+    return call.analysis.container(SOCKET(call))
+
+
+# HTTP.
+
+
+def _act_of(methods: Value) -> Act:
+    names = results.strings(methods)
+    return Act.READ if names and {*map(str.upper, names)} <= {"GET", "HEAD"} else Act.REQUEST
+
+
+def by_method(position: int) -> Callable[[Call], Act]:
+    """What a request does whose HTTP method is the argument at this position."""
+    return lambda call: _act_of(call.arguments.get(position, "method"))
+
+
+HTTP_RESPONSE = Kind(
+    "an HTTP response",
+    methods={
+        **context(results.first),
+        **each("read readline readlines __iter__", blocks(FRESH, Act.NOTHING)),
+        **each("getcode geturl getheader getheaders info close", FRESH),
+    },
+    attributes=each("status code reason url headers", results.fresh),
+)
+HTTP_CONNECTION = Kind(
+    "an HTTP connection",
+    methods={
+        "connect": blocks(PURE, Act.CONNECT),
+        "request": blocks(PURE, by_method(1)),
+        "getresponse": blocks(Rule(HTTP_RESPONSE), Act.NOTHING),
+        "close": _LINGERS,
+    },
+)
+
+
+def _has_data(call: Call) -> bool:
+    return bool(call.arguments.get(1, "data") - call.analysis.literal(None))
+
+
+def _new_request(call: Call) -> Value:
+    """A request that is more than a plain read gets a field, as it does from an assignment."""
+    analysis, made = call.analysis, call.analysis.plain(call.seen)
+    method = call.arguments.get(5, "method") - analysis.literal(None)
+    if _has_data(call) or (method and _act_of(method) is not Act.READ):
+        for atom in made:
+            if type(atom) is Own:
+                analysis.write(analysis.field(atom, "method"), made)
+    return made
+
+
+def _act_of_urlopen(call: Call) -> Act:
+    requests = call.arguments.get(0, "url") - call.analysis.scalars
+    is_plain = all(type(atom) is Own and not call.analysis.all_fields(atom) for atom in requests)
+    return Act.READ if is_plain and not _has_data(call) else Act.REQUEST
+
+
+def _open_url(call: Call) -> Value:
+    opener = call.analysis.guards.item(vars(sys.modules["urllib.request"]), "_opener")
+    for handler in classes.instance_dict(opener).get("handlers", ()):
+        name = classes.name_of(handler)
+        if catalogue.is_application_class(type(handler)) or "Auth" in name or "Cookie" in name:
+            call.analysis.refuse(name, f"opens a URL through the installed {name}")
+    process.read_environment(call.analysis)
+    return HTTP_RESPONSE(call)
+
+
 def _size_of(call: Call) -> Value:
     for atom in call.arguments.get(0, "object") - call.analysis.scalars:
         calls.call_special(call.analysis, atom, "__sizeof__")
     return results.scalar_or_default(call)
 
 
-def _socket_pair(call: Call) -> Value:
-    return call.analysis.container(SOCKET(call))
-
-
-_LOOK_UPS = """getaddrinfo getnameinfo gethostbyname gethostbyname_ex gethostbyaddr gethostname
-    getfqdn"""
+_LOCAL_TIME = _CLOCK.but(returns=_local_time)
+_URLOPEN = _through(blocks(Rule(_open_url), _act_of_urlopen), "http.client", "urllib.request")
+_CONNECTION = _through(Rule(HTTP_CONNECTION), "http.client")
+_LOOK_UPS = "getaddrinfo getnameinfo gethostbyname gethostbyname_ex gethostbyaddr getfqdn"
 _CLOCKS = """time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time
-    process_time_ns thread_time thread_time_ns clock_gettime gmtime localtime strftime ctime asctime
-    mktime strptime"""
+    process_time_ns thread_time thread_time_ns clock_gettime gmtime"""
 
 LIBRARY = Library(
     packages=(),
     read_against="CPython 3.11 to 3.15",
     functions={
         **each(_CLOCKS, _CLOCK, "time"),
-        "time:sleep": BLOCKS.but(calls_back=False),
+        **each("localtime strftime ctime asctime mktime strptime", _LOCAL_TIME, "time"),
+        "time:sleep": blocks(PURE, Act.SLEEP).but(calls_back=False),
         **each("get_ident get_native_id active_count", _CLOCK, "threading"),
         **each("current_thread main_thread", _CLOCK.but(returns=THREAD), "threading"),
         **each("getpid getppid urandom cpu_count process_cpu_count", _CLOCK, "os"),
@@ -192,16 +312,17 @@ LIBRARY = Library(
         **each("_is_gil_enabled getrecursionlimit intern", INERT, "sys"),
         "sys:getsizeof": hook(_size_of, tiny=True),
         **each("python_version python_implementation system machine node", INERT, "platform"),
-        "socket:socket": Rule(_new_socket),
-        "socket:socketpair": Rule(_socket_pair),
-        "socket:create_connection": BLOCKS.but(returns=SOCKET),
-        **each(_LOOK_UPS, BLOCKS.but(returns=results.fresh), "socket"),
-        "select:select": BLOCKS.but(returns=results.mixed),
+        "socket:socket": _through(Rule(_new_socket)),
+        "socket:socketpair": _through(Rule(_socket_pair)),
+        "socket:create_connection": _through(blocks(Rule(SOCKET), Act.CONNECT)),
+        **each(_LOOK_UPS, _through(blocks(FRESH, Act.READ)), "socket"),
+        "socket:gethostname": _CLOCK,
+        "select:select": blocks(Rule(results.mixed), Act.RECEIVE),
         **each("inet_aton inet_ntoa inet_pton inet_ntop htons ntohs", CONVERTS, "socket"),
-        "ssl:create_default_context": BLOCKS.but(returns=TLS_CONTEXT),
-        "urllib.request:urlopen": BLOCKS.but(returns=_open_url),
-        "urllib.request:Request": Rule(results.mixed),
-        **each("HTTPConnection HTTPSConnection", Rule(HTTP_CONNECTION), "http.client"),
+        "ssl:create_default_context": _through(blocks(Rule(_new_context), Act.NOTHING)),
+        "urllib.request:urlopen": _URLOPEN,
+        "urllib.request:Request": Rule(_new_request),
+        **each("HTTPConnection HTTPSConnection", _CONNECTION, "http.client"),
     },
     instances={
         **each("PosixPath PurePosixPath", PATH, "pathlib"),
