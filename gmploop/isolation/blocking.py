@@ -39,6 +39,8 @@ class Act(Enum):
     """Any other whole request, and any call that its table says no more about."""
     CONNECT = auto()
     SEND = auto()
+    """A piece of a request."""
+    SEND_WHOLE = auto()
     RECEIVE = auto()
 
 
@@ -48,15 +50,17 @@ _FOLLOWS: dict[Act, set[Act]] = {
     Act.REQUEST: {Act.CONNECT},
     Act.CONNECT: set(),
     Act.SEND: {Act.CONNECT, Act.SEND},
-    Act.RECEIVE: {Act.CONNECT, Act.SEND, Act.RECEIVE, Act.REQUEST},
+    Act.SEND_WHOLE: {Act.CONNECT},
+    Act.RECEIVE: {Act.CONNECT, Act.SEND, Act.SEND_WHOLE, Act.RECEIVE},
 }
 """For each act, those that it may come right after and still be part of the same call."""
 
 _CALL_ONCE = frozenset(
     {"call", "call_unpacked", "attribute", "method", "set_attribute", "get_item", "set_item"}
-    | {"exit_with_error"}
+    | {"exit_with_error", "await"}
 )
 """Other operations may run a special method many times, as `in` does with `__eq__`."""
+_AWAITS = ("await", "await_next")
 _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _FIX = (
     "if other tasks may run between the calls, make them in asyncio.to_thread(),"
@@ -293,7 +297,7 @@ class _Paths:
         for index, (operation, _, offset) in enumerate(listing):
             following = listing[index + 1] if index + 1 < len(listing) else None
             if offset in noted and (following is None or following.offset != offset):
-                awaited = operation == "await_next" or (following and following.name == "await")
+                awaited = operation in _AWAITS or (following and following.name == "await")
                 self._places.append(_Place(self._analysis.codes[code], offset))
                 states = self._run(noted[offset], operation, bool(awaited), later, states, passed)
                 self._places.pop()
@@ -342,7 +346,7 @@ class _Paths:
 
     def _add(self, earlier: _Done, call: _Done, later: bool) -> _Done:
         if later and call.act is Act.SEND:  # Its caller may receive between any two of them.
-            call = call._replace(act=Act.REQUEST)
+            call = call._replace(act=Act.SEND_WHOLE)
         if earlier is not _FRESH and earlier.act not in _FOLLOWS[call.act]:
             self._refuse(earlier, call)
         return call

@@ -3,7 +3,10 @@
 import asyncio
 import http.server
 import threading
+import time
 import urllib.request
+
+import pytest
 
 from gmploop.isolation import Level
 from isolation.programs import cases, judge, judge_handler, judge_text, load
@@ -48,6 +51,13 @@ return [write(number) for number in range(3)]
 ---
 read()
 time.sleep(1)
+## a request and a select
+---
+write()
+select.select([], [], [], 1)
+## two datagrams
+---
+for _ in range(2): socket.socket().sendto(b'!', ADDRESS)
 ## a wait for an event of its own
 ---
 read()
@@ -308,6 +318,26 @@ def test_what_adds_up_to_one_call_may_leave(source):
         assert verdict.may_block
 
 
+@pytest.mark.parametrize("before", ["pass", "read()"])
+@pytest.mark.parametrize(
+    "handler",
+    [
+        "async def subject(request): write(); return web.Response()",
+        "class subject(web.View):\n async def post(self): write(); return web.Response()",
+    ],
+)
+def test_a_middleware_is_part_of_its_routes_sequence(handler, before):
+    program = load(f"""{HELPERS}{handler}
+@web.middleware
+async def around(request, handler):
+    {before}
+    return await handler(request)
+app = web.Application(middlewares=[around])
+""")
+    verdict = judge_handler(program)
+    assert (verdict.level is Level.HOME) is (before != "pass"), verdict.reason
+
+
 def test_a_coroutine_that_is_an_argument_is_part_of_the_sequence():
     program = load(f"{HELPERS}async def after_reading(coroutine): read(); await coroutine")
     require_sequence(judge(program.after_reading(program.write_soon())))
@@ -353,3 +383,23 @@ async def test_no_update_of_a_remote_counter_is_lost():
         finally:
             server.shutdown()
     assert server.count == b"80"
+
+
+PRICES = {"tea": 0}
+
+
+async def see_price_change():
+    before = PRICES["tea"]
+    time.sleep(0.01)
+    return PRICES["tea"] != before
+
+
+async def test_shared_data_does_not_change_while_a_reader_blocks():
+    async def raise_prices():
+        for _ in range(100):
+            PRICES["tea"] += 1
+            await asyncio.sleep(0.001)
+
+    writer = asyncio.create_task(raise_prices())
+    while not writer.done():
+        assert not any(await asyncio.gather(*(see_price_change() for _ in range(3))))

@@ -5,6 +5,7 @@ import sys
 from gmploop.isolation import rebinding, results
 from gmploop.isolation.blocking import waits
 from gmploop.isolation.libraries.aiohttp_server import WEBSOCKET
+from gmploop.isolation.libraries.aiohttp_versions import READ_AGAINST
 from gmploop.isolation.libraries.asyncio import WAITS, use_network
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through
@@ -86,7 +87,7 @@ CONNECTOR = Kind("a connector", methods=context(results.first) | {"close": WAITS
 
 LIBRARY = Library(
     packages=("aiohappyeyeballs", "idna"),
-    read_against="aiohttp 3.14.5",
+    read_against=READ_AGAINST,
     functions={
         "aiohttp.client:ClientSession": _connecting(SESSION),
         "aiohttp.client:request": _REQUEST,

@@ -169,7 +169,7 @@ SOCKET = Kind(
         **each("close shutdown", _LINGERS),
         **each("connect connect_ex", blocks(PURE, Act.CONNECT)),
         **each("send sendall", blocks(PURE, Act.SEND)),
-        "sendto": blocks(PURE, Act.REQUEST),
+        "sendto": blocks(PURE, Act.SEND_WHOLE),
         **each("recv recvfrom", blocks(PURE, Act.RECEIVE)),
         "recv_into": blocks(PURE, Act.RECEIVE).but(mutates=(1, "buffer")),
         **each("settimeout setblocking setsockopt getsockopt getsockname getpeername", PURE),

@@ -104,6 +104,16 @@ def test_an_existing_tls_context_is_shared_data_and_may_call_back(use, hook):
     assert "TLS context" in judge(program.subject()).reason.why
 
 
+@pytest.mark.parametrize("place", ["CONTEXTS['a']", "request"])
+def test_a_tls_context_in_shared_data_or_an_argument_may_call_back(place):
+    use = f"await asyncio.open_connection(*ADDRESS, ssl={place})"
+    program = load(f"{HEAD}CONTEXTS = {{}}\n---\n{use}\n")
+    for callback, level in (None, Level.READING), (print, Level.HOME):
+        context = program.CONTEXTS["a"] = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context._msg_callback = callback
+        assert judge(program.subject(context)).level is level
+
+
 def test_the_tls_context_that_aiohttps_sessions_share_may_call_back(monkeypatch):
     before = verdict_on("aiohttp")
     context = vars(aiohttp.connector)["_SSL_CONTEXT_VERIFIED"]  # Naming it would make it shared.
