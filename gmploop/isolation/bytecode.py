@@ -8,9 +8,11 @@ an awaitable is skipped.
 """
 
 import dis
+import inspect
 import opcode
 import sys
 import weakref
+from bisect import bisect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
@@ -46,9 +48,9 @@ class Program(NamedTuple):
     """Locals, then cells, then free variables: the names of a frame's slots."""
     blocks: dict[int, Block]
 
-    def after(self, start: int) -> set[int]:
-        """The blocks that may run after this one."""
-        pending, seen = [start], set[int]()
+    def after(self, *starts: int) -> set[int]:
+        """The blocks that may run after one of these."""
+        pending, seen = list(starts), set[int]()
         while pending:
             block = self.blocks[pending.pop()]
             targets = {each.argument[0] for each in block.instructions if each.name in JUMPS}
@@ -60,6 +62,18 @@ class Program(NamedTuple):
             pending += targets - seen
             seen |= targets
         return seen
+
+    def ahead(self, *offsets: int) -> list[Instruction]:
+        """The instructions that may run after any at these offsets."""
+        starts = list(self.blocks)
+        first = {starts[bisect(starts, each) - 1]: each for each in sorted(offsets, reverse=True)}
+        later = self.after(*first)
+        return [
+            each
+            for start, block in self.blocks.items()
+            for each in block.instructions
+            if start in later or each.offset > first.get(start, each.offset)
+        ]
 
 
 JUMPS = frozenset({"jump", "jump_if_true", "jump_if_false", "jump_if_none", "jump_if_some", "loop"})
@@ -151,6 +165,8 @@ _COUNTED = {
 _NAMED = {
     "STORE_ATTR": "set_attribute", "DELETE_ATTR": "delete_attribute", "IMPORT_FROM": "import_from",
     "STORE_GLOBAL": "store_global", "DELETE_GLOBAL": "store_global",
+    # Only the body of a module or a class has these.
+    "LOAD_NAME": "global", "STORE_NAME": "store_global", "DELETE_NAME": "store_global",
 }  # fmt: skip
 _PAIRED = {
     "LOAD_FAST_LOAD_FAST": ("load", "load"),
@@ -201,9 +217,8 @@ _COMPUTED: dict[str, Callable[[CodeType, int], list[Operation]]] = {
     "GET_ITER": _get_iterator,
 }
 _CACHE, _EXTENDED = opcode.opmap["CACHE"], opcode.opmap["EXTENDED_ARG"]
-_STORES = [
-    opcode.opmap[name] for name in ("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL")
-]
+_STORES = [opcode.opmap[name] for name in _NAMED if name.startswith(("STORE", "DELETE"))]
+_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def raw_instructions(code: CodeType) -> Iterator[tuple[str, int, int, int]]:
@@ -333,6 +348,27 @@ def stores_names(code: CodeType) -> bool:
     """Whether the code assigns to a global or an attribute. Much cheaper than decoding it."""
     opcodes = code.co_code[::2]
     return any(store in opcodes for store in _STORES)
+
+
+def stored_globals(code: CodeType) -> list[str]:
+    """The globals that a function assigns to."""
+    if opcode.opmap["STORE_GLOBAL"] not in code.co_code[::2] or not is_function(code):
+        return []
+    return [each.argument for each in instructions(code) if each.name == "store_global"]
+
+
+def imports(code: CodeType) -> bool:
+    return opcode.opmap["IMPORT_NAME"] in code.co_code[::2]
+
+
+def is_function(code: CodeType) -> bool:
+    """Whether this is a function's code, and not the body of a module or a class."""
+    return bool(code.co_flags & inspect.CO_OPTIMIZED)
+
+
+def parameters(code: CodeType) -> tuple[str, ...]:
+    count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _VARIADIC).bit_count()
+    return code.co_varnames[:count]
 
 
 def line_at(code: CodeType, offset: int) -> int:

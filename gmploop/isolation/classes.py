@@ -9,6 +9,7 @@ import os
 import sys
 import types
 import typing
+import weakref
 from typing import Any
 
 
@@ -48,6 +49,11 @@ def is_class(target: object) -> typing.TypeGuard[type]:
     return inherits(type(target), type)
 
 
+def is_namespace(target: object) -> bool:
+    """Whether this is a class or a module."""
+    return inherits(type(target), type) or inherits(type(target), types.ModuleType)
+
+
 def namespace_of(cls: type) -> types.MappingProxyType[str, Any]:
     return typing.cast("types.MappingProxyType[str, Any]", _TYPE["__dict__"].__get__(cls))
 
@@ -85,6 +91,10 @@ def module_of(target: object) -> str:
     return name if type(name) is str else ""
 
 
+def qualified_name(cls: type) -> str:
+    return str(_TYPE["__qualname__"].__get__(cls))
+
+
 def name_of(target: object) -> str:
     if type(target) is types.FunctionType:
         name = target.__code__.co_qualname
@@ -95,7 +105,7 @@ def name_of(target: object) -> str:
     elif type(target) is types.ModuleType:
         return str(vars(target).get("__name__"))
     else:
-        name = _TYPE["__qualname__"].__get__(target if is_class(target) else type(target))
+        name = qualified_name(target if is_class(target) else type(target))
     module = module_of(target)
     return name if module in ("builtins", "__main__", "") else f"{module}.{name}"
 
@@ -132,15 +142,20 @@ def is_sealed(cls: type) -> bool:
     return bool(_TYPE["__flags__"].__get__(cls) & _IMMUTABLE_TYPE)
 
 
-@functools.lru_cache(maxsize=1024)
+# Threads may race to fill an entry, and all compute the same one.
+_compiled: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
+
+
 def is_compiled(cls: type) -> bool:
     if is_sealed(cls) or not _TYPE["__flags__"].__get__(cls) & _HEAP_TYPE:
         return True
-    return any(
-        (type(member) in C_METHODS and member.__objclass__ is cls)
-        or (type(member) is types.BuiltinFunctionType and member.__self__ is cls)
-        for member in list(namespace_of(cls).values())
-    )
+    if cls not in _compiled:
+        _compiled[cls] = any(
+            (type(member) in C_METHODS and member.__objclass__ is cls)
+            or (type(member) is types.BuiltinFunctionType and member.__self__ is cls)
+            for member in list(namespace_of(cls).values())
+        )
+    return _compiled[cls]
 
 
 def has_ordinary_metaclass(cls: type) -> bool:
@@ -183,4 +198,6 @@ def is_immutable_class(cls: type) -> bool:
         return True
     if inherits(cls, tuple):
         return find(cls, "__dict__") is MISSING
-    return is_frozen_dataclass(cls)
+    from gmploop.isolation import rebinding  # It needs this module.
+
+    return is_frozen_dataclass(cls) and not rebinding.is_thawed(cls)

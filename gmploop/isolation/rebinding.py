@@ -1,89 +1,31 @@
-"""Finds out which globals, class attributes and closure variables any function assigns to.
+"""Says whether the application can rebind a global, an attribute or a closure variable.
 
-Such a name is shared data and not a constant. The answer comes from the code of the application's
-modules, each read once. An assignment that this misses, such as `setattr` with a computed name,
-is reflection: a guard notices it before the next step.
+Such a name is shared data and not a constant. `survey` has the code, and `stores` reads it. A store
+whose receiver is known counts for that receiver. One whose receiver is unknown, as a parameter is,
+counts for each class or module that is *passed around*: held in data, or used as a value. So a
+helper that fills objects with `setattr` says nothing of a class that it is never given.
 """
 
+from __future__ import annotations
+
 import builtins
-import gc
-import inspect
-import sys
-import threading
-import weakref
-from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
-from gmploop.isolation import bytecode, catalogue, classes
+from gmploop.isolation import bytecode, catalogue, classes, stores, survey
 from gmploop.isolation.bytecode import Instruction
+from gmploop.isolation.stores import Receiver, Store
+from gmploop.isolation.survey import Namespace, Scope, Source
 
-_REFLECTION = frozenset({"setattr", "delattr", "globals", "vars", "__dict__"})
-_CLASS_VARIABLES = frozenset({"cls", "klass", "class_", "owner", "mcs"})
-_CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
-_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-_SEARCH_DEPTH, _SEARCH_WIDTH = 6, 2000
+_FUNCTIONS = (FunctionType, BuiltinFunctionType)
+_INSTANCES = (Receiver.INSTANCE, Receiver.UNKNOWN)
 
-# All guarded by _lock while they are written. They only grow, and readers do single look-ups.
-_lock = threading.RLock()
-_modules_seen = 0
-_sizes: dict[int, int] = {}
-"""The size of each namespace, by identity, when it was last read."""
-_scanned: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
-_parents: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
-_assigned: dict[tuple[int, str], weakref.ref[CodeType]] = {}
-"""By the identity of a class or namespace, and a name in it: the code that assigns there."""
-# By attribute name, some code that assigns to it on an object that is not known: on any object, on
-# what may be a class, and on `self` outside a constructor.
-_on_anything: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
-_on_a_class: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
-_on_self: weakref.WeakValueDictionary[str, CodeType] = weakref.WeakValueDictionary()
-_assigners: dict[str, weakref.WeakSet[CodeType]] = {}
-"""All the code behind each name in `_on_anything`. Guarded by _lock, also when it is read."""
+survey_application = survey.refresh
+survey_namespace = survey.include
 
 
-def _functions(namespace: dict[str, Any]) -> Iterator[FunctionType]:
-    """The functions of a module, also those inside classes, decorators and registries."""
-    module = namespace.get("__name__")
-    level = [value for name, value in list(namespace.items()) if name != "__builtins__"]
-    seen = {id(namespace)}
-    for _ in range(_SEARCH_DEPTH):
-        following: list[Any] = []
-        holders: list[Any] = []
-        for each in level:
-            cls = type(each)
-            if cls in catalogue.simple_scalars or cls is ModuleType or id(each) in seen:
-                continue
-            seen.add(id(each))
-            if cls is FunctionType:
-                if each.__globals__ is namespace:
-                    yield each
-                following += (*(each.__closure__ or ()), *vars(each).values())
-            elif classes.is_class(each):
-                if classes.module_of(each) == module:
-                    following += classes.namespace_of(each).values()
-            elif cls not in classes.CONTAINERS or len(each) <= _SEARCH_WIDTH:
-                holders.append(each)
-        if holders:
-            following += gc.get_referents(*holders)  # One call, since each stops every thread.
-        level = following[: len(namespace) + 10 * _SEARCH_WIDTH]
-
-
-def _nested(code: CodeType) -> list[CodeType]:
-    return [constant for constant in code.co_consts if type(constant) is CodeType]
-
-
-def _target(listing: list[Instruction], index: int) -> int:
-    """The index of the instruction that gave the object to which `listing[index]` assigns."""
-    name = listing[index].argument
-    if listing[index - 1].name == "swap":  # An augmented assignment reads the attribute first.
-        for earlier in range(index - 2, 1, -1):
-            if listing[earlier][:2] == ("attribute", name) and listing[earlier - 1].name == "copy":
-                return earlier - 2
-    return index - 1
-
-
-def resolve(listing: list[Instruction], index: int, namespace: dict[str, Any]) -> Any:
+def resolve(listing: list[Instruction], index: int, namespace: Namespace) -> Any:
     """The live object that a dotted name, or a local alias of one, stands for."""
     operation, argument, _ = listing[index]
     if operation == "global":
@@ -101,170 +43,314 @@ def resolve(listing: list[Instruction], index: int, namespace: dict[str, Any]) -
     return classes.MISSING
 
 
-def _note(owner: object, name: str, code: CodeType) -> None:
-    key = id(owner), name
-    forget = _assigned.pop
-    _assigned.setdefault(key, weakref.ref(code, lambda _: forget(key, None)))
+# The code that may still run.
 
 
-def _class_around(code: CodeType, namespace: dict[str, Any]) -> type | None:
-    found = namespace.get(code.co_qualname.partition(".")[0])
-    return found if classes.is_class(found) else None
+def _ahead(source: Source, code: CodeType) -> list[Instruction]:
+    """The instructions that the body of a module has yet to run."""
+    position = survey.positions.get(code)
+    is_running = source.package == "__main__" or survey.is_being_imported(source.namespace())
+    if position is None and not is_running:
+        return []
+    return source.recall(_after, code, position or 0)
 
 
-def _scan_attribute_store(code: CodeType, index: int, namespace: dict[str, Any]) -> None:
-    listing = bytecode.instructions(code)
-    name, source = listing[index].argument, _target(listing, index)
-    operation, argument, _ = listing[source]
-    variable = ""
-    if operation in ("load", "load_cell"):
-        variable = bytecode.decode(code).variables[argument]
-    owner = resolve(listing, source, namespace)
-    if classes.is_class(owner):
-        _note(owner, name, code)
-    elif type(owner) in (ModuleType, FunctionType):
-        _note(vars(owner), name, code)
-    elif variable == "self":
-        if code.co_name not in _CONSTRUCTORS:
-            _on_self[name] = code
-    else:
-        _on_anything[name] = code
-        _assigners.setdefault(name, weakref.WeakSet()).add(code)
-        computed = operation in ("call", "get_item") or argument == "__class__"
-        is_receiver = bool(variable) and code.co_varnames[: min(code.co_argcount, 1)] == (variable,)
-        is_receiver &= "." in code.co_qualname.rpartition("<locals>.")[2]
-        if computed or is_receiver or variable in _CLASS_VARIABLES or variable[:1].isupper():
-            _on_a_class[name] = code
-            if (is_receiver or operation != "get_item") and (cls := _class_around(code, namespace)):
-                _note(cls, name, code)  # What it replaces may be a function.
+def _after(_: Source, code: CodeType, offset: int) -> list[Instruction]:
+    return bytecode.decode(code).ahead(offset)
 
 
-def _scan(code: CodeType, namespace: dict[str, Any]) -> None:
-    """Note what this code, and all the code inside it, assigns to."""
-    if _scanned.get(id(code)) is code:
-        return
-    _scanned[id(code)] = code
-    for child in _nested(code):
-        _parents[id(child)] = code
-        _scan(child, namespace)
-    # A compiled Jinja template says `context.vars`, which is not the builtin.
-    if not _REFLECTION.isdisjoint(code.co_names) and "__jinja_template__" not in namespace:
-        for constant in code.co_consts:
-            if type(constant) is str:
-                _on_anything[constant] = _on_a_class[constant] = code
-        for keywords in code.co_consts if "globals" in code.co_names else ():
-            for name in keywords if type(keywords) is tuple else ():  # `globals().update(a=1)`
-                if type(name) is str:
-                    _note(namespace, name, code)
-    if bytecode.stores_names(code):
-        for index, (operation, name, _) in enumerate(bytecode.instructions(code)):
-            if operation == "store_global":
-                _note(namespace, name, code)
-            elif operation in ("set_attribute", "delete_attribute"):
-                _scan_attribute_store(code, index, namespace)
+def _yet_to_come(source: Source, body: CodeType, found: list[Store]) -> list[Store]:
+    """Those of a module body's stores to one name that lie ahead, unless one just defines it."""
+    ahead = {each.offset: each for each in _ahead(source, body)}
+    stores = [store for store in found if store.offset in ahead]
+    if len(found) == len(stores) == 1 and (only := ahead[found[0].offset]).name == "store_global":
+        return stores if only in source.recall(_after, body, only.offset) else []
+    return stores
 
 
-def survey_namespace(namespace: dict[str, Any], code: CodeType | None = None) -> None:
-    """Read a module's functions, unless that was done since it last grew."""
-    unseen = code is not None and _scanned.get(id(code)) is not code
-    with _lock:
-        if unseen or _sizes.get(id(namespace)) != len(namespace):
-            _sizes[id(namespace)] = len(namespace)
-            for function in _functions(namespace):
-                _scan(function.__code__, namespace)
-            if code is not None:
-                _scan(code, namespace)
+def _reflective(source: Source) -> list[CodeType]:
+    """The code that uses reflection, under whatever name it was imported."""
+    aliases = [
+        name
+        for name, value in source.namespace().copy().items()
+        if type(value) in _FUNCTIONS and value.__name__ in stores.REFLECTION
+    ]
+    return source.naming([*stores.REFLECTION, *aliases])
 
 
-def survey_application() -> None:
-    """Read the modules that are not installed libraries. Those are read if the code enters them."""
-    global _modules_seen
-    with _lock:
-        if _modules_seen == len(sys.modules):
-            return
-        _modules_seen = len(sys.modules)
-        for name, module in sys.modules.copy().items():
-            if type(module) is ModuleType and not catalogue.is_library(name):
-                file = vars(module).get("__file__")
-                if name == "__main__" or type(file) is not str or not classes.is_installed(file):
-                    survey_namespace(vars(module))
+def _assigning(source: Source, name: str) -> list[CodeType]:
+    return list(filter(bytecode.stores_names, source.naming([name])))
 
 
-def _is_function_like(value: object) -> bool:
-    """A name alone says too little of these: nearly always it is some instance's attribute."""
-    is_descriptor = classes.find(type(value), "__get__") is not classes.MISSING
-    return is_descriptor or catalogue.is_known_by_identity(type(value))
+def _stores(scope: Scope, name: str) -> Iterator[Store]:
+    """The stores that may be to this name. Only the code that could have one is decoded."""
+    for source, allowed in scope.items():
+        codes = source.recall(_reflective)
+        if name in source.names:
+            codes = codes + source.recall(_assigning, name)
+        for code in codes:
+            is_body = code.co_name == "<module>"
+            if code in allowed and (not is_body or _ahead(source, code)):
+                by_name = stores.findings(source, code).stores
+                for found in filter(None, (by_name.get(name), by_name.get(None))):
+                    yield from _yet_to_come(source, code, found) if is_body else found
 
 
-def is_rebound(namespace: dict[str, Any], name: str) -> bool:
-    """Whether some function assigns to this global or attribute of a function."""
-    if (id(namespace), name) in _assigned:
+def _naming(*names: str) -> Scope:
+    return {each: codes for each in survey.applications() if (codes := each.naming(names))}
+
+
+def is_mentioned(*names: str) -> bool:
+    """Whether any code that may still run for the application names such an attribute or global."""
+    with survey.lock:
+        return any(
+            code.co_name != "<module>" or any(i.argument in names for i in _ahead(source, code))
+            for source, codes in _naming(*names).items()
+            for code in codes
+        )
+
+
+def is_assigned_beside(name: str, other: str) -> bool:
+    """Whether code that assigns to this attribute of anything also uses the other name."""
+    with survey.lock:
+        return any(store.name for store in _stores(_naming(other), name))
+
+
+# Globals, and the attributes of functions and classes.
+
+
+class _Owner(NamedTuple):
+    """A module, function or class, in the terms that a store's receiver is compared with."""
+
+    packages: frozenset[Hashable]
+    identities: frozenset[int]
+    """Its own, and those of a class's bases."""
+    types: frozenset[int]
+    """Those of the classes that it is an instance of."""
+
+    @classmethod
+    def of(cls, packages: Iterable[Hashable], identities: Iterable[int], kind: type) -> _Owner:
+        types = frozenset(map(id, classes.mro(kind)[:-1]))
+        return cls(frozenset(packages), frozenset(identities), types)
+
+    def may_be(self, receiver: Receiver, identity: int) -> bool:
+        if receiver is Receiver.SUBCLASS and identity == id(None):
+            return id(type) in self.types
+        if receiver is Receiver.MODULE:
+            return id(ModuleType) in self.types
+        if receiver is Receiver.INSTANCE:
+            return identity in self.types
+        return receiver in (Receiver.EXACT, Receiver.SUBCLASS) and identity in self.identities
+
+
+def _outsiders(packages: frozenset[Hashable]) -> Scope:
+    """Code outside a circle that may still name what is in it, as by an import in a function."""
+    members, found = survey.circle_of(packages).members, {}
+    for source in survey.applications():
+        if source not in members and source.is_installed:
+            names = (name for name in source.names if "." in name or name in packages)
+            codes = source.naming(name for name in names if name.partition(".")[0] in packages)
+            found[source] = set(filter(bytecode.imports, codes))
+        elif source not in members:
+            found[source] = set(source.codes)
+    return {source: codes for source, codes in found.items() if codes}
+
+
+def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool) -> bool:
+    """`targets` are the classes or the module, if code can only come by them through their names.
+
+    Any store that spells out the name of a setting counts: that costs little, and is safer.
+    """
+    members, helpers = survey.circle_of(owner.packages)
+    is_vague = False
+    for store in _stores(members, name):
+        is_unknown = store.receiver is Receiver.UNKNOWN
+        if owner.may_be(store.receiver, store.identity) or (
+            is_unknown and (not targets or (is_setting and store.name))
+        ):
+            return True
+        is_vague |= is_unknown
+    outsiders = survey.recall(_outsiders, owner.packages)
+    if any(
+        store.receiver is Receiver.EXACT and store.identity in owner.identities
+        for store in _stores(outsiders, name)
+    ):
         return True
-    if name.startswith("__"):  # As in `wrapper.__name__ = ...`, which says nothing of a module.
+    if not targets:
         return False
-    return name in _on_anything and not _is_function_like(
-        namespace.get(name, vars(builtins).get(name))
+    is_vague = is_vague or any(each.receiver is Receiver.UNKNOWN for each in _stores(helpers, name))
+    if is_vague and (key := (owner, classes.name_of(targets[0]))) not in survey.memory:
+        survey.memory[key] = _is_passed_around(owner, targets, members)
+    return is_vague and bool(survey.memory[key])
+
+
+def _held_by(source: Source) -> set[int]:
+    return survey.contents(source.namespace()).held
+
+
+def _is_passed_around(owner: _Owner, targets: list[Any], members: Scope) -> bool:
+    """Whether data holds one of these classes or modules, or code uses one as a value."""
+    identities = set(map(id, targets))
+    names = {classes.name_of(each).rpartition(".")[2] for each in targets} | stores.INDIRECTION
+    for source in members:
+        if not identities.isdisjoint(source.recall(_held_by)):
+            return True
+        names.update(
+            name for name, each in source.namespace().copy().items() if id(each) in identities
+        )
+    methods = {
+        member.__func__.__code__
+        for cls in filter(classes.is_class, targets)
+        for member in classes.namespace_of(cls).copy().values()
+        if type(member) is classmethod and type(member.__func__) is FunctionType
+    }
+    return any(
+        owner.may_be(*escape)
+        for source in members
+        for code in (*source.naming(names), *(methods & source.codes.keys()))
+        if code.co_name != "__annotate__"
+        for escape in stores.findings(source, code).escapes
     )
+
+
+def _is_setting(name: str, value: object) -> bool:
+    """Whether a name holds data. That of a function is often some instance's attribute as well."""
+    is_descriptor = classes.find(type(value), "__get__") is not classes.MISSING
+    return not (name[:2] == "__" or is_descriptor or catalogue.is_known_by_identity(type(value)))
+
+
+def _function_with(attributes: Namespace) -> FunctionType | None:
+    sources = sorted(survey.applications(), key=lambda source: source.is_installed)
+    return next((f for each in sources for f in each.functions() if vars(f) is attributes), None)
+
+
+def is_rebound(namespace: Namespace, name: str) -> bool:
+    """Whether the application can rebind this global, or this attribute of a function."""
+    if survey.is_library(namespace):
+        return False
+    with survey.lock:
+        if id(namespace) not in survey.sources and (function := _function_with(namespace)):
+            owner = _Owner.of([survey.package_of(function.__globals__)], [id(namespace)], object)
+            return name[:2] != "__" and _is_stored(owner, name, [], is_setting=True)
+        survey.include(namespace)
+        module = survey.module_with(namespace)
+        kind = ModuleType if module is None else type(module)
+        owner = _Owner.of([survey.package_of(namespace)], [id(namespace)], kind)
+        is_setting = _is_setting(name, namespace.get(name, vars(builtins).get(name)))
+        # A module that was not imported is only known by its namespace.
+        return _is_stored(owner, name, [module or namespace], is_setting=is_setting)
+
+
+def _namespaces_for(cls: type) -> list[Namespace]:
+    """Those that have the name of the class's module."""
+    module = classes.module_of(cls)
+    found = [each.namespace() for each in survey.applications() if type(each.package) is int]
+    return [n for n in (survey.namespace_named(module), *found) if n.get("__name__") == module]
+
+
+def _homes(cls: type) -> list[Namespace]:
+    """The namespaces that have a class under its name. It has none if a function made it."""
+    first, *path = classes.qualified_name(cls).split(".")
+    return [each for each in _namespaces_for(cls) if stores.locate(each.get(first), path) is cls]
+
+
+def _packages_of(bases: list[type]) -> frozenset[Hashable]:
+    homes = [home for cls in bases for home in _homes(cls) or _namespaces_for(cls)]
+    return frozenset(map(survey.package_of, homes))
+
+
+def _applications(cls: type) -> list[type]:
+    """A class and its bases, without the libraries'."""
+    bases = list(filter(catalogue.is_application_class, classes.mro(cls)))
+    for base in bases:  # If `exec` made the class, only its methods lead to its namespace.
+        for member in classes.namespace_of(base).copy().values():
+            if type(member) is FunctionType and id(member.__globals__) not in survey.sources:
+                survey.include(member.__globals__)
+    return [each for each in bases if not any(map(survey.is_library, _homes(each)))]
 
 
 def is_rebound_on_class(cls: type, name: str, *, directly: bool = False) -> bool:
     """A class that is read `directly`, and not through an instance, may be used as a namespace."""
-    if any((id(base), name) in _assigned for base in classes.mro(cls)):
-        return True
-    if name not in (_on_anything if directly else _on_a_class):
-        return False
-    value = classes.find(cls, name)
-    return not (_is_function_like(value) or (name == "__hash__" and value is None))
+    with survey.lock:
+        if not (bases := _applications(cls)):
+            return False
+        packages = _packages_of(bases + _applications(type(cls)))
+        owner = _Owner.of(packages, map(id, bases), type(cls))
+        is_setting = directly and _is_setting(name, classes.find(cls, name))
+        return _is_stored(owner, name, bases * all(map(_homes, bases)), is_setting=is_setting)
+
+
+# The attributes of instances that are otherwise immutable.
+
+
+def is_thawed(cls: type) -> bool:
+    """Whether the application can change a field of this frozen dataclass."""
+    types = {id(None), *map(id, classes.mro(cls))}
+    with survey.lock:
+        members = survey.circle_of(_packages_of(_applications(cls))).members
+        return any(
+            store.is_forced and store.receiver in _INSTANCES and store.identity in types
+            for name in classes.find(cls, "__dataclass_fields__")
+            for store in _stores(members, name)
+        )
 
 
 def is_assigned_after_construction(name: str) -> bool:
-    return name in _on_anything or name in _on_self
+    """Whether any code assigns to this attribute of an object that may be a member of an enum."""
+    with survey.lock:
+        scope = _naming(name)
+        return any(each.name and each.receiver in _INSTANCES for each in _stores(scope, name))
 
 
-def is_assigned_beside(name: str, other: str) -> bool:
-    """Whether a function that assigns to this attribute of anything also uses the other name."""
-    with _lock:
-        return any(other in code.co_names for code in _assigners.get(name, ()))
+# Closure variables.
 
 
-def _stores(code: CodeType, name: str) -> list[int]:
-    """The blocks that assign to a closure variable, once for each assignment."""
-    program = bytecode.decode(code)
+def _uses(code: CodeType, name: str, *operations: str) -> list[Instruction]:
+    variables = bytecode.decode(code).variables
     return [
-        start
-        for start, block in program.blocks.items()
-        for operation, slot, _ in block.instructions
-        if operation in ("store_cell", "delete_cell") and program.variables[slot] == name
+        each
+        for each in bytecode.instructions(code)
+        if each.name in operations and variables[each.argument] == name
     ]
+
+
+def _assignments(code: CodeType, name: str) -> list[Instruction]:
+    return _uses(code, name, "store_cell", "delete_cell")
 
 
 def is_assigned_within(code: CodeType, name: str) -> bool:
     """Whether a function inside this code assigns to its variable."""
     return any(
-        name in child.co_freevars and (_stores(child, name) or is_assigned_within(child, name))
-        for child in _nested(code)
+        name in child.co_freevars and (_assignments(child, name) or is_assigned_within(child, name))
+        for child in code.co_consts
+        if type(child) is CodeType
     )
+
+
+def _is_assigned_once_captured(owner: CodeType, name: str) -> bool:
+    """Whether a function may assign to its variable again when a closure has it already."""
+    program, assignments = bytecode.decode(owner), _assignments(owner, name)
+    if len(assignments) + (name in owner.co_varnames) == 1:
+        return any(each in program.ahead(each.offset) for each in assignments)
+    captures = [each.offset for each in _uses(owner, name, "load")]
+    return not set(assignments).isdisjoint(program.ahead(*captures))
 
 
 def is_rebound_variable(code: CodeType, name: str) -> bool:
     """Whether a free variable of this code may be assigned while closures over it exist."""
+    with survey.lock:
+        sources = [source for source in survey.sources.values() if code in source.codes]
+        return not sources or any(_is_rebound_in(source, code, name) for source in sources)
+
+
+def _is_rebound_in(source: Source, code: CodeType, name: str) -> bool:
+    scope = survey.recall(_naming, "cell_contents")
+    scope = {each: scope[each] for each in scope if each.package in (source.package, "__main__")}
+    if any(store.name for store in _stores(scope, "cell_contents")):
+        return True
     owner: CodeType | None = code
     while owner is not None and name not in owner.co_cellvars:
-        owner = _parents.get(id(owner))
-    if owner is None:
-        # Generated code, such as a dataclass's, has no enclosing function left to read.
-        return name != "__class__" and not code.co_filename.startswith("<string")
-    if is_assigned_within(owner, name):
-        return True
-    if not owner.co_flags & _SUSPENDS:
-        return False  # It cannot run between two steps of its closures.
-    stores = _stores(owner, name)
-    if len(stores) + (name in owner.co_varnames) > 1:
-        return True
-    return any(start in bytecode.decode(owner).after(start) for start in stores)
-
-
-def is_mentioned(*names: str) -> bool:
-    """Whether a function of the application names one of these attributes or globals."""
-    with _lock:
-        return any(name in code.co_names for code in _scanned.values() for name in names)
+        owner = source.codes[owner]
+    if owner is None:  # The function around it is gone, so only other closures are left.
+        return any(name in each.co_freevars and _assignments(each, name) for each in source.codes)
+    return is_assigned_within(owner, name) or _is_assigned_once_captured(owner, name)
