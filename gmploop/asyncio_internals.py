@@ -44,6 +44,7 @@ set_running_loop: Callable[[Any], None] = _events._set_running_loop
 enter_task: Callable[[Any, Any], None] = _asyncio._enter_task
 leave_task: Callable[[Any, Any], None] = _asyncio._leave_task
 copy_future_state: Callable[[Any, Any], None] = _futures._copy_future_state
+end_sleep: Callable[..., None] = _futures._set_result_unless_cancelled
 loop_of: Callable[[Any], object] = _futures._get_loop
 
 
@@ -134,9 +135,9 @@ def call_of(handle: Any) -> tuple[Callable[..., object], Context]:
     return handle._callback, handle._context
 
 
-def argument_of(handle: Any, callback: object) -> Any:
-    """Return a handle's first argument if this is its callback, and otherwise None."""
-    return handle._args[0] if handle is not None and handle._callback is callback else None
+def arguments_of(handle: Any, callback: object) -> tuple[Any, ...]:
+    """Return a handle's arguments if this is its callback, and otherwise none."""
+    return handle._args if handle is not None and handle._callback is callback else ()
 
 
 def redirect(handle: Any, callback: Callable[..., object], context: Context) -> None:

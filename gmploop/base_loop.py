@@ -16,6 +16,7 @@ from gmploop import asyncio_internals as internals
 from gmploop.interpreter import runs_in_parallel
 from gmploop.netpoller import READ, WRITE
 from gmploop.scheduler import handles
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, Handle, TimerHandle, make_handle, new
 from gmploop.scheduler.scheduler import Scheduler
@@ -187,9 +188,14 @@ class BaseLoop(_Stock):
     def call_later(
         self, delay: float, callback: Callback, *args: object, context: Context | None = None
     ) -> asyncio.TimerHandle:
-        if self._checked or delay is None:
-            return from_caller(super().call_later(delay, callback, *args, context=context))
-        return self.call_at(self.time() + delay, callback, *args, context=context)
+        if delay is None:
+            raise TypeError("delay must not be None")
+        g = self._here.g
+        now = self.time() if g is self._home else monotonic()  # Home may be freezing the clock.
+        timer = self.call_at(now + delay, callback, *args, context=context)
+        if g.ordered is not None:
+            g.ordered.delays.append((timer, now))
+        return timer
 
     def call_at(
         self, when: float, callback: Callback, *args: object, context: Context | None = None

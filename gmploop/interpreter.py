@@ -5,6 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
 MAX_PROCS = 1024
 
@@ -25,6 +26,23 @@ def why_not_in_parallel() -> str:
     if getattr(sys.flags, "gil", None):
         return "the GIL is turned on by PYTHON_GIL or -X gil"
     return "an extension module has turned the GIL back on (its RuntimeWarning names it)"
+
+
+def is_being_inspected() -> bool:
+    """Say whether a debugger or a profiler is watching the calling thread, or the whole process.
+
+    Such a tool expects to find a program's tasks on the loop's thread. coverage.py does not.
+    """
+    tracer: Any = sys.gettrace()
+    if tracer is not None:
+        module = type(getattr(tracer, "__self__", tracer)).__module__
+        if module.partition(".")[0] != "coverage":
+            return True
+    if sys.version_info >= (3, 12):
+        tools = sys.monitoring
+        if tools.get_tool(tools.DEBUGGER_ID) or tools.get_tool(tools.PROFILER_ID):
+            return True
+    return sys.getprofile() is not None
 
 
 def choose_procs(procs: int | None) -> int:
@@ -49,7 +67,9 @@ def number_from_environment(name: str, largest: int) -> int | None:
 
 
 def usable_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
+    if sys.version_info >= (3, 13):
+        count = os.process_cpu_count() or 1  # It heeds PYTHON_CPU_COUNT and -X cpu_count.
+    elif hasattr(os, "sched_getaffinity"):
         count = len(os.sched_getaffinity(0))
     else:
         count = os.cpu_count() or 1

@@ -13,6 +13,7 @@ from time import thread_time
 from typing import TYPE_CHECKING, Any
 
 from gmploop import permits
+from gmploop.scheduler import forking
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.scheduler import Scheduler
 
@@ -73,7 +74,8 @@ class Judges:
         assert job.judge is not None
         started = thread_time()
         try:
-            return permits.judge_for_sharing(job.judge)
+            with forking.lock:
+                return permits.judge_for_sharing(job.judge)
         except Exception as error:
             return error
         finally:

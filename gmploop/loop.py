@@ -10,7 +10,7 @@ import weakref
 from asyncio import Future, Task, futures, tasks
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from types import BuiltinFunctionType, NoneType
+from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
 from gmploop import asyncio_internals as internals
@@ -18,7 +18,7 @@ from gmploop import permits, tls
 from gmploop.base_loop import BaseLoop, from_caller
 from gmploop.diagnostics.observer import Observer
 from gmploop.executor import Job, follow
-from gmploop.interpreter import choose_procs
+from gmploop.interpreter import choose_procs, is_being_inspected
 from gmploop.scheduler.g import G
 from gmploop.services import Service
 from gmploop.serving import Listener
@@ -47,6 +47,8 @@ class Loop(BaseLoop):
         cost_rule = permits.cost_rule_is_on()
         super().__init__(choose_procs(procs))
         self.scheduler.cost_rule = cost_rule
+        self.scheduler.is_stock = self.is_stock
+        self._is_inspected = False  # Written by home. Listeners read it.
         self.placement = Placement(self.scheduler)
         self._plain = self.placement.plain
         self._choosing_executor = threading.RLock()  # Guards writes to `_default_executor`.
@@ -62,6 +64,7 @@ class Loop(BaseLoop):
 
     def _run_until_stopped(self) -> None:
         self.observer.before_run()
+        self.scheduler.check_loop()
         super()._run_until_stopped()
 
     def close(self) -> None:
@@ -71,10 +74,12 @@ class Loop(BaseLoop):
             self.observer.close()
 
     def is_stock(self) -> bool:
-        """False if the program has hooks or a clock of its own that Ps know nothing of."""
+        """False if the program has hooks, a tool or a clock of its own that Ps know nothing of."""
+        if self._here.g is self._home:
+            self._is_inspected = is_being_inspected()
         return (
             self._task_factory is None
-            and type(self._default_executor) in (NoneType, ThreadPoolExecutor)
+            and not self._is_inspected
             and not self._stepping.in_charge
             and internals.has_its_c_classes()
             and type(time.monotonic) is BuiltinFunctionType

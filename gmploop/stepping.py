@@ -79,7 +79,7 @@ class Selector:
         finally:
             if nested:
                 ready.appendleft(None)
-        ready.extend(home.timers.take_due(clock()))
+        ready.extend(home.take_due(clock()))
         return []
 
     def _take_charge(self) -> None:

@@ -5,6 +5,7 @@
 
 import builtins
 import importlib.util
+import marshal
 import os
 import pkgutil
 import sys
@@ -54,7 +55,8 @@ def find_script(name: str) -> Program:
         code = loader.get_code("__main__")
     else:
         loader = SourceFileLoader("__main__", path)
-        code = compile(source, path, "exec", dont_inherit=True)
+        # Without the GIL, threads share the constants of loaded code freely. See `refcounts`.
+        code = marshal.loads(marshal.dumps(compile(source, path, "exec", dont_inherit=True)))
     return Program(code, {"__file__": path, "__loader__": loader})
 
 

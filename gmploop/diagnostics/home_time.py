@@ -28,7 +28,7 @@ class HomeTime:
     def tick(self, now: float) -> bool:
         if self._waiting_at:
             self.waiting += now - self._waiting_at
-        self._waiting_at = now if self._home.excused.depth else 0.0
+        self._waiting_at = now if self._home.waits_for_steps else 0.0
         return False
 
     def awake(self, now: float) -> float:

@@ -97,7 +97,7 @@ def take_snapshot(loop: Any) -> Stats:
         steals=sum(p.steals for p in of_ps),
         handoffs=scheduler.handoffs,
         global_queue=len(scheduler.queue),
-        waiting_for_thread=len(scheduler.blocked.waiting) + len(scheduler.busy.waiting),
+        waiting_for_thread=scheduler.blocked.count_waiting() + scheduler.busy.count_waiting(),
         ps=of_ps,
         threads=_of_threads(loop),
         home=_of_home(loop, now, run_time),

@@ -1,4 +1,4 @@
-"""Names the line at which home is blocked. Home cannot be handed off, so only the user can help."""
+"""Names what holds home up: a line that blocks it, or a reader that it waits for."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from gmploop.scheduler.home import Home
 
 STALL_SECONDS = 0.05
+STUCK_SECONDS = 1.0
 
 _Place = tuple[str, int, str]  # A file, a line and a function.
 
-_reported: set[_Place] = set()  # Guarded by its atomic operations.
+_reported: set[_Place | str] = set()  # Guarded by its atomic operations.
 
 
 class StallWatch:
@@ -34,7 +35,9 @@ class StallWatch:
 
     def tick(self, now: float) -> bool:
         home = self._home
-        if home.parked_since or home.excused.depth or home.clock is None:
+        if home.waits_for_steps:
+            self._look_at_readers(now)
+        if home.parked_since or home.waits_for_steps or home.clock is None:
             self._round, self._still_since = -1, 0.0
             return False
         same_round, self._round = self._round == home.rounds, home.rounds
@@ -50,6 +53,15 @@ class StallWatch:
                 _report(before)
             self._still_since = now
         return True
+
+    def _look_at_readers(self, now: float) -> None:
+        for m in self._home.scheduler.ms.copy():
+            permit = m.permit
+            if m.in_step and permit and permit.reads and now - m.started > STUCK_SECONDS:
+                # Only a thread that is blocked has frames that are safe to walk.
+                blocked = m.lane is self._home.scheduler.blocked
+                place = _applications_line(sys._current_frames().get(m.thread)) if blocked else None
+                _report_reader(permit.cost.name, place)
 
     def _look(self) -> _Place | None:
         """Only a thread that is blocked has frames that are safe to walk."""
@@ -95,4 +107,15 @@ def _report(place: _Place) -> None:
             printable(file),
             line,
             printable(function),
+        )
+
+
+def _report_reader(name: str, place: _Place | None) -> None:
+    if name not in _reported:
+        _reported.add(name)
+        logger.warning(
+            "gmploop: %s has been in one step for over a second%s. It reads shared data, so the"
+            " loop's own thread waits for it. Use asyncio.to_thread() for the slow call.",
+            printable(name),
+            "" if place is None else f", at {printable(place[0])}:{place[1]}",
         )

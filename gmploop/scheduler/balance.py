@@ -52,6 +52,8 @@ class Load:
 
 
 def worth_stealing(thief: P, backlog: float) -> bool:
+    if thief.number >= thief.scheduler.usable_ps:
+        return False
     now, load = monotonic(), thief.load
     enough = _IDLE if now - load.rebalanced < _SETTLING else _MOSTLY_BUSY
     busy = thief.poller.watches and load.idle_share(now) < enough
@@ -62,7 +64,7 @@ def worth_evening_out(p: P, backlog: float) -> bool:
     """Light Gs wait for little wherever they are. They move only to a P with much less to do."""
     scheduler, now = p.scheduler, monotonic()
     enough = p.load.idle_share(now) + _UNEVEN
-    if len(scheduler.ps) < scheduler.procs:  # A new P has nothing to do.
+    if len(scheduler.ps) < scheduler.usable_ps:  # A new P has nothing to do.
         return enough < 1 and backlog >= SHORTEST_BACKLOG
     peers = scheduler.idle.copy()
     return any(

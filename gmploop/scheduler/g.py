@@ -32,8 +32,9 @@ class G:
 
     __slots__ = (
         "__weakref__", "alarm", "inbox", "leaving", "lock", "may_dock", "muted", "on_arrival",
-        "ordered", "origin", "p", "permit", "queued_at", "refusals", "scheduler", "since",
-        "spent", "state", "successor", "tasks_inside", "timers", "turn", "watches",
+        "ordered", "origin", "p", "permit", "queued_at", "refusals", "scheduler",
+        "serves_a_client", "since", "spent", "state", "successor", "tasks_inside", "timers", "turn",
+        "watches",
     )  # fmt: skip
 
     def __init__(self, scheduler: Scheduler, permit: Permit | None = None) -> None:
@@ -51,6 +52,7 @@ class G:
         self.tasks_inside = False  # Only ever set; home reads it to learn whom to recall.
         self.on_arrival: Callable[[], object] | None = None
         self.permit = permit
+        self.serves_a_client = True  # If not, a run of the loop waits for its steps to end.
         self.may_dock = False  # Whether it should go home to spread the tasks that it makes.
         self.origin: Any = None  # The listener, if this is a connection. Set before it runs.
         self.queued_at = 0.0  # Written by whoever puts it in a run queue.
@@ -118,13 +120,20 @@ class G:
             self.state = QUEUED
             return state == IDLE
 
-    def seize(self) -> bool:
-        """Take hold of the G if it has nothing to do."""
+    def wake(self, turn: int) -> bool:
+        """Take hold of a G again after `sleep`. False if it has been given work meanwhile."""
         with self.lock:
-            if self.state != IDLE:
+            if self.state != IDLE or self.turn != turn:
                 return False
             self.state = HELD
             return True
+
+    def take_from_step(self, scheduled: list[AnyHandle]) -> None:
+        """Take hold of a G whose step has been given up, with what that step has scheduled."""
+        with self.lock:
+            if self.state == RUNNING:
+                self.state = HELD
+                self.inbox[:0] = scheduled
 
     def leave_for(self, successor: G) -> None:
         """Merge into another G instead of running again. Home is never turned down for another."""
@@ -162,11 +171,19 @@ class G:
                 del self.watches[fd]
         return previous
 
-    def take_arrivals(self, now: float) -> list[AnyHandle]:
-        """Take what has been posted to the G while it was held, and its due timers."""
+    def take_inbox(self) -> list[AnyHandle]:
+        """Take what has been posted to the G while it was held."""
         with self.lock:
             inbox, self.inbox = self.inbox, []
-        return inbox + self.timers.take_due(now)
+        return inbox
+
+    def sleep(self) -> bool:
+        """End a hold, but leave the G's timers to its holder. False if it has something to do."""
+        with self.lock:
+            if self.state != HELD or self.inbox or self.leaving is not None:
+                return False
+            self.state = IDLE
+            return True
 
     def move_to(self, p: P) -> None:
         """Take the descriptors and timers along to another P."""

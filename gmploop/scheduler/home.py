@@ -5,15 +5,18 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
+from operator import itemgetter
 from time import get_clock_info
 from typing import TYPE_CHECKING
 
 from gmploop import netpoller
 from gmploop.netpoller import READABLE, WRITABLE, Poller
+from gmploop.scheduler import interrupts
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import RUNNING, G
 from gmploop.scheduler.handles import AnyHandle, Ready, drop_marks
 from gmploop.scheduler.threads import CpuClock
+from gmploop.scheduler.timers import Timers
 
 if TYPE_CHECKING:
     from gmploop.scheduler.scheduler import Scheduler
@@ -21,16 +24,34 @@ if TYPE_CHECKING:
 _RESOLUTION = get_clock_info("monotonic").resolution
 
 
-class Excuse:
-    """Marks the time in which home waits for an M, so that it is not reported as blocked."""
+Due = tuple[float, AnyHandle]
+"""A handle, and the time at which it fell due."""
 
-    depth = 0  # Written by home. The monitor reads it as a hint.
 
-    def __enter__(self) -> None:
-        self.depth += 1
+class HomeAlarm:
+    """Stands in home's heap for the timers of a G that keeps asyncio's order. Belongs to home."""
 
-    def __exit__(self, *_: object) -> None:
-        self.depth -= 1
+    __slots__ = ("_cancelled", "_set_for", "_when", "ring", "timers")
+
+    def __init__(self, when: float, ring: Callable[[float], list[Due]]) -> None:
+        self._when = self._set_for = when
+        self._cancelled = False
+        self.ring = ring  # Given the time, it returns a handle for each timer that is due.
+        self.timers: Timers | None = None
+
+    def __lt__(self, other: object) -> bool:
+        return False
+
+    __gt__ = __lt__
+
+    def postponed_by(self) -> float:
+        return self._when - self._set_for
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        del self.ring
+        if self.timers is not None:
+            self.timers.note_cancelled()
 
 
 class Home(G):
@@ -51,7 +72,8 @@ class Home(G):
         self.parked_since = 0.0
         self.thread = 0
         self.clock: CpuClock | None = None
-        self.excused = Excuse()
+        self.waits_for_steps = False
+        self._has_had_alarms = False
 
     def poller(self) -> Poller:
         return self._poller
@@ -78,9 +100,9 @@ class Home(G):
                     if len(watches) > self.quiet_watches:
                         self._poll(0)
                 if heap and heap[0][0] <= (now := clock() + _RESOLUTION):
-                    ready.extend(timers.take_due(now))
+                    ready.extend(self.take_due(now))
                 if ready:
-                    if not turns.epoch & 1:
+                    if not turns.home_has_it:
                         turns.begin_home()
                     self.rounds += 1
                     scheduler.run_round(ready)
@@ -91,13 +113,49 @@ class Home(G):
             self.parked_since = 0.0
             drop_marks(ready)
 
+    def set_alarm(self, when: float, ring: Callable[[float], list[Due]]) -> HomeAlarm:
+        self._has_had_alarms = True
+        self.timers.add(alarm := HomeAlarm(when, ring))
+        return alarm
+
+    def take_due(self, now: float) -> list[AnyHandle]:
+        timers = self.timers.take_due(now)
+        if not self._has_had_alarms:
+            return timers
+        due: list[Due] = []
+        for timer in timers:
+            due += timer.ring(now) if type(timer) is HomeAlarm else [(timer._when, timer)]
+        return [handle for _, handle in sorted(due, key=itemgetter(0))]
+
+    def wait_until(self, done: Callable[[], bool], thread: Callable[[], int] = int) -> None:
+        """Wait for steps on other threads. `done` sleeps briefly, and says whether they are over.
+
+        `thread` gives that of the step which asyncio would be running, if that is known.
+        """
+        self.waits_for_steps = True
+        try:
+            while self.scheduler.failure is None:
+                try:
+                    while self.scheduler.failure is None:
+                        if done():
+                            return
+                except BaseException as error:
+                    interrupts.pass_on(self.scheduler, error, thread())
+            raise interrupts.Interrupted
+        finally:
+            self.waits_for_steps = False
+
     def _park(self, timeout: float | None) -> None:
         scheduler = self.scheduler
         if len(scheduler.gs) > 1:  # Or nobody could want a turn before home runs again.
+            scheduler.check_loop()
             scheduler.turns.end_home()
         self.parked = True
         self.parked_since = started = monotonic()
-        self._poll(0 if self.ready or (timeout is not None and timeout < 0) else timeout)
+        try:
+            self._poll(0 if self.ready or (timeout is not None and timeout < 0) else timeout)
+        except BaseException as error:
+            interrupts.pass_on(scheduler, error)
         self.parked = False
         self.parked_since = 0.0
         self.parked_time += monotonic() - started

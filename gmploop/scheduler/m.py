@@ -12,9 +12,9 @@ from gmploop.scheduler import slices, threads
 from gmploop.scheduler.balance import worth_evening_out, worth_stealing
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
+from gmploop.scheduler.interrupts import Interrupted
 from gmploop.scheduler.p import QUEUE_SIZE, P, take
 from gmploop.scheduler.steps import Stepper
-from gmploop.scheduler.stopping import Interrupted
 from gmploop.scheduler.sweep import Sweep
 
 if TYPE_CHECKING:
@@ -45,20 +45,26 @@ class M(Stepper):
     def run(self) -> None:
         if not self._unclaimed.acquire(False):
             return
-        scheduler, monitor = self.scheduler, self.scheduler.monitor
+        scheduler = self.scheduler
         self.thread = threading.get_ident()
-        self.clock = threads.CpuClock()
-        with scheduler.staff.thread_set_up(self, self._ready):
-            while self.has_p and scheduler.running and (work := self._find_work()) is not None:
-                if scheduler.searching or scheduler.queue or monitor.asleep:
-                    self._pass_on_the_watch()
-                try:
-                    self._execute(work)
-                except Interrupted:
-                    self._abandon()
-                del work  # Or a parked M would keep its last G's listener and server alive.
+        try:
+            self.clock = threads.CpuClock()
+            with scheduler.staff.thread_set_up(self, self._ready):
+                self._schedule()
+        except BaseException as error:
+            if type(error) is not Interrupted and not scheduler.closed:
+                scheduler.fail(error)
+            self._abandon()
         if self.lane is scheduler.busy:  # This thread is next to take over from a long step.
             slices.ask_for(slices.SHORT)
+
+    def _schedule(self) -> None:
+        scheduler, monitor = self.scheduler, self.scheduler.monitor
+        while self.has_p and scheduler.running and (work := self._find_work()) is not None:
+            if scheduler.searching or scheduler.queue or monitor.asleep:
+                self._pass_on_the_watch()
+            self._execute(work)
+            del work  # Or a parked M would keep its last G's listener and server alive.
 
     def dismiss(self) -> bool:
         """Make sure that an M whose thread has not begun never does. False if it has."""
@@ -76,7 +82,9 @@ class M(Stepper):
             scheduler.monitor.wake()
 
     def _execute(self, work: G | Sweep) -> None:
-        if type(work) is G:
+        if self.p.number >= self.scheduler.usable_ps:
+            self._pass_on(work)
+        elif type(work) is G:
             if self._start(work):
                 self._run(work, work.queued_at, sweeping=False)
         elif self._has_a_taker():
@@ -86,6 +94,14 @@ class M(Stepper):
             self._polled = self._now  # The queue has its turn before the next poll.
         if self.has_p and len(self.p.queue) > 1:
             self.scheduler.share(self.p)
+
+    def _pass_on(self, work: G | Sweep) -> None:
+        if type(work) is G:
+            other = self.scheduler.ps[self.p.number % self.scheduler.usable_ps]
+            other.push(work)
+            self.scheduler.wake(other)
+        else:
+            self.sweep.dissolve()
 
     # Finding work.
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import threading
-import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -12,7 +10,7 @@ from gmploop.scheduler.balance import LONGEST_TURN, can_take_turns, only_long_st
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.p import take
-from gmploop.scheduler.permits import LONG_STEP
+from gmploop.scheduler.permits import LONG_STEP, Cost
 
 if TYPE_CHECKING:
     from gmploop.scheduler.m import M
@@ -42,7 +40,6 @@ class Monitor:
         # Each is called on every tick, with the time. It returns True if it needs more ticks.
         self.duties: list[Callable[[float], bool]] = []
         self._seen: dict[M, tuple[float, float]] = {}
-        _monitors.add(self)
 
     def wake(self) -> None:
         with self._lock:
@@ -77,6 +74,12 @@ class Monitor:
         self.asleep = True
 
     def _run(self) -> None:
+        try:
+            self._watch()
+        except BaseException as error:
+            self._scheduler.fail(error)
+
+    def _watch(self) -> None:
         scheduler = self._scheduler
         progress, active, needed = -1, monotonic(), [False]
         busy = self._busy
@@ -122,7 +125,7 @@ class Monitor:
             if m.has_p:
                 acted |= self._relieve(m, now - started, blocked=blocked)
             elif blocked:
-                scheduler.staff.change_lane(m, scheduler.blocked)
+                scheduler.staff.change_lane(m, scheduler.blocked, _cost_of(m))
         return acted
 
     def _relieve(self, m: M, elapsed: float, *, blocked: bool) -> bool:
@@ -132,7 +135,7 @@ class Monitor:
         if blocked or (elapsed > 2 * LONG_STEP and not self._may_keep_p(m, elapsed)):
             if permit is not None and blocked:
                 permit.cost.blocking = 1.0
-            if lane.enter() and scheduler.staff.hand_off(m, lane):
+            if lane.enter(cost := _cost_of(m)) and scheduler.staff.hand_off(m, lane, cost):
                 return True
             if permit is not None and not permit.cost.samples:
                 permit.cost.record(elapsed)  # Or more such steps would take the remaining Ps.
@@ -170,14 +173,6 @@ class Monitor:
         return True
 
 
-_monitors: weakref.WeakSet[Monitor] = weakref.WeakSet()
-
-
-def _before_fork() -> None:
-    for monitor in list(_monitors):
-        if not monitor._scheduler.ms:
-            monitor.stop()
-
-
-# These hooks run in reverse order, so the thread is idle by the time that the cache's hook runs.
-os.register_at_fork(before=_before_fork)
+def _cost_of(m: M) -> Cost | None:
+    permit = m.permit
+    return None if permit is None else permit.cost

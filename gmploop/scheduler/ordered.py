@@ -10,13 +10,15 @@ from gmploop.scheduler.handles import AnyHandle, Ready
 class OrderedRound:
     """An M runs exactly these handles, and hands the G back with whatever they scheduled."""
 
-    __slots__ = ("dropped", "g", "handles", "ran", "settled", "thread")
+    __slots__ = ("delays", "dropped", "g", "handles", "ran", "settled", "thread")
 
     def __init__(self, g: G, handles: list[AnyHandle]) -> None:
         self.g = g
         # Belongs to whoever has the G. Afterwards: what the round did not get to, then None if
         # there was any, then what it scheduled.
         self.handles = handles
+        # The timers of `call_later`, each with the time of that call. Belongs to whoever has the G.
+        self.delays: list[tuple[AnyHandle, float]] = []
         self.ran = False  # Guarded by g.lock.
         self.dropped = False  # Guarded by g.lock.
         self.thread = 0  # Set by the M that runs it.

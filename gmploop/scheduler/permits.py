@@ -19,13 +19,14 @@ class Cost:
     Any thread updates it without a lock. A lost sample changes placement at most, never a result.
     """
 
-    __slots__ = ("blocking", "light", "mean", "name", "samples")
+    __slots__ = ("blocking", "checking", "light", "mean", "name", "samples")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.samples = 0  # Stops counting at _MEMORY.
         self.mean = 0.0
         self.light = False  # Known to be so short that a few dozen hold nothing up.
+        self.checking = 0.0  # Seconds that checks of its permits have taken lately, on average.
         self.blocking = 0.0  # The share of steps that slept in the kernel.
 
     def record(self, seconds: float) -> None:
@@ -36,6 +37,11 @@ class Cost:
 
     def record_blocking(self, blocked: bool) -> None:
         self.blocking += (blocked - self.blocking) / 4
+
+    def affords_check(self, seconds: float) -> bool:
+        """Note how long a check took. False once checks take longer than what they let leave."""
+        self.checking += (min(seconds, 2 * self.checking + _LIGHT_STEP) - self.checking) / _MEMORY
+        return self.checking < max(self.mean, _LIGHT_STEP)
 
     def known(self) -> bool:
         return self.samples == _MEMORY

@@ -30,23 +30,25 @@ from __future__ import annotations
 
 import itertools
 import logging
-import os
 import random
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any
 
 from gmploop import refcounts
-from gmploop.scheduler import finalizers, handles, stopping
+from gmploop.scheduler import finalizers, forking, handles, stopping
 from gmploop.scheduler.balance import SHORTEST_BACKLOG, worth_stealing
 from gmploop.scheduler.clock import monotonic
-from gmploop.scheduler.g import G
+from gmploop.scheduler.crowding import Crowding
+from gmploop.scheduler.g import RUNNING, G
 from gmploop.scheduler.handles import AnyHandle, Ready
 from gmploop.scheduler.home import Home
+from gmploop.scheduler.interrupts import Interrupted, raise_in
 from gmploop.scheduler.lanes import Lane
 from gmploop.scheduler.m import M
 from gmploop.scheduler.monitor import Monitor
@@ -80,6 +82,7 @@ class Scheduler:
     def __init__(self, loop: Any, procs: int, enter_loop: EnterLoop) -> None:
         self.loop = loop
         self.procs = procs
+        self.usable_ps = procs  # Written by the monitor. Ps with higher numbers pass their Gs on.
         self.cost_rule = True  # If not, all that may leave home does.
         self.run_round: Callable[[Ready], None] = handles.run_round
         self.trace: Trace | None = None
@@ -97,10 +100,15 @@ class Scheduler:
         self.ms: set[M] = set()  # Written under lock.
         self.handoffs = 0  # Guarded by lock.
         self.running = False  # Written by home, under lock.
-        self.abandoned = False  # Set by home: it has given up on steps that would not end.
+        self.failure: BaseException | None = None  # Set by anyone, to end the run. Home raises it.
+        # Set by home to what ended a run, if it has given up on steps that would not end.
+        self.abandoned: BaseException | None = None
+        self.paused = False  # Written under `forking.lock`.
         self.closed = False  # Set by home.
         self.forked = False  # Set in the child of a fork.
         self.torn = False  # Home's: an exception may have cut an operation of the last run in two.
+        self.is_stock: Callable[[], bool] = lambda: True  # Whether code may leave home at all.
+        self._sent_for_all = False  # Home's.
         self._rotation = itertools.count()
 
         self.threads = ThreadCache()
@@ -109,9 +117,10 @@ class Scheduler:
         self.blocked = Lane(self, MAX_BLOCKED_THREADS)
         self.busy = Lane(self, procs + SPARE_BUSY_THREADS)
         self.monitor = Monitor(self)
+        self.monitor.duties.append(Crowding(self).tick)
         self.home = Home(self)
         self.here = Here(self.home)
-        schedulers.add(self)
+        forking.schedulers.add(self)
 
     # Making work known. Any thread may call these.
 
@@ -191,6 +200,15 @@ class Scheduler:
             if not self.staff.man(p):
                 self.searching.discard(p)
 
+    def fail(self, error: BaseException) -> None:
+        """End the run with an error that has struck the scheduler's own code on another thread."""
+        self.failure = self.failure or error
+        self.home.call(self._raise_failure)
+
+    def _raise_failure(self) -> None:
+        if self.failure is not None:
+            raise Interrupted
+
     def rouse_lanes(self) -> None:
         """A G that was roused for a place in a lane may not have taken it. Offer it to the next."""
         self.blocked.rouse_one()
@@ -223,7 +241,7 @@ class Scheduler:
 
     def next_p(self) -> P:
         """Deal the Ps out in rotation, for new descriptors. Call `available` first."""
-        number = next(self._rotation) % self.procs
+        number = next(self._rotation) % self.usable_ps
         p = self.ps[number] if number < len(self.ps) else self._add_p() or self.ps[0]
         return p if p.m is not None or self.staff.man(p) else self.ps[0]
 
@@ -234,7 +252,7 @@ class Scheduler:
         return self.ps[0].m is not None or not self.running or self.staff.man(self.ps[0])
 
     def _add_p(self) -> P | None:
-        if len(self.ps) == self.procs:
+        if len(self.ps) >= self.usable_ps:
             return None
         with self.lock:
             if len(self.ps) == self.procs:
@@ -280,13 +298,36 @@ class Scheduler:
     def recall(self, wanted: Callable[[G], bool]) -> None:
         """Merge these Gs into home now, after the steps that they are in."""
         while not self.forked and (gs := list(filter(wanted, self.away()))):
-            for g in gs:
+            if not self.bring_home(*gs):
+                return
+
+    def bring_home(self, *away: G) -> bool:
+        """The same for Gs that are at hand. False if a step has been abandoned."""
+        gs = [g for g in away if g is not self.home and not self.forked]
+        for g in gs:
+            g.leave_for(self.home)
+        for m in () if self.running else self.ms.copy():
+            if m.left_behind and m.g in gs and m.g.serves_a_client:
+                stopping.give_up(m)
+        while gs := [g for g in gs if not g.merge_here()]:
+            if self.abandoned is not None:
+                return False
+            self.home.wait_until(partial(self._step_has_ended, gs[0]))
+        return True
+
+    def _step_has_ended(self, g: G) -> bool:
+        time.sleep(0.0002)
+        return g.state != RUNNING or self.abandoned is not None
+
+    def check_loop(self) -> None:
+        """Send for all code that is away, if the program has hooked into the loop meanwhile."""
+        if self.is_stock():
+            self._sent_for_all = False
+        elif not self._sent_for_all:
+            self._sent_for_all = True
+            for g in self.away():
                 g.leave_for(self.home)
-            with self.home.excused:
-                while gs := [g for g in gs if not g.merge_here()]:
-                    if self.abandoned:
-                        return
-                    time.sleep(0.0002)
+                self.home.call(g.merge_here)  # If it is in a step then, it merges when that ends.
 
     def run(self, clock: Callable[[], float]) -> None:
         """Run until home is told to stop. On return, no step is running anywhere."""
@@ -294,6 +335,9 @@ class Scheduler:
 
     def close(self) -> None:
         self.closed = True
+        for m in self.ms.copy():
+            if m.left_behind and m.in_step:
+                raise_in(m.thread, Interrupted)
         self.queue.clear()
         self.turns.waiting.clear()
         for p in self.ps:
@@ -312,15 +356,3 @@ class Scheduler:
             p.outbox.forget()
         self.turns = Turns(self)
         self.monitor = Monitor(self)
-
-
-schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
-
-
-def _after_fork_in_child() -> None:
-    for scheduler in schedulers:
-        if scheduler.running:
-            scheduler.forget_threads()
-
-
-os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -15,6 +15,7 @@ from collections.abc import Callable
 SHORT, USUAL = 100_000, 0  # Nanoseconds.
 
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274, "riscv64": 274}  # Few C libraries wrap it.
+_NOT_INHERITED = 1  # SCHED_FLAG_RESET_ON_FORK: new threads and processes get the usual slice.
 _ATTRIBUTES = struct.Struct("=IIQiIQQQ")  # Size, policy, flags, nice, priority, slice, unused.
 
 
@@ -31,8 +32,7 @@ def _system_call() -> Callable[..., int] | None:
 
 def ask_for(nanoseconds: int) -> None:
     """Set the calling thread's time slice. A refusal costs only latency."""
-    if (call := _system_call()) is not None and os.sched_getscheduler(0) == os.SCHED_OTHER:
-        nice = os.getpriority(os.PRIO_PROCESS, 0)
-        call(
-            0, _ATTRIBUTES.pack(_ATTRIBUTES.size, os.SCHED_OTHER, 0, nice, 0, nanoseconds, 0, 0), 0
-        )
+    call, nice = _system_call(), os.getpriority(os.PRIO_PROCESS, 0)
+    if call is None or nice < 0 or os.sched_getscheduler(0) & ~os.SCHED_RESET_ON_FORK:
+        return  # The program has chosen its own priority or policy, which its children inherit.
+    call(0, _ATTRIBUTES.pack(_ATTRIBUTES.size, 0, _NOT_INHERITED, nice, 0, nanoseconds, 0, 0), 0)

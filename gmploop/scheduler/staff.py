@@ -13,6 +13,7 @@ from gmploop.scheduler.handles import Ready
 from gmploop.scheduler.lanes import Lane
 from gmploop.scheduler.m import M
 from gmploop.scheduler.p import P, take
+from gmploop.scheduler.permits import Cost
 
 if TYPE_CHECKING:
     from gmploop.scheduler.scheduler import Scheduler
@@ -94,35 +95,50 @@ class Staff:
                 scheduler.idle.add(m.p)
             scheduler.m_ended.notify_all()
         if lane is not None:
-            lane.leave()
+            lane.leave(m.lane_cost)
         if m.p.m is None:
             self.man_ps()
 
-    def hand_off(self, m: Stepper, lane: Lane) -> bool:
+    def hand_off(self, m: Stepper, lane: Lane, cost: Cost | None) -> bool:
         """Give the P of an M that is in a step to a new M. The caller has a place in `lane`."""
         scheduler = self._scheduler
         with scheduler.lock:
-            if scheduler.running and m.grip.acquire(False):
-                p = m.p
-                m.has_p, m.lane = False, lane
-                p.busy_time += monotonic() - p.step_started
-                p.step_started = 0.0
+            if scheduler.running and self._take_p(m):
+                m.lane, m.lane_cost = lane, cost
                 scheduler.handoffs += 1
-                self._start_m(p)
+                self._start_m(m.p)
                 if scheduler.trace is not None:
-                    scheduler.trace.mark("handoff", {"P": p.number}, m.thread)
+                    scheduler.trace.mark("handoff", {"P": m.p.number}, m.thread)
                 return True
-        lane.leave()
+        lane.leave(cost)
         return False
 
-    def change_lane(self, m: M, lane: Lane) -> None:
+    def leave_behind(self, m: M) -> None:
+        """Let a run of the loop end although this M is still in a step."""
         scheduler = self._scheduler
-        if not lane.enter():
-            return
         with scheduler.lock:
+            if self._take_p(m):
+                m.p.m = None
+                scheduler.idle.add(m.p)
+            m.left_behind = not m.has_p
+
+    def _take_p(self, m: Stepper) -> bool:
+        if not m.grip.acquire(False):
+            return False
+        m.has_p = False
+        m.p.busy_time += monotonic() - m.p.step_started
+        m.p.step_started = 0.0
+        return True
+
+    def change_lane(self, m: Stepper, lane: Lane, cost: Cost | None, in_turn: bool = True) -> bool:
+        """Move an M that has no P to another place. False if there is no room."""
+        if not lane.enter(cost, in_turn=in_turn):
+            return False
+        with self._scheduler.lock:
             if m.lane is not None:
-                m.lane, lane = lane, m.lane
-        lane.leave()
+                m.lane, m.lane_cost, lane, cost = lane, cost, m.lane, m.lane_cost
+        lane.leave(cost)
+        return True
 
     def warn_of_thread_cap(self) -> None:
         scheduler = self._scheduler

@@ -8,13 +8,13 @@ from collections import deque
 from time import thread_time
 from typing import TYPE_CHECKING
 
-from gmploop.scheduler import slices
+from gmploop.scheduler import forking, slices
 from gmploop.scheduler.balance import can_take_turns, only_long_steps
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import HELD, QUEUED, RUNNING, WAITING, G
-from gmploop.scheduler.handles import Ready, raise_error
-from gmploop.scheduler.permits import BLOCKING_STEP, LONG_STEP, Permit
-from gmploop.scheduler.stopping import Interrupted
+from gmploop.scheduler.handles import AnyHandle, Ready, raise_error
+from gmploop.scheduler.interrupts import Interrupted
+from gmploop.scheduler.permits import BLOCKING_STEP, LONG_STEP, Cost, Permit
 from gmploop.scheduler.sweep import Sweep
 
 if TYPE_CHECKING:
@@ -39,20 +39,23 @@ class Stepper:
         self.grip = threading.Lock()
         self.grip.acquire()
         self.has_p = True  # Cleared by whoever takes it.
-        self.lane: Lane | None = None  # Guarded by the scheduler's lock.
+        # These three are guarded by the scheduler's lock.
+        self.lane: Lane | None = None
+        self.lane_cost: Cost | None = None  # For which it has its place there.
+        self.left_behind = False  # By the end of a run of the loop.
 
         # Written by this M. The monitor reads them as hints.
         self.thread = 0
         self.in_step = False
         self.permit: Permit | None = None
+        self.started = 0.0  # When the step began.
+        self.g: G = scheduler.home  # The one in its step, or about to be released.
 
         self.sweep = Sweep(p)
         self._ready: Ready = deque()
         self._reading_since = 0.0  # Zero without a reader's turn.
         self._sleeps = -1  # The thread's count of them as the step began, if it may block.
         self._cpu_began = 0.0  # The thread's CPU time then, if the step may be slow otherwise.
-        self._started = 0.0  # When the step began.
-        self._g: G = scheduler.home  # The one in its step, or about to be released.
         self._steps = 0  # Since the last `_run` began.
         self._refused_by: Lane | Turns | None = None
         self._cut_short = False
@@ -79,33 +82,37 @@ class Stepper:
         """Take a step of a RUNNING G, and of those that may follow it in a sweep."""
         p, scheduler, ready, ordered = self.p, self.scheduler, self._ready, g.ordered
         self.permit, self._cut_short, self._cpu_began = None, False, 0.0
-        self._g, self._steps = g, 0
-        p.step_started = self._started = began = monotonic()
+        self.g, self._steps = g, 0
+        p.step_started = self.started = began = monotonic()
         cpu_began = thread_time() if sweeping else 0.0
         self.grip.release()
         try:
             self.in_step = True
+            while scheduler.paused:
+                self.in_step = False
+                with forking.lock:
+                    self.in_step = True
             self._take_steps(g, began + _LONGEST_RUN if sweeping and not scheduler.trace else 0.0)
         except (SystemExit, KeyboardInterrupt) as error:
             self._refused_by = None
-            if type(error) is not Interrupted:
+            if type(error) is not Interrupted and g.successor is None:
                 scheduler.home.call(raise_error, error)
         self.in_step = False
-        elapsed = monotonic() - self._started
+        elapsed = monotonic() - self.started
         if self.grip.acquire(False):
             p.step_started = 0.0
         else:
             self.has_p = False
-        g = self._g
+        g = self.g
         scheduler.here.g = scheduler.home
         g.spent += elapsed
         self._end_reading()
         self.sweep.send_replies()
         self._now = monotonic()
-        waited, seconds = self._started - ready_since, self._now - began
+        waited, seconds = self.started - ready_since, self._now - began
         p.count_steps(self._steps, waited, seconds if self.has_p else None)
         if sweeping and elapsed > BLOCKING_STEP and not self._cpu_began:  # Preempted, most likely.
-            self._cpu_began = cpu_began + self._started - began
+            self._cpu_began = cpu_began + self.started - began
         self._learn(elapsed)
         if self._refused_by is not None:
             self._make_wait(g, self._refused_by)
@@ -113,17 +120,17 @@ class Stepper:
             p.push(g)
             if not self.has_p:
                 scheduler.wake(p)
-        self._g = scheduler.home  # Or the G would stay alive.
+        self.g, self.permit = scheduler.home, None  # Or they would stay alive.
 
     def _take_steps(self, g: G, until: float) -> None:
         """Sweep on until then, or until a step is eventful. The last G stays RUNNING."""
         p, scheduler, ready, sweep = self.p, self.scheduler, self._ready, self.sweep
         here, turns = scheduler.here, scheduler.turns
         in_order = g.ordered is not None  # Its creator collects its timers.
-        now = self._started
+        now = self.started
         while True:
             self._steps += 1
-            here.g = self._g = g
+            here.g = self.g = g
             started = now
             permit = g.permit
             admitted = permit is None or (permit is self.permit and permit.checked == turns.epoch)
@@ -152,13 +159,20 @@ class Stepper:
             if g.release():
                 p.push(g)
             g = following
-            p.step_started = self._started = now
+            p.step_started = self.started = now
+
+    def take_ready(self) -> list[AnyHandle]:
+        """For home, once it has given up on this M's step: all that the step has yet to run."""
+        handles = self._ready.copy()
+        self._ready.appendleft(None)
+        self._cut_short = True
+        return list(filter(None, handles))
 
     def _abandon(self) -> None:
-        """Tidy up after an interruption that came too late for the step that it was meant for."""
+        """Tidy up after an exception that has struck the scheduler's own code."""
         self.in_step = False
         self._end_reading()
-        g = self._g
+        g = self.g
         if g is self.scheduler.home or g.state != RUNNING:
             return
         if g.ordered is None or not g.ordered.finish(self._ready):
@@ -198,19 +212,29 @@ class Stepper:
             scheduler.offer(p.backlog(monotonic()))
         blocks = cost.blocking > 0.5
         if can_take_turns(permit) and only_long_steps(scheduler):
-            for _ in range(len(scheduler.busy.waiting)):  # Or each would wait out a whole queue.
+            for _ in range(scheduler.busy.count_waiting()):  # Or each would wait out a whole queue.
                 scheduler.busy.rouse_one()
-        elif (blocks or cost.mean > LONG_STEP) and self.has_p:
+        elif blocks or cost.mean > LONG_STEP:
             lane = scheduler.blocked if blocks else scheduler.busy
-            if not lane.enter(in_turn=g.refusals > 0):
+            if not self._enter(lane, cost, in_turn=g.refusals > 0):
                 self._refused_by = lane
                 return False
-            if scheduler.staff.hand_off(self, lane) and not blocks:
-                slices.ask_for(slices.USUAL)
         if not permit.may_block:
             self._cpu_began = thread_time()
         elif _THIS_THREAD is not None:
             self._sleeps = resource.getrusage(_THIS_THREAD).ru_nvcsw
+        return True
+
+    def _enter(self, lane: Lane, cost: Cost, *, in_turn: bool) -> bool:
+        """Go on without a P, in a place of this lane. False if it has none free."""
+        staff = self.scheduler.staff
+        if not self.has_p:
+            is_there = self.lane is lane and self.lane_cost is cost
+            return is_there or staff.change_lane(self, lane, cost, in_turn)
+        if not lane.enter(cost, in_turn=in_turn):
+            return False
+        if staff.hand_off(self, lane, cost) and lane is self.scheduler.busy:
+            slices.ask_for(slices.USUAL)
         return True
 
     def _end_reading(self) -> None:
@@ -231,13 +255,15 @@ class Stepper:
     def _learn(self, elapsed: float) -> None:
         permit = self.permit
         if (trace := self.scheduler.trace) is not None:
-            trace.step(permit.cost.name if permit else "I/O", self._started, elapsed)
+            trace.step(permit.cost.name if permit else "I/O", self.started, elapsed)
         if self._refused_by is None and not can_take_turns(permit):
             self.p.load.last_short_step = self._now
         if permit is None:
             return
         if self._cpu_began and not permit.may_block:  # Waiting for a core is not the step's cost.
             elapsed = max(thread_time() - self._cpu_began, 0)
+        elif not permit.may_block:  # It may have waited all that time. If not, the next is timed.
+            elapsed = min(elapsed, LONG_STEP)
         slow = elapsed > BLOCKING_STEP
         # Every P would fight over the cache line if each short step of a busy route wrote its cost.
         if slow or not permit.cost.light or not self.p.steps & 15:

@@ -1,14 +1,15 @@
 """How a run of the loop ends, and how the next one takes up what it left.
 
 1. `running` is cleared, so no M starts another step, and no new M starts.
-2. Parked Ms and the monitor are woken, and end.
-3. Home waits for the steps that have begun. Gs that are queued stay queued for the next run.
-4. If Ctrl-C ended the run, or comes during that wait, the steps that are left get a
-   KeyboardInterrupt too, as they would have on asyncio.
-5. A step that still goes on is in a call that cannot be interrupted. Home abandons it, and from
-   then on waits for nothing, so that the process can exit.
-6. An exception from a signal handler can strike between any two lines of the scheduler. So after a
-   run that ended in an exception, the next one rebuilds the queues from the states of the Gs.
+2. Parked Ms and the monitor are woken, and end. Gs that are queued stay queued for the next run.
+3. Home waits for the steps that have begun, but only briefly for one that is blocked while it
+   serves a client, or if an exception ended the run. Such a step is left to go on by itself.
+4. If a signal ended the run, or Ctrl-C comes during that wait, the steps that are left are
+   interrupted too, as they would have been on asyncio.
+5. A step that still goes on then is in a call that cannot be interrupted. Home abandons it, and
+   from then on waits for nothing, so that the process can exit.
+6. An exception can strike between any two lines of the scheduler. So after a run that ended in
+   one, the next run rebuilds the queues from the states of the Gs.
 """
 
 from __future__ import annotations
@@ -17,21 +18,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler.g import IDLE, QUEUED, WAITING
+from gmploop.scheduler.interrupts import GRACE_SECONDS, Interrupted, raise_in
 
 if TYPE_CHECKING:
+    from gmploop.scheduler.m import M
     from gmploop.scheduler.scheduler import Scheduler
-
-_GRACE_SECONDS = 0.25
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ends a step after a Ctrl-C that the caller of `run_forever` is already being told of."""
 
 
 def run(scheduler: Scheduler, clock: Callable[[], float]) -> None:
-    if scheduler.abandoned and scheduler.ms:
-        raise KeyboardInterrupt  # Whatever the caller means to wait for may never end.
-    interrupted = scheduler.abandoned = False
+    if scheduler.abandoned is not None and scheduler.ms:
+        raise scheduler.abandoned  # Whatever the caller means to wait for may never end.
+    scheduler.abandoned = interruption = None
     try:
         if scheduler.torn:
             _mend(scheduler)
@@ -42,19 +39,23 @@ def run(scheduler: Scheduler, clock: Callable[[], float]) -> None:
         scheduler.monitor.wake()
         scheduler.home.run(clock)
         scheduler.torn = False
-    except KeyboardInterrupt:
-        interrupted = True
-        raise
+    except KeyboardInterrupt as error:
+        interruption, scheduler.failure = scheduler.failure or error, None
+        if interruption is error:
+            raise
     finally:
-        _stop_steps(scheduler, interrupted=interrupted)
+        _stop_steps(scheduler, interruption)
+    if interruption is not None:
+        raise interruption
 
 
 def _mend(scheduler: Scheduler) -> None:
-    """No M is running. A G that ends up in two queues still runs once: its state decides."""
+    """No M has a P. A G that ends up in two queues still runs once: its state decides."""
     scheduler.searching.clear()
     if not scheduler.ms:  # An interrupted step may have died with a turn or a place in a lane.
         scheduler.turns.forget_readers()
-        scheduler.blocked.running = scheduler.busy.running = 0
+        scheduler.blocked.forget_threads()
+        scheduler.busy.forget_threads()
     for p in scheduler.ps:
         p.m = None
         scheduler.idle.add(p)
@@ -66,48 +67,64 @@ def _mend(scheduler: Scheduler) -> None:
             scheduler.queue.append(g)
 
 
-def _stop_steps(scheduler: Scheduler, *, interrupted: bool) -> None:
+def _stop_steps(scheduler: Scheduler, interruption: BaseException | None) -> None:
     try:
-        if _pause(scheduler, _GRACE_SECONDS if interrupted else None):
-            return
-    except KeyboardInterrupt:
+        while not _pause(scheduler, all_steps=interruption is not None):
+            if interruption is not None:
+                _interrupt_steps(scheduler, interruption)
+                return
+            for m in scheduler.ms.copy():
+                if scheduler.torn or _is_blocked_for_a_client(m):
+                    scheduler.staff.leave_behind(m)
+    except KeyboardInterrupt as error:
         # A step that is about to end may be in the scheduler's own code, so it is let finish.
         scheduler.torn = True
         try:
-            ended = not interrupted and _pause(scheduler, _GRACE_SECONDS)
+            ended = interruption is None and _pause(scheduler, all_steps=True)
         except KeyboardInterrupt:
             ended = False
         if not ended:
-            _interrupt_steps(scheduler)
+            _interrupt_steps(scheduler, error)
         raise
-    _interrupt_steps(scheduler)
 
 
-def _pause(scheduler: Scheduler, timeout: float | None) -> bool:
-    """Let the steps that have begun end, and start no more. False if time ran out."""
+def _is_blocked_for_a_client(m: M) -> bool:
+    return m.g.serves_a_client and m.permit is not None and m.permit.may_block
+
+
+def _pause(scheduler: Scheduler, *, all_steps: bool) -> bool:
+    """Start no more steps, and wait briefly for those that have begun. False if some go on."""
     with scheduler.lock:
         scheduler.running = False
     for p in scheduler.ps:
         p.poller.wake()
-    scheduler.monitor.stop(_GRACE_SECONDS if scheduler.torn else None)
+    scheduler.monitor.stop(GRACE_SECONDS if scheduler.torn else None)
     if scheduler.torn:
         for m in scheduler.ms.copy():
             if m.dismiss():
                 scheduler.staff.end_m(m)
+
+    def have_ended() -> bool:
+        return not [m for m in scheduler.ms if all_steps or not m.left_behind]
+
     with scheduler.lock:
-        if not scheduler.m_ended.wait_for(lambda: not scheduler.ms, timeout):
+        if not scheduler.m_ended.wait_for(have_ended, GRACE_SECONDS):
             return False
     scheduler.turns.begin_home()
     return True
 
 
-def _interrupt_steps(scheduler: Scheduler) -> None:
-    import ctypes  # Here, because it is slow to import and seldom needed.
-
-    scheduler.abandoned = scheduler.torn = True
+def _interrupt_steps(scheduler: Scheduler, interruption: BaseException) -> None:
+    scheduler.abandoned, scheduler.torn = interruption, True
     for m in scheduler.ms.copy():
         if m.in_step:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(m.thread), ctypes.py_object(Interrupted)
-            )
-    scheduler.abandoned = not _pause(scheduler, _GRACE_SECONDS)
+            raise_in(m.thread, Interrupted)
+    if _pause(scheduler, all_steps=True):
+        scheduler.abandoned = None
+
+
+def give_up(m: M) -> None:
+    """Bring a G home, although its step was left behind. That step ends as soon as it can."""
+    raise_in(m.thread, Interrupted)
+    m.g.take_from_step(m.take_ready())
+    m.g.merge_here()

@@ -1,15 +1,14 @@
-"""A cache of OS threads. Ms, the monitor and the default executor all draw on it."""
+"""A cache of OS threads. Ms, the monitor and the analysis all draw on it."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import os
+import resource
 import sys
 import threading
 import time
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import Context
 
 from gmploop.scheduler.bell import Bell
@@ -17,6 +16,9 @@ from gmploop.scheduler.bell import Bell
 IDLE_SECONDS = 3.0
 _STIRRED = 4
 
+_LARGEST_STACK = 512 << 20  # Bytes of address space. Only the pages in use take memory.
+
+_sizing = threading.RLock()  # Guards the stack size of new threads, which is the process's.
 _numbers = itertools.count(1)
 
 
@@ -27,7 +29,6 @@ class ThreadCache:
         self._lock = threading.RLock()
         self._idle: dict[_Thread, None] = {}  # Guarded by _lock.
         self._closed = False  # Guarded by _lock.
-        _caches.add(self)
 
     def idle_count(self) -> int:
         return len(self._idle)
@@ -42,7 +43,8 @@ class ThreadCache:
         thread = _Thread(self)
         thread.give(job, done)
         try:
-            Context().run(thread.start)  # Or it would keep the caller's context variables alive.
+            with _stack_of_the_main_thread():
+                Context().run(thread.start)  # Or it would keep the caller's context variables.
         except RuntimeError:
             return False
         return True
@@ -67,6 +69,11 @@ class ThreadCache:
         with self._lock:
             self._closed = True
         self.end_idle_threads()
+
+    def forget_threads(self) -> None:
+        """In the child of a fork, only the calling thread is left."""
+        global _sizing
+        self._lock, self._idle, _sizing = threading.RLock(), {}, threading.RLock()
 
     def _put_back(self, thread: _Thread) -> bool:
         with self._lock:
@@ -134,19 +141,15 @@ class CpuClock:
         return used < seconds / 20
 
 
-_caches: weakref.WeakSet[ThreadCache] = weakref.WeakSet()
-
-
-def _before_fork() -> None:
-    # Python warns of a fork in a process with several threads. Idle ones are no reason for that.
-    for cache in list(_caches):
-        cache.end_idle_threads()
-
-
-def _after_fork_in_child() -> None:
-    for cache in list(_caches):
-        cache._lock = threading.RLock()
-        cache._idle = {}
-
-
-os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
+@contextlib.contextmanager
+def _stack_of_the_main_thread() -> Iterator[None]:
+    """A thread's stack is otherwise smaller, or ignores a limit that the program has raised."""
+    size = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    size = _LARGEST_STACK if size == resource.RLIM_INFINITY else min(size, _LARGEST_STACK)
+    with _sizing:
+        usual = threading.stack_size()
+        try:
+            threading.stack_size(max(size, usual))
+            yield
+        finally:
+            threading.stack_size(usual)

@@ -32,6 +32,16 @@ class Timers:
             heapify(heap)
             self._cancelled = 0
 
+    def sort(self) -> None:
+        """Call this after changing the time of any timer."""
+        self.heap[:] = [(timer._when, timer) for _, timer in self.heap]
+        heapify(self.heap)
+
+    def postpone(self, seconds: float) -> None:
+        for _, timer in self.heap:
+            timer._when += seconds
+        self.sort()
+
     def earliest(self) -> float:
         heap = self.heap
         while heap and heap[0][1]._cancelled:

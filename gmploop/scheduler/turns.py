@@ -38,6 +38,7 @@ class Turns:
         self._waiting_since = 0.0  # Guarded by _lock.
         # Odd while home has or wants the turn. Written by home, under _lock.
         self.epoch = 1
+        self.home_has_it = True  # Home's: the epoch is odd, and no reader is left.
         # The even epoch in which a check last passed. Guarded by dict's atomic operations.
         self._passed: dict[Callable[[], bool], int] = {}
         self._expected = 0  # Guarded by _lock: readers that waited for this turn, yet to begin.
@@ -62,6 +63,8 @@ class Turns:
             return True
         started = monotonic()
         if not ((permit.common is None or self._passes(permit.common, epoch)) and permit.holds()):
+            return False
+        if self._scheduler.cost_rule and not permit.cost.affords_check(monotonic() - started):
             return False
         if not epoch & 1:
             permit.checked = epoch
@@ -111,9 +114,10 @@ class Turns:
     # For home.
 
     def begin_home(self) -> None:
-        while self._expected and (left := self._readers_since + _LONGEST_TURN - monotonic()) > 0:
-            with self._scheduler.home.excused:
-                self._drained.wait(left)
+        if self.home_has_it:
+            return
+        if self._expected:
+            self._scheduler.home.wait_until(self._readers_have_begun)
         if self._passed:
             self._passed.clear()
         with self._lock:
@@ -121,14 +125,26 @@ class Turns:
             self._expected = 0
             if self._was_read:
                 self._review()
-            if not self._readers:
-                return
-            self.home_waits = True
-        with self._scheduler.home.excused:
-            while self._readers and not self._scheduler.abandoned:
-                self._drained.wait(0.1)
+            self.home_waits = bool(self._readers)
+        if self.home_waits:
+            self._scheduler.home.wait_until(self._readers_have_ended)
+        self.home_has_it = True
+
+    def _readers_have_begun(self) -> bool:
+        left = self._readers_since + _LONGEST_TURN - monotonic()
+        if not self._expected or left <= 0:
+            return True
+        self._drained.wait(left)
+        return False
+
+    def _readers_have_ended(self) -> bool:
+        if not self._readers or self._scheduler.abandoned is not None:
+            return True
+        self._drained.wait(0.1)
+        return False
 
     def end_home(self) -> None:
+        self.home_has_it = False
         with self._lock:
             self.epoch += self.epoch & 1
             if not self.waiting:

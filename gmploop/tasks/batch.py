@@ -1,8 +1,9 @@
 """Runs adjacent isolated steps of home's FIFO in parallel, and commits them in order.
 
 Nothing else runs at home during a batch, so no program can tell that its steps overlapped. What
-each step schedules is held back, and added to the FIFO when its turn comes. A task leaves the order
-when it has nothing ready, has sockets of its own, or is in a blocking call.
+each step schedules is held back, and added to the FIFO when its turn comes. Its timers join that
+FIFO as they fall due, among home's own. A task leaves the order when it waits for I/O, for another
+thread, or in a blocking call.
 """
 
 from __future__ import annotations
@@ -10,12 +11,16 @@ from __future__ import annotations
 import sys
 from collections import deque
 from contextvars import Context
+from functools import partial
+from math import inf
 from typing import TYPE_CHECKING
 
 from gmploop import asyncio_internals as internals
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import HELD, RUNNING
 from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.home import Due
+from gmploop.scheduler.interrupts import Interrupted
 from gmploop.scheduler.ordered import OrderedRound
 from gmploop.scheduler.permits import Permit
 from gmploop.scheduler.scheduler import Scheduler
@@ -30,6 +35,8 @@ _HEAVY_WINDOW = 1024  # The same, once they are known to be heavy.
 _BRIDGE = 16  # So many cheap steps are worth taking along to keep two heavy ones in a batch.
 _CHEAP_ROUNDS = 12  # A task that has only yielded so many times, cheaply, goes back home.
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.0002, 0.005  # Seconds between looks at a round in progress.
+_NOTICEABLE = 0.002  # Seconds.
+_INSTANT = 1e-7  # Seconds. Enough to tell two times apart.
 _UNSEEN_CODE = compile("", "<unseen>", "exec")  # Only a permit that rests on trust covers it.
 
 
@@ -42,6 +49,7 @@ class Batches:
         self._ready = scheduler.home.ready
         self._resume = self._resume_with  # One bound method, so that tokens can be told by it.
         self._patience = _SHORTEST_WAIT
+        self._last_delay_began = 0.0
 
     def run(self) -> None:
         """Run the steps at the front of the FIFO as a batch, as far as they may leave home."""
@@ -53,29 +61,35 @@ class Batches:
         try:
             more = self._fill(pending)
             while pending and not first:
-                if self._has_settled(pending[0]):
-                    first = self._commit(pending.popleft())
+                self._wait_for(pending[0])
+                first = self._commit(pending.popleft())
                 more = more and not first and self._fill(pending)
+        except (SystemExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # As an error of a callback, it could leave tasks hanging.
+            scheduler.failure = error
+            raise Interrupted from None
         finally:
-            self._ready.extendleft(map(self._token, reversed(pending)))
+            self._ready.extendleft(self._token(driver, []) for driver in reversed(pending))
             self._ready.extendleft(reversed(first))
-            if not self._home_has_the_turn():
-                scheduler.turns.begin_home()
+            scheduler.turns.begin_home()
 
-    def _home_has_the_turn(self) -> bool:
-        return bool(self._scheduler.turns.epoch & 1)
+    def _token(self, driver: TaskDriver, handles: list[AnyHandle]) -> AnyHandle:
+        """Stands in the FIFO for a round of a task, or without handles for its round under way."""
+        driver.rounds_due += bool(handles)
+        return make_handle(self._scheduler.loop, self._resume, (driver, handles), Context())
 
-    def _token(self, driver: TaskDriver) -> AnyHandle:
-        """Stands in the FIFO for the next round of a task."""
-        return make_handle(self._scheduler.loop, self._resume, (driver,), Context())
-
-    def _resume_with(self, driver: TaskDriver) -> None:
-        if driver.round is None and not self._may_go_on(driver):
-            driver.come_back()
-            self._ready.extendleft(reversed(driver.handles))
-            driver.handles = []
+    def _resume_with(self, driver: TaskDriver, handles: list[AnyHandle]) -> None:
+        driver.rounds_due -= bool(handles)
+        if handles and driver.g.successor is not None:
+            self._ready.extendleft(reversed(handles))
+        elif handles and not driver.in_order:
+            for handle in handles:
+                driver.g.post(handle)
+        elif handles and (woken := driver.end_sleep(handles[0])) is not None:
+            self._go_on(driver, woken)  # That is too little to send to another thread.
         else:
-            self._ready.appendleft(self._token(driver))
+            self._ready.appendleft(self._token(driver, handles))
             self.run()
 
     def _may_go_on(self, driver: TaskDriver) -> bool:
@@ -84,27 +98,24 @@ class Batches:
         assert driver.site is not None
         if scheduler.cost_rule and driver.rounds > _CHEAP_ROUNDS and not driver.site.heavy():
             return False
-        return not (g.successor or g.leaving) and scheduler.turns.still_holds(g.permit)
+        scheduler.turns.end_home()  # First, so that one check serves the whole batch.
+        return not g.leaving and scheduler.loop.is_stock() and scheduler.turns.still_holds(g.permit)
 
     # Taking steps from the FIFO.
 
     def _fill(self, pending: deque[TaskDriver]) -> bool:
         """Start the next steps of this round. False once it has met one that must run at home."""
-        ready, marker = self._ready, self._placement.marker
         while len(pending) < _WINDOW or self._may_run_far_ahead(pending):
-            handle = ready[0]
-            if handle is marker:
+            handle = self._ready[0]
+            if handle is self._placement.marker:
                 self._remove(handle)
                 continue
-            driver = self._driver_for(handle, in_batch=bool(pending))
+            token = internals.arguments_of(handle, self._resume)
+            driver = self._continue(*token) if token else self._begin(handle, bool(pending))
             if driver is None:
                 return False
             self._remove(handle)
             pending.append(driver)
-            if driver.round is None:
-                self._dispatch(driver)
-            else:  # Home has run since it was dispatched, and it may be waiting for its turn.
-                self._scheduler.turns.end_home()
         return True
 
     def _remove(self, handle: AnyHandle) -> None:
@@ -118,18 +129,33 @@ class Batches:
         site = pending[-1].site
         return site is not None and site.heavy() and len(pending) < _HEAVY_WINDOW
 
-    def _driver_for(self, handle: AnyHandle, *, in_batch: bool) -> TaskDriver | None:
-        """Return the driver of the task that a handle would step. None if that is for home."""
-        driver: TaskDriver | None = internals.argument_of(handle, self._resume)
-        if driver is not None:
-            return driver if driver.round or self._may_go_on(driver) else None
+    def _continue(self, driver: TaskDriver, handles: list[AnyHandle]) -> TaskDriver | None:
+        """Start the round that a token stands for. None if the token has to run at home."""
+        if not handles:  # Home has run since it was started, and it may be waiting for its turn.
+            self._scheduler.turns.end_home()
+            return driver
+        if driver.round or driver.g.successor or not driver.in_order or driver.sleeps(handles[0]):
+            return None
+        if not self._may_go_on(driver):
+            driver.come_back()
+            return None
+        driver.rounds_due -= 1
+        self._dispatch(driver, handles)
+        return driver
+
+    def _begin(self, handle: AnyHandle, in_batch: bool) -> TaskDriver | None:
+        """Start the task whose first step this is. None if the handle has to run at home."""
         site = self._placement.site_started_by(handle)
         cost_rule = self._scheduler.cost_rule
         if site is None or (cost_rule and not self._is_worth_taking(site, in_batch=in_batch)):
             return None
+        started = monotonic()
         driver = self._placement.take_over(handle, site, tiny_too=in_batch or not cost_rule)
+        # Or timers that were set before an analysis would overtake those that are set after it.
+        if (lost := monotonic() - started) > _NOTICEABLE:
+            self._scheduler.home.timers.postpone(lost)
         if driver is not None:
-            driver.handles = [driver.next_step()]
+            self._dispatch(driver, [driver.next_step()])
         return driver
 
     def _is_worth_taking(self, site: Site, *, in_batch: bool) -> bool:
@@ -158,19 +184,25 @@ class Batches:
             return False
         return not any(map(self._placement.site_started_by, self._upcoming(1)))
 
-    def _dispatch(self, driver: TaskDriver) -> None:
+    def _dispatch(self, driver: TaskDriver, handles: list[AnyHandle]) -> None:
         scheduler, g = self._scheduler, driver.g
-        if self._home_has_the_turn():
-            scheduler.turns.end_home()
-            if driver.site is not None and not driver.site.known():
-                scheduler.monitor.hurry()
-        driver.round = g.ordered = OrderedRound(g, driver.handles)
-        driver.handles = []
+        scheduler.turns.end_home()
+        if driver.site is not None and not driver.site.known():
+            scheduler.monitor.hurry()
+        driver.cancel_alarm()
+        driver.round = g.ordered = OrderedRound(g, handles)
         driver.rounds += 1
         g.rouse(from_state=HELD)
         scheduler.submit(g)
 
     # Waiting and committing.
+
+    def _wait_for(self, driver: TaskDriver) -> None:
+        ordered = driver.round
+        assert ordered is not None
+        if not ordered.ran:
+            settled = partial(self._has_settled, driver)
+            self._scheduler.home.wait_until(settled, lambda: ordered.thread)
 
     def _has_settled(self, driver: TaskDriver) -> bool:
         """Wait a little for a round to end, or to be found in a blocking call."""
@@ -180,9 +212,8 @@ class Batches:
         expect_a_block = site.usually_blocks() and self._patience == _SHORTEST_WAIT
         if ordered.ran or (expect_a_block and self._drop_if_blocked(driver, ordered)):
             return True
-        with self._scheduler.home.excused:
-            if ordered.settled.wait(self._patience):
-                return True
+        if ordered.settled.wait(self._patience):
+            return True
         self._patience = min(self._patience * 1.5, _LONGEST_WAIT)
         return self._drop_if_blocked(driver, ordered)
 
@@ -216,20 +247,60 @@ class Batches:
         assert site is not None
         driver.round, self._patience = None, _SHORTEST_WAIT
         if ordered.dropped:
-            site.waits = True
+            site.waits, driver.in_order = True, False
             return []
-        scheduled, unfinished = ordered.handles, []
+        self._put_delays_in_order(ordered)
+        scheduled = ordered.handles
         if g.leaving is not None:  # A None, if there is one, follows what the round did not get to.
             ends = [index for index, handle in enumerate(scheduled) if handle is None]
             unfinished = scheduled[: ends[0]] if ends else []
             self._ready.extend(filter(None, scheduled[len(unfinished) :]))
             g.merge_here()
             return unfinished
-        if scheduled and not g.watches:
-            driver.handles = [*filter(None, scheduled), *g.take_arrivals(monotonic())]
-            self._ready.append(self._token(driver))
-        else:
-            site.waits = True
-            if g.release(deque(scheduled)):
-                self._scheduler.enqueue(g)
+        self._go_on(driver, [*filter(None, scheduled), *g.take_inbox()])
         return []
+
+    def _put_delays_in_order(self, ordered: OrderedRound) -> None:
+        """On asyncio, a step's delays would not begin before those of the step before it."""
+        for timer, began in ordered.delays:
+            self._last_delay_began = max(began, self._last_delay_began + _INSTANT)
+            timer._when += self._last_delay_began - began
+        if ordered.delays:
+            ordered.g.timers.sort()
+
+    def _go_on(self, driver: TaskDriver, scheduled: list[AnyHandle]) -> None:
+        """Keep a task's place in the order if it has anything ready or any timer, and no I/O."""
+        g = driver.g
+        assert driver.site is not None
+        if not g.watches:
+            if scheduled:
+                self._ready.append(self._token(driver, scheduled))
+            driver.site.waits |= not scheduled
+            has_timer = self._set_alarm(driver)
+            if driver.rounds_due or (has_timer and g.sleep()):
+                return
+        driver.site.waits, driver.in_order = True, False
+        driver.cancel_alarm()
+        if g.release(deque(scheduled)):
+            self._scheduler.enqueue(g)
+
+    # Timers.
+
+    def _set_alarm(self, driver: TaskDriver) -> bool:
+        driver.cancel_alarm()
+        if (when := driver.g.timers.earliest()) < inf:
+            ring = partial(self._take_due, driver, driver.g.turn)
+            driver.alarm = self._scheduler.home.set_alarm(when, ring)
+        return driver.alarm is not None
+
+    def _take_due(self, driver: TaskDriver, turn: int, now: float) -> list[Due]:
+        assert driver.alarm is not None
+        postponed_by, driver.alarm = driver.alarm.postponed_by(), None
+        if not (driver.rounds_due or driver.g.wake(turn)):
+            driver.in_order = False  # Another thread has woken it.
+            return []
+        if postponed_by:
+            driver.g.timers.postpone(postponed_by)
+        due = [(each._when, self._token(driver, [each])) for each in driver.g.timers.take_due(now)]
+        self._go_on(driver, [])
+        return due

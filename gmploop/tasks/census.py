@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gmploop import asyncio_internals as internals
-from gmploop.scheduler.scheduler import schedulers
+from gmploop.scheduler.forking import schedulers
 
 
 class _Counting(threading.local):

@@ -59,6 +59,8 @@ class Excursion(Driver, internals.ForeignFuture):
         if self._outcome is not None:
             return False
         self.interrupt(msg)
+        if not self.scheduler.running:  # The program is ending, perhaps without this step.
+            self.scheduler.bring_home(self.g)
         return True
 
     def result(self) -> None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import sys
 import weakref
+from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
 from types import CodeType, CoroutineType
@@ -89,7 +90,7 @@ class Placement:
         """Return the coroutine's verdict, if it should leave."""
         from gmploop import isolation  # Here, because many programs never need it.
 
-        judge = partial(context.run, isolation.judge_task, coro)
+        judge: Callable[[], Verdict] = partial(context.run, partial(isolation.judge_task, coro))
         verdict = site.verdict = judge() if site.verdict else permits.judge_for_sharing(judge)
         gains = tiny_too or (permits.can_gain(verdict) and not verdict.tiny)
         if permits.may_leave(verdict) and gains:
@@ -139,7 +140,9 @@ class Placement:
     def _watch_home(self, now: float) -> bool:
         """A duty of the monitor: have home reconsider if one round outlasts a tick."""
         home = self._scheduler.home
-        slow = home.rounds == self._last_round and not home.parked_since and not home.excused.depth
+        slow = (
+            home.rounds == self._last_round and not home.parked_since and not home.waits_for_steps
+        )
         self._last_round = home.rounds
         if slow and self.sites and not self._reconsidering:
             self._reconsidering = True

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from gmploop import asyncio_internals as internals
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle, raise_error
+from gmploop.scheduler.home import HomeAlarm
+from gmploop.scheduler.interrupts import Interrupted
 from gmploop.scheduler.permits import Permit
-from gmploop.scheduler.stopping import Interrupted
 from gmploop.tasks import cancels
 from gmploop.tasks.driver import Driver
 
@@ -33,18 +36,45 @@ class TaskDriver(Driver):
     ) -> None:
         coro: Any = task.get_coro()
         super().__init__(task, coro, context, parent, permit)
+        self.g.serves_a_client = False
         self.site = site  # None for a task of `go`, which is in no batch.
-        # These two are the parent's, while the task keeps its order.
-        self.handles: list[AnyHandle] = []  # Those of its next round.
-        self.rounds = 0
+        # These four are the parent's.
+        self.in_order = site is not None
+        self.rounds = 0  # Those that it has begun in a batch.
+        self.rounds_due = 0  # Those that have a token in the parent's FIFO.
+        self.alarm: HomeAlarm | None = None  # For its earliest timer, while it is in order.
         # Cleared once, on letting go of the Task. Whoever cancels reads it.
         self._own_step: Callable[[], object] | None = own_step
         self._passed_on_by: Sequence[asyncio.Task[Any]] = ()  # The parent's.
+        # The task's arguments and context variables, so that no worker is the last to drop one.
+        self._given = _arguments_of(coro), context.copy()
         cancels.watch(task, self._cancelled_directly)
         # asyncio's C code looks the method up on the instance too.
         task.cancel = partial(self._cancel, task)  # type: ignore[method-assign]
+        task.get_coro = partial(self._get_coro, task)  # type: ignore[method-assign]
         if cancels.is_due(task):  # By a signal handler, a moment ago.
             self.interrupt(None)
+
+    # Timers, while it is in order.
+
+    def cancel_alarm(self) -> None:
+        if self.alarm is not None:
+            self.alarm.cancel()
+            self.alarm = None
+
+    def sleeps(self, handle: AnyHandle) -> bool:
+        """Say whether this is the timer of the `asyncio.sleep` that the coroutine is in."""
+        arguments = internals.arguments_of(handle, internals.end_sleep)
+        return bool(arguments) and arguments[0] is self._waiter
+
+    def end_sleep(self, handle: AnyHandle) -> list[AnyHandle] | None:
+        """Do what such a timer does, and return what it would schedule. None for other handles."""
+        if not self.sleeps(handle):
+            return None
+        if not self._waiter.remove_done_callback(self._wake):
+            return []  # It has been cancelled.
+        internals.end_sleep(*internals.arguments_of(handle, internals.end_sleep))
+        return [make_handle(self.scheduler.loop, self._wake, (self._waiter,), Context())]
 
     # Cancellation.
 
@@ -73,6 +103,12 @@ class TaskDriver(Driver):
         return True
 
     # Giving the Task back.
+
+    def _get_coro(self, task: asyncio.Task[Any]) -> Any:
+        """Whoever asks, as `asyncio.format_call_graph` does, will walk the coroutine's frames."""
+        if self.scheduler.here.g is self.scheduler.home and self.scheduler.is_home_thread():
+            self.scheduler.bring_home(self.g.current())
+        return asyncio.Task.get_coro(task)
 
     def advance(self, error: BaseException | None) -> None:
         """Back at home, the Task's own steps are quicker, and keep a CancelledError whole."""
@@ -119,7 +155,10 @@ class TaskDriver(Driver):
 
     def _let_go(self) -> None:
         cancels.stop_watching(self.task)
-        del self.task.cancel
+        self.cancel_alarm()
+        del self.task.cancel, self.task.get_coro, self._given
+        assert self.g.permit is not None
+        self.g.permit.holds = bool  # It refers to the arguments too.
         self._own_step, self._passed_on_by = None, ()
         if self.site is not None:
             self.site.life.record(self.g.spent)
@@ -128,3 +167,12 @@ class TaskDriver(Driver):
 def _cancelled_awaiters(task: asyncio.Task[Any]) -> list[asyncio.Task[Any]]:
     owners = [each.task if isinstance(each, Driver) else each for each in cancels.awaiters_of(task)]
     return [each for each in owners if isinstance(each, asyncio.Task) and each.cancelling()]
+
+
+def _arguments_of(coro: Any) -> list[object]:
+    frame = getattr(coro, "cr_frame", None)
+    variables = {} if frame is None else frame.f_locals
+    arguments = list(variables.values())
+    if sys.version_info < (3, 13):
+        variables.clear()  # It is a copy, which would keep the arguments for the frame's life.
+    return arguments

@@ -223,3 +223,24 @@ def test_bad_schedtrace_is_refused(tmp_path, text):
     done = program(tmp_path, TWO_LOOPS, status=1, GMPLOOP_SCHEDTRACE=text, PYTHONDEVMODE="1")
     assert "ValueError: GMPLOOP_SCHEDTRACE must be a whole number" in done.stderr
     assert "ResourceWarning" not in done.stderr
+
+
+def test_a_reader_that_is_stuck_is_named_with_its_line(tmp_path):
+    source = """
+        import asyncio, time, gmploop
+        SETTINGS = {"delay": 2}
+
+        async def stuck():
+            await asyncio.to_thread(int)
+            time.sleep(SETTINGS["delay"])
+
+        async def main():
+            task = asyncio.create_task(stuck())
+            while not task.done():
+                await asyncio.sleep(0.05)
+
+        gmploop.run(main())
+    """
+    (line,) = complaints(program(tmp_path, source))
+    assert "stuck has been in one step for over a second, at" in line
+    assert "program.py:6" in line

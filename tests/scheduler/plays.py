@@ -164,9 +164,13 @@ class Stage:
                 require(g.watches.keys() <= g.p.poller.watches.keys() if g.p else True, "deaf G")
         on_its_way = any(g.refusals and g.state in (QUEUED, RUNNING) for g in self.gs)
         for lane in scheduler.blocked, scheduler.busy:
-            require(0 <= lane.running <= lane.cap, "a lane's count is wrong")
-            waiting = any(g.state == WAITING for g in lane.waiting)
-            require(not waiting or lane.running == lane.cap or on_its_way, "lost wake-up: lane")
+            kinds = lane._threads
+            fits = lane.running - len(kinds) < lane.cap
+            require(fits and lane.running == kinds.total(), "a lane's count is wrong")
+            for cost, queue in lane.queues.items():
+                waiting = any(g.state == WAITING for g in queue)
+                full = lane.running >= lane.cap and cost in kinds
+                require(not waiting or full or on_its_way, "lost wake-up: lane")
         require(scheduler.turns.epoch & 1 or not scheduler.turns.waiting, "lost wake-up: readers")
         in_step = any(m.in_step and m.has_p for m in scheduler.ms)
         watched = not scheduler.monitor.asleep or self.world.refuses_threads

@@ -27,6 +27,7 @@ from gmploop import base_loop, channels, netpoller, parking
 from gmploop.scheduler import (
     balance,
     finalizers,
+    forking,
     g,
     home,
     lanes,
@@ -353,7 +354,6 @@ def _stand_ins(world):
     yield threads, "IDLE_SECONDS", world.random.choice([0.004, 3.0])
     yield parking, "id", serial
     # Or a later fork would try to stop the loops of plays that have failed.
-    yield monitor, "_monitors", set()
-    yield scheduler, "schedulers", set()
+    yield forking, "schedulers", set()
     for kind in g.G, p.P, m.M:
         yield kind, "__hash__", serial

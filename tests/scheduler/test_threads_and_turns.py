@@ -1,6 +1,7 @@
 """Lanes, reader turns, thread expiry and interrupted runs, on real threads."""
 
 import asyncio
+import contextlib
 import gc
 import itertools
 import socket
@@ -14,8 +15,9 @@ from plays import permit
 import gmploop
 from gmploop import netpoller
 from gmploop.base_loop import BaseLoop
-from gmploop.scheduler import balance, monitor, threads
+from gmploop.scheduler import balance, crowding, monitor, threads
 from gmploop.scheduler.g import WAITING, G
+from gmploop.scheduler.permits import LONG_STEP
 from support import leaks
 
 
@@ -69,6 +71,71 @@ def test_blocked_steps_queue_at_the_cap_with_one_warning(loop, gate, caplog):
     assert [record.getMessage() for record in caplog.records] == [
         "5 threads are in blocking calls, which is the cap: further calls queue"
     ]
+
+
+def test_only_the_code_that_fills_a_lane_waits_for_it(loop, gate):
+    lane, ran = loop.scheduler.blocked, []
+    lane.cap = 3
+
+    async def main():
+        overloaded, other = permit(blocking=1.0), permit(blocking=1.0)
+        for _ in range(20):
+            start(loop, overloaded, gate.wait)
+        await until(lambda: lane.running == 3 and lane.queues)
+        for number in range(2):
+            start(loop, other, ran.append, number)
+        try:
+            await asyncio.wait_for(until(lambda: len(ran) == 2), 10)
+        finally:
+            gate.set()
+
+    loop.run_until_complete(main())
+    assert sorted(ran) == [0, 1]
+
+
+def test_light_code_that_had_to_wait_for_a_core_is_not_taken_for_long(loop):
+    terms, ran = permit(), []
+    terms.cost.samples, terms.cost.light = 8, True
+    start(loop, terms, lambda: ran.append(time.sleep(0.2)))
+    loop.run_until_complete(until(lambda: ran))
+    assert terms.cost.mean < LONG_STEP
+
+
+def test_crowded_ps_pass_their_gs_on(monkeypatch):
+    monkeypatch.setattr(crowding, "process_time", lambda: 0.0)  # As if it got no core at all.
+    monkeypatch.setattr(crowding, "_RETRY", 3600)
+    loop, last_ps = BaseLoop(6), {}
+
+    def step(number):
+        last_ps[number] = loop.scheduler.here.m.p.number
+        time.sleep(0.001)
+        loop.call_soon(step, number)
+
+    async def main():
+        for number in range(12):
+            start(loop, None, step, number)
+        await until(lambda: len(loop.scheduler.ps) > 2 and len(last_ps) == 12)
+        await until(lambda: loop.scheduler.usable_ps == 2 and max(last_ps.values()) < 2)
+        return loop.scheduler.usable_ps
+
+    with leaks.no_leaks(), contextlib.closing(loop):
+        assert loop.run_until_complete(asyncio.wait_for(main(), 30)) == 2
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("end", ["stop", "exit"])
+def test_a_run_does_not_wait_for_a_step_that_is_blocked_for_a_client(loop, gate, end):
+    log = []
+    start(loop, permit(blocking=0.1), lambda: (log.append("in"), gate.wait(), log.append("out")))
+    loop.run_until_complete(until(lambda: log))
+    loop.call_soon(loop.stop if end == "stop" else sys.exit)
+    with contextlib.suppress(SystemExit):
+        loop.run_forever()
+    start(loop, permit(), log.append, "other")
+    loop.run_until_complete(until(lambda: len(log) == 2))
+    gate.set()
+    loop.run_until_complete(until(lambda: len(log) == 3))
+    assert log == ["in", "other", "out"]
 
 
 def test_busy_steps_never_take_all_the_ms(loop, gate):
@@ -138,13 +205,15 @@ def test_steps_that_waited_for_a_thread_rejoin_the_queues_once_all_are_long(loop
     async def main():
         start(loop, permit(), ended.append, "short")
         await until(lambda: ended and any(p.load.last_short_step for p in loop.scheduler.ps))
+        terms = permit(mean=0.05)
+        terms.cost.samples = 8  # So that the first step to end does not make them all short.
         for _ in range(12):
-            start(loop, permit(mean=0.05), lambda: ended.append(tickets.acquire()))
-        await until(lambda: len(lane.waiting) == 12 - lane.cap)
+            start(loop, terms, lambda: ended.append(tickets.acquire()))
+        await until(lambda: lane.count_waiting() == 12 - lane.cap)
         balance._QUIET = 0
         tickets.release()
         try:
-            await asyncio.wait_for(until(lambda: not lane.waiting), 10)
+            await asyncio.wait_for(until(lambda: not lane.queues), 10)
         finally:
             tickets.release(11)
         await until(lambda: len(ended) == 13)
@@ -365,9 +434,9 @@ def test_a_run_after_ctrl_c_takes_back_what_interrupted_steps_held(loop):
     def leave_a_turn_and_a_lane_taken():
         scheduler.turns.end_home()
         assert scheduler.turns.begin_reading()
-        while scheduler.busy.enter():
+        while scheduler.busy.enter(None):
             pass
-        scheduler.abandoned = True  # As while steps are being interrupted.
+        scheduler.abandoned = KeyboardInterrupt()  # As while steps are being interrupted.
         raise KeyboardInterrupt
 
     loop.call_soon(leave_a_turn_and_a_lane_taken)
