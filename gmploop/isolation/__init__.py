@@ -18,7 +18,7 @@ The modules, in an order for reading:
    of existing objects; and `escapes` checks what leaves the code. These recurse as Python does, so
    they import one another, as modules, and use one another only inside functions.
 4. Facts about the live program, which interpret nothing: `classes`, `lookup`, `shared`, `plain`,
-   `rebinding`, `patches`, `awaits` and `stand_ins`.
+   `finalisers`, `rebinding`, `patches`, `awaits` and `stand_ins`.
 5. The tables: `libraries`, which `catalogue` indexes, and their parts in `results` and `kinds`.
 6. The user's word in place of a proof: `marks`, `vouching` and `reach`.
 """

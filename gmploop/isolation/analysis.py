@@ -6,17 +6,19 @@ again until a pass stores nothing new in a cell that the same pass had already r
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from itertools import count
+from time import thread_time
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from gmploop.isolation import bytecode
 from gmploop.isolation.blocking import BlockingCalls
 from gmploop.isolation.classes import is_installed
-from gmploop.isolation.guards import Guards
+from gmploop.isolation.guards import Guards, Source
 from gmploop.isolation.rules import Effect, Kind
-from gmploop.isolation.shared import Path, Source
+from gmploop.isolation.shared import Path
 from gmploop.isolation.values import (
     FIRST_SERIAL,
     NOTHING,
@@ -41,6 +43,8 @@ A = TypeVar("A", bound=Atom)
 
 MAXIMUM_PASSES = 30
 MAXIMUM_STEPS = 200_000
+MAXIMUM_SECONDS = 0.3
+"""Of the CPU time of the thread that runs the analysis."""
 MAXIMUM_CALL_DEPTH = 48
 
 VOUCH = "if it is safe on any thread, mark the function with @gmploop.parallel"
@@ -78,16 +82,23 @@ class Analysis:
         self.blocking = BlockingCalls()
         self.trusts = False
         """Whether it calls code that the user vouched for, which may then run anything."""
+        self.visible_calls = 0
+        """How often it was seen to call what others can observe, such as a logger."""
+        self.uses: dict[Hashable, Reason | None] = {}
+        """The instructions that need an object, each with a reason while it has met none."""
 
         self.frames: list[Frame] = []
         self.steps = 0
         """The work done so far, which `MAXIMUM_STEPS` caps."""
+        self._deadline = thread_time() + MAXIMUM_SECONDS
         self.writes = 0
         """How often the heap has grown. While this stays the same, so does any look into it."""
         self.current_pass = 0
         self.unsettled = False
         self.memory: dict[object, Any] = {}
         """Whatever is made once in an analysis, by key."""
+        self.carried: dict[object, Cell] = {}
+        """The cells that rules have asked for, by key."""
         self.this_pass: dict[Hashable, Any] = {}
         """Flags for this pass: the calls under way, and the objects whose fields were all read."""
         self.returned: dict[object, Value] = {}
@@ -101,6 +112,12 @@ class Analysis:
 
         self.background = Cell()
         """All that is given to tasks and callbacks which may outlive the code."""
+        self.waiting = Cell()
+        """All that a frame holds while it waits."""
+        self.hidden = Cell()
+        """All that the interpreter or a library may keep out of the code's sight."""
+        self.outlives_calls = False
+        """Whether the code's own objects last from one callback to the next, as a protocol does."""
         self.sent = Cell()
         """All that is sent into generators."""
         self.raised = Cell()
@@ -108,6 +125,36 @@ class Analysis:
         self.error = self.own("error")
         """Any exception that the interpreter or a library raises."""
         self.store(self.error.items, SCALAR | only(self.error))
+
+    def close(self) -> None:
+        """Abstract values form cycles, which would keep objects until the next collection."""
+        for path in self.paths():
+            path.objects, path.pinned = [], []
+        for made in self.memory.values():
+            if isinstance(made, Atom):
+                vars(made).clear()
+        vars(self).clear()
+
+    def paths(self) -> Iterator[Path]:
+        for root in (*(path for path, _ in self.roots), *self.argument_roots.values()):
+            yield from root.walk()
+
+    # The budget.
+
+    def spend(self, steps: int) -> None:
+        """Count some work, and give up once there has been too much."""
+        before, self.steps = self.steps, self.steps + steps
+        if before >> 6 != self.steps >> 6 and (  # The clock is a system call.
+            self.steps > MAXIMUM_STEPS or thread_time() > self._deadline
+        ):
+            self.too_large()
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """For what is done once in a process, such as reading a module."""
+        started = thread_time()
+        yield
+        self._deadline += thread_time() - started
 
     # The heap.
 
@@ -124,8 +171,7 @@ class Analysis:
 
     def cell(self, key: object) -> Cell:
         """The cell with this key, for what a rule must carry from one pass to the next."""
-        made: Cell = self.memory.setdefault(key, Cell())
-        return made
+        return self.carried.setdefault(key, Cell())
 
     def read(self, cell: Cell) -> Value:
         cell.read_in = self.current_pass
@@ -178,7 +224,7 @@ class Analysis:
         made = self.atom(Own, (self.site(), tag, id(cls), kind))
         if not vars(made):
             made.items, made.keys, made.fields, made.cls, made.kind = Cell(), Cell(), {}, cls, kind
-            made.given = Cell()
+            made.given, made.keeps = Cell(), Cell()
         return made
 
     def container(self, items: Value, tag: Hashable = "list", kind: Kind | None = None) -> Value:
@@ -272,6 +318,20 @@ class Analysis:
         if self.reading is None:
             fix = fix or "make it a constant: a tuple, frozenset or frozen dataclass, set once"
             self.reading = self.reason(name, why or f"reads the shared {name}", fix)
+
+    def needs_object(self, value: Value, what: str) -> None:
+        """The current instruction does to a value what cannot be done to an immutable one.
+
+        If it meets no other, then it is meant for what some shared place will hold later.
+        """
+        frame = self.frames[-1]
+        key = id(frame.code), frame.offset
+        # In a compiled template, which has no module, scalars stand for the library's own objects.
+        if not value <= self.scalars or "__name__" not in frame.function.namespace:
+            self.uses[key] = None
+        elif self.reading and value >= SCALAR and key not in self.uses:
+            why = f"{what} a shared value that is not there yet"
+            self.uses[key] = self.reason(self.reading.name, why, DECLARE)
 
     def refuse(self, name: str, why: str, fix: str = VOUCH) -> NoReturn:
         """End the analysis: the verdict is HOME."""

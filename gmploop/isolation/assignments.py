@@ -32,6 +32,7 @@ from gmploop.isolation.values import (
 
 def put_any(analysis: Analysis, owner: Value, value: Value) -> None:
     """Assign to an attribute whose name is only known at run time."""
+    attributes.require_no_special_name(analysis)
     for atom in operations.change(analysis, owner):
         cls = attributes.require_undescribed(analysis, atom)
         calls.call_special(analysis, atom, "__setattr__", SCALAR, value)

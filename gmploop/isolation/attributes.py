@@ -50,6 +50,11 @@ CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
 _INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj", "mapping"})
 _MAPPING_METHODS = frozenset({"copy", "get", "getall", "getone"})
 """Those of a read-only mapping, such as a request's headers, that may give something mutable."""
+_READING_METHODS = _MAPPING_METHODS.union(
+    ("keys", "values", "items", "union", "intersection", "difference", "issubset", "issuperset"),
+    ("symmetric_difference", "isdisjoint", "most_common", "group", "groups", "groupdict", "span"),
+    ("start", "end", "expand", "_asdict", "_replace"),
+)
 _CALLABLE_PREFIXES = ("__", "func", "args", "keywords", "cache_")
 """How the names begin that a wrapper has of its own, and does not copy from what it wraps."""
 
@@ -161,10 +166,15 @@ def enum_members(analysis: Analysis, cls: type) -> Value:
 
 def get(analysis: Analysis, value: Value, name: str, to_call: bool = False) -> Value:
     """What `value.name` gives. With `to_call`, the code calls it at once."""
-    analysis.steps += len(value)
+    analysis.spend(len(value))
     if name == "__class__":
         return lookup.type_of(analysis, value)
     return join([_get(analysis, atom, name, to_call) for atom in value])
+
+
+def only_reads(name: str) -> bool:
+    """Whether a method of this name is one that immutable values or read-only mappings have."""
+    return name in catalogue.scalar_methods or name in _READING_METHODS
 
 
 def _originals(analysis: Analysis, atom: Atom) -> Value:
@@ -321,8 +331,19 @@ def require_undescribed(analysis: Analysis, atom: Atom) -> type:
     return cls
 
 
+def require_no_special_name(analysis: Analysis) -> None:
+    """Refuse a computed name in code that spells a special one, as in `f"__{operator}__"`."""
+    for frame in analysis.frames:
+        constants = frame.code.co_consts
+        texts = (*constants, *(part for each in constants if type(each) is tuple for part in each))
+        if any(type(each) is str and each.startswith("__") for each in texts):
+            why = "uses an attribute whose name is computed, and may be a special one"
+            analysis.refuse("getattr", why, "write the name out")
+
+
 def get_any(analysis: Analysis, value: Value) -> Value:
     """An attribute whose name is only known at run time, and is taken not to be a special one."""
+    require_no_special_name(analysis)
     found = SCALAR
     for atom in value - analysis.scalars:
         cls = require_undescribed(analysis, atom)

@@ -1,4 +1,4 @@
-"""Decides what a call does: enter a function, make an instance, _apply a rule, or refuse."""
+"""Decides what a call does: enter a function, make an instance, apply a rule, or refuse."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from gmploop.isolation import (
     marks,
     operations,
     patches,
+    rebinding,
     vouching,
 )
 from gmploop.isolation.analysis import Analysis
@@ -34,11 +35,13 @@ from gmploop.isolation.values import (
     Arguments,
     Atom,
     Bound,
+    Cell,
     Closure,
     Constant,
     Method,
     Native,
     Own,
+    Shared,
     Value,
     join,
     only,
@@ -48,7 +51,7 @@ _TYPED_DICT = vars(typing)["_TypedDictMeta"]
 
 
 def call(analysis: Analysis, function: Value, arguments: Arguments) -> Value:
-    analysis.steps += len(function)
+    analysis.spend(len(function))
     return join([_call_atom(analysis, atom, arguments) for atom in function])
 
 
@@ -90,7 +93,7 @@ def _call_once(
 ) -> Value:
     """Call something that may be given to itself as a callback, and stop if nothing is new."""
     key = "calling", atom, analysis.site(), arguments.everything()
-    result = analysis.cell(key)
+    result = analysis.memory.setdefault(key, Cell())
     if key in analysis.this_pass:
         return analysis.read(result)
     # Without this, callbacks that are given each other would be tried in every order.
@@ -189,20 +192,28 @@ def _call_partial(analysis: Analysis, target: Any, arguments: Arguments) -> Valu
 
 
 def _call_cached(analysis: Analysis, target: object, arguments: Arguments) -> Value:
-    """The cache is thread-safe, but its callers share what it holds, and may both fill an entry."""
+    """Two threads may both fill an entry, so it must not show how often the function ran."""
     wrapped = analysis.guards.item(classes.instance_dict(target), "__wrapped__")
     name = classes.name_of(wrapped)
     function = live.constant(analysis, wrapped, name)
-    earlier, analysis.reading = analysis.reading, None
+    visible_calls = analysis.visible_calls
     result, effects = analysis.effects_of(lambda: call(analysis, function, arguments))
-    analysis.reading = earlier or analysis.reading
     analysis.effects |= effects
     analysis.tiny = False
     if effects & (Effect.VARIES | Effect.BLOCKS):
         analysis.refuse(name, f"fills the cache of {name}, whose result may differ between calls")
+    if effects & ~Effect.RELEASES_GIL or analysis.visible_calls != visible_calls:
+        why = f"fills the cache of {name}, whose effects must happen only once"
+        analysis.refuse(name, why, "compute it at start-up")
+    if rebinding.is_mentioned("cache_info"):
+        why = f"counts in the statistics of the cache of {name}, which the program may ask for"
+        analysis.refuse(name, why, "do without cache_info()")
     if not escapes.is_immutable(analysis, result | arguments.everything()):
         why = f"shares mutable objects through the cache of {name}"
         analysis.refuse(name, why, "make its arguments and result immutable")
+    if any(type(atom) not in (Shared, Constant) for atom in result - analysis.scalars):
+        why = f"fills the cache of {name}, whose callers must all get the same object"
+        analysis.refuse(name, why, "compute it at start-up")
     return result
 
 
@@ -275,6 +286,14 @@ def call_back(analysis: Analysis, candidates: Value, given: Value) -> Value:
     return results.value | made
 
 
+def _is_visible(this: Call, given: Value) -> bool:
+    """Whether a call may act on something that all tasks share, such as a logger or a channel."""
+    if this.target is not None and classes.module_of(this.target) in ("logging", "warnings"):
+        return True
+    described = filter(None, map(lookup.kind_of, given - this.analysis.scalars))
+    return any(kind.threadsafe or kind.by_identity for kind in described)
+
+
 def _apply(rule: Rule, this: Call) -> Value:
     """Do to a call's arguments what its rule says, and give the result."""
     analysis, arguments = this.analysis, this.arguments
@@ -286,6 +305,8 @@ def _apply(rule: Rule, this: Call) -> Value:
         changed = arguments.get(place) if isinstance(place, int) else arguments.get(None, place)
         operations.change(analysis, changed)
     everything = arguments.everything()
+    if _is_visible(this, everything):
+        analysis.visible_calls += 1
     if Effect.SPAWNS in rule.effects:
         analysis.write(analysis.background, everything)
     looks.coerce(analysis, arguments.everything(1) if this.target is None else everything)
@@ -296,4 +317,7 @@ def _apply(rule: Rule, this: Call) -> Value:
     if rule.stores is not None:
         operations.add(analysis, this.first, rule.stores(this))
     result = rule.returns(this)
+    for atom in result - everything:
+        if type(atom) is Own:
+            analysis.write(atom.keeps, everything - analysis.scalars)
     return kinds.awaitable(analysis, result, everything) if rule.awaitable else result

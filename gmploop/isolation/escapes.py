@@ -53,9 +53,30 @@ def reachable(
     """All that whoever holds the value can reach. Mutable shared objects are not entered."""
     seen = level = value - analysis.scalars
     while level:
+        analysis.spend(len(level))
         yield from sorted(level)
         level = join([step(analysis, atom) for atom in level]) - seen - analysis.scalars
         seen |= level
+
+
+def _referred_to(analysis: Analysis, atom: Atom) -> Value:
+    if type(atom) is Own:
+        return _held(analysis, atom) | atom.given.value | atom.keeps.value
+    # What a shared object or variable refers to is found again, by a path, at each use.
+    is_shared = type(atom) is Shared or (type(atom) is Variable and atom.load is not None)
+    return NOTHING if is_shared else _held(analysis, atom)
+
+
+def mark_held(analysis: Analysis) -> None:
+    """Mark the paths whose objects the code may hold while home runs."""
+    held = analysis.waiting.value | analysis.background.value
+    if not (held or analysis.outlives_calls):
+        return
+    held = held.union(analysis.hidden.value, *(cell.value for cell in analysis.carried.values()))
+    paths = {each.path for each in reachable(analysis, held, _referred_to) if type(each) is Shared}
+    for path in analysis.paths():
+        is_held = path in paths or analysis.outlives_calls or bool(path.pinned)
+        path.is_held = is_held and not path.fixed
 
 
 def _is_own_state(atom: Atom) -> bool:
@@ -86,6 +107,14 @@ def hand_over(analysis: Analysis, value: Value, verb: str, *, to_others: bool = 
         name = live.label(atom)
         if type(atom) is Shared and not classes.is_immutable_class(atom.cls):
             analysis.refuse(name, f"{verb} the shared {name}", "pass on a copy")
+        if (
+            to_others
+            and type(atom) is Own
+            and atom.cls
+            and lookup.find(analysis, atom.cls, "__del__")[1]
+        ):
+            # Without the GIL, an object is often freed later, by the thread that made it.
+            analysis.refuse(name, f"{verb} {name}, which has a finaliser", "pass on its data")
         kind = lookup.kind_of(atom)
         if to_others and kind is not None and kind.stays:
             analysis.refuse(name, f"{verb} {name}, which belongs to this task", "pass on its data")

@@ -32,14 +32,15 @@ def interpretable(analysis: Analysis, target: FunctionType) -> Closure:
         function.live, function.namespace = target, target.__globals__
         function.code = code = analysis.guards.attribute(target, "__code__")
         analysis.functions.append(target)
-        rebinding.survey_namespace(function.namespace, code)
+        with analysis.off_the_clock():
+            rebinding.survey_namespace(function.namespace, code)
         function.cells = tuple(
             existing_variable(
                 analysis,
                 (id(target), name),
-                functools.partial(live.free_variable, analysis, code, name, cell),
+                functools.partial(live.free_variable, analysis, target, index),
             )
-            for name, cell in classes.closure_of(target).items()
+            for index, name in enumerate(code.co_freevars)
         )
     return function
 
@@ -48,7 +49,8 @@ def from_frame(
     analysis: Analysis, code: CodeType, namespace: dict[str, Any], values: list[Any], first: int
 ) -> Closure:
     """The function of a live frame. Its free variables are arguments, from `first` in `values`."""
-    rebinding.survey_namespace(namespace, code)
+    with analysis.off_the_clock():
+        rebinding.survey_namespace(namespace, code)
     cells = []
     for index, name in enumerate(code.co_freevars, first):
         is_set = values[index] is not classes.MISSING
@@ -139,6 +141,8 @@ def _outcome(analysis: Analysis, frame: interpreter.Frame, given: Value) -> Valu
         return frame.returned
     generator = analysis.own("generator", kind=kinds.GENERATOR)
     analysis.write(generator.given, given)
+    is_async = flags & inspect.CO_ASYNC_GENERATOR  # A library that drives it may wait.
+    analysis.write(analysis.waiting if is_async else generator.keeps, frame.at_yields)
     analysis.store(generator.items, frame.yielded)
     analysis.write(analysis.field(generator, "returned"), frame.returned)
     analysis.store(analysis.error.items, frame.returned)  # StopIteration carries it.

@@ -23,7 +23,7 @@ from gmploop.isolation import (
     lookup,
     operations,
 )
-from gmploop.isolation.analysis import MAXIMUM_STEPS, Analysis
+from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.rules import Look, Rule
 from gmploop.isolation.values import (
     NOTHING,
@@ -45,6 +45,8 @@ State = tuple[list[Value], list[Value]]
 """The variables and the stack."""
 
 _COUNT_ELSEWHERE = "keep the state in an object of the task's own, or leave this code at home"
+_LONGEST_CODE = 150_000
+"""In bytes. Merely decoding more would take most of an analysis's time."""
 _DEFAULTS, _KEYWORD_DEFAULTS, _CELLS = 1, 2, 8
 """CPython's flags for the parts of a new function."""
 
@@ -56,11 +58,15 @@ class Frame:
         self.code = function.code
         self.context = context
         """Tells the objects that this call makes from those of the function's other callers."""
+        if len(self.code.co_code) > _LONGEST_CODE:
+            analysis.too_large()
         self.program = bytecode.decode(self.code)
         self.offset = 0
         self.variables: list[Value] = []
         self.stack: list[Value] = []
         self.returned = self.yielded = NOTHING
+        self.at_yields = NOTHING
+        """All that the frame holds while it is a suspended generator."""
         self.cells: dict[int, Value] = {}
         """By slot, the `Variable` atoms of the cells and free variables."""
         self._stored: list[tuple[int, Value]] = []
@@ -91,9 +97,7 @@ class Frame:
         analysis.frames.pop()
 
     def _run_block(self, block: bytecode.Block, variables: list[Value], stack: list[Value]) -> None:
-        self.analysis.steps += len(block.instructions)
-        if self.analysis.steps > MAXIMUM_STEPS:
-            self.analysis.too_large()
+        self.analysis.spend(len(block.instructions) + len(variables) // 16)
         self.variables, self.stack, self._stored = variables.copy(), stack.copy(), []
         for name, argument, self.offset in block.instructions:
             if _OPERATIONS[name](self, argument):
@@ -133,6 +137,10 @@ class Frame:
 
     def _change_top(self, operation: Callable[..., Value], *arguments: object) -> None:
         self.stack[-1] = operation(self.analysis, self.stack[-1], *arguments)
+
+    def _holdings(self) -> Value:
+        self.analysis.spend(len(self.variables) // 16)
+        return join((*self.variables, *self.stack, *self.cells.values()))
 
     def do_unknown(self, what: str) -> None:
         self.analysis.refuse(what, f"uses {what}, which the analysis does not follow")
@@ -262,10 +270,12 @@ class Frame:
         return True
 
     def do_yield(self, _: None) -> None:
+        self.at_yields |= self._holdings()
         self.yielded |= self.stack[-1]
         self.stack[-1] = self.analysis.read(self.analysis.sent) | SCALAR
 
     def do_yield_from(self, _: None) -> None:
+        self.at_yields |= self._holdings()
         source = self.stack[-1]
         self.yielded |= operations.elements(self.analysis, source)
         self.stack[-1] = SCALAR
@@ -276,9 +286,20 @@ class Frame:
                 self.stack[-1] |= self.analysis.read(self.analysis.error.items)
 
     def do_await(self, _: None) -> None:
-        self._change_top(operations.wait)
+        self.analysis.needs_object(self.stack[-1], "awaits")
+        awaited = self.stack.pop()
+        self.analysis.write(self.analysis.waiting, self._holdings())
+        for atom in awaited:
+            # A coroutine's result, unlike a future's, comes without a wait once it is there.
+            if type(atom) is Own and atom.kind is kinds.COROUTINE:
+                self.analysis.write(self.analysis.waiting, self.analysis.read(atom.given))
+            else:
+                self.analysis.write(self.analysis.waiting, only(atom))
+        self.stack.append(operations.wait(self.analysis, awaited))
 
     def do_await_next(self, _: None) -> None:
+        self.analysis.needs_object(self.stack[-1], "awaits")
+        self.analysis.write(self.analysis.waiting, self._holdings())
         self.stack.append(operations.async_elements(self.analysis, self.stack[-1]))
 
     def do_exit_with_error(self, depth: int) -> None:
@@ -292,19 +313,24 @@ class Frame:
         self._change_top(attributes.get, name)
 
     def do_method(self, name: str) -> None:
+        if not attributes.only_reads(name):
+            self.analysis.needs_object(self.stack[-1], f"calls .{name} of")
         if self._is_sent_away(self.stack[-3:-1]):
             self._change_top(attributes.get_coroutine_method, name)
         else:
             self._change_top(attributes.get, name, True)
 
     def do_special(self, name: str) -> None:
+        self.analysis.needs_object(self.stack[-1], "enters")
         self._change_top(operations.context_method, name)
 
     def do_set_attribute(self, name: str) -> None:
         value, owner = self._take(2)
+        self.analysis.needs_object(owner, "changes")
         assignments.put(self.analysis, owner, name, value)
 
     def do_delete_attribute(self, name: str) -> None:
+        self.analysis.needs_object(self.stack[-1], "changes")
         assignments.put(self.analysis, self.stack.pop(), name, None)
 
     def do_super(self, name: str) -> None:
@@ -388,10 +414,12 @@ class Frame:
 
     def do_set_item(self, _: None) -> None:
         value, container, key = self._take(3)
+        self.analysis.needs_object(container, "changes")
         operations.set_item(self.analysis, container, key, value)
 
     def do_delete_item(self, _: None) -> None:
         container, key = self._take(2)
+        self.analysis.needs_object(container, "changes")
         operations.set_item(self.analysis, container, key, None)
 
     # Containers.

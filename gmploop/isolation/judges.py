@@ -19,20 +19,22 @@ from gmploop.isolation import (
     rebinding,
 )
 from gmploop.isolation.analysis import VOUCH, Analysis, OffenceError
-from gmploop.isolation.guards import CHANGING
+from gmploop.isolation.guards import Source, always, is_fixed
 from gmploop.isolation.rules import Effect
-from gmploop.isolation.shared import Path, Source, TooLargeError
+from gmploop.isolation.shared import Budget, Path, TooLargeError, Watch
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Value
-from gmploop.isolation.verdict import Level, Reason, Verdict
+from gmploop.isolation.verdict import Level, Reason, Verdict, never
 
 _MAXIMUM_CACHED = 4096
 _MAXIMUM_VARIANTS = 16
-_QUICK_LOOK = 256
+_QUICK_LOOK = 2048
 """As many objects as are always worth checking."""
 
 # An analysis costs as much as a hundred look-ups. Code that keeps needing new ones must earn them.
 _PRICE_OF_AN_ANALYSIS, _CREDIT_FOR_A_HIT, _CREDIT_FOR_A_MISS = 64, 4, 1
 _MAXIMUM_CREDIT = _PRICE_OF_AN_ANALYSIS * _MAXIMUM_VARIANTS
+
+UNKNOWN_BYTECODE = "runs on an interpreter whose bytecode is not known"
 
 lock = threading.RLock()
 """Held during an analysis, which reads and fills the catalogue and the survey of assignments."""
@@ -46,38 +48,52 @@ def at_home(code: CodeType | None, why: str, fix: str = VOUCH, name: str = "") -
     return Verdict(Level.HOME, Reason(code.co_filename, code.co_firstlineno, name, why, fix=fix))
 
 
-def _within_limit(check: Callable[[list[Any], int], bool], objects: list[Any], limit: int) -> bool:
-    try:
-        return check(objects, limit)
-    except (TooLargeError, *CHANGING):
-        return False
+def alone(source: Source) -> Source:
+    """The list of the one object that a source gives."""
+    return lambda: [source()]
 
 
-def _admits(path: Path, source: Source) -> bool:
-    return _within_limit(path.admits, [source()], path.limit)
-
-
-def admit_all(roots: list[tuple[Path, object]]) -> bool:
-    """Whether each of these objects is as the path that starts at it assumed."""
-    return all(_within_limit(path.admits, [value], path.limit) for path, value in roots)
-
-
-def _size(path: Path) -> int:
-    return sum(len(each.objects) for each in path.walk())
-
-
-def _guard_paths(analysis: Analysis) -> int:
-    """Make the verdict rest on the types in shared data. Give the number of objects in it."""
-    weight = 0
+def _guard_paths(analysis: Analysis, *, one_context: bool) -> None:
+    """Make the verdict rest on the types in shared data."""
+    guards, starts = analysis.guards, []
+    inherited = {path: alone(source) for path, source in analysis.context_roots}
     for root, source in analysis.roots:
         if source is not None:
-            analysis.guards.check(partial(_admits, root, source))
-            weight += _size(root)
+            if one_context or root not in inherited:
+                starts.append((root, alone(source)))
             continue
-        for path, before in root.unsettled():
-            analysis.guards.check(partial(_within_limit, path.follows, before, path.limit))
-            weight += _size(path)
-    return weight
+        (target,) = root.objects
+        if root.types and not is_fixed(type(target)):
+            starts.append((root, alone(guards.source_of(target))))
+            continue
+        for path in root.unsettled():
+            starts.append(
+                (path, alone(guards.source_of(target)) if path is root else always(path.objects))
+            )
+    # What one task holds of its own context is for its own guard to watch.
+    in_context = Watch(() if one_context else inherited.items(), for_holders=False)
+    for watch in filter(None, (Watch(starts), in_context)):
+        try:
+            if not watch.check():
+                raise RuntimeError("shared data changed during the analysis")
+        except TooLargeError:
+            largest = max(analysis.paths(), key=lambda path: len(path.objects))
+            live.refuse_large(analysis, largest.name)
+        guards.check(watch)
+
+
+def _seal(analysis: Analysis) -> None:
+    guards = analysis.guards
+    for path in analysis.paths():
+        for target in path.pinned:
+            if type(target) is MethodType:
+                guards.method(target)
+            else:
+                guards.identity(target)
+    for root, _ in analysis.roots:
+        if root.types:
+            guards.let_go(root.objects[0])
+    guards.seal()
 
 
 def can_change(root: Path) -> bool:
@@ -110,7 +126,6 @@ def _verdict(analysis: Analysis) -> Verdict:
         tiny=analysis.tiny,
         shares_arguments=any(map(can_change, (*arguments, *inherited))),
         uses_context=bool(inherited),
-        weight=_guard_paths(analysis) + sum(map(_size, filter(can_change, arguments))),
         functions=weakref.WeakSet(analysis.functions),
         holds=analysis.guards.hold,
         blocks_at=partial(_blocks_at, analysis.blocking.lines, analysis.trusts),
@@ -129,44 +144,68 @@ class Conclusion(NamedTuple):
 
     def is_for(self, values: list[Any], *, exactly: bool) -> bool:
         """Take a quick look at these values and the current context, or raise `TooLargeError`."""
+        budget = Budget(_QUICK_LOOK)
         for index, path in self.arguments:
-            if not path.admits([values[index]], _QUICK_LOOK, exactly):
+            if not path.admits([values[index]], budget, exactly):
                 return False
         return not self.context or all(
-            path.admits([source()], _QUICK_LOOK, exactly) for path, source in self.context
+            path.admits([source()], budget, exactly) for path, source in self.context
         )
 
 
 def fits(values: list[Any], known: Conclusion) -> bool:
-    """Whether these values are as a verdict assumed, however long that takes to check."""
-    return admit_all([(path, values[index]) for index, path in known.arguments])
+    """Take a full look at these values, or raise `TooLargeError`."""
+    budget = Budget()
+    return all(path.admits([values[index]], budget) for index, path in known.arguments)
 
 
-def conclude(subject: CodeType | None, run: Callable[[Analysis], None]) -> Conclusion:
-    """The verdict on whatever `run` interprets."""
-    analysis = Analysis(subject)
-    with lock:
-        try:
-            if not bytecode.SUPPORTED:
-                analysis.refuse("Python", "runs on an interpreter whose bytecode is not known", "")
+def watch_given(known: Conclusion, given: list[tuple[Path, Source]]) -> Callable[[], bool]:
+    """The check of what one task was given, and of its context."""
+    given = given + [(path, always(source())) for path, source in known.context]
+    watch = Watch((path, alone(source)) for path, source in given if can_change(path))
+    is_held = any(path.is_held for root, _ in given for path in root.walk())
+    return never if is_held and not watch() else watch
+
+
+def _judge(analysis: Analysis, run: Callable[[Analysis], None], one_context: bool) -> Verdict:
+    holds = analysis.guards.hold
+    try:
+        if not bytecode.SUPPORTED:
+            analysis.refuse("Python", UNKNOWN_BYTECODE, "")
+        with analysis.off_the_clock():
             catalogue.refresh()
             rebinding.survey_application()
-            analysis.settle(partial(run, analysis))
-            analysis.blocking.check(analysis)
-            verdict = _verdict(analysis)
-        except OffenceError as offence:
-            verdict = Verdict(Level.HOME, offence.reason, holds=analysis.guards.hold)
-        except Exception as error:  # A fault in the analysis must cost speed and nothing else.
-            name = type(error).__name__
-            reason = analysis.reason(name, f"could not be analysed ({name})", VOUCH)
-            verdict = Verdict(Level.HOME, reason, holds=analysis.guards.hold)
-    for root in (*(path for path, _ in analysis.roots), *analysis.argument_roots.values()):
-        for path in root.walk():
-            path.objects = []
-    # Abstract values form cycles, which would keep the program's objects until a collection.
-    for kept in analysis.memory, analysis.this_pass, analysis.returned, analysis.frames:
-        kept.clear()
-    return Conclusion(verdict, list(analysis.argument_roots.items()), analysis.context_roots)
+        analysis.settle(partial(run, analysis))
+        analysis.blocking.check(analysis)
+        reason = next(filter(None, analysis.uses.values()), None)
+        if reason is None:
+            escapes.mark_held(analysis)
+        _guard_paths(analysis, one_context=one_context)
+        if reason is None:
+            return _verdict(analysis)
+    except OffenceError as offence:
+        reason = offence.reason
+    except (TooLargeError, RecursionError):
+        reason = analysis.reason("the code", "reaches more than the analysis follows", VOUCH)
+    except Exception as error:
+        # Data has changed under the analysis, or it has a fault, which must cost only speed.
+        name, holds = type(error).__name__, never
+        reason = analysis.reason(name, f"could not be analysed ({name})", VOUCH)
+    return Verdict(Level.HOME, reason, holds=holds)
+
+
+def conclude(
+    subject: CodeType | None, run: Callable[[Analysis], None], *, one_context: bool = True
+) -> Conclusion:
+    """The verdict on whatever `run` interprets, for this context alone or for any like it."""
+    with lock:
+        analysis = Analysis(subject)
+        try:
+            verdict = _judge(analysis, run, one_context)
+            _seal(analysis)
+            return Conclusion(verdict, [*analysis.argument_roots.items()], analysis.context_roots)
+        finally:
+            analysis.close()
 
 
 def remember(cache: dict[Any, Any], key: Hashable, entry: object) -> None:
@@ -230,9 +269,10 @@ class Variants:
             self._credit += _CREDIT_FOR_A_MISS
             return Conclusion(at_home(self._code, "meets other code or classes every time"), [], [])
         self._credit -= _PRICE_OF_AN_ANALYSIS
-        verdict, paths, context = conclude(self._code, run)
-        # The key holds the type of each value, which is all there is to know of a scalar.
-        paths = [each for each in paths if type(values[each[0]]) not in catalogue.simple_scalars]
+        verdict, paths, context = conclude(self._code, run, one_context=False)
+        # The key holds the type of each value, which is all there is to know of a fixed scalar.
+        scalars = catalogue.simple_scalars
+        paths = [(at, p) for at, p in paths if not p.fixed or type(values[at]) not in scalars]
         known = complete(Conclusion(verdict, paths, context))
         self._known = (*self._known[1 - _MAXIMUM_VARIANTS :], known)
         return known

@@ -5,14 +5,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from functools import partial
-from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from itertools import chain, islice
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 from gmploop.isolation import attributes, catalogue, classes, marks, rebinding
 from gmploop.isolation.analysis import DECLARE, Analysis
 from gmploop.isolation.classes import MISSING
+from gmploop.isolation.guards import Source
 from gmploop.isolation.rules import Call, Kind
-from gmploop.isolation.shared import Path, Source, Step, TooLargeError
+from gmploop.isolation.shared import MAXIMUM_OBJECTS, Path, Step, TooLargeError, of_type
 from gmploop.isolation.values import (
     NOTHING,
     SCALAR,
@@ -27,9 +29,8 @@ from gmploop.isolation.values import (
     only,
 )
 
-_MAXIMUM_ARGUMENT = 5_000_000
-"""The most objects that one path into an argument may lead to."""
-
+_SURVEY_COST = 64
+"""The steps that a new path counts as, which is enough to have the clock read."""
 _LONGEST_PATH = 7
 _TRANSITIVE_STEPS = (Step.NESTED, Step.GRAPH)
 
@@ -71,6 +72,7 @@ def _is_described_method(method: Any) -> bool:
 
 def _pinned(analysis: Analysis, target: Any, name: str) -> Value:
     """The value of an object that is known by identity, or was declared thread-safe."""
+    analysis.spend(1)
     if type(target) is MethodType:
         function = constant(analysis, target.__func__, name)
         receivers = constant(analysis, target.__self__, "self")
@@ -93,6 +95,7 @@ def _atoms(analysis: Analysis, path: Path) -> Value:
         _run_scalar_hooks(analysis, path.objects)
     value = join(_pinned(analysis, target, path.name) for target in path.pinned)
     for cls in path.types:
+        analysis.spend(1)
         kind = catalogue.kind_of(cls)
         if marks.is_threadsafe_class(cls):
             value |= vouched(analysis)
@@ -154,7 +157,7 @@ def inherited(analysis: Analysis, key: object, source: Source, name: str) -> Val
 def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed: bool) -> Value:
     """The value of a task's argument. The verdict can be checked against another task's."""
     if index not in analysis.argument_roots:
-        analysis.argument_roots[index] = Path(name, [target], fixed=fixed, limit=_MAXIMUM_ARGUMENT)
+        analysis.argument_roots[index] = Path(name, [target], fixed=fixed)
     path = analysis.argument_roots[index]
     if not fixed:
         analysis.reads(name, f"reads {name}, which a function assigns to", "pass it as an argument")
@@ -192,11 +195,16 @@ def global_name(analysis: Analysis, namespace: dict[str, Any], name: str) -> Val
     return found
 
 
-def free_variable(analysis: Analysis, code: CodeType, name: str, cell: CellType) -> Value:
-    source = partial(classes.cell_contents, cell)
-    if source() is MISSING or is_rebound_variable(analysis, code, name):
-        return variable(analysis, (id(cell), ""), source, name)
-    return constant(analysis, analysis.guards.attribute(cell, "cell_contents"), name)
+def free_variable(analysis: Analysis, function: FunctionType, index: int) -> Value:
+    code, key = function.__code__, (id(function), index, "free")
+    if key not in analysis.memory:
+        name, source = code.co_freevars[index], analysis.guards.closure_variable(function, index)
+        if source() is MISSING or is_rebound_variable(analysis, code, name):
+            analysis.memory[key] = variable(analysis, (id(function), f"<{name}>"), source, name)
+        else:
+            analysis.memory[key] = constant(analysis, analysis.guards.value(source), name)
+    value: Value = analysis.memory[key]
+    return value
 
 
 def is_rebound_variable(analysis: Analysis, code: CodeType, name: str) -> bool:
@@ -207,12 +215,33 @@ def is_rebound_variable(analysis: Analysis, code: CodeType, name: str) -> bool:
 
 
 def _child(analysis: Analysis, path: Path, cls: type, step: Step, key: Any, fixed: bool) -> Path:
+    analysis.spend(_SURVEY_COST)
     try:
         return path.child(cls, step, key, fixed=fixed)
     except TooLargeError:
-        why = f"reads {path.name}, which has more than {path.limit:,} objects"
-        fix = "if nothing writes it, declare it with gmploop.threadsafe()"
-        analysis.refuse(path.name, why, fix)
+        refuse_large(analysis, path.name)
+
+
+def refuse_large(analysis: Analysis, name: str) -> NoReturn:
+    why = f"reads {name}, which is too large or too deep to check"
+    analysis.refuse(name, why, "if nothing writes it, declare it with gmploop.threadsafe()")
+
+
+def has_custom_keys(analysis: Analysis, atom: Shared) -> bool:
+    """Whether a look-up in these dictionaries may run the application's `__eq__`.
+
+    No guard watches this, since every key would have to be checked for each look-up of one.
+    """
+    key = "custom keys", atom
+    if key not in analysis.memory:
+        keys = chain.from_iterable(map(dict.keys, of_type(atom.path.objects, atom.cls)))
+        analysis.spend(_SURVEY_COST)
+        analysis.memory[key] = any(
+            catalogue.is_application_class(cls)
+            and type(classes.find(cls, "__eq__")) is FunctionType
+            for cls in set(map(type, islice(keys, MAXIMUM_OBJECTS)))
+        )
+    return bool(analysis.memory[key])
 
 
 def _owner(analysis: Analysis, path: Path, cls: type) -> Path:

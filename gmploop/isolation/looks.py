@@ -102,7 +102,7 @@ def _look(analysis: Analysis, value: Value, how: Look, beside: Value) -> Value:
     instances: list[tuple[Atom, type]] = []
     done = NOTHING
     while level:
-        analysis.steps += len(level)
+        analysis.spend(len(level))
         found = join([_inside(analysis, atom, how) for atom in level])
         instances += [(atom, atom.cls) for atom in level if atom.cls is not None]
         level = found - seen - analysis.scalars

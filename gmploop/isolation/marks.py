@@ -68,8 +68,9 @@ def any_trusted() -> bool:
     return bool(_trusted)
 
 
-def any_threadsafe() -> bool:
-    return bool(_threadsafe)
+def any_declared(objects: list[object]) -> bool:
+    """Whether one of these very objects was declared thread-safe."""
+    return bool(_threadsafe) and not _threadsafe.keys().isdisjoint(map(id, objects))
 
 
 def is_declared(target: object) -> bool:

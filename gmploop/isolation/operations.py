@@ -46,7 +46,7 @@ _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 
 def _try_special(analysis: Analysis, atom: Atom, name: str, *given: Value) -> Value | None:
     """The result of a special method, or None if the atom behaves as plain data."""
-    analysis.steps += 1
+    analysis.spend(1)
     if live.is_vouched(atom):
         return vouching.use(analysis, Arguments(given))
     method = attributes.special(analysis, atom, name)
@@ -105,7 +105,7 @@ def stored(analysis: Analysis, atom: Atom, step: Step, key: Value = NOTHING) -> 
         return SCALAR
     if base is dict and key and step is Step.VALUES:
         exact = [exact_key(each) for each in key]
-        if classes.MISSING not in exact:
+        if classes.MISSING not in exact and not live.has_custom_keys(analysis, atom):
             return join(live.follow(analysis, atom, Step.KEY, each) for each in exact)
         # A look-up compares its key with those in the dictionary.
         looks.look(analysis, live.follow(analysis, atom, Step.KEYS), Look.COMPARE, key)
@@ -145,6 +145,7 @@ def elements(analysis: Analysis, value: Value) -> Value:
         elif _is_described(analysis, atom, "__iter__"):
             found |= iterator
         else:
+            analysis.write(analysis.hidden, iterator)
             found |= elements(analysis, iterator - only(atom))
     return found
 
@@ -169,6 +170,7 @@ def async_elements(analysis: Analysis, value: Value) -> Value:
         elif _is_described(analysis, atom, "__aiter__"):
             found |= iterator
         else:
+            analysis.write(analysis.hidden, iterator)
             found |= async_elements(analysis, iterator - only(atom))
     return found
 
@@ -465,7 +467,8 @@ def contains(analysis: Analysis, container: Value, item: Value) -> Value:
     for atom in container - analysis.scalars:
         if _try_special(analysis, atom, "__contains__", item) is not None:
             continue
-        if type(atom) is Shared and atom.cls is dict and all(type(a) is Literal for a in item):
+        is_exact = atom.cls is dict and all(type(a) is Literal for a in item)
+        if is_exact and type(atom) is Shared and not live.has_custom_keys(analysis, atom):
             live.touch(analysis, atom)
         else:
             looks.look(analysis, elements(analysis, only(atom)), Look.COMPARE, item)

@@ -14,10 +14,12 @@ from gmploop.isolation.guards import CHANGING
 from gmploop.isolation.shared import (
     MAXIMUM_OBJECTS,
     PLAIN_CONTAINERS,
+    Budget,
     TooLargeError,
     contents,
     of_type,
     survey,
+    unseen,
 )
 
 
@@ -46,13 +48,13 @@ def classify(holder: list[Any], others: int, limit: int = MAXIMUM_OBJECTS) -> Da
     level, spare = holder, _references([[]]) + others
     changes = is_shared = False
     seen: set[int] = set()
+    budget = Budget(limit)
     try:
         while level:
-            limit -= len(level)
             following: list[Any] = []
             for cls in set(map(type, level)) - catalogue.simple_scalars:
                 if cls not in PLAIN_CONTAINERS and not catalogue.is_record(cls):
-                    if any(survey(of_type(level, cls))):
+                    if any(survey(of_type(level, cls), budget)):
                         return Data.OTHER
                     continue
                 # Beside its parent, `level` and this new list refer to each object.
@@ -62,10 +64,7 @@ def classify(holder: list[Any], others: int, limit: int = MAXIMUM_OBJECTS) -> Da
                     changes = True
                     if cls not in _NEVER_WEAKLY_HELD:
                         is_shared = is_shared or any(map(weakref.getweakrefcount, holders))
-                if is_shared:  # Only then can there be a cycle.
-                    holders = [each for each in holders if id(each) not in seen]
-                    seen.update(map(id, holders))
-                following += contents(cls, holders, limit)
+                following += contents(cls, unseen(holders, seen, budget), budget)
             level, spare, holders = following, _references([[]]) + 1, []
     except (TooLargeError, *CHANGING):
         return Data.OTHER

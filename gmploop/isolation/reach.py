@@ -28,7 +28,7 @@ from gmploop.isolation.bytecode import Instruction
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.guards import Guards
 from gmploop.isolation.rules import Effect, Rule
-from gmploop.isolation.shared import TooLargeError, contents
+from gmploop.isolation.shared import Budget, TooLargeError, contents
 from gmploop.isolation.verdict import Reason
 
 _MAXIMUM_OBJECTS = 50_000
@@ -125,6 +125,8 @@ class Search:
         self.enters_data = False
         """Whether the outcome rests on mutable data, which the guards do not watch."""
         self._guards = guards
+        self._left = 4 * _MAXIMUM_OBJECTS
+        """How many more elements of containers may be looked at."""
         self._pending: deque[tuple[Any, str, Place]] = deque()
         self._seen: dict[int, object] = {}
         self._names = {"__init__", "__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"}
@@ -211,8 +213,9 @@ class Search:
         else:
             self.enters_data = True
             with suppress(TooLargeError, RuntimeError):  # Another thread may be changing it.
-                for each in contents(cls, [target], _MAXIMUM_OBJECTS):
-                    self._push(each, f"{name}[...]", place)
+                for each in contents(cls, [target], Budget(self._left)):
+                    self._left -= 1
+                    self._push(each, f"{name[:80]}[...]", place)
             if cls not in classes.CONTAINERS:
                 self._holders.append((target, name, place, set()))
 

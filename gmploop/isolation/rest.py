@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from types import CodeType, CoroutineType, FunctionType, MethodDescriptorType
@@ -18,7 +19,6 @@ from gmploop.isolation import (
     functions,
     interpreter,
     judges,
-    kinds,
     live,
     plain,
     rebinding,
@@ -26,8 +26,8 @@ from gmploop.isolation import (
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.awaits import Slot, Wait
 from gmploop.isolation.classes import MISSING
-from gmploop.isolation.guards import CHANGING
-from gmploop.isolation.judges import Conclusion, Variants
+from gmploop.isolation.guards import CHANGING, always
+from gmploop.isolation.judges import Variants
 from gmploop.isolation.plain import Data
 from gmploop.isolation.rules import Call, Effect
 from gmploop.isolation.shared import TooLargeError
@@ -112,8 +112,6 @@ class Scene:
         """Each value that is known by its paths. None stands in for the others."""
         self.sorts: list[Any] = []
         """For each value: its `Data`, its type, or for a request a tuple of its applications."""
-        self.plain: list[Any] = []
-        """The plain data that others hold too, which must be checked again."""
         self.key: list[object] = []
 
     def add(self, holder: list[Any], others: int) -> None:
@@ -128,10 +126,8 @@ class Scene:
             sort, value = live_parts(holder[0])
         else:
             sort = plain.classify(holder, others, _LARGEST_VALUE)
-            if sort is Data.OTHER:
+            if sort in (Data.PLAIN, Data.OTHER):
                 sort, value = cls, holder[0]
-            elif sort is Data.PLAIN:
-                self.plain += holder
         self.values.append(value)
         self.sorts.append(sort)
 
@@ -201,9 +197,6 @@ def _value(analysis: Analysis, scene: Scene, index: int, name: str) -> Value:
         return SCALAR
     if sort is Data.UNSHARED:
         return analysis.plain()
-    if sort is Data.PLAIN:
-        analysis.reads(name, f"reads {name}, which something else refers to", "keep it local")
-        return kinds.foreign(analysis)
     value = live.argument(analysis, index, scene.values[index], name, fixed=True)
     if type(sort) is not tuple:
         return value
@@ -263,11 +256,14 @@ def _run(scene: Scene, analysis: Analysis) -> None:
     for paused in reversed(scene.frames):
         result = _resume(analysis, scene, paused, result)
     _finish(analysis, result)
+    for path in analysis.argument_roots.values():
+        if not path.fixed:  # Its cell is not at hand for a guard to watch.
+            analysis.refuse(path.name, f"reads {path.name}, which a function assigns to")
 
 
-def _fits(known: Conclusion, scene: Scene, kept_alive: list[object]) -> bool:
+def _fits(check: Callable[[], bool], kept_alive: list[object]) -> bool:
     """Holding the frames' variables keeps their finalisers from running away from home."""
-    return all(map(plain.is_plain, scene.plain)) and judges.fits(scene.values, known)
+    return check()
 
 
 _CHECK_EVERY = 16
@@ -334,7 +330,8 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
     if known.verdict.level is Level.HOME:
         return known.verdict
     variables: list[object] = [list(each.cr_frame.f_locals.values()) for each in chain]
-    fits = partial(_fits, known, scene, variables)
+    given = [(path, always(scene.values[index])) for index, path in known.arguments]
+    fits = partial(_fits, judges.watch_given(known, given), variables)
     return replace(known.verdict, shares_arguments=True, guard=lambda _: fits)
 
 

@@ -1,11 +1,12 @@
 """Judges what a server runs for one connection or request."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 from gmploop.isolation import judges
 from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.rules import Effect
+from gmploop.isolation.values import only
 from gmploop.isolation.verdict import Verdict
 
 
@@ -45,6 +46,9 @@ def judge_route(
 
     def run(analysis: Analysis) -> None:
         judges.finish(analysis, aiohttp_request.serve(analysis, route), to_others=False)
+        if Effect.USES_REQUEST_STATE in analysis.effects:  # It lasts while the reply is sent.
+            request = analysis.own("request", kind=aiohttp_server.REQUEST)
+            analysis.write(analysis.waiting, only(request))
 
     return judges.conclude(judges.code_of(handler), run).verdict
 
@@ -53,4 +57,8 @@ def judge_protocol(factory: object) -> Verdict:
     """Judge a protocol factory, and every callback of the protocols that it makes."""
     from gmploop.isolation.libraries import streams
 
-    return judges.conclude(judges.code_of(factory), partial(streams.accept, factory)).verdict
+    def run(analysis: Analysis) -> None:
+        analysis.outlives_calls = True
+        streams.accept(factory, analysis)
+
+    return judges.conclude(judges.code_of(factory), run).verdict

@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from operator import is_
-from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType
+from types import CodeType, CoroutineType, FunctionType
 from typing import Any, NamedTuple
 
 from gmploop.isolation import (
+    bytecode,
     calls,
     catalogue,
     classes,
+    finalisers,
     functions,
     judges,
     live,
-    lookup,
     marks,
     operations,
     reach,
 )
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.classes import MISSING
-from gmploop.isolation.guards import CHANGING, Guards
+from gmploop.isolation.guards import CHANGING, Guards, Source, always
 from gmploop.isolation.judges import Conclusion, Variants
 from gmploop.isolation.shared import TooLargeError
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Shared, Value, join
-from gmploop.isolation.verdict import Level, Verdict
+from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Value, join
+from gmploop.isolation.verdict import Level, Verdict, never
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _MAXIMUM_VALUES = 256
@@ -44,6 +46,9 @@ _TOO_LARGE = judges.at_home(
     "pass only the part that it needs, or declare the data with gmploop.threadsafe()",
     "an argument",
 )
+_CHANGED = replace(
+    judges.at_home(None, "is given data that cannot be checked", name="an argument"), holds=never
+)
 
 
 class Start(NamedTuple):
@@ -51,7 +56,7 @@ class Start(NamedTuple):
 
     code: CodeType
     namespace: dict[str, Any]
-    trusted: FunctionType | None
+    trusted: weakref.ref[FunctionType] | None
     first: int
     inner: dict[int, Start]
     """The new coroutines among those values, by index."""
@@ -91,10 +96,10 @@ def _read(coro: Any, values: list[Any], key: list[object]) -> Start:
     if sys.version_info < (3, 13):
         variables.clear()  # It is a copy, which would keep the arguments for the frame's life.
     trusted = _trusted(code, namespace, own) if marks.any_trusted() else None
-    start = Start(code, namespace, trusted, len(values), {})
+    start = Start(code, namespace, trusted and weakref.ref(trusted), len(values), {})
     types = list(map(type, own))
     values += own
-    key += id(code), id(namespace), trusted, *types
+    key += id(code), id(namespace), id(trusted), *types
     if CoroutineType in types and len(values) < _MAXIMUM_VALUES:
         for index, value in enumerate(own[: len(_parameters(code))], start.first):
             if _is_new(value):
@@ -115,17 +120,6 @@ def _as_arguments(analysis: Analysis, code: CodeType, parameters: list[Value]) -
     )
 
 
-def _refuse_finalisers(analysis: Analysis, given: Value) -> None:
-    """A task may hold the last reference to an argument, even to one that it never uses."""
-    for atom in given:
-        if type(atom) is not Shared or reach.is_home_bound(atom.cls):
-            continue
-        _, is_applications = lookup.find(analysis, atom.cls, "__del__")
-        if atom.cls in (GeneratorType, AsyncGeneratorType) or is_applications:
-            name = atom.path.name
-            analysis.refuse(name, f"may run the finaliser of {name}", "pass only its data")
-
-
 def _make(analysis: Analysis, start: Start, values: list[Any]) -> Value:
     """Interpret the call that made a coroutine."""
     code, namespace = start.code, start.namespace
@@ -135,7 +129,7 @@ def _make(analysis: Analysis, start: Start, values: list[Any]) -> Value:
         else live.argument(analysis, index, values[index], name, fixed=True)
         for index, name in enumerate(_parameters(code), start.first)
     ]
-    _refuse_finalisers(analysis, join(parameters))
+    finalisers.refuse_among(analysis, join(parameters))
     if code.co_flags & inspect.CO_VARKEYWORDS:
         given = operations.elements(analysis, parameters[-1])
         parameters[-1] = analysis.dictionary(SCALAR, given, start.first)
@@ -144,7 +138,8 @@ def _make(analysis: Analysis, start: Start, values: list[Any]) -> Value:
             analysis, code, namespace, values, start.first + len(parameters)
         )
         return functions.run(analysis, function, parameters)
-    target = start.trusted or catalogue.function_with(code, namespace)
+    target = start.trusted() if start.trusted else catalogue.function_with(code, namespace)
+    analysis.guards.identity(target)
     if target is MISSING:
         analysis.refuse(code.co_qualname, f"runs {code.co_qualname}, which is a library's")
     called = live.constant(analysis, target, code.co_name)
@@ -153,14 +148,40 @@ def _make(analysis: Analysis, start: Start, values: list[Any]) -> Value:
 
 def _run(start: Start, values: list[Any], analysis: Analysis) -> None:
     judges.finish(analysis, operations.wait(analysis, _make(analysis, start, values)))
+    finalisers.refuse_in_context(analysis)
+
+
+def _dropped(start: Start, *, all_of_them: bool = False) -> list[int]:
+    """The indexes of the values that a task may let go of before it ends."""
+    code, names = start.code, _parameters(start.code)
+    replaced = names + code.co_freevars if all_of_them else finalisers.replaced(code, names)
+    indexes = [start.first + (names + code.co_freevars).index(name) for name in replaced]
+    for inner in start.inner.values():
+        indexes += _dropped(inner, all_of_them=True)
+    return [index for index in indexes if index not in start.inner]
+
+
+def _cells(start: Start, values: list[Any], coro: Any) -> dict[int, Source]:
+    """What fetches each free variable from its cell, by index."""
+    found: dict[int, Source] = {}
+    if start.code.co_freevars:
+        # Only the collector shows a frame's function, which comes first. It stops every thread.
+        function = next(each for each in gc.get_referents(coro) if type(each) is FunctionType)
+        first = start.first + len(_parameters(start.code))
+        for index, cell in enumerate(function.__closure__ or (), first):
+            found[index] = partial(classes.cell_contents, cell)
+    for index, inner in start.inner.items():
+        found |= _cells(inner, values, values[index])
+    return found
 
 
 def _guard(known: Conclusion, coro: object) -> Callable[[], bool]:
     values: list[Any] = []
-    _read(coro, values, [])
-    roots = [(path, values[index]) for index, path in known.arguments]
-    roots += [(path, source()) for path, source in known.context]
-    return partial(judges.admit_all, [root for root in roots if judges.can_change(root[0])])
+    start = _read(coro, values, [])
+    is_rebound = not all(path.fixed for _, path in known.arguments)
+    cells = _cells(start, values, coro) if is_rebound else {}
+    given = [(p, always(values[at]) if p.fixed else cells[at]) for at, p in known.arguments]
+    return judges.watch_given(known, given)
 
 
 def _with_guard(known: Conclusion) -> Conclusion:
@@ -195,7 +216,8 @@ def _fits_large(coro: Any, values: list[Any], known: Conclusion) -> bool:
     return True
 
 
-_tasks: dict[tuple[object, ...], Variants] = {}
+_tasks: dict[tuple[object, ...], tuple[Variants, Callable[[], list[int]]]] = {}
+"""The verdicts on a coroutine, and what gives the indexes of the values that it may drop."""
 
 
 def judge_task(coro: object) -> Verdict:
@@ -210,16 +232,25 @@ def judge_task(coro: object) -> Verdict:
     parts: list[object] = []
     try:
         start, key = _read(coro, values, parts), tuple(parts)
-        variants = _tasks.get(key)
-        if variants is None:
-            variants = Variants(start.code, start)
-            judges.remember(_tasks, key, variants)
+        entry = _tasks.get(key)
+        if entry is None:
+            entry = Variants(start.code, start), cache(partial(_dropped, start))
+            judges.remember(_tasks, key, entry)
+        variants, dropped = entry
         known = variants.find(values, partial(_fits_large, coro, values))
+        if known is None:
+            known = variants.judge(values, partial(_run, start, values), _with_guard)
+            if known.verdict.level is not Level.HOME:
+                judges.fits(values, known)
+        is_free = known.verdict.level is not Level.HOME
+        if is_free and dropped() and finalisers.may_run([values[index] for index in dropped()]):
+            why = "may drop an argument midway, and so run a finaliser"
+            return judges.at_home(start.code, why, "leave its parameters as they are")
     except TooLargeError:
         return _TOO_LARGE
     except CHANGING:
-        return judges.at_home(None, "is given data that cannot be checked", name="an argument")
-    return (known or variants.judge(values, partial(_run, start, values), _with_guard)).verdict
+        return _CHANGED
+    return known.verdict
 
 
 def _search(search: reach.Search, start: Start, values: list[Any]) -> None:
@@ -263,6 +294,8 @@ def judge_trusted(coro: Any) -> Verdict:
     """Take the user's word for a coroutine, unless it can reach an object that is bound to home."""
     if not _is_new(coro):
         return _ON_TRUST_IN_A_TASK
+    if not bytecode.SUPPORTED:
+        return judges.at_home(coro.cr_code, judges.UNKNOWN_BYTECODE, "")
     values: list[Any] = []
     parts: list[object] = []
     start, key = _read(coro, values, parts), tuple(parts)
@@ -275,6 +308,8 @@ def judge_trusted(coro: Any) -> Verdict:
         search = reach.Search(guards)
         _search(search, start, values)
         reason = search.run()
+        guards.identity(start.trusted and start.trusted())
+        guards.seal()
     if reason is not None:
         return Verdict(Level.HOME, reason)
     verdict = _ON_TRUST_IN_A_TASK if search.uses_task else _ON_TRUST

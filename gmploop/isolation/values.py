@@ -91,6 +91,8 @@ class Own(Atom):
     """A tuple or a frozenset."""
     given: Cell
     """What a coroutine or generator was made from, and may still use."""
+    keeps: Cell
+    """What else it may refer to: a generator's variables, or the source of a library's iterator."""
 
 
 class Function(Atom):

@@ -34,7 +34,7 @@ def _always(*_: object) -> bool:
     return True
 
 
-def _never(*_: object) -> bool:
+def never(*_: object) -> bool:
     return False
 
 
@@ -64,8 +64,6 @@ class Verdict:
     """A task reads mutable data among its arguments or context variables. See `guard`."""
     uses_context: bool = False
     """`holds` looks at the context variables of whoever asks."""
-    weight: int = 0
-    """How many shared objects the checks look at, at some tens of nanoseconds each."""
     functions: Collection[FunctionType] = ()
     """The application's functions that the code may call. They are held weakly."""
     holds: Callable[[], bool] = _always
@@ -73,9 +71,10 @@ class Verdict:
     guard: Callable[[object], Callable[[], bool]] = _no_guard
     """With `shares_arguments`, gives the check of one task's own arguments, to use beside `holds`.
 
-    Call it with the coroutine right after `judge_task`, in the same context.
+    Call it with the coroutine right after `judge_task`, in the same context. The check keeps those
+    arguments alive, so drop it when the task ends.
     """
-    blocks_at: Callable[[FrameType], bool] = _never
+    blocks_at: Callable[[FrameType], bool] = never
     """Whether this innermost frame is waiting in one of the blocking calls that were found."""
-    covers: Callable[[CodeType], bool] = _never
+    covers: Callable[[CodeType], bool] = never
     """Whether this code may run under the verdict."""

@@ -11,6 +11,7 @@ from gmploop.isolation import (
     operations,
     results,
 )
+from gmploop.isolation.libraries.codecs import check_names, coding
 from gmploop.isolation.libraries.containers import compare_by_key, fill, set_attribute
 from gmploop.isolation.results import CONVERTS, INERT, PURE
 from gmploop.isolation.rules import (
@@ -199,6 +200,14 @@ def _view(call: Call) -> Value:
     return call.first | call.analysis.plain() if is_own else kinds.foreign(call.analysis)
 
 
+def _str(call: Call) -> Value:
+    given = call.arguments
+    # As a library's callback, as in `default=str`, it is given no name of a codec.
+    if given.positional or given.keywords or given.more != given.named:
+        check_names(call)
+    return SCALAR
+
+
 def _print(call: Call) -> Value:
     file = call.arguments.keywords.get("file")
     if not file or not all(type(atom) is Own and atom.kind for atom in file):
@@ -215,11 +224,14 @@ LIBRARY = Library(
     packages=(),
     read_against="CPython 3.11 to 3.15",
     functions={
-        **each("str repr ascii format int float complex", CONVERTS.but(tiny=True), "builtins"),
+        **each("repr ascii format int float complex", CONVERTS.but(tiny=True), "builtins"),
         **each("bin hex oct chr ord range", CONVERTS.but(tiny=True), "builtins"),
-        **each("bytes int.from_bytes bytes.maketrans", PURE, "builtins"),
+        **each("int.from_bytes bytes.maketrans", PURE, "builtins"),
         "builtins:str.maketrans": Rule(results.mixed),
-        **each("bytearray bytearray.fromhex", results.FRESH, "builtins"),
+        "builtins:str": CONVERTS.but(returns=_str, tiny=True),
+        "builtins:bytes": coding(PURE),
+        "builtins:bytearray": coding(results.FRESH),
+        "builtins:bytearray.fromhex": results.FRESH,
         **each("round divmod", Rule(results.computed, calls_back=False, tiny=True), "builtins"),
         **each("id object", INERT.but(effects=Effect.VARIES), "builtins"),
         "builtins:callable": INERT,

@@ -3,6 +3,7 @@
 import string
 
 from gmploop.isolation import assignments, classes, kinds, looks, lookup, operations, results
+from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import Call, Library, Look, Rule, each, hook
 from gmploop.isolation.shared import Step
@@ -168,7 +169,7 @@ def _receiver_and_arguments(call: Call) -> Value:
     return call.seen - call.first
 
 
-_TEXT = """capitalize casefold center decode encode endswith expandtabs find hex isalnum isalpha
+_TEXT = """capitalize casefold center endswith expandtabs find hex isalnum isalpha
     isascii isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle isupper
     ljust lower lstrip partition removeprefix removesuffix replace rfind rindex rjust rpartition
     rstrip startswith strip swapcase title upper zfill bit_length bit_count to_bytes is_integer
@@ -185,6 +186,7 @@ LIBRARY = Library(
         "<exception>": hook(_exception, tiny=True),
         "<any>": Rule(results.mixed, stores=_receiver_and_arguments),
         **each(_TEXT, CONVERTS),
+        **each("decode encode", coding(CONVERTS)),
         **each("join translate search match fullmatch sub subn", PURE),
         **each("rsplit splitlines findall finditer", SPLITS),
         "split": SPLITS.but(returns=_split, calls_back=True),
