@@ -4,14 +4,19 @@ from contextvars import Context, ContextVar
 from functools import cache
 from typing import Any
 
-from gmploop.isolation import catalogue, live, rebinding, results
+from gmploop.isolation import catalogue, live, results
+from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.classes import MISSING
+from gmploop.isolation.libraries import settings
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Kind, Library, Rule, each, hook
 from gmploop.isolation.values import SCALAR, Value
 
 _SETTINGS = ("prec", "rounding", "Emin", "Emax")
+_INHERITED = settings.Setting("the decimal context", f"{' '.join(_SETTINGS)} capitals clamp traps")
+_DEFAULT = settings.Setting("the default decimal context", "DefaultContext")
+_OF_DECIMAL = frozenset({"decimal", "Decimal", "getcontext", "localcontext", "Inexact", "Rounded"})
 _ARITHMETIC = """add subtract multiply divide divide_int remainder power sqrt exp ln log10 quantize
     abs plus minus create_decimal create_decimal_from_float to_integral_value"""
 
@@ -34,31 +39,46 @@ def _current() -> object:
     return _variable().get(MISSING)
 
 
-def _is_inherited(call: Call) -> bool:
-    found = live.inherited(call.analysis, "decimal", _current, "the decimal context")
-    return found != SCALAR or not call.analysis.knows_context
+def _is_inherited(analysis: Analysis) -> bool:
+    found = live.inherited(analysis, "decimal", _current, "the decimal context")
+    return found != SCALAR or not analysis.knows_context
 
 
-def _get_context(call: Call) -> Value:
-    if _is_inherited(call):
-        why = "uses the decimal context that it shares with its creator"
-        call.analysis.refuse("getcontext", why, "use decimal.localcontext()")
-    return CONTEXT(call)
+def compute(analysis: Analysis) -> None:
+    """Arithmetic reads the context's settings, and raises its flags."""
+    _DEFAULT.read(analysis)
+    watchers = settings.naming(analysis, "flags")
+    is_watched = any(_OF_DECIMAL.intersection(code.co_names) for code in watchers)
+    if (is_watched or _INHERITED.can_change(analysis)) and _is_inherited(analysis):
+        _INHERITED.read(analysis)
+        if is_watched:
+            why = "raises flags in the decimal context that it shares with its creator"
+            analysis.refuse("the decimal context", why, "use no flags but those of a Context()")
 
 
 def _number(call: Call) -> Value:
-    changes = any(rebinding.is_assigned_beside(name, "getcontext") for name in _SETTINGS)
-    if changes and _is_inherited(call):
-        why = "computes in a decimal context that other tasks share, and that a function changes"
-        call.analysis.reads("the decimal context", why, "set the precision once, at start-up")
+    compute(call.analysis)
     return SCALAR
+
+
+def _new_context(call: Call) -> Value:
+    """It begins as a copy of the current or the default one."""
+    compute(call.analysis)
+    return CONTEXT(call)
+
+
+def _get_context(call: Call) -> Value:
+    if _is_inherited(call.analysis):
+        why = "uses the decimal context that it shares with its creator"
+        call.analysis.refuse("getcontext", why, "use decimal.localcontext()")
+    return _new_context(call)
 
 
 LIBRARY = Library(
     packages=(),
     read_against="CPython 3.11 to 3.15",
     functions={
-        **each("localcontext Context", Rule(CONTEXT), "decimal"),
+        **each("localcontext Context", Rule(_new_context), "decimal"),
         "decimal:getcontext": hook(_get_context, tiny=True),
         "decimal:Decimal": Rule(_number),
     },

@@ -3,6 +3,7 @@
 from gmploop.isolation import attributes, calls, kinds, lookup, patches, results
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
+from gmploop.isolation.libraries.settings import Setting
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, INERT
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Rule, each
@@ -60,6 +61,7 @@ def _text_file(call: Call) -> Value:
     return BUFFER(call)
 
 
+_PREFIXES = Setting("the prefixes of XML namespaces", "register_namespace")
 _TREES = "xml.etree.ElementTree"
 _XML = CONVERTS.but(returns=_element)
 ELEMENT = Kind("an XML element", settable=frozenset({"tag", "text", "tail"}))
@@ -97,7 +99,7 @@ LIBRARY = Library(
             "io:TextIOWrapper": coding(CONVERTS.but(returns=_text_file)),
             **each("XML Element", _XML, _TREES),
             f"{_TREES}:SubElement": _XML.but(mutates=(0,)),
-            f"{_TREES}:tostring": coding(results.PURE),
+            f"{_TREES}:tostring": _PREFIXES.under(coding(results.PURE)),
         }
     ),
     bases={"html.parser:HTMLParser": HTML_PARSER, "_markupbase:ParserBase": HTML_PARSER},

@@ -1,6 +1,7 @@
 """PyJWT. Its functions are methods of objects that hold only options and algorithms."""
 
 from gmploop.isolation import calls, catalogue, classes, live, patches, results
+from gmploop.isolation.libraries.logging import warn_through
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each
 from gmploop.isolation.values import Constant, Value
 
@@ -32,6 +33,7 @@ def _coding(returns: Result, effects: Effect) -> Rule:
             _require_stock_algorithms(call, atom.target)
         if any(calls.is_callable(call.analysis, atom) for atom in results.rest(call)):
             call.analysis.refuse("json_encoder", "encodes a token with a JSON encoder of its own")
+        warn_through(call.analysis)  # Of a short key.
         return returns(call)
 
     return Rule(code, effects=effects)

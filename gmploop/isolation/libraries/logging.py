@@ -1,6 +1,8 @@
 """logging. Its handlers lock themselves, but the application's own need a verdict."""
 
 import logging
+import sys
+import warnings
 from typing import Any
 
 from gmploop.isolation import (
@@ -17,13 +19,16 @@ from gmploop.isolation import (
     results,
 )
 from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.results import INERT, PURE
+from gmploop.isolation.libraries import settings
+from gmploop.isolation.results import PURE
 from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook
 from gmploop.isolation.values import NOTHING, SCALAR, Constant, Value, join, only
 
 _HOOKS = "filter handle emit format formatTime formatException formatMessage formatStack flush"
 _SAFE_SINKS = frozenset({"io", "_io", "queue", "_queue", "multiprocessing", "_pytest", "tempfile"})
 _BUFFERING = "logging.handlers.BufferingHandler"
+_STDERR = settings.Setting("sys.stderr", "redirect_stderr")
+_WARNINGS = settings.Setting("the warning filters", "catch_warnings resetwarnings")
 _PARTS = ("formatter", "target", "stream", "queue")
 
 
@@ -54,6 +59,8 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
     elif _root_module(part) not in ("logging", "_pytest"):
         why = f"logs through {classes.with_article(name)}, which is not known to be thread-safe"
         analysis.refuse(name, why)
+    if part is logging.lastResort:
+        _STDERR.read(analysis)
     for base in classes.mro(type(part)):
         if _root_module(base) == "logging":
             _watch(analysis, base)
@@ -98,6 +105,7 @@ def _require_stock(analysis: Analysis, cls: type) -> None:
 def _emit(analysis: Analysis, loggers: list[Any], given: Value) -> None:
     """Interpret the way of one record through any of these loggers."""
     guards, record = analysis.guards, analysis.plain(given, "record") - SCALAR
+    settings.read_logging(analysis)
     factory = guards.item(vars(logging), "_logRecordFactory")
     if factory is not logging.LogRecord:
         function = live.constant(analysis, factory, "the log record factory")
@@ -160,6 +168,23 @@ def emit_through(analysis: Analysis, *logger_names: str) -> None:
     loggers = [_nearest(analysis, name) for name in members]
     loggers += [_above(analysis, name) for name in logger_names if name not in members]
     _emit(analysis, loggers, SCALAR)
+
+
+def warn_through(analysis: Analysis) -> None:
+    """Judge what a library's warnings run, and what they depend on."""
+    if not getattr(sys.flags, "context_aware_warnings", False):
+        _WARNINGS.read(analysis)
+    for name in ("showwarning", "formatwarning"):
+        function = analysis.guards.item(vars(warnings), name)
+        if _root_module(function) == "logging":  # `captureWarnings` has put it there.
+            emit_through(analysis, "py.warnings")
+        elif not catalogue.is_genuine(function):
+            calls.call_back(analysis, live.constant(analysis, function, name), analysis.caught())
+
+
+def _level(call: Call) -> Value:
+    settings.read_logging(call.analysis)
+    return SCALAR
 
 
 def _log(call: Call) -> Value:
@@ -234,10 +259,10 @@ LOGGER = Kind(
     "a logger",
     methods={
         **each(_LEVELS, _LOG),
-        **each("isEnabledFor getEffectiveLevel", INERT),
+        **each("isEnabledFor getEffectiveLevel", hook(_level, tiny=True)),
         "getChild": hook(_get_child),
     },
-    attributes=each("name level", results.scalar),
+    attributes={"name": results.scalar, "level": _level},
     by_identity=True,
 )
 ADAPTER = Kind("a logger adapter", methods=each(_LEVELS, hook(_through_adapter)))

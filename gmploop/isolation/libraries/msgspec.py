@@ -1,7 +1,11 @@
 """msgspec. Encoders and decoders keep each call's state on its own stack."""
 
-import importlib
-from typing import Any
+import ast
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from types import FunctionType
+from typing import Any, ForwardRef, get_args, get_origin
 
 from gmploop.isolation import (
     assignments,
@@ -11,11 +15,12 @@ from gmploop.isolation import (
     live,
     looks,
     lookup,
+    rebinding,
     results,
 )
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.attributes import field_values
-from gmploop.isolation.libraries import serialising
+from gmploop.isolation.libraries import decimal, serialising
 from gmploop.isolation.libraries.serialising import walk
 from gmploop.isolation.rules import Call, Kind, Library, Look, each, hook
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Own, Value, join, only
@@ -57,6 +62,50 @@ def _initialise(call: Call) -> Value:
     return SCALAR
 
 
+def _named_in(text: str) -> Iterator[tuple[list[str], bool]]:
+    """The dotted names in an annotation that is a string, each with whether it is called."""
+    with suppress(SyntaxError):  # It may be the value of a `Literal`.
+        nodes = list(ast.walk(ast.parse(text, mode="eval")))
+        called = [node.func for node in nodes if type(node) is ast.Call]
+        for node in nodes:
+            if type(node) in (ast.Name, ast.Attribute):
+                yield ast.unparse(node).split("."), node in called
+
+
+def _require_settled(
+    analysis: Analysis, hint: Any, namespace: dict[str, Any], seen: dict[int, object]
+) -> None:
+    """Describing a type evaluates its annotations and keeps the result, which must not show."""
+    if id(hint) in seen:
+        return
+    seen[id(hint)] = hint
+    named: Iterable[tuple[list[str], bool]] = ()
+    parts: list[Any] = []
+    if type(hint) in (str, ForwardRef):
+        named = _named_in(hint if type(hint) is str else hint.__forward_arg__)
+    elif type(hint) is FunctionType and hint.__name__ == "__annotate__":
+        named = [([name], False) for name in hint.__code__.co_names]
+        parts += filter(lambda each: type(each) is str, hint.__code__.co_consts)
+    elif classes.is_class(hint) and catalogue.is_application_class(hint):
+        namespace = classes.instance_dict(sys.modules.get(classes.module_of(hint)))
+        members = classes.namespace_of(hint)
+        parts += (*classes.mro(hint), members.get("__annotate_func__"))
+        parts += members.get("__annotations__", {}).values()
+    elif classes.module_of(hint) in ("typing", "types", "typing_extensions"):
+        parts += (get_origin(hint), *get_args(hint))
+    for (first, *path), is_called in named:
+        found = analysis.guards.item(namespace, first)
+        for name in path:
+            found = classes.instance_dict(found).get(name)
+        runs = (is_called or type(found) is FunctionType) and not catalogue.is_genuine(found)
+        if runs or (first in namespace and rebinding.is_rebound(namespace, first)):
+            why = f"decodes a type whose annotations use {first}, which is not settled"
+            analysis.refuse(first, why, "give the annotation a name at the top of its module")
+        parts.append(found)
+    for part in parts:
+        _require_settled(analysis, part, namespace, seen)
+
+
 class Decoding:
     """One call that decodes. `loose` is what a part of no declared type may be."""
 
@@ -67,12 +116,15 @@ class Decoding:
     def of_type(self, annotation: object) -> Value:
         key = "msgspec", id(annotation)
         if key not in self.analysis.memory:
-            describe = importlib.import_module("msgspec.inspect").type_info
+            _require_settled(self.analysis, annotation, {}, {})
+            describe = catalogue.locate("msgspec.inspect:type_info")
             self.analysis.memory[key] = describe(annotation), annotation
         return self._run(self.analysis.memory[key][0])
 
     def _run(self, info: Any) -> Value:
         analysis, kind = self.analysis, type(info).__name__
+        if kind == "DecimalType":
+            decimal.compute(analysis)
         if kind in _SCALARS:
             return SCALAR
         if kind in ("AnyType", "ByteArrayType"):

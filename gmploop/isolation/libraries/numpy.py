@@ -2,20 +2,17 @@
 
 A function that may give a view gives its argument itself, so that a write through a view of a
 shared array counts as a write of that array.
+
+numpy imports `random` and `fft` at their first use. Code that needs them stays home until then.
 """
 
-import importlib
-
-from gmploop.isolation import calls, classes, live, looks, lookup, operations, results
+from gmploop.isolation import calls, catalogue, classes, live, looks, lookup, operations, results
 from gmploop.isolation.libraries.contextlib import context
+from gmploop.isolation.libraries.logging import warn_through
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
-from gmploop.isolation.shared import Step
+from gmploop.isolation.shared import Source, Step
 from gmploop.isolation.values import NOTHING, SCALAR, Atom, Constant, Own, Shared, Value, join
-
-# numpy imports these at their first use, and until then no verdict could follow them.
-for _lazy in ("numpy.fft", "numpy.random"):
-    importlib.import_module(_lazy)
 
 _NUMBERS = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
     complex64 complex128"""
@@ -26,7 +23,23 @@ def _is_array(atom: Atom) -> bool:
     return lookup.kind_of(atom) is ARRAY
 
 
+def _on_error() -> object:
+    return catalogue.locate("numpy._core._ufunc_config:geterrcall")()
+
+
+def _formatter() -> object:
+    return catalogue.locate("numpy._core.printoptions:format_options").get()["formatter"]
+
+
+def _run_callbacks(call: Call, name: str, source: Source) -> None:
+    """Interpret what the application has left in numpy's settings, which a task inherits."""
+    analysis = call.analysis
+    if found := live.inherited(analysis, name, source, name) - analysis.scalars:
+        calls.call_back(analysis, looks.look(analysis, found, Look.DEEP), SCALAR)
+
+
 def _shown(call: Call) -> Value:
+    _run_callbacks(call, "numpy's formatter", _formatter)
     for atom in call.first:
         if type(atom) is Shared:
             for dtype in live.follow(call.analysis, atom, Step.ATTRIBUTE, "dtype"):
@@ -48,6 +61,8 @@ def _is_numeric(dtype: Value) -> bool:
 def _inputs(call: Call, value: Value) -> Value:
     """Check what a call converts to arrays. Give the shared data that it may be left holding."""
     analysis, kept = call.analysis, NOTHING
+    _run_callbacks(call, "numpy's error handler", _on_error)
+    warn_through(analysis)
     seen = looks.look(analysis, value, Look.DEEP)
     for atom in seen - analysis.scalars:
         cls = atom.cls
@@ -208,7 +223,7 @@ def _view_or_output(call: Call) -> Value:
 
 LIBRARY = Library(
     packages=("numpy",),
-    read_against="numpy 2.0 to 2.6",
+    read_against="numpy 2.1 to 2.6",
     functions={
         **_named(f"{_OF_ONE} {_REDUCTIONS}", _UNARY),
         **_named(_OF_TWO, _BINARY),

@@ -20,13 +20,15 @@ from gmploop.isolation import (
     results,
 )
 from gmploop.isolation.libraries.contextlib import context
-from gmploop.isolation.libraries.logging import emit_through
+from gmploop.isolation.libraries.logging import emit_through, warn_through
+from gmploop.isolation.libraries.settings import Setting
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, PURE
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each
 from gmploop.isolation.values import SCALAR, Constant, Shared, Value
 
 _FONTS_LOCK_FROM = 13
+_LIMITS = Setting("Pillow's limits", "MAX_IMAGE_PIXELS LOAD_TRUNCATED_IMAGES")
 _REGISTRIES = ("OPEN", "SAVE", "SAVE_ALL", "DECODERS", "ENCODERS")
 
 
@@ -105,6 +107,8 @@ def _work(returns: Result, **settings: object) -> Rule:
 
     def work(call: Call) -> Value:
         given = call.arguments.everything()
+        _LIMITS.read(call.analysis)
+        warn_through(call.analysis)
         for atom in given - call.analysis.scalars:
             cls = atom.target if type(atom) is Constant else atom.cls
             is_filter = classes.is_class(cls) and classes.find(cls, "filter") is not classes.MISSING

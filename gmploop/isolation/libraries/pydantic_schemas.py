@@ -16,7 +16,8 @@ from gmploop.isolation import (
     results,
 )
 from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.libraries import serialising
+from gmploop.isolation.libraries import decimal, serialising
+from gmploop.isolation.libraries.logging import warn_through
 from gmploop.isolation.rules import Kind
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Value, join, only
 
@@ -127,6 +128,8 @@ class Validation:
     def _run(self, schema: Schema, given: Value) -> Value:
         analysis, kind = self.analysis, schema["type"]
         analysis.steps += 1
+        if kind == "decimal":
+            decimal.compute(analysis)
         if kind in _SCALARS:
             return SCALAR.union(*(serialising.instances_of(given, b) for b in (str, bytes, float)))
         if kind in _UNCHANGED:
@@ -337,6 +340,7 @@ def _serialisers(analysis: Analysis, schema: Schema, seen: Value, options: Argum
 
 def serialise(analysis: Analysis, value: Value, options: Arguments, *schemas: Schema) -> Value:
     """Give all that serialising a value meets. Each model in it brings its own schema."""
+    warn_through(analysis)  # Of a value that is not of its field's type.
     computed = analysis.cell(("serialised", analysis.site()))
     serialising.walk(analysis, options.by_name() - options.get(None, "context"))
     fallback = options.get(None, "fallback")

@@ -12,6 +12,7 @@ from gmploop.isolation import (
 )
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
+from gmploop.isolation.libraries.settings import DIGITS, LOCAL_TIME, Setting
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import (
     Call,
@@ -31,6 +32,7 @@ _MIXES = Rule(results.mixed)
 _OR_DEFAULT = CONVERTS.but(returns=results.scalar_or_default)
 _HEAVY = CONVERTS.but(effects=Effect.RELEASES_GIL)
 _VARIES = PURE.but(effects=Effect.VARIES)
+_NOW = LOCAL_TIME.under(_VARIES)
 
 
 def _parsed(call: Call) -> Value:
@@ -114,13 +116,6 @@ def _formatted_error(call: Call) -> Value:
     return results.fresh(call)
 
 
-def _refusing(refusal: Refusal) -> Rule:
-    def refuse(call: Call) -> Value:
-        call.analysis.refuse(call.name, f"calls .{call.name}, which {refusal.why}", refusal.fix)
-
-    return hook(refuse)
-
-
 def _stream_of_bytes(name: str, methods: str) -> Kind:
     kind = Kind(name, {}, each("digest_size block_size name eof unused_data", results.scalar))
     kind.methods = {**each(methods, _HEAVY), "copy": hook(results.first)}
@@ -166,6 +161,18 @@ ENCODER = Kind(
         **each("encode iterencode", hook(_encode)),
     },
 )
+NORMAL = Kind(
+    "a normal distribution",
+    attributes=each("mean median mode stdev variance", results.scalar),
+    threadsafe=True,
+)
+"""Its `samples` is left out, since it draws from the generator that all tasks share."""
+NORMAL.methods = {
+    **each("pdf cdf inv_cdf overlap zscore", CONVERTS),
+    **each("__add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __truediv__", Rule(NORMAL)),
+    "quantiles": SPLITS,
+}
+_CSV = Setting("the settings of csv", "field_size_limit register_dialect unregister_dialect")
 CSV_WRITER = Kind("a CSV writer", methods=each("writerow writerows writeheader", PURE))
 _SHARED_GENERATOR = Refusal(
     "draws from the generator that all tasks share", "use a random.Random() of its own, or secrets"
@@ -192,9 +199,10 @@ LIBRARY = Library(
         **each(_STATISTICS, Rule(results.computed), "statistics"),
         **each("median median_low median_high mode", Rule(_typical), "statistics"),
         **each("quantiles multimode", _QUANTILES, "statistics"),
-        "json:dumps": Rule(dumped),
+        **each("NormalDist NormalDist.from_samples", Rule(NORMAL), "statistics"),
+        "json:dumps": DIGITS.under(Rule(dumped)),
         "json:dump": Rule(dumped, mutates=(1, "fp")),
-        **each("loads load", Rule(_parsed), "json"),
+        **each("loads load", DIGITS.under(Rule(_parsed)), "json"),
         "json:JSONEncoder": hook(_new_encoder),
         **each("loads load", Rule(_parsed), "tomllib"),
         "ast:literal_eval": FRESH,
@@ -227,8 +235,8 @@ LIBRARY = Library(
         "struct:pack_into": CONVERTS.but(mutates=(1,)),
         "array:array": FRESH,
         **each("BytesIO StringIO", CONVERTS.but(returns=BUFFER), "io"),
-        **each("reader DictReader", Rule(_rows), "csv"),
-        **each("writer DictWriter", Rule(CSV_WRITER, mutates=(0, "f")), "csv"),
+        **each("reader DictReader", _CSV.under(Rule(_rows)), "csv"),
+        **each("writer DictWriter", _CSV.under(Rule(CSV_WRITER, mutates=(0, "f"))), "csv"),
         **each("escape unescape", CONVERTS, "html"),
         **each("dedent indent fill shorten", PURE, "textwrap"),
         "textwrap:wrap": FRESH,
@@ -243,7 +251,7 @@ LIBRARY = Library(
         **each("rgb_to_hsv hsv_to_rgb rgb_to_hls hls_to_rgb", CONVERTS, "colorsys"),
         **each("isleap monthrange weekday timegm", CONVERTS, "calendar"),
         **each("ip_address ip_network ip_interface", CONVERTS, "ipaddress"),
-        **each("formatdate format_datetime parsedate_to_datetime", _VARIES, "email.utils"),
+        **each("formatdate format_datetime parsedate_to_datetime", _NOW, "email.utils"),
         **each("parseaddr formataddr", PURE, "email.utils"),
         **each("urljoin urlparse urlsplit urlunparse urlunsplit urldefrag", PURE, "urllib.parse"),
         **each("quote quote_plus", coding(PURE, 2), "urllib.parse"),
@@ -253,7 +261,8 @@ LIBRARY = Library(
         "pprint:pformat": PURE,
         **each("format_exc format_exception format_tb", Rule(_formatted_error), "traceback"),
         **each("exception exc_info", hook(_exception), "sys"),
-        **each("datetime.now datetime.utcnow date.today", _VARIES.but(tiny=True), "datetime"),
+        **each("datetime.now datetime.utcnow date.today", _NOW.but(tiny=True), "datetime"),
+        "zoneinfo:ZoneInfo.clear_cache": Refusal("empties a shared cache", "leave it at home"),
         "uuid:uuid4": _VARIES,
         **each("uuid3 uuid5", PURE, "uuid"),
         **each("token_bytes token_hex token_urlsafe randbelow", _VARIES, "secrets"),
@@ -264,8 +273,7 @@ LIBRARY = Library(
     }),
     plain_methods={
         # The few methods of the scalars below that do more than compute.
-        "samples": _refusing(_SHARED_GENERATOR),
-        "clear_cache": _refusing(Refusal("empties a shared cache", "leave it at home")),
+        **each("astimezone fromtimestamp timestamp strftime strptime", LOCAL_TIME.under(FRESH)),
         "pack_into": CONVERTS.but(mutates=(1,)),
     },
     scalars=(
@@ -274,7 +282,6 @@ LIBRARY = Library(
         *qualified("IPv4Address IPv6Address IPv4Network IPv6Network", "ipaddress"),
         *qualified("IPv4Interface IPv6Interface", "ipaddress"),
         *qualified("ParseResult SplitResult", "urllib.parse"),
-        "statistics:NormalDist",
         "fractions:Fraction",
         "uuid:UUID",
         "zoneinfo:ZoneInfo",
@@ -286,6 +293,7 @@ LIBRARY = Library(
     bases={"json:JSONEncoder": ENCODER},
     instances={
         "random:SystemRandom": SYSTEM_RANDOM,
+        "statistics:NormalDist": NORMAL,
         "string:Template": Kind(
             "a string template", methods=each("substitute safe_substitute", PURE)
         ),

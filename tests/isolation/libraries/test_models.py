@@ -1,5 +1,7 @@
 """pydantic, msgspec, ujson and orjson run the application's validators, hooks and properties."""
 
+import sys
+
 import pytest
 
 from gmploop.isolation import Level
@@ -482,3 +484,23 @@ return yaml.safe_dump(yaml.safe_load("a: [1, 2020-01-02]"), sort_keys=False)
     monkeypatch.setitem(program.yaml.SafeLoader.yaml_constructors, "!note", program.note)
     assert not verdict.holds()
     assert judge(program.subject()).level is Level.HOME
+
+
+@pytest.mark.parametrize(
+    ("limit", "level"), [("msgspec.Meta(ge=0)", Level.PRIVATE), ("limit()", Level.HOME)]
+)
+def test_judging_runs_nothing_in_a_structs_annotations(monkeypatch, limit, level):
+    program = load(f"""
+        import msgspec
+        BOX = []
+        def limit(): BOX.append(1); return msgspec.Meta(ge=0)
+        class Inner(msgspec.Struct):
+            n: "typing.Annotated[int, {limit}]"
+        class Outer(msgspec.Struct):
+            parts: list["Inner"]
+        ---
+        return msgspec.json.decode(b'{{"parts": []}}', type=Outer).parts
+    """)
+    monkeypatch.setitem(sys.modules, "program", program)
+    assert judge(program.subject()).level is level
+    assert not program.BOX

@@ -8,7 +8,7 @@ from isolation.libraries.checks import require_home, require_isolated
 from isolation.programs import cases, judge, load
 
 PRELUDE = """
-import numpy as np
+import numpy as np, numpy.fft, numpy.random
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 def encoded(format):
     output = io.BytesIO()
@@ -245,5 +245,21 @@ def test_judging_registers_no_image_format():
         assert verdict.holds()
         Image.register_open("MINE", Image.OPEN["PNG"][0], lambda prefix: False)
         assert not verdict.holds()
+    """
+    subprocess.run([sys.executable, "-c", source], check=True, timeout=60)
+
+
+def test_judging_does_not_seed_numpys_generator():
+    """Children that are forked afterwards would all draw the same numbers."""
+    source = """if True:
+        import sys
+        import numpy as np
+        from gmploop import isolation
+        def draw(seed): return np.random.default_rng(seed).random()
+        verdict = isolation.judge_function(draw)
+        assert "numpy.random" not in sys.modules
+        draw(1)
+        assert not verdict.holds()
+        assert isolation.judge_function(draw).level is isolation.Level.PRIVATE
     """
     subprocess.run([sys.executable, "-c", source], check=True, timeout=60)
