@@ -10,7 +10,7 @@ import weakref
 from asyncio import Future, Task, futures, tasks
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, NoneType
 from typing import Any, TypeVar
 
 from gmploop import asyncio_internals as internals
@@ -80,6 +80,7 @@ class Loop(BaseLoop):
         return (
             self._task_factory is None
             and not self._is_inspected
+            and type(self._default_executor) in (NoneType, ThreadPoolExecutor)
             and not self._stepping.in_charge
             and internals.has_its_c_classes()
             and type(time.monotonic) is BuiltinFunctionType
