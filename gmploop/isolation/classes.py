@@ -75,6 +75,13 @@ def instance_dict(target: object) -> dict[str, Any]:
     return {}
 
 
+def identity(target: object) -> int:
+    """A module or function is known by its `__dict__`, which is all that its code may have."""
+    if type(target) is types.FunctionType or inherits(type(target), types.ModuleType):
+        return id(instance_dict(target))
+    return id(target)
+
+
 def module_of(target: object) -> str:
     """Where a function or class was really defined, whatever `functools.wraps` says."""
     name: object

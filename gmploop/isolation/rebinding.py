@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -145,14 +146,16 @@ class _Owner(NamedTuple):
 
 def _outsiders(packages: frozenset[Hashable]) -> Scope:
     """Code outside a circle that may still name what is in it, as by an import in a function."""
-    members, found = survey.circle_of(packages).members, {}
-    for source in survey.applications():
-        if source not in members and source.is_installed:
+    members, found = survey.circle_of(packages).members, Scope()
+    for source in survey.applications() if str in map(type, packages) else ():
+        if source in members:
+            continue
+        if source.is_installed or type(source.package) is int:
             names = (name for name in source.names if "." in name or name in packages)
             codes = source.naming(name for name in names if name.partition(".")[0] in packages)
             found[source] = set(filter(bytecode.imports, codes))
-        elif source not in members:
-            found[source] = set(source.codes)
+        else:
+            found[source] = source.codes
     return {source: codes for source, codes in found.items() if codes}
 
 
@@ -190,13 +193,15 @@ def _held_by(source: Source) -> set[int]:
 
 def _is_passed_around(owner: _Owner, targets: list[Any], members: Scope) -> bool:
     """Whether data holds one of these classes or modules, or code uses one as a value."""
-    identities = set(map(id, targets))
+    identities = owner.identities
     names = {classes.name_of(each).rpartition(".")[2] for each in targets} | stores.INDIRECTION
     for source in members:
         if not identities.isdisjoint(source.recall(_held_by)):
             return True
         names.update(
-            name for name, each in source.namespace().copy().items() if id(each) in identities
+            name
+            for name, each in source.namespace().copy().items()
+            if classes.is_namespace(each) and classes.identity(each) in identities
         )
     methods = {
         member.__func__.__code__
@@ -237,26 +242,33 @@ def is_rebound(namespace: Namespace, name: str) -> bool:
         kind = ModuleType if module is None else type(module)
         owner = _Owner.of([survey.package_of(namespace)], [id(namespace)], kind)
         is_setting = _is_setting(name, namespace.get(name, vars(builtins).get(name)))
-        # A module that was not imported is only known by its namespace.
+        if module is None and not survey.sources[id(namespace)].codes:  # Settings read from a file.
+            packages = {each.package for each in survey.applications() if not each.is_installed}
+            owner = owner._replace(packages=owner.packages | packages)
         return _is_stored(owner, name, [module or namespace], is_setting=is_setting)
 
 
-def _namespaces_for(cls: type) -> list[Namespace]:
-    """Those that have the name of the class's module."""
+def _named(module: str) -> list[Source]:
+    return [source for source in survey.sources.values() if source.name == module]
+
+
+def _namespaces_for(cls: type) -> Iterator[Namespace]:
+    """Those that have the name of the class's module, the likeliest first."""
     module = classes.module_of(cls)
-    found = [each.namespace() for each in survey.applications() if type(each.package) is int]
-    return [n for n in (survey.namespace_named(module), *found) if n.get("__name__") == module]
+    yield survey.namespace_named(module)
+    yield from map(Source.namespace, reversed(survey.recall(_named, module)))
 
 
 def _homes(cls: type) -> list[Namespace]:
-    """The namespaces that have a class under its name. It has none if a function made it."""
+    """The namespace that has a class under its name. There is none if a function made the class."""
     first, *path = classes.qualified_name(cls).split(".")
-    return [each for each in _namespaces_for(cls) if stores.locate(each.get(first), path) is cls]
+    homes = (each for each in _namespaces_for(cls) if stores.locate(each.get(first), path) is cls)
+    return list(islice(homes, 1))
 
 
 def _packages_of(bases: list[type]) -> frozenset[Hashable]:
     homes = [home for cls in bases for home in _homes(cls) or _namespaces_for(cls)]
-    return frozenset(map(survey.package_of, homes))
+    return frozenset(map(survey.package_of, filter(None, homes)))
 
 
 def _applications(cls: type) -> list[type]:

@@ -65,7 +65,7 @@ class _Target(NamedTuple):
 class Store(NamedTuple):
     receiver: Receiver
     identity: int
-    """As `identity` gives it."""
+    """As `classes.identity` gives it."""
     name: str | None
     """None if it is computed."""
     is_forced: bool
@@ -81,13 +81,6 @@ class Findings(NamedTuple):
 
 _Targets = list[_Target]
 _ANYTHING = [_Target(Receiver.UNKNOWN)]
-
-
-def identity(target: object) -> int:
-    """A module or function is known by its `__dict__`, which is all that its code may have."""
-    if type(target) is FunctionType or classes.inherits(type(target), ModuleType):
-        return id(classes.instance_dict(target))
-    return id(target)
 
 
 def findings(source: Source, code: CodeType) -> Findings:
@@ -172,7 +165,7 @@ class _Reader:
             if receiver is Receiver.EXACT and _is_record(type(subject)):
                 receiver, subject = Receiver.INSTANCE, type(subject)
             if receiver is not Receiver.NEW:
-                store = Store(receiver, identity(subject), name, is_forced, self._offset)
+                store = Store(receiver, classes.identity(subject), name, is_forced, self._offset)
                 self.found.stores[name].append(store)
 
     def _store_in(self, targets: _Targets, name: str | None) -> None:
@@ -182,7 +175,7 @@ class _Reader:
         for target in self.targets(expression):
             receiver, subject, is_dictionary = target
             if not is_dictionary:
-                self.found.escapes.add((receiver, identity(subject)))
+                self.found.escapes.add((receiver, classes.identity(subject)))
             elif receiver is Receiver.EXACT and not classes.is_class(subject):
                 self._store_in([target], None)
 
@@ -234,6 +227,9 @@ class _Reader:
         for index, argument in enumerate(given):  # As in `call_soon(setattr, ...)`.
             if argument[0] != "call" and self._callee(argument) in REFLECTION:
                 self._call(argument, given[index + 1 :], {})
+        if not callee or callee in ("setitem", "delitem") or base == ("global", "dict"):
+            for argument in kept:  # It may write to a `__dict__` that it is given.
+                self._store_in(self.targets(argument), None)
         for argument in kept:
             self._escape(argument)
 
@@ -271,7 +267,7 @@ class _Reader:
     def _evaluate(self, expression: Expression) -> _Targets:
         match expression:
             case "constant", _:
-                return []
+                return [_Target(Receiver.NEW, object)]
             case "global", name:
                 found = _live(self.namespace.get(name, vars(builtins).get(name)))
                 return found + _ANYTHING * (name in self.source.recall(_assigned_globals))

@@ -14,6 +14,7 @@ import threading
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from inspect import CO_COROUTINE
 from itertools import chain
 from operator import attrgetter
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
@@ -31,7 +32,7 @@ class Source:
 
     def __init__(self, namespace: Namespace) -> None:
         self.package, module = package_of(namespace), module_with(namespace)
-        file = namespace.get("__file__")
+        self.name, file = namespace.get("__name__"), namespace.get("__file__")
         self.is_installed = type(file) is str and classes.is_installed(file)
         self.is_library = is_library(namespace)
         """If so, it is only here for the closures of the functions that are analysed."""
@@ -228,11 +229,13 @@ def include(namespace: Namespace, *codes: CodeType) -> None:
     """Add code that was made without an import, as by `exec`, and the functions beside it."""
     with lock:
         source = _source_for(namespace)
-        if not source.namespace() or not all(code in source.codes for code in codes):
-            source.add(contents(namespace).functions, *codes)
-            if codes and not source.namespace() and not source.is_library:
-                _read_all()
+        if source.namespace() and all(code in source.codes for code in codes):
+            return
+        source.add(contents(namespace).functions, *codes)
+        if source.namespace():
             memory.clear()
+        elif any(code.co_flags & CO_COROUTINE for code in codes) and not source.is_library:
+            _read_all()  # Nothing but the coroutine holds its function.
 
 
 class Contents(NamedTuple):
@@ -273,7 +276,7 @@ def contents(namespace: Namespace) -> Contents:
                 holders += [] if is_large else [each]
         following += gc.get_referents(*holders)  # One call, since each stops every thread.
         level = following[: len(namespace) + 10 * _SEARCH_WIDTH]
-        references = Counter(id(each) for each in level if classes.is_namespace(each))
+        references = Counter(map(classes.identity, filter(classes.is_namespace, level)))
         found.held.update(references - Counter(map(id, map(type, holders))))
     return found
 
@@ -295,11 +298,12 @@ def _exports(source: Source) -> set[int]:
     namespace = source.namespace()
     values, name = filter(_may_hold, namespace.copy().values()), namespace.get("__name__")
     found = {id(each) for each in values if classes.module_of(each) == name}
-    return found | {id(module_with(namespace))} - {id(None)}
+    return found | {id(namespace)}
 
 
 def _values(source: Source) -> set[int]:
-    return set(map(id, source.namespace().copy().values()))
+    values = source.namespace().copy().values()
+    return {*map(id, values), *(id(vars(each)) for each in values if type(each) is ModuleType)}
 
 
 def _imported_by(source: Source) -> set[int]:
