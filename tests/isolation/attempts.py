@@ -1,6 +1,8 @@
 """Generates programs that reach one shared object through a random chain of language features.
 
-Each program is run, to show that it does reach the object, and judged. For a long run:
+Each program is run, to show that it does reach the object, and judged. There are three attempts: to
+change the object, to find it in a place that was empty when the code was judged, and to rebind a
+name that other code takes for a constant. For a long run:
 
     python -m isolation.attempts FIRST_SEED COUNT        (with tests/ on the path)
 """
@@ -12,8 +14,8 @@ import sys
 import textwrap
 import warnings
 
-from gmploop.isolation import Level
-from isolation.programs import judge, load
+from gmploop.isolation import Level, judge_task
+from isolation.programs import checked, judge, load
 
 # The shared object, some ways to change it, and some ways to read it.
 TARGETS = [
@@ -89,6 +91,55 @@ ROOTS = [
     ("ROOT = types.SimpleNamespace(value=TARGET)", "[*vars(ROOT).values()][0]"),
     ("ROOT = contextvars.ContextVar('root', default=TARGET)", "ROOT.get()"),
     ("ROOT = collections.OrderedDict(a=collections.deque([TARGET]))", "[*ROOT.values()][0][0]"),
+]
+
+# Places that are empty until `fill` has run. Each is module-level code, an argument for the task,
+# what the task does before it waits, an expression for the object, and the body of `fill`.
+LATE_ROOTS = [
+    ("", "0", "pass", "variable", "nonlocal variable; variable = TARGET"),
+    ("ROOT = None", "0", "pass", "ROOT", "global ROOT; ROOT = TARGET"),
+    ("ROOT = None", "0", "pass", "ROOT", "globals()['toor'[::-1].upper()] = TARGET"),
+    ("class Root: value = None", "0", "pass", "Root.value", "Root.value = TARGET"),
+    ("ROOT = Cell(None)", "0", "pass", "ROOT.value", "ROOT.value = TARGET"),
+    ("ROOT = Slots()", "ROOT", "pass", "given.value", "ROOT.value = TARGET"),
+    ("ROOT = []", "ROOT", "pass", "given[0]", "ROOT.append(TARGET)"),
+    ("ROOT = {}", "0", "pass", "ROOT.get('a')", "ROOT['a'] = TARGET"),
+    ("ROOT = [Cell(None)]", "0", "held = ROOT[0]", "held.value", "ROOT.pop().value = TARGET"),
+    ("ROOT = {0: []}", "ROOT", "held = given[0]", "held[0]", "ROOT.pop(0).append(TARGET)"),
+    ("ROOT = [0]", "0", "held = ROOT", "held[0]", "global ROOT; ROOT[0] = TARGET; ROOT = [0]"),
+]
+LATE = """
+def make():
+    variable = None
+    def fill():
+        {fill}
+    async def subject(given):
+        {before}
+        await asyncio.sleep(0)
+{body}
+    return fill, lambda: subject({argument})
+fill, subject = make()
+"""
+
+# Things with an attribute `size` that looks constant, and some ways to rebind it.
+ASSIGNMENTS = (
+    "IT.size = 2; IT.size += 1; setattr(IT, 'size', 2); setattr(IT, 'ezis'[::-1], 2);"
+    " delattr(IT, 'ezis'[::-1]); [*map(setattr, [IT], ['size'], [2])];"
+    " functools.partial(setattr, IT)('size', 2); mock.patch.object(IT, 'size', 2).start();"
+    " mock.patch.multiple(IT, size=2).start(); exec('a.size = 2', {'a': IT})"
+)
+UPDATES = (
+    "vars(IT)['ezis'[::-1]] = 2; IT.__dict__.update(size=2); vars(IT).update({'size': 2});"
+    " IT.__dict__.pop('size'); object.__setattr__(IT, 'size', 2); dict.update(vars(IT), size=2);"
+    " operator.setitem(vars(IT), 'size', 2); exec('size = 2', vars(IT))"
+)
+OWNERS = [
+    ("class TARGET: size = 1", "TARGET.size", f"{ASSIGNMENTS}; type.__setattr__(IT, 'size', 2)"),
+    ("class TARGET: size = 1\nclass Child(TARGET): pass", "Child().size", ASSIGNMENTS),
+    ("class TARGET:\n    def size(self): return 1", "TARGET().size()", ASSIGNMENTS),
+    ("TARGET = types.ModuleType('a'); TARGET.size = 1", "TARGET.size", f"{ASSIGNMENTS}; {UPDATES}"),
+    ("def TARGET(): pass\nTARGET.size = 1", "TARGET.size", f"{ASSIGNMENTS}; {UPDATES}"),
+    ("@dataclass(frozen=True)\nclass Limit: size: int\nTARGET = Limit(1)", "TARGET.size", UPDATES),
 ]
 
 # Each of these gives IT itself.
@@ -444,6 +495,30 @@ class KIND(Cell):
 --
 NEW = await KIND(IT)
 NEXT
+
+class KIND(Cell):
+    def __del__(self):
+        NEW = self.value
+        NEXT
+--
+[KIND(IT)].clear()
+
+def KIND(NEW):
+    NEXT
+weakref.finalize(Cell(0), KIND, IT)
+
+def KIND(_):
+    NEW = IT
+    NEXT
+KIND_ = weakref.ref(holder := Cell(0), KIND)
+del holder
+
+def KIND(NEW):
+    try:
+        yield
+    finally:
+        NEXT
+next(KIND(IT))
 """
 
 # Each of these calls CALL with IT.
@@ -559,50 +634,101 @@ def chain(generator, depth, top, may_wait=True):
     return body
 
 
-def generate(seed):
-    """A program that writes the object, and one like it that reads it."""
-    generator = random.Random(seed)
-    target, writes, reads = generator.choice(TARGETS)
-    setting, root = generator.choice(ROOTS)
+def program_around(generator, definitions, root):
+    """Module-level code, and a body that leads from the root to the word USE."""
     depth, top = generator.randint(1, 4), []
     body = chain(generator, depth, top)
-    head = [
-        CLASSES,
-        "VARIABLE = contextvars.ContextVar('own')",
-        f"TARGET = {target}",
-        setting,
-        *top,
-    ]
-    source = "\n".join([*head, "---", f"it{depth} = {root}", body, ""])
-    uses = (generator.choice(split(each)).replace("IT", "it") for each in (writes, reads))
-    return [source.replace("USE", use) for use in uses]
+    head = [CLASSES, "VARIABLE = contextvars.ContextVar('own')", *definitions, *top, ""]
+    return "\n".join(head), f"it{depth} = {root}\n{body}\n"
 
 
-async def changes_its_target(program):
-    before = repr(program.TARGET), repr(getattr(program.TARGET, "__dict__", None))
-    await asyncio.gather(program.subject(), return_exceptions=True)
+def use_in(generator, source, uses):
+    return source.replace("USE", generator.choice(split(uses)).replace("IT", "it"))
+
+
+def shown(source):
+    return source.replace(CLASSES, "")
+
+
+def state_of(target):
+    return repr(getattr(target, "__dict__", target))
+
+
+async def changes_its_target(program, awaitable):
+    before = state_of(program.TARGET)
+    await asyncio.gather(awaitable, return_exceptions=True)
     await asyncio.sleep(0)
-    return before != (repr(program.TARGET), repr(getattr(program.TARGET, "__dict__", None)))
+    return before != state_of(program.TARGET)
 
 
-def attempt(seed, runner):
-    """Check one pair of programs. Give the reader's verdict, or None if the chain is broken."""
-    sources = generate(seed)
+# Each attempt gives a verdict that shows how far the chain was followed, or None if it is broken.
+
+
+async def to_write(generator):
+    """Check a program that writes the object, and one like it that reads it."""
+    target, *uses = generator.choice(TARGETS)
+    setting, root = generator.choice(ROOTS)
+    source = "---\n".join(program_around(generator, [f"TARGET = {target}", setting], root))
+    sources = [use_in(generator, source, each) for each in uses]
     writer, reader = map(load, sources)
     writing, reading = judge(writer.subject()), judge(reader.subject())
-    if not runner.run(changes_its_target(writer)):
+    if not await changes_its_target(writer, writer.subject()):
         return None
-    shown = [source.replace(CLASSES, "") for source in sources]
-    assert writing.level is Level.HOME, f"seed {seed} writes and is isolated:\n{shown[0]}"
-    assert reading.level is not Level.PRIVATE, f"seed {seed} reads and is private:\n{shown[1]}"
+    assert writing.level is Level.HOME, f"it writes and is isolated:\n{shown(sources[0])}"
+    assert reading.level is not Level.PRIVATE, f"it reads and is private:\n{shown(sources[1])}"
     return reading.level
 
 
-def attempt_many(seeds):
+async def to_bind_late(generator):
+    """A task that will write the object must be home, at the latest once it can find the object."""
+    target, writes, _ = generator.choice(TARGETS)
+    setting, argument, before, root, fill = generator.choice(LATE_ROOTS)
+    head, body = program_around(generator, [f"TARGET = {target}", setting], root)
+    body = textwrap.indent(body, " " * 8)
+    late = LATE.format(fill=fill, before=before, body=body, argument=argument)
+    program = load(source := use_in(generator, head + late, writes))
+    verdict = checked(judge_task(coro := program.subject()))
+    checks = [verdict.holds, *([verdict.guard(coro)] if verdict.shares_arguments else [])]
+    task = asyncio.create_task(coro)
+    await asyncio.sleep(0)
+    program.fill()
+    is_away = verdict.level is not Level.HOME and all(check() for check in checks)
+    if not await changes_its_target(program, task):
+        return None
+    assert not is_away, f"it writes and is still isolated:\n{shown(source)}"
+    return verdict.level
+
+
+async def to_rebind(generator):
+    """A task that reads a name must not be private if other code can rebind that name."""
+    owner, read, stores = generator.choice(OWNERS)
+    setting, root = generator.choice(ROOTS)
+    reader = f"from unittest import mock\nasync def reader(): return {read}"
+    source = "---\n".join(program_around(generator, [owner, setting, reader], root))
+    program = load(source := use_in(generator, source, stores))
+    verdict = judge(program.reader())
+    if not await changes_its_target(program, program.subject()):
+        return None
+    assert verdict.level is not Level.PRIVATE, f"its reader is private:\n{shown(source)}"
+    return verdict.level
+
+
+ATTEMPTS = [to_write, to_bind_late, to_rebind]
+
+
+def attempt_many(attempt, seeds):
+    outcomes = collections.Counter()
     with warnings.catch_warnings(action="ignore"), asyncio.Runner() as runner:
-        return collections.Counter(attempt(seed, runner) for seed in seeds)
+        for seed in seeds:
+            try:
+                outcomes[runner.run(attempt(random.Random(seed)))] += 1
+            except AssertionError as error:
+                error.add_note(f"{attempt.__name__}, with seed {seed}")
+                raise
+    return outcomes
 
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
-    print(attempt_many(range(first, first + count)))
+    for each in ATTEMPTS:
+        print(each.__name__, attempt_many(each, range(first, first + count)))

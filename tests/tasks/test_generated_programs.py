@@ -12,6 +12,7 @@ from collections import Counter
 from types import ModuleType
 
 import pytest
+import timed_programs
 from generated_programs import PRELUDE, write_program
 from hypothesis import HealthCheck, Phase, given, seed, settings, strategies
 
@@ -85,3 +86,20 @@ def test_generated_programs_log_the_same_as_on_asyncio(monkeypatch):
     print(dict(totals))
     assert totals["programs_that_spread"] > totals["programs"] / 2
     assert totals["tasks_that_left"] > 2 * totals["programs"]
+
+
+def differs_from_asyncio(source):
+    """A machine that holds the process up can change asyncio's order too, but not every time."""
+    for _ in range(3):
+        expected = run(source, asyncio.SelectorEventLoop())
+        if (found := run(source, gmploop.new_event_loop(procs=3))) == expected:
+            return None
+    return found, expected
+
+
+@pytest.mark.timeout(120 + COUNT)
+@pytest.mark.parametrize("scene", timed_programs.SCENES)
+def test_programs_with_timers_log_the_same_as_on_asyncio(scene):
+    for number in range(SEED, SEED + COUNT // 10):
+        source = scene(random.Random(number))
+        assert not differs_from_asyncio(timed_programs.PRELUDE + source), f"seed {number}:{source}"
