@@ -11,7 +11,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from gmploop.isolation import bytecode, catalogue, classes, stores, survey
@@ -19,7 +19,7 @@ from gmploop.isolation.bytecode import Instruction
 from gmploop.isolation.stores import Receiver, Store
 from gmploop.isolation.survey import Namespace, Scope, Source
 
-_FUNCTIONS = (FunctionType, BuiltinFunctionType)
+_PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 _INSTANCES = (Receiver.INSTANCE, Receiver.UNKNOWN)
 
 survey_application = survey.refresh
@@ -71,11 +71,8 @@ def _yet_to_come(source: Source, body: CodeType, found: list[Store]) -> list[Sto
 
 def _reflective(source: Source) -> list[CodeType]:
     """The code that uses reflection, under whatever name it was imported."""
-    aliases = [
-        name
-        for name, value in source.namespace().copy().items()
-        if type(value) in _FUNCTIONS and value.__name__ in stores.REFLECTION
-    ]
+    names = source.namespace().copy()
+    aliases = [name for name in source.names & names.keys() if stores.is_reflection(names[name])]
     return source.naming([*stores.REFLECTION, *aliases])
 
 
@@ -165,6 +162,8 @@ def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool
     Any store that spells out the name of a setting counts: that costs little, and is safer.
     """
     members, helpers = survey.circle_of(owner.packages)
+    if any(name in source.recall(_prepared_patches) for source in members):
+        return True
     is_vague = False
     for store in _stores(members, name):
         is_unknown = store.receiver is Receiver.UNKNOWN
@@ -187,8 +186,15 @@ def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool
     return is_vague and bool(survey.memory[key])
 
 
-def _held_by(source: Source) -> set[int]:
-    return survey.contents(source.namespace()).held
+def _contents(source: Source) -> tuple[set[int], set[str]]:
+    _, held, patched = survey.contents(source.namespace())
+    return held, patched
+
+
+def _prepared_patches(source: Source) -> set[str]:
+    """The names in the module's `mock.patch` objects, which may be started at any time."""
+    uses_mock = not {"mock", "patch", "unittest"}.isdisjoint(source.namespace())
+    return source.recall(_contents)[1] if uses_mock else set()
 
 
 def _is_passed_around(owner: _Owner, targets: list[Any], members: Scope) -> bool:
@@ -196,7 +202,7 @@ def _is_passed_around(owner: _Owner, targets: list[Any], members: Scope) -> bool
     identities = owner.identities
     names = {classes.name_of(each).rpartition(".")[2] for each in targets} | stores.INDIRECTION
     for source in members:
-        if not identities.isdisjoint(source.recall(_held_by)):
+        if not identities.isdisjoint(source.recall(_contents)[0]):
             return True
         names.update(
             name
@@ -224,6 +230,12 @@ def _is_setting(name: str, value: object) -> bool:
     return not (name[:2] == "__" or is_descriptor or catalogue.is_known_by_identity(type(value)))
 
 
+def _altered_functions() -> set[int]:
+    """The identities of those whose code or defaults are assigned to."""
+    found = (store for name in _PARTS_OF_A_FUNCTION for store in _stores(_naming(name), name))
+    return {store.identity for store in found if store.name and store.receiver is Receiver.EXACT}
+
+
 def _function_with(attributes: Namespace) -> FunctionType | None:
     sources = sorted(survey.applications(), key=lambda source: source.is_installed)
     return next((f for each in sources for f in each.functions() if vars(f) is attributes), None)
@@ -241,11 +253,13 @@ def is_rebound(namespace: Namespace, name: str) -> bool:
         module = survey.module_with(namespace)
         kind = ModuleType if module is None else type(module)
         owner = _Owner.of([survey.package_of(namespace)], [id(namespace)], kind)
-        is_setting = _is_setting(name, namespace.get(name, vars(builtins).get(name)))
+        value = namespace.get(name, vars(builtins).get(name))
+        if type(value) is FunctionType and id(vars(value)) in survey.recall(_altered_functions):
+            return True
         if module is None and not survey.sources[id(namespace)].codes:  # Settings read from a file.
             packages = {each.package for each in survey.applications() if not each.is_installed}
             owner = owner._replace(packages=owner.packages | packages)
-        return _is_stored(owner, name, [module or namespace], is_setting=is_setting)
+        return _is_stored(owner, name, [module or namespace], is_setting=_is_setting(name, value))
 
 
 def _named(module: str) -> list[Source]:
@@ -297,14 +311,18 @@ def is_rebound_on_class(cls: type, name: str, *, directly: bool = False) -> bool
 
 def is_thawed(cls: type) -> bool:
     """Whether the application can change a field of this frozen dataclass."""
+    key = is_thawed, id(cls), classes.name_of(cls)
+    if (known := survey.memory.get(key)) is not None:  # A guard asks too, and must not wait.
+        return bool(known)
     types = {id(None), *map(id, classes.mro(cls))}
     with survey.lock:
         members = survey.circle_of(_packages_of(_applications(cls))).members
-        return any(
+        survey.memory[key] = found = any(
             store.is_forced and store.receiver in _INSTANCES and store.identity in types
             for name in classes.find(cls, "__dataclass_fields__")
             for store in _stores(members, name)
         )
+    return found
 
 
 def is_assigned_after_construction(name: str) -> bool:

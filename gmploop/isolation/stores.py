@@ -11,9 +11,10 @@ import enum
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from importlib.util import resolve_name
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from gmploop.isolation import bytecode, catalogue, classes
 from gmploop.isolation.classes import MISSING
@@ -101,7 +102,20 @@ def _is_record(cls: type) -> bool:
 
 
 def _live(value: object) -> _Targets:
-    return _ANYTHING if value is MISSING or value is None else [_Target(Receiver.EXACT, value)]
+    if value is MISSING or value is None:
+        return _ANYTHING
+    return [_Target(Receiver.EXACT, value, _is_globals(value))]
+
+
+def _is_globals(value: object) -> bool:
+    return type(value) is dict and "__name__" in value and "__spec__" in value
+
+
+def is_reflection(value: object) -> bool:
+    """Whether code that names a global with this value uses reflection, as with an alias."""
+    if type(value) in (FunctionType, BuiltinFunctionType):
+        return cast("FunctionType", value).__name__ in REFLECTION
+    return _is_globals(value) or (type(value) is partial and is_reflection(value.func))
 
 
 def _members(namespace: Any) -> _Targets:
@@ -200,6 +214,9 @@ class _Reader:
         base = function[1] if function[0] == "attribute" else UNKNOWN
         first, second, *_ = *given, UNKNOWN, UNKNOWN
         kept = [*given, *named.values()]
+        for _, subject, _ in self.targets(function):
+            if type(subject) is partial and is_reflection(subject):
+                self._store(_live(subject.args[0]) if subject.args else self.targets(first), None)
         if any(each.is_dictionary for each in self.targets(base)):
             if callee == "update" and not given:
                 for name in named:

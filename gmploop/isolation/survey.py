@@ -80,7 +80,7 @@ class Source:
 
 
 lock = threading.RLock()
-"""Guards all that follows, and every `Source`."""
+"""Guards all that follows, and every `Source`. A single look-up in `memory` needs no lock."""
 sources: dict[int, Source] = {}
 """By the identity of the namespace."""
 memory: dict[Hashable, Any] = {}
@@ -243,6 +243,8 @@ class Contents(NamedTuple):
     """Those that have the namespace for their globals."""
     held: set[int]
     """The identities of the classes and modules that data refers to."""
+    patched: set[str]
+    """The attributes that objects of `mock.patch` would replace."""
 
 
 def _cells(function: FunctionType) -> list[CellType]:
@@ -254,9 +256,9 @@ def _cells(function: FunctionType) -> list[CellType]:
 
 def contents(namespace: Namespace) -> Contents:
     """Search what lies near the top of a namespace: in classes, closures, objects and tables."""
-    found, module = Contents([], set()), namespace.get("__name__")
+    found, module = Contents([], set(), set()), namespace.get("__name__")
     level = [value for name, value in namespace.copy().items() if name != "__builtins__"]
-    seen = {id(namespace)}
+    seen, patcher = {id(namespace)}, namespace_named("unittest.mock").get("_patch")
     for _ in range(_SEARCH_DEPTH):
         following: list[Any] = []
         holders: list[Any] = []
@@ -271,6 +273,9 @@ def contents(namespace: Namespace) -> Contents:
             elif classes.is_class(each):
                 if classes.module_of(each) == module:
                     following += classes.namespace_of(each).copy().values()
+            elif cls is patcher:
+                found.patched.add(vars(each).get("attribute"))
+                following.append(vars(each).get("additional_patchers"))
             elif cls not in classes.SLOTS:
                 is_large = cls in classes.CONTAINERS and len(each) > _SEARCH_WIDTH
                 holders += [] if is_large else [each]

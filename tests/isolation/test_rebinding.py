@@ -61,6 +61,13 @@ def change(name, value): setattr(Limits, name.lower(), value or 1)
 ## setattr by another name
 put = setattr
 def change(name): put(Limits, name, 1)
+## setattr in a partial
+put = functools.partial(setattr, Limits)
+def change(name): put(name, 1)
+## a mock as a decorator
+from unittest import mock
+@mock.patch.object(Limits, "low", 1)
+def change(): pass
 ## setattr as a callback
 def change(loop): loop.call_soon(setattr, Limits, "low", 1)
 ## a deletion
@@ -133,6 +140,16 @@ LOW = 0
 def change(fill): fill(globals())
 ---
 return LOW
+## globals that are kept in a global
+LOW, NAMES = 0, globals()
+def change(name): NAMES[name] = 1
+---
+return LOW
+## a function's defaults
+def lowest(low=0): return low
+def change(): lowest.__defaults__ = (1,)
+---
+return lowest()
 ## two functions that are swapped
 def first(): return 1
 def second(): return 2
@@ -297,6 +314,10 @@ def change(module, name): setattr(sys.modules[module], name, 1)
 from unittest import mock
 import prices
 def change(): mock.patch("prices.Limits.low", 1).start()
+## a mock that is ready
+from unittest import mock
+import prices
+PATCH = mock.patch("prices.LOW", 1)
 ## a function that only the interpreter holds
 import signal, prices
 signal.signal(signal.SIGTERM, lambda *_: setattr(prices, "LOW", 1))
