@@ -256,7 +256,8 @@ def is_rebound(namespace: Namespace, name: str) -> bool:
         value = namespace.get(name, vars(builtins).get(name))
         if type(value) is FunctionType and id(vars(value)) in survey.recall(_altered_functions):
             return True
-        if module is None and not survey.sources[id(namespace)].codes:  # Settings read from a file.
+        if module is None and "__spec__" in namespace and not survey.sources[id(namespace)].codes:
+            # Settings that were loaded from a file. No import shows who has them.
             packages = {each.package for each in survey.applications() if not each.is_installed}
             owner = owner._replace(packages=owner.packages | packages)
         return _is_stored(owner, name, [module or namespace], is_setting=_is_setting(name, value))

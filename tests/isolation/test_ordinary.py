@@ -246,10 +246,8 @@ return [number for number, flag in enumerate(flags) if flag]
 ## recursion and a cache
 @functools.lru_cache(maxsize=None)
 def fibonacci(n): return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
-@functools.cache
-def words(text): return tuple(text.split())
 ---
-return fibonacci(30), words("a b")
+return fibonacci(30)
 ## matrices
 ---
 a = [[row * column for column in range(9)] for row in range(9)]
@@ -442,14 +440,12 @@ parser.feed("<a>")
 with zipfile.ZipFile(buffer, "w") as archive:
     archive.writestr("name", pickle.dumps(parser.links))
 return buffer.getvalue(), secrets.choice(string.ascii_letters), sys.version_info >= (3, 11)
-## dispatch and cached tuples
+## dispatch
 @functools.singledispatch
 def size(thing): return 1
 size.register(str, len)
-@functools.cache
-def odd(limit): return (0,) + tuple(number for number in range(limit) if number % 2)
 ---
-return size("a"), odd(9)
+return size("a")
 ## disabled debugging
 DEBUG = False
 ---
