@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import weakref
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from inspect import CO_COROUTINE
 from itertools import chain
@@ -281,8 +281,12 @@ def contents(namespace: Namespace) -> Contents:
                 holders += [] if is_large else [each]
         following += gc.get_referents(*holders)  # One call, since each stops every thread.
         level = following[: len(namespace) + 10 * _SEARCH_WIDTH]
-        references = Counter(map(classes.identity, filter(classes.is_namespace, level)))
-        found.held.update(references - Counter(map(id, map(type, holders))))
+        counts: dict[int, int] = defaultdict(int)
+        for key in map(classes.identity, filter(classes.is_namespace, level)):
+            counts[key] += 1
+        for key in map(id, map(type, holders)):  # Every instance refers to its own class.
+            counts[key] -= 1
+        found.held.update(key for key, count in counts.items() if count > 0)
     return found
 
 
