@@ -1,26 +1,39 @@
-"""Runs the example shop under mixed traffic, and reports errors and whether its resources grow."""
+"""Runs the example shop under mixed traffic, and reports errors and whether its resources grow.
+
+The shop gets its access log and a route that blocks, which is overloaded twice. Its access log
+meets a half-hour boundary, at which aiohttp renews the time zone, every few seconds.
+"""
 
 import argparse
 import asyncio
 import collections
 import itertools
+import logging
+import os
 import random
 import statistics
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
 
 import aiohttp
 import psutil
+from aiohttp import web, web_log
 
+import gmploop
 from benchmarks import setups, shop
 from benchmarks.machine import HOST, PROJECT
 from benchmarks.processes import DidNotRun
+from examples.shop.app import make_app
+from examples.shop.settings import Settings
 from tests.support import services
 
 VISITORS = 16
 SAMPLES = 40
+CROWD = 700  # More clients than there are threads for blocked steps.
+HALF_HOUR = 5  # Seconds.
 
 
 class Request(NamedTuple):
@@ -43,6 +56,33 @@ Visitors and idle threads come and go, and without the GIL, cycles pile up betwe
 """
 
 
+async def block(request: web.Request) -> web.Response:
+    """Blocking at home stalls every route, so that counts as an error."""
+    time.sleep(float(request.match_info["seconds"]))
+    return web.Response(status=500 if threading.current_thread().name == "MainThread" else 200)
+
+
+async def half_hours(_: web.Application) -> AsyncIterator[None]:
+    async def expire() -> None:
+        while True:
+            await asyncio.sleep(HALF_HOUR)
+            web_log.AccessLogger._cached_tz_expires = 0.0
+
+    task = asyncio.create_task(expire())
+    yield
+    task.cancel()
+
+
+def serve() -> None:
+    logging.getLogger("aiohttp.access").setLevel(logging.INFO)
+    logging.getLogger("aiohttp.access").addHandler(logging.FileHandler(os.devnull))
+    settings = Settings.from_environment()
+    app = make_app(settings)
+    app.router.add_get("/block/{seconds}", block)
+    app.cleanup_ctx.append(half_hours)
+    web.run_app(app, host=settings.host, port=settings.port, loop=gmploop.new_event_loop())
+
+
 def traffic(dice: random.Random) -> Iterator[Request]:
     while True:
         product = dice.randint(1, 180)
@@ -55,6 +95,7 @@ def traffic(dice: random.Random) -> Iterator[Request]:
                 Request("GET", "/api/categories"),
                 Request("GET", "/api/rates"),
                 Request("GET", "/metrics"),
+                Request("GET", "/block/0.02"),
                 Request("GET", "/absent", (404,)),
                 Request("POST", "/login", body=shop.LOGIN),
                 Request("POST", "/api/orders", (201, 409), f'{{"product_id": {product}}}'),
@@ -90,6 +131,24 @@ async def visitor(url: str, seed: int, until: float, outcomes: collections.Count
             await asyncio.sleep(0.1)
 
 
+async def overload(url: str, delay: float, outcomes: collections.Counter[str]) -> None:
+    """Only the overloaded route may queue, so a new connection to another must be answered."""
+
+    async def ask(path: str, patience: float) -> None:
+        try:
+            async with asyncio.timeout(patience), aiohttp.request("GET", url + path) as response:
+                outcome = "right" if response.ok else f"{path} gave {response.status}"
+        except (aiohttp.ClientError, OSError) as error:
+            outcome = f"{type(error).__name__} from {path} in an overload"
+        outcomes[outcome] += 1
+
+    await asyncio.sleep(delay)
+    crowd = asyncio.gather(*(ask("/block/1", 60) for _ in range(CROWD)))
+    while not crowd.done():
+        await asyncio.sleep(0.5)
+        await ask("/api/categories", 5)
+
+
 async def soak(
     url: str, server: psutil.Process, seconds: float
 ) -> tuple[collections.Counter[str], list[Resources]]:
@@ -98,6 +157,8 @@ async def soak(
     async with asyncio.TaskGroup() as group:
         for seed in range(VISITORS):
             group.create_task(visitor(url, seed, until, outcomes))
+        for share in 0.05, 0.5:  # In the quarters that are not compared.
+            group.create_task(overload(url, seconds * share, outcomes))
         for _ in range(SAMPLES):
             megabytes = server.memory_info().rss / 2**20
             samples.append(Resources(megabytes, server.num_fds(), server.num_threads()))
@@ -132,7 +193,8 @@ def main() -> int:
     minutes = parser.parse_args().minutes
     if not 0 < minutes < float("inf"):
         parser.error("--minutes must be a positive number")
-    port, command = services.free_port(), [sys.executable, "-m", "examples.shop"]
+    port = services.free_port()
+    command = [sys.executable, "-c", "from benchmarks import soak; soak.serve()"]
     try:
         with shop.backends(port=port, **shop.QUICK) as settings:
             server = services.server_process(
