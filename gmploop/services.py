@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gmploop.loop import Loop
     from gmploop.serving import Listener
 
-_PATIENCE = 1.0  # Seconds for which code waits for a verdict, unless it is known to block.
+_PATIENCE = 2.0  # Seconds for which code waits for a verdict, unless it is known to block.
 _BLOCKING_PATIENCE = 10.0
 _PROMPT_RENEWALS = 4  # Later ones are spaced out, and only code that blocks waits for them.
 _REST = 100  # Times as long as a check took, or a late renewal.
@@ -85,6 +85,7 @@ class Judgement:
     def now(self) -> Verdict:
         """For reports. Home waits for this one."""
         if not self._holds():
+            self._take(None)
             self._take(self._context.copy().run(permits.judge_for_sharing, self._judge))
         assert self.verdict is not None
         return self.verdict

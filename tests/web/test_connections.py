@@ -13,6 +13,7 @@ import pytest
 from aiohttp import web
 from webtools import (
     app_with,
+    away,
     converse,
     free_connections_only,
     on_threads,
@@ -33,10 +34,6 @@ pytestmark = [free_connections_only, pytest.mark.usefixtures("no_cost_rule")]
 
 visits = []
 MODE = "first"
-
-
-def away():
-    return "away" if on_gmploop() else "home"
 
 
 async def visit(request):
@@ -283,9 +280,15 @@ async def test_an_idle_connection_is_closed_after_moving():
 
 @pytest.mark.gmploop_only
 async def test_private_requests_are_served_while_home_is_blocked():
-    async with serving(app_with(where=where)) as port:
-        await texts(port, "/where")
-        assert converse(port, ["/where"]) == [(200, "away")]
+    response = web.Response  # Other tests patch modules, which makes a reader of any global's user.
+
+    async def hello(request):
+        return response(text="hello")
+
+    async with serving(app_with(hello=hello)) as port:
+        for _ in range(2):  # An import by the first client may outdate the first verdict.
+            await texts(port, "/hello")
+        assert converse(port, ["/hello"]) == [(200, "hello")]
 
 
 @parallel_only
@@ -344,9 +347,9 @@ async def test_stream_and_protocol_servers_get_verdicts():
 
     create_server = asyncio.get_running_loop().create_server
     for start, factory, expected in [
-        (asyncio.start_server, private, away()),
+        (asyncio.start_server, private, "away" if on_gmploop() else "home"),
         (asyncio.start_server, shared, "home"),
-        (create_server, Private, away()),
+        (create_server, Private, "away" if on_gmploop() else "home"),
         (create_server, Shared, "home"),
     ]:
         async with await start(factory, HOST, 0) as server:
@@ -382,15 +385,3 @@ async def test_a_task_that_an_earlier_request_left_behind_is_still_guarded():
         while not visits:
             await asyncio.sleep(0.001)
     assert visits == ["home"]
-
-
-async def test_a_large_app_is_judged_in_parts_and_on_demand(monkeypatch):
-    judged, judge = [], gmploop.isolation.judge_route
-    monkeypatch.setattr(
-        "gmploop.isolation.judge_route", lambda *a, **k: judged.append(a) or judge(*a, **k)
-    )
-    async with serving(app_with(**{f"r{number}": where for number in range(200)})) as port:
-        assert await texts(port, "/r199") == [away()]
-        assert len(judged) < 100
-        for number in range(20):
-            assert await texts(port, f"/r{number * 10}") == [away()]

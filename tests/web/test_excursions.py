@@ -12,6 +12,7 @@ import pytest
 from aiohttp import web
 from webtools import (
     app_with,
+    away,
     converse,
     free_connections_only,
     on_threads,
@@ -22,7 +23,6 @@ from webtools import (
 )
 
 import gmploop
-from support.loops import on_gmploop
 from support.services import HOST
 
 pytestmark = pytest.mark.usefixtures("no_cost_rule")
@@ -30,10 +30,6 @@ pytestmark = pytest.mark.usefixtures("no_cost_rule")
 SESSION = web.AppKey("session", aiohttp.ClientSession)
 seen = []
 note = contextvars.ContextVar("note", default="")
-
-
-def away():
-    return "away" if on_gmploop() else "home"
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,10 @@ from aiohttp.http import HttpProcessingError
 from gmploop import interpreter
 from gmploop.adapters.aiohttp import parsers
 
-pytestmark = pytest.mark.skipif(not interpreter.runs_in_parallel(), reason="the GIL guards it")
+pytestmark = [
+    pytest.mark.skipif(not interpreter.runs_in_parallel(), reason="the GIL guards it"),
+    pytest.mark.skipif(not parsers.has_cache(), reason="this aiohttp has no cache"),
+]
 
 BROWSER = b"GET / HTTP/1.1\r\nHost: a\r\nSec-Fetch-Mode: cors\r\nX-Request-Id: %d\r\n\r\n"
 PAGE = b'HTTP/1.1 200 OK\r\nX-Cache: hit\r\nContent-Length: 15\r\n\r\n{\n  "a": 1\n}\nok'
@@ -36,10 +39,7 @@ def new_parser():
 def cache():
     """aiohttp's dictionary itself."""
     holders = gc.get_referrers(parsers._cached_name("X-Probe"))
-    found = [each for each in holders if type(each) is dict and b"X-Probe" in each]
-    if not found:
-        pytest.skip("this aiohttp has no cache")
-    return found[0]
+    return next(each for each in holders if type(each) is dict and b"X-Probe" in each)
 
 
 @pytest.fixture

@@ -10,15 +10,24 @@ import threading
 import pytest
 from aiohttp import web
 
-from gmploop import interpreter
+from gmploop import interpreter, versions
+from gmploop.isolation.libraries.aiohttp_versions import READ_AGAINST
+from support.loops import on_gmploop
 from support.services import HOST
 
+is_known = not versions.unread(READ_AGAINST)
+known_only = pytest.mark.skipif(not is_known, reason="this aiohttp has not been read")
 parallel_only = pytest.mark.skipif(
     not interpreter.runs_in_parallel(), reason="Python code runs on one core here"
 )
 free_connections_only = pytest.mark.skipif(
     sys.version_info < (3, 14), reason="connections stay at home before 3.14"
 )
+
+
+def away():
+    """Where isolated code should run."""
+    return "away" if on_gmploop() and is_known else "home"
 
 
 def place():

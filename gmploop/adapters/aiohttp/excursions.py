@@ -33,9 +33,9 @@ class Excursions:
         name: str,
         handler: Any,
         apps: tuple[Any, ...],
-        changed: Callable[[Callable[[Any], Awaitable[Any]] | None], object],
+        changed: Callable[[], object],
     ) -> None:
-        """`changed` is told what `stand_in` gives, after each new verdict."""
+        """`changed` is called after each new verdict."""
         self._scheduler = service.loop.scheduler
         self._handler = handler
         self._step_cost = Cost(name)
@@ -46,7 +46,7 @@ class Excursions:
         # The usual one is for a request in which the middlewares have stored nothing mutable.
         self.judgement = judgement(
             partial(judge, immutable_state=True),
-            changed=lambda verdict: verdict and changed(self.stand_in()),
+            changed=lambda verdict: verdict and changed(),
         )
         self._with_mutable_state = judgement(judge, changed=bool)
         self.review = self.judgement.review

@@ -67,7 +67,7 @@ class _Cache:
 
 
 def _cached_name(name: str) -> object:
-    parser = vars(http_parser)["HttpRequestParserC"](None, None, 0, max_headers=8)
+    parser = vars(http_parser)["HttpRequestParserC"](None, None, 0)
     [(message, _)], *_ = parser.feed_data(f"GET / HTTP/1.0\r\n{name}: 1\r\n\r\n".encode())
     return next(iter(message.headers))
 
@@ -153,7 +153,7 @@ def has_cache() -> bool:
     if not hasattr(http_parser, "HttpRequestParserC"):
         return False
     name = os.urandom(16).hex()
-    return _cache.parse_alone(None, lambda: _cached_name(name) is _cached_name(name)) is True
+    return bool(_cache.parse_alone(None, lambda: _cached_name(name) is _cached_name(name)))
 
 
 def install() -> None:

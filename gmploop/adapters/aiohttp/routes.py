@@ -46,6 +46,7 @@ class Route:
         self.seconds_at_home = 0.0  # An estimate, from a sample of the requests.
         self.chain: Handler = _chain(handler, handler, middlewares_of(apps))
         self.home_chain: Handler = self.chain
+        self._whole: Permit | None = None  # What the verdict on the whole route allows.
         self._is_wanted = False
         self._may_send_handler = False  # Without its connection.
 
@@ -60,7 +61,7 @@ class Route:
 
     @cached_property
     def _excursions(self) -> Excursions:
-        return Excursions(self._service, self.cost.name, self.handler, self._apps, self._stand_in)
+        return Excursions(self._service, self.cost.name, self.handler, self._apps, self._choose)
 
     def review(self) -> Future[None] | None:
         """Keep the verdicts up to date. Return what a request should wait for, if anything."""
@@ -71,27 +72,32 @@ class Route:
         return self._excursions.review() if self._may_send_handler and not wait else wait
 
     def _judged(self, verdict: Verdict | None) -> None:
-        service = self._service
-        self.stays_home, self.permit = False, None
+        self._whole, service = None, self._service
         if verdict is not None:
-            self.uses_connection = verdict.uses_connection
             free = internals.CURRENT_TASK_PER_THREAD and permits.may_leave(verdict)
             if free and gains(service.loop, verdict):
-                permit = permits.permit_for(verdict, self.cost, service.context)
+                self._whole = permit = permits.permit_for(verdict, self.cost, service.context)
                 permit.lasting = frozenset([permit] if verdict.spawns else [])
                 refcounts.defer(self, self.cost, self.chain, permit)
-                self.permit = permit
+            self.uses_connection = verdict.uses_connection  # There has been no permit meanwhile.
             # A handler that blocks should leave even when its connection has to stay.
             self._may_send_handler = bool(self.handler) and (verdict.may_block or not free)
-            self._stand_in(self._excursions.stand_in() if self._may_send_handler else None)
-        service.note_verdict(self)
+        self._choose()
 
-    def _stand_in(self, stand_in: Handler | None) -> None:
-        self.home_chain = self.chain
-        if stand_in is not None and self._may_send_handler:
-            middlewares = middlewares_of(self._apps)
-            if not middlewares or isolation.accepts_stand_in(middlewares[-1]):
-                self.home_chain = _chain(stand_in, self.handler, middlewares)
+    def _choose(self) -> None:
+        """Settle what leaves home: the connection, the handler alone, or nothing."""
+        permit, chain = self._whole, self.chain
+        if self._may_send_handler:
+            middlewares, alone = middlewares_of(self._apps), self._excursions.judgement.verdict
+            stand_in = self._excursions.stand_in()
+            if stand_in and (not middlewares or isolation.accepts_stand_in(middlewares[-1])):
+                chain = _chain(stand_in, self.handler, middlewares)
+            # Home waits for a reader, so a private handler should not block under one.
+            is_private = alone and alone.level is isolation.Level.PRIVATE and alone.may_block
+            if permit and permit.reads and (not alone or (is_private and chain is not self.chain)):
+                permit = None
+        self.stays_home, self.permit, self.home_chain = False, permit, chain
+        self._service.note_verdict(self)
 
     def note_step(self, weight: int, started: float, seconds: float) -> None:
         self.seconds_at_home += seconds * weight
