@@ -196,6 +196,7 @@ async def test_a_handler_of_aiohttps_own_log_needs_a_verdict(name, use, monkeypa
         assert await texts(port, "/handler", "/where") == ["home", "away"]
 
 
+@free_connections_only
 async def test_a_closed_server_waits_for_its_connections_wherever_they_are():
     async def echo(reader, writer):
         while line := await reader.readline():
@@ -211,7 +212,7 @@ async def test_a_closed_server_waits_for_its_connections_wherever_they_are():
         if not stage:
             server.close()
             closing = asyncio.create_task(server.wait_closed())
-    assert not closing.done() or sys.version_info < (3, 12)
+    assert not closing.done()
     for _, writer in streams:
         writer.close()
     await closing
