@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextvars import Context, copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gmploop import asyncio_internals as internals
-from gmploop import judging, permits, refcounts
+from gmploop import permits, refcounts
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.permits import BLOCKING_STEP, Cost, Permit
 
@@ -98,11 +99,13 @@ class Judgement:
         self._rest_until = now + min((now - since) * _REST, _LONGEST_REST)
 
     def _ask(self, patience: float) -> None:
+        from gmploop.isolation import NOT_JUDGED
+
         def end_wait() -> None:
             if not wait.done():
                 wait.set_result(None)
 
-        def arrive(judged: Future[Verdict]) -> None:
+        def arrive(judged: Future[Verdict | None]) -> None:
             self._wait = None
             self._renewals += 1
             limit.cancel()
@@ -110,13 +113,14 @@ class Judgement:
             if self._renewals >= _PROMPT_RENEWALS:
                 self._rest(started)
             try:
-                self._take(judged.result())
+                self._take(judged.result() or NOT_JUDGED)
             except OSError:  # No descriptor was left for an import.
                 self._rest_until = monotonic() + _LONGEST_REST
 
         self._take(None)
         started, loop = monotonic(), self._loop
-        judged = self._context.run(judging.in_background, loop, self._judge)
+        work = partial(permits.judge_for_sharing, self._judge)
+        judged = self._context.run(loop.placement.judges.in_background, work)
         wait = self._wait = loop.create_future()
         limit = loop.call_later(patience, end_wait, context=Context())
         judged.add_done_callback(arrive, context=Context())

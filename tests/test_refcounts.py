@@ -105,4 +105,4 @@ def test_files_are_flushed_and_finalizers_run_at_exit(more, tmp_path):
     command = [sys.executable, "-c", EXITING + more, tmp_path / "log"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
     assert (tmp_path / "log").read_text() == "written"
-    assert result.stdout == "finalized\n" or (more and result.stdout), result.stderr
+    assert more or result.stdout == "finalized\n", result.stderr  # If held, not on asyncio either.

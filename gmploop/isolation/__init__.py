@@ -30,10 +30,12 @@ from gmploop.isolation.plain import is_immutable, is_plain
 from gmploop.isolation.rest import application_frames, judge_rest, may_leave
 from gmploop.isolation.routes import judge_protocol, judge_route
 from gmploop.isolation.stand_ins import accepts_stand_in, is_stock_request
+from gmploop.isolation.survey import note_running_modules
 from gmploop.isolation.tasks import judge_task, judge_trusted
-from gmploop.isolation.verdict import Level, Reason, Verdict
+from gmploop.isolation.verdict import NOT_JUDGED, Level, Reason, Verdict
 
 __all__ = [
+    "NOT_JUDGED",
     "Level",
     "Reason",
     "Verdict",
@@ -50,6 +52,7 @@ __all__ = [
     "judge_task",
     "judge_trusted",
     "may_leave",
+    "note_running_modules",
     "register",
     "trust",
 ]  # fmt: skip

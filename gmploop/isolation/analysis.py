@@ -43,7 +43,7 @@ A = TypeVar("A", bound=Atom)
 
 MAXIMUM_PASSES = 30
 MAXIMUM_STEPS = 200_000
-MAXIMUM_SECONDS = 0.3
+MAXIMUM_SECONDS = 1.0
 """Of the CPU time of the thread that runs the analysis."""
 MAXIMUM_CALL_DEPTH = 48
 
@@ -79,6 +79,8 @@ class Analysis:
         """All that was interpreted, by identity."""
         self.functions: list[FunctionType] = []
         """The existing functions among that."""
+        self.packages: set[Hashable] = set()
+        """Those that all of it comes from."""
         self.blocking = BlockingCalls()
         self.trusts = False
         """Whether it calls code that the user vouched for, which may then run anything."""

@@ -242,14 +242,14 @@ def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
         )
     if type(cls) is _TYPED_DICT:
         return call(analysis, only(analysis.constant(dict)), arguments)
+    if classes.inherits(cls, asyncio.CancelledError):
+        # Only a Task's own step can record which exception cancelled it.
+        analysis.refuse(name, f"makes {name}, which cancels its task", "raise another exception")
     if catalogue.is_base(cls) and classes.inherits(cls, BaseException):
         return _apply(catalogue.plain_methods["<exception>"], Call(analysis, arguments, name, cls))
     if not lookup.is_ordinary(analysis, cls) or not catalogue.is_application_class(cls):
         why = f"makes {classes.with_article(name)}, which is not known to be safe on another thread"
         analysis.refuse(name, why)
-    if classes.inherits(cls, asyncio.CancelledError):
-        # Only a Task's own step can record which exception cancelled it.
-        analysis.refuse(name, f"makes {name}, a kind of CancelledError", "raise another exception")
     if classes.is_enum(cls):
         looks.look(analysis, arguments.everything(), Look.COMPARE)
         missing = attributes.defined(analysis, cls, "_missing_", None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from gmploop.isolation import classes, kinds, live, lookup
+from gmploop.isolation import classes, kinds, live, lookup, survey
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.shared import Step
 from gmploop.isolation.values import (
@@ -101,20 +101,23 @@ def check_background(analysis: Analysis, value: Value) -> None:
         analysis.refuse("the result", why, "have the tasks return their results")
 
 
+def _is_freed_visibly(analysis: Analysis, cls: type) -> bool:
+    """Without the GIL, an object is often freed late, by the thread that made it."""
+    if lookup.find(analysis, cls, "__del__")[1]:
+        return True
+    packages = frozenset(analysis.packages)
+    return bool(cls.__weakrefoffset__) and survey.uses_weak_references(packages)
+
+
 def hand_over(analysis: Analysis, value: Value, verb: str, *, to_others: bool = True) -> None:
     """Check a value that leaves the analysed code, for another task or only for the framework."""
     for atom in reachable(analysis, value):
         name = live.label(atom)
         if type(atom) is Shared and not classes.is_immutable_class(atom.cls):
             analysis.refuse(name, f"{verb} the shared {name}", "pass on a copy")
-        if (
-            to_others
-            and type(atom) is Own
-            and atom.cls
-            and lookup.find(analysis, atom.cls, "__del__")[1]
-        ):
-            # Without the GIL, an object is often freed later, by the thread that made it.
-            analysis.refuse(name, f"{verb} {name}, which has a finaliser", "pass on its data")
+        if to_others and type(atom) is Own and atom.cls and _is_freed_visibly(analysis, atom.cls):
+            why = f"{verb} {name}, whose end a finaliser or a weak reference could see"
+            analysis.refuse(name, why, "pass on its data")
         kind = lookup.kind_of(atom)
         if to_others and kind is not None and kind.stays:
             analysis.refuse(name, f"{verb} {name}, which belongs to this task", "pass on its data")

@@ -71,7 +71,7 @@ class _Facts:
 def _void(guards: weakref.ref[Guards], _: object) -> None:
     if (alive := guards()) is not None:
         alive.void = True
-        alive.facts = _Facts()
+        alive.facts = type(alive.facts)()  # At exit, this module's names may be gone.
 
 
 def is_fixed(cls: type) -> bool:

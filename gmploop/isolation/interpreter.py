@@ -22,6 +22,7 @@ from gmploop.isolation import (
     looks,
     lookup,
     operations,
+    survey,
 )
 from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.rules import Look, Rule
@@ -88,6 +89,7 @@ class Frame:
                 self.stack.append(self.variables[slot])
                 self.do_store_cell(slot)
         analysis.codes[id(self.code)] = self.code
+        analysis.packages.add(survey.package_of(self.function.namespace))
         analysis.frames.append(self)
         self._flow(start, self.variables, list(stack))
         while self._pending:

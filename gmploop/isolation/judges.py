@@ -17,11 +17,12 @@ from gmploop.isolation import (
     operations,
     reach,
     rebinding,
+    survey,
 )
 from gmploop.isolation.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.guards import Source, always, is_fixed
 from gmploop.isolation.rules import Effect
-from gmploop.isolation.shared import Budget, Path, TooLargeError, Watch
+from gmploop.isolation.shared import MAXIMUM_GIVEN, Budget, Path, TooLargeError, Watch
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Value
 from gmploop.isolation.verdict import Level, Reason, Verdict, never
 
@@ -155,7 +156,7 @@ class Conclusion(NamedTuple):
 
 def fits(values: list[Any], known: Conclusion) -> bool:
     """Take a full look at these values, or raise `TooLargeError`."""
-    budget = Budget()
+    budget = Budget(MAXIMUM_GIVEN)
     return all(path.admits([values[index]], budget) for index, path in known.arguments)
 
 
@@ -175,6 +176,7 @@ def _judge(analysis: Analysis, run: Callable[[Analysis], None], one_context: boo
         with analysis.off_the_clock():
             catalogue.refresh()
             rebinding.survey_application()
+        analysis.guards.check(survey.guard())
         analysis.settle(partial(run, analysis))
         analysis.blocking.check(analysis)
         reason = next(filter(None, analysis.uses.values()), None)

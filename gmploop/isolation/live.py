@@ -14,7 +14,14 @@ from gmploop.isolation.analysis import DECLARE, Analysis
 from gmploop.isolation.classes import MISSING
 from gmploop.isolation.guards import Source
 from gmploop.isolation.rules import Call, Kind
-from gmploop.isolation.shared import MAXIMUM_OBJECTS, Path, Step, TooLargeError, of_type
+from gmploop.isolation.shared import (
+    MAXIMUM_GIVEN,
+    MAXIMUM_OBJECTS,
+    Path,
+    Step,
+    TooLargeError,
+    of_type,
+)
 from gmploop.isolation.values import (
     NOTHING,
     SCALAR,
@@ -157,7 +164,7 @@ def inherited(analysis: Analysis, key: object, source: Source, name: str) -> Val
 def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed: bool) -> Value:
     """The value of a task's argument. The verdict can be checked against another task's."""
     if index not in analysis.argument_roots:
-        analysis.argument_roots[index] = Path(name, [target], fixed=fixed)
+        analysis.argument_roots[index] = Path(name, [target], fixed=fixed, limit=MAXIMUM_GIVEN)
     path = analysis.argument_roots[index]
     if not fixed:
         analysis.reads(name, f"reads {name}, which a function assigns to", "pass it as an argument")

@@ -33,7 +33,8 @@ MAXIMUM_OBJECTS = 250_000
 _STEP_COST, _LEVEL_COST = 40, 100
 """What a step, and one type on one level of a nested structure, cost beside their objects."""
 
-_MOST_TO_SURVEY = 3 * MAXIMUM_OBJECTS
+MAXIMUM_GIVEN = 2_000_000
+"""The same for a task's arguments. At home the task itself would take longer over them."""
 
 PLAIN_CONTAINERS = frozenset(classes.CONTAINERS)
 
@@ -235,13 +236,16 @@ def _identity(target: Any) -> tuple[int, int]:
 class Path:
     """One way into shared data, and what the analysis found at its end."""
 
-    def __init__(self, name: str, objects: list[Any], *, fixed: bool) -> None:
+    def __init__(
+        self, name: str, objects: list[Any], *, fixed: bool, limit: int = MAXIMUM_OBJECTS
+    ) -> None:
         self.name = name
+        self.limit = limit
         self.objects = objects
         """Dropped when the analysis ends, as is `pinned`, so that a verdict keeps no data alive."""
         self.fixed = fixed
         """Whether nothing can ever change what lies here."""
-        self.types, self.pinned = survey(objects, Budget(_MOST_TO_SURVEY))
+        self.types, self.pinned = survey(objects, Budget(3 * limit))
         """The types of the data here, and the objects here that are known by identity."""
         self.is_held = False
         """Whether the code may hold one of the objects here while it waits."""
@@ -268,10 +272,10 @@ class Path:
                 name += "[...]"
             take = _stepper(cls, step, key)
             try:
-                objects = take(_unmarked(of_type(self.objects, cls)), Budget())
+                objects = take(_unmarked(of_type(self.objects, cls)), Budget(self.limit))
             except TooLargeError:
                 self.overflowed, objects = True, []
-            child = Path(name, objects, fixed=fixed and self.fixed)
+            child = Path(name, objects, fixed=fixed and self.fixed, limit=self.limit)
             child.parent, child.edge, child.depth, child._step = self, edge, self.depth + 1, take
             self.children[edge] = child
         if self.overflowed:
@@ -356,6 +360,7 @@ class Watch:
     def __init__(self, starts: Iterable[tuple[Path, Source]], *, for_holders: bool = True) -> None:
         """Each source gives the list of the objects at its path."""
         self._starts = list(starts)
+        self._limit = max((path.limit for path, _ in self._starts), default=0)
         self._lock = RLock()  # Guards _held, which must never go back to an older look.
         self._held: Held | None = {} if for_holders else None
 
@@ -364,7 +369,7 @@ class Watch:
 
     def check(self) -> bool:
         """Raises `TooLargeError` if that would take too long."""
-        budget = Budget()
+        budget = Budget(self._limit)
         with self._lock:
             return all(path.admits(at(), budget, held=self._held) for path, at in self._starts)
 

@@ -24,6 +24,7 @@ from gmploop.isolation import catalogue, classes
 
 T = TypeVar("T")
 Namespace = dict[str, Any]
+_WEAK = ("ref", "proxy", "finalize", "WeakSet", "WeakKeyDictionary", "WeakValueDictionary")
 _SEARCH_DEPTH, _SEARCH_WIDTH = 6, 2000
 
 
@@ -105,6 +106,19 @@ def recall(work: Callable[..., T], *arguments: Hashable) -> T:
 
 def applications() -> list[Source]:
     return [source for source in sources.values() if not source.is_library]
+
+
+def uses_weak_references(packages: frozenset[Hashable]) -> bool:
+    """Whether code that can get hold of these packages' objects refers to anything weakly."""
+    makers = [vars(weakref)[name] for name in _WEAK]
+    with lock:
+        for source in circle_of(packages).members:
+            values = source.namespace().copy().values()
+            if "weakref" in source.names and not source.names.isdisjoint(_WEAK):
+                return True
+            if not set(map(id, makers)).isdisjoint(map(id, (*values, *map(type, values)))):
+                return True
+    return False
 
 
 def is_library(namespace: Namespace) -> bool:

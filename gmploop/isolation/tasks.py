@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from operator import is_
+from operator import call, is_
 from types import CodeType, CoroutineType, FunctionType
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ from gmploop.isolation.guards import CHANGING, Guards, Source, always
 from gmploop.isolation.judges import Conclusion, Variants
 from gmploop.isolation.shared import TooLargeError
 from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Value, join
-from gmploop.isolation.verdict import Level, Verdict, never
+from gmploop.isolation.verdict import NOT_JUDGED, Level, Verdict, never
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _MAXIMUM_VALUES = 256
@@ -220,11 +220,14 @@ _tasks: dict[tuple[object, ...], tuple[Variants, Callable[[], list[int]]]] = {}
 """The verdicts on a coroutine, and what gives the indexes of the values that it may drop."""
 
 
-def judge_task(coro: object) -> Verdict:
+def judge_task(coro: object, analyse: Callable[[Callable[[], Any]], Any] = call) -> Verdict:
     """Judge a coroutine that has not started, with its arguments and the current context.
 
     This gives the coroutine a frame object, of some 200 bytes. If the verdict has
     `shares_arguments`, its `guard` gives the rest of what must be checked after home has run.
+
+    If no verdict is known, `analyse` is given the work. It may have that done on another thread,
+    and return None if it takes too long. The verdict is then there for a later task.
     """
     if not _is_new(coro):
         return _NOT_NEW
@@ -239,7 +242,11 @@ def judge_task(coro: object) -> Verdict:
         variants, dropped = entry
         known = variants.find(values, partial(_fits_large, coro, values))
         if known is None:
-            known = variants.judge(values, partial(_run, start, values), _with_guard)
+            known = analyse(
+                partial(variants.judge, values, partial(_run, start, values), _with_guard)
+            )
+            if known is None:
+                return NOT_JUDGED
             if known.verdict.level is not Level.HOME:
                 judges.fits(values, known)
         is_free = known.verdict.level is not Level.HOME

@@ -78,3 +78,10 @@ class Verdict:
     """Whether this innermost frame is waiting in one of the blocking calls that were found."""
     covers: Callable[[CodeType], bool] = never
     """Whether this code may run under the verdict."""
+
+
+NOT_JUDGED = Verdict(
+    Level.HOME,
+    Reason("", 0, "the analysis", "has not been judged yet, for lack of time"),
+    holds=never,
+)

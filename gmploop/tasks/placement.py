@@ -13,11 +13,13 @@ import weakref
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
+from operator import call
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from gmploop import adapters, permits
 from gmploop import asyncio_internals as internals
+from gmploop.judging import Judges
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.scheduler import Scheduler
 from gmploop.tasks import cancels
@@ -42,6 +44,7 @@ class Placement:
         self.sites: dict[int, Site] = {}  # By the id of the code object.
         self.plain: set[int] = set()  # The keys of the sites whose tasks get no marker.
         self.staying: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+        self.judges = Judges(scheduler)
         self._batches = Batches(scheduler, self)
         self.marker = make_handle(scheduler.loop, self._batches.run, (), Context())
         self._last_round = -1  # The monitor's.
@@ -90,8 +93,15 @@ class Placement:
         """Return the coroutine's verdict, if it should leave."""
         from gmploop import isolation  # Here, because many programs never need it.
 
-        judge: Callable[[], Verdict] = partial(context.run, partial(isolation.judge_task, coro))
-        verdict = site.verdict = judge() if site.verdict else permits.judge_for_sharing(judge)
+        at_home = self._scheduler.here.g is self._scheduler.home
+        analyse = self.judges.while_waiting if at_home else call
+        judge: Callable[[], Verdict] = partial(
+            context.run, partial(isolation.judge_task, coro, analyse)
+        )
+        verdict = judge() if site.verdict else permits.judge_for_sharing(judge)
+        if verdict is isolation.NOT_JUDGED:
+            return None
+        site.verdict = verdict
         gains = tiny_too or (permits.can_gain(verdict) and not verdict.tiny)
         if permits.may_leave(verdict) and gains:
             site.strikes = 0

@@ -10,7 +10,7 @@ import weakref
 import pytest
 
 from gmploop import isolation
-from gmploop.isolation import Level, analysis, bytecode, judges, rebinding
+from gmploop.isolation import Level, analysis, bytecode, judges
 from isolation.programs import cases, judge, judge_handler, judge_text, load
 
 
@@ -297,9 +297,8 @@ def test_an_own_object_with_a_finaliser_is_not_handed_over():
         ("return tuple(range(n))", Level.HOME),
     ],
 )
-def test_a_cache_is_filled_away_from_home_only_if_twice_does_not_show(body, level, monkeypatch):
+def test_a_cache_is_filled_away_from_home_only_if_twice_does_not_show(body, level):
     head = "LOG = logging.getLogger('a')\n@dataclass(frozen=True)\nclass Settings: pass\n"
-    monkeypatch.setattr(rebinding, "is_mentioned", lambda *_: False)  # Other tests name cache_info.
     assert (
         judge_text(f"{head}@functools.cache\ndef cached(n): {body}\n---\ncached(3)\n").level
         is level
@@ -354,7 +353,7 @@ def test_a_table_is_isolated_until_it_grows_too_large():
 
 def test_a_large_argument_does_not_keep_small_ones_at_home():
     program = load("---\nreturn sum(request)\n")
-    levels = [judge(program.subject([0] * size)).level for size in (10**6, 3, 10**6)]
+    levels = [judge(program.subject([0] * size)).level for size in (3 * 10**6, 3, 3 * 10**6)]
     assert levels == [Level.HOME, Level.READING, Level.HOME]
 
 

@@ -7,11 +7,12 @@ numpy imports `random` and `fft` at their first use. Code that needs them stays 
 """
 
 from gmploop.isolation import calls, catalogue, classes, live, looks, lookup, operations, results
+from gmploop.isolation.guards import Source
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import warn_through
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
-from gmploop.isolation.shared import Source, Step
+from gmploop.isolation.shared import Step
 from gmploop.isolation.values import NOTHING, SCALAR, Atom, Constant, Own, Shared, Value, join
 
 _NUMBERS = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64

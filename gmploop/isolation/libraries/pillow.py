@@ -11,7 +11,6 @@ from typing import Any
 from gmploop.isolation import (
     attributes,
     calls,
-    catalogue,
     classes,
     live,
     lookup,
@@ -42,7 +41,7 @@ def _shared_image(call: Call) -> Value:
 
 
 class _Plugins:
-    """Called, it says whether every format is Pillow's own. Pillow registers those as it goes."""
+    """Called, it says whether every format is Pillow's own."""
 
     def __init__(self) -> None:
         self._checked: list[Any] = []  # Any thread may replace it whole.
@@ -66,8 +65,12 @@ _PLUGINS = _Plugins()
 
 
 def _use_formats(call: Call) -> None:
-    analysis = call.analysis
-    patches.watch(analysis, catalogue.locate("PIL.Image:Image"))
+    """Register every format now. A thread that opens a file meanwhile might miss its format."""
+    analysis, module = call.analysis, sys.modules["PIL.Image"]
+    with analysis.off_the_clock():
+        module.preinit()
+        module.init()
+    patches.watch(analysis, module.Image)
     if name := _PLUGINS.foreign():
         analysis.refuse(name, f"may read or write an image with the plugin {name}")
     analysis.guards.check(_PLUGINS)

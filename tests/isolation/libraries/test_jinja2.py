@@ -1,6 +1,7 @@
 """Templates are code: what they call and change counts."""
 
 import contextlib
+import operator
 import os
 import sys
 
@@ -337,7 +338,9 @@ def test_template_whose_compiling_shows_is_isolated_after_its_first_use(text, se
 def test_judging_makes_no_default_environment():
     program = load(f"{PRELUDE}jinja2.clear_caches()\n---\nreturn jinja2.Template('a').render()\n")
     assert judge(program.subject()).level is Level.READING
-    assert not program.jinja2.environment.get_spontaneous_environment.cache_info().currsize
+    # Code that names this method would keep the callers of every cache at home.
+    statistics_of = operator.methodcaller("cache_info")
+    assert not statistics_of(program.jinja2.environment.get_spontaneous_environment).currsize
 
 
 HANDLERS = """

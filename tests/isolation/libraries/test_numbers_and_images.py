@@ -233,15 +233,14 @@ def test_an_array_of_objects_in_place_of_numbers_ends_the_verdict():
     assert not verdict.holds()
 
 
-def test_judging_registers_no_image_format():
+def test_every_format_is_registered_before_threads_open_images():
     source = """if True:
         import io
         from PIL import Image
         from gmploop import isolation
         def size(data): return Image.open(io.BytesIO(data)).size
         verdict = isolation.judge_function(size)
-        assert verdict.level is isolation.Level.PRIVATE and not Image.OPEN
-        Image.init()
+        assert verdict.level is isolation.Level.PRIVATE and not Image.init()
         assert verdict.holds()
         Image.register_open("MINE", Image.OPEN["PNG"][0], lambda prefix: False)
         assert not verdict.holds()
