@@ -11,11 +11,11 @@ from aiohttp import web
 
 from gmploop import adapters
 from gmploop.adapters.aiohttp import routes
-from gmploop.adapters.aiohttp.server import WebService
 from gmploop.cli.errors import blame
 from gmploop.diagnostics.rows import Row, row_for_entry
 from gmploop.isolation import Reason
 from gmploop.loop import Loop
+from gmploop.services import HomeService
 
 _BYPASS = Reason(
     "",
@@ -23,20 +23,6 @@ _BYPASS = Reason(
     "aiofastnet",
     f"is installed, so aiohttp {aiohttp.__version__} serves with it and bypasses the loop",
     fix="uninstall aiofastnet",
-)
-_OWN_ROUTING = Reason(
-    "",
-    0,
-    "the app",
-    "has a custom router or resource, or an old-style middleware",
-    fix="use aiohttp's own router, and mark middlewares with @web.middleware",
-)
-_UNKNOWN_AIOHTTP = Reason(
-    "",
-    0,
-    f"aiohttp {aiohttp.__version__}",
-    "is a version that gmploop does not know, or its server has been patched",
-    fix="install a version that docs/compatibility.md lists, and leave its server as it is",
 )
 
 
@@ -65,8 +51,8 @@ def _rows(loop: Loop, runner: web.AppRunner) -> list[Row]:
     service = adapters.service_for(loop, runner.server)
     if _serves_with_aiofastnet():
         reason = _BYPASS
-    elif not isinstance(service, WebService):
-        reason = _UNKNOWN_AIOHTTP if _routes_as_stock(runner.app) else _OWN_ROUTING
+    elif isinstance(service, HomeService):
+        reason = service.reason
     else:
         cost_rule = loop.scheduler.cost_rule
         return [row_for_entry(entry, cost_rule=cost_rule) for entry in service.entries()]
@@ -80,10 +66,3 @@ def _rows(loop: Loop, runner: web.AppRunner) -> list[Row]:
 def _serves_with_aiofastnet() -> bool:
     server = [module for name, module in sys.modules.copy().items() if "aiohttp.web" in name]
     return any(vars(module).get("aiofastnet") is not None for module in server)
-
-
-def _routes_as_stock(app: web.Application) -> bool:
-    try:
-        return routes.routes_as_stock(app)
-    except AttributeError:  # This aiohttp is built otherwise, so the app is not to blame.
-        return True

@@ -61,7 +61,7 @@ class Hint:
         return {
             (id(service), index): entry
             for service in list(self._loop.services)
-            for index, entry in enumerate(service.entries())
+            for index, entry in enumerate(service.judged_entries())
         }
 
     def _note_times(self) -> None:

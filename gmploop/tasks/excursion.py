@@ -61,6 +61,8 @@ class Excursion(Driver, internals.ForeignFuture):
         self.interrupt(msg)
         if not self.scheduler.running:  # The program is ending, perhaps without this step.
             self.scheduler.bring_home(self.g)
+            if any(m.left_behind and m.g is self.g for m in self.scheduler.ms.copy()):
+                asyncio.Future.cancel(self.task)  # Its context is in use, so it cannot be woken.
         return True
 
     def result(self) -> None:

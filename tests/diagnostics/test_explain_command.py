@@ -247,7 +247,7 @@ def test_start_up_runs_and_is_undone_unless_it_is_skipped(explain):
     """,
             "old-style middleware",
         ),
-        ("\n    import aiohttp; aiohttp.__version__ = '3.12.0'", "aiohttp 3.12.0 is a version"),
+        ("\n    import aiohttp; aiohttp.__version__ = '3.12.0'", "aiohttp 3.12.0 is installed"),
         (
             "\n    import aiohttp.web_runner; aiohttp.web_runner.aiofastnet = time",
             "aiofastnet is installed",

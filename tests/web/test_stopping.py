@@ -86,9 +86,10 @@ def test_requests_that_wait_and_then_block_drain_side_by_side(leaves):
 
 @what_leaves
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_handler_that_is_blocked_for_good_holds_up_neither_others_nor_the_cleanup(leaves, stop):
+def test_a_handler_that_is_blocked_for_good_holds_up_nothing(leaves, stop):
     paths = ["/block?first=0&then=3600", "/block?first=0.6&then=3600"]
     paths += ["/block?first=0.6&then=0.01"] * 4
     with stopped_during(paths, leaves, 1, stop) as (app, answers):
         assert all(answer.result() for answer in answers[2:])
-        assert app.stdout.readline() == "cleaned up\n"
+        assert app.communicate(timeout=15)[0] == "cleaned up\n"
+    assert app.returncode == 0
