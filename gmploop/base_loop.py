@@ -111,7 +111,7 @@ class BaseLoop(_Stock):
                 ender.join()
 
     def _steps_away(self) -> int:
-        return sum(p.steps for p in self.scheduler.ps)
+        return sum(p.load.steps for p in self.scheduler.ps)
 
     def stop(self) -> None:
         self._home.stopping = True

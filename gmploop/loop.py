@@ -118,7 +118,7 @@ class Loop(BaseLoop):
             del task  # The traceback of an eager task's error leads to this frame.
 
     def _note_task_in(self, g: G) -> None:
-        g.tasks_inside = True
+        g.note_task()
         if not internals.CURRENT_TASK_PER_THREAD:
             self.scheduler.send_home()
 

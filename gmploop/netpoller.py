@@ -9,10 +9,7 @@ import selectors
 import socket
 import threading
 from asyncio import Handle
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from gmploop.scheduler.g import G
+from typing import Any
 
 READ = selectors.EVENT_READ
 WRITE = selectors.EVENT_WRITE
@@ -29,11 +26,11 @@ _LONGEST_WAIT = 24 * 3600.0  # The system calls overflow on much longer ones.
 
 
 class Watch:
-    """The callbacks that one G has for one descriptor. Guarded by the owner's lock."""
+    """The callbacks that one owner has for one descriptor. Guarded by the owner's lock."""
 
-    __slots__ = ("events", "fd", "file", "owner", "reader", "since", "turn", "writer")
+    __slots__ = ("events", "fd", "file", "owner", "queued_for", "reader", "since", "writer")
 
-    def __init__(self, owner: G, fd: int, file: object) -> None:
+    def __init__(self, owner: Any, fd: int, file: object) -> None:
         self.owner = owner
         self.fd = fd
         self.file = file
@@ -41,7 +38,7 @@ class Watch:
         self.writer: Handle | None = None
         self.events = 0  # What the kernel has been asked for.
         self.since = 0  # The last poll that began before `events` changed.
-        self.turn = -1  # The owner's turn for which an event was last queued.
+        self.queued_for = -1  # The owner's count of starts when an event was last queued.
 
     def wanted(self) -> int:
         return (READ if self.reader else 0) | (WRITE if self.writer else 0)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from gmploop import asyncio_internals as internals
 from gmploop import interpreter, refcounts
-from gmploop.scheduler.permits import Cost, Permit
+from gmploop.scheduler.cost import Cost
+from gmploop.scheduler.permit import Permit
 
 if TYPE_CHECKING:
     from gmploop.isolation import Reason, Verdict

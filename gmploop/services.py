@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gmploop import asyncio_internals as internals
 from gmploop import permits, refcounts
 from gmploop.scheduler.clock import monotonic
-from gmploop.scheduler.permits import BLOCKING_STEP, Cost, Permit
+from gmploop.scheduler.cost import BLOCKING_STEP, Cost
+from gmploop.scheduler.permit import Permit
 
 if TYPE_CHECKING:
     from asyncio import Future

@@ -16,7 +16,7 @@ from gmploop import adapters, tls
 from gmploop import asyncio_internals as internals
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
-from gmploop.scheduler.permits import Permit
+from gmploop.scheduler.permit import Permit
 
 if TYPE_CHECKING:
     from gmploop.loop import Loop

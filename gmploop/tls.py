@@ -12,7 +12,7 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
-from gmploop.scheduler.permits import Permit
+from gmploop.scheduler.permit import Permit
 from gmploop.scheduler.scheduler import Scheduler
 from gmploop.tasks.hops import Hop
 from gmploop.transports import scratch
@@ -78,8 +78,8 @@ async def prepare_for_handshake(scheduler: Scheduler, context: Any) -> None:
     """Get a new connection a reader's turn for each step of its handshake, or take it home."""
     g, m = scheduler.here.g, scheduler.here.m
     if m is not None and g.permit is not None:
-        g.permit = _Handshake(scheduler, g.permit, context)
-        if not m.admit(g, g.permit):
+        g.take_on(terms := _Handshake(scheduler, g.permit, context))
+        if not m.switch_to(terms) or m.permit is not terms:
             await Hop(scheduler.run_in_next_step)
 
 
@@ -89,8 +89,8 @@ class TlsProtocol(_stock.SSLProtocol):  # type: ignore[misc]
     def _on_handshake_complete(self, error: BaseException | None) -> None:
         here = self._loop.scheduler.here
         if type(terms := here.g.permit) is _Handshake:
-            here.g.permit = terms.usual
-            here.m.admit(here.g, terms.usual)  # If refused, this step goes on as a reader.
+            here.g.take_on(terms.usual)
+            here.m.switch_to(terms.usual)  # If refused, this step goes on as a reader.
         try:
             super()._on_handshake_complete(error)
         finally:

@@ -44,7 +44,7 @@ class Hint:
 
     def _look(self, now: float) -> None:
         scheduler = self._loop.scheduler
-        totals = now, self._home_time.working(now), sum(p.busy_time for p in scheduler.ps)
+        totals = now, self._home_time.working(now), sum(p.load.busy_time for p in scheduler.ps)
         seconds, at_home, away = (new - old for new, old in zip(totals, self._start, strict=True))
         spare = seconds * (scheduler.procs - 1)
         if at_home < seconds * _SATURATED or away >= spare * _IDLE or scheduler.busy.running:

@@ -95,7 +95,7 @@ def take_snapshot(loop: Any) -> Stats:
         run_time=run_time,
         steps_away=sum(p.steps for p in of_ps),
         steals=sum(p.steals for p in of_ps),
-        handoffs=scheduler.handoffs,
+        handoffs=scheduler.workers.handoffs,
         global_queue=len(scheduler.queue),
         waiting_for_thread=scheduler.blocked.count_waiting() + scheduler.busy.count_waiting(),
         ps=of_ps,
@@ -106,7 +106,9 @@ def take_snapshot(loop: Any) -> Stats:
 
 
 def _of_p(p: P, *, idle: bool) -> PStats:
-    return PStats(p.number, idle, len(p.queue) + len(p.runnext), p.steps, p.steals, p.busy_time)
+    return PStats(
+        p.number, idle, len(p.queue) + len(p.runnext), p.load.steps, p.load.steals, p.load.busy_time
+    )
 
 
 def _of_threads(loop: Any) -> ThreadStats:
@@ -134,7 +136,7 @@ def _of_home(loop: Any, now: float, run_time: float) -> HomeStats:
 
 def _latency(ps: list[P]) -> Latency:
     """`waits[n]` counts the steps that waited for a number of microseconds with n bits."""
-    counts = [sum(column) for column in zip(*(p.waits.copy() for p in ps), strict=True)]
+    counts = [sum(column) for column in zip(*(p.load.waits.copy() for p in ps), strict=True)]
     while counts and not counts[-1]:
         counts.pop()
     return Latency(tuple((2**n / 1e6, count) for n, count in enumerate(accumulate(counts))))

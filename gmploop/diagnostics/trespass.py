@@ -21,7 +21,7 @@ from gmploop.scheduler.scheduler import logger
 if TYPE_CHECKING:
     from gmploop.scheduler.g import G
     from gmploop.scheduler.handles import Ready
-    from gmploop.scheduler.permits import Permit
+    from gmploop.scheduler.permit import Permit
     from gmploop.scheduler.scheduler import Scheduler
 
 _monitoring: Any = vars(sys)["monitoring"]

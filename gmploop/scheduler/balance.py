@@ -1,10 +1,10 @@
-"""How busy each P is, and so when a steal or a handoff pays.
+"""When a steal or a handoff pays.
 
 A stolen connection costs two system calls and a cold cache, and its objects then belong to another
 thread. So a P that is idle only for a moment leaves its peers alone unless their backlog is long.
 
 A handoff puts more threads on the cores, which slows them all. So while every step is long, and no
-short one could overtake, they take turns on the Ps.
+short one could overtake, each keeps its P.
 """
 
 from __future__ import annotations
@@ -12,7 +12,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler.clock import monotonic
-from gmploop.scheduler.permits import LONG_STEP, Permit
+from gmploop.scheduler.cost import LONG_STEP
+from gmploop.scheduler.permit import Permit
 
 if TYPE_CHECKING:
     from gmploop.scheduler.p import P
@@ -21,41 +22,20 @@ if TYPE_CHECKING:
 SHORTEST_BACKLOG = 0.0001
 """Seconds. Waking another thread takes about as long."""
 
-LONGEST_TURN = 0.1
+LONGEST_STEP_WITH_P = 0.1
 """Seconds. A longer step is handed off in any case."""
 
 _QUIET = 0.25  # Seconds without a short step, after which none is expected.
 _LONG_BACKLOG = 0.008
-_MEMORY = 0.02  # Seconds that a mean covers, roughly.
 _SETTLING = 0.2  # Seconds after a steal, in which only a P that is all but idle steals early.
 _MOSTLY_BUSY, _IDLE, _UNEVEN = 0.25, 0.75, 0.5  # Shares of idle time.
-
-
-class Load:
-    """The P's M writes it, and a thief writes `rebalanced`. Peers read it as a hint."""
-
-    __slots__ = ("_idle_share", "_parked", "_since", "last_short_step", "rebalanced")
-
-    def __init__(self) -> None:
-        self._idle_share = 1.0  # Until `_since`.
-        self._since = monotonic()
-        self._parked = True
-        self.last_short_step = 0.0
-        self.rebalanced = 0.0  # When it last stole or was stolen from.
-
-    def note(self, now: float, *, parked: bool) -> None:
-        self._idle_share, self._since, self._parked = self.idle_share(now), now, parked
-
-    def idle_share(self, now: float) -> float:
-        weight = min(max(now - self._since, 0) / _MEMORY, 1)
-        return self._idle_share + (self._parked - self._idle_share) * weight
 
 
 def worth_stealing(thief: P, backlog: float) -> bool:
     if thief.number >= thief.scheduler.usable_ps:
         return False
     now, load = monotonic(), thief.load
-    enough = _IDLE if now - load.rebalanced < _SETTLING else _MOSTLY_BUSY
+    enough = _IDLE if now - thief.rebalanced < _SETTLING else _MOSTLY_BUSY
     busy = thief.poller.watches and load.idle_share(now) < enough
     return backlog >= (_LONG_BACKLOG if busy else SHORTEST_BACKLOG)
 
@@ -72,11 +52,11 @@ def worth_evening_out(p: P, backlog: float) -> bool:
     )
 
 
-def can_take_turns(permit: Permit | None) -> bool:
+def computes_for_long(permit: Permit | None) -> bool:
     """Say whether steps on these terms are known to compute for long, but not for very long."""
     if permit is None:
         return False
-    return LONG_STEP < permit.cost.mean < LONGEST_TURN and permit.cost.blocking < 0.1
+    return LONG_STEP < permit.cost.mean < LONGEST_STEP_WITH_P and not permit.cost.sometimes_blocks()
 
 
 def only_long_steps(scheduler: Scheduler) -> bool:

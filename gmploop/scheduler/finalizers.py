@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from typing import TYPE_CHECKING
 
-from gmploop.scheduler.g import HELD, RUNNING, G
+from gmploop.scheduler.g import RUNNING, G
 
 if TYPE_CHECKING:
     from gmploop.scheduler.handles import Ready
@@ -39,14 +39,12 @@ def _on_collection(phase: str, _: object) -> None:
     here = scheduler.here
     if phase == "start":
         this_thread.interrupted = here.g, here.ready, here.m
-        here.g, here.ready, here.m = G(scheduler), deque(), None
-        here.g.state = RUNNING  # Or a recall could merge it while finalizers use it.
+        # RUNNING, or a recall could merge it while finalizers use it.
+        here.g, here.ready, here.m = G(scheduler, state=RUNNING), deque(), None
     elif this_thread.interrupted is not None:
         g, ready = here.g, here.ready
         here.g, here.ready, here.m = this_thread.interrupted
         this_thread.interrupted = None
-        with g.lock:
-            g.inbox[:0] = ready
-            g.state = HELD
+        g.take_from_step(list(ready))
         if g.inbox or g.timers.heap or g.watches or g.tasks_inside:
             scheduler.home.call(g.merge_here)

@@ -56,8 +56,7 @@ class HomeAlarm:
 
 class Home(G):
     def __init__(self, scheduler: Scheduler) -> None:
-        super().__init__(scheduler)
-        self.state = RUNNING
+        super().__init__(scheduler, state=RUNNING)
         self._poller = netpoller.DefaultPoller()
         # Guarded by deque's atomic operations. Anyone appends; only home takes.
         self.ready: Ready = deque()
@@ -95,7 +94,7 @@ class Home(G):
                 if not ready and not self.stopping:
                     self._park(timers.earliest() - clock() if heap else None)
                 else:
-                    if turns.waiting and turns.overdue():
+                    if turns.queues and turns.is_overdue():
                         turns.end_home()
                     if len(watches) > self.quiet_watches:
                         self._poll(0)

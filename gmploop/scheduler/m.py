@@ -1,217 +1,114 @@
-"""M: a thread's tenure of a P. It finds Gs and runs them, until it loses the P or is not needed."""
+"""M: a thread, from when it is given a P until it loses that P or is not needed any more."""
 
 from __future__ import annotations
 
-import os
 import threading
-from math import inf
+from collections import deque
 from typing import TYPE_CHECKING
 
-from gmploop.interpreter import runs_in_parallel
-from gmploop.scheduler import slices, threads
-from gmploop.scheduler.balance import worth_evening_out, worth_stealing
+from gmploop.scheduler import forking
+from gmploop.scheduler.admission import Admission
 from gmploop.scheduler.clock import monotonic
-from gmploop.scheduler.g import G
-from gmploop.scheduler.interrupts import Interrupted
-from gmploop.scheduler.p import QUEUE_SIZE, P, take
-from gmploop.scheduler.steps import Stepper
+from gmploop.scheduler.search import Search
 from gmploop.scheduler.sweep import Sweep
 
 if TYPE_CHECKING:
+    from gmploop.scheduler.cost import Cost
+    from gmploop.scheduler.g import G
+    from gmploop.scheduler.handles import AnyHandle, Ready
+    from gmploop.scheduler.lanes import Lane
+    from gmploop.scheduler.p import P
+    from gmploop.scheduler.permit import Permit
     from gmploop.scheduler.scheduler import Scheduler
-
-GLOBAL_TICK = 61  # A prime, so that it falls in step with no pattern in the program.
-RUNNEXT_IN_A_ROW = 3
-_POLL_INTERVAL = 0.01
-_COMPARE_EVERY = 0.005
-_SPINS = 4
-_BRIEF_REST = 0.0001  # Seconds. After such a park, the next is likely to be as short.
-_WASTE = 0.1  # The share of its time that an M may lose by yielding to others than its clients.
+    from gmploop.scheduler.threads import CpuClock
 
 
-class M(Stepper):
+class M:
+    """`steps.schedule` is what its thread does."""
+
     def __init__(self, scheduler: Scheduler, p: P) -> None:
-        super().__init__(scheduler, p)
-        self.ended = False  # Guarded by the scheduler's lock.
-        self._unclaimed = threading.Lock()  # Locked by the M's thread, or by whoever dismisses it.
-        self.clock: threads.CpuClock | None = None  # Set by this M, for the monitor.
-        self._ticks = 0  # How often it has turned to the queues.
-        self._runnext_streak = 0
-        self._polled = self._compared = 0.0
-        self._last_events = 0
-        self._rested = inf  # In the last park.
-        self._spin_from = 0.0
+        self.scheduler = scheduler
+        self.p = p
 
-    def run(self) -> None:
-        if not self._unclaimed.acquire(False):
-            return
-        scheduler = self.scheduler
-        self.thread = threading.get_ident()
-        try:
-            self.clock = threads.CpuClock()
-            with scheduler.staff.thread_set_up(self, self._ready):
-                self._schedule()
-        except BaseException as error:
-            if type(error) is not Interrupted and not scheduler.closed:
-                scheduler.fail(error)
-            self._abandon()
-        if self.lane is scheduler.busy:  # This thread is next to take over from a long step.
-            slices.ask_for(slices.SHORT)
+        # Only its own thread touches these.
+        self.ready: Ready = deque()  # The FIFO of the G that it is running.
+        self.sweep = Sweep(p)
+        self.search = Search(scheduler, p, self.sweep)
+        self.admission = Admission(self)
+        self.is_cut_short = False
 
-    def _schedule(self) -> None:
-        scheduler, monitor = self.scheduler, self.scheduler.monitor
-        while self.has_p and scheduler.running and (work := self._find_work()) is not None:
-            if scheduler.searching or scheduler.queue or monitor.asleep:
-                self._pass_on_the_watch()
-            self._execute(work)
-            del work  # Or a parked M would keep its last G's listener and server alive.
+        # Its own thread writes these. Home and the monitor read them as hints.
+        self.thread = 0
+        self.clock: CpuClock | None = None
+        self.g: G = scheduler.home  # The one in its step, or about to be released.
+        self.in_step = False
+        self.started = 0.0  # When the step began.
 
-    def dismiss(self) -> bool:
-        """Make sure that an M whose thread has not begun never does. False if it has."""
-        return self._unclaimed.acquire(False)
+        # These three are guarded by the scheduler's lock.
+        self.lane: Lane | None = None  # Where it has a place, once it has lost its P.
+        self.lane_cost: Cost | None = None  # For which code.
+        self.left_behind = False  # By the end of a run of the loop.
 
-    def _pass_on_the_watch(self) -> None:
-        """A step may take any time. Leave nothing behind that relies on this M to look."""
-        p, scheduler = self.p, self.scheduler
-        searched = p in scheduler.searching
-        if searched:
-            scheduler.searching.discard(p)
-        if scheduler.queue or (searched and p.queue):
-            scheduler.wake_one()
-        if scheduler.monitor.asleep:
-            scheduler.monitor.wake()
+        self.has_p = True  # Cleared by whoever takes the P.
+        self._p_lock = threading.Lock()  # Free during a step. Whoever locks it then has the P.
+        self._p_lock.acquire()
+        self._claim = threading.Lock()  # Locked by its thread, or by whoever dismisses it.
 
-    def _execute(self, work: G | Sweep) -> None:
-        if self.p.number >= self.scheduler.usable_ps:
-            self._pass_on(work)
-        elif type(work) is G:
-            if self._start(work):
-                self._run(work, work.queued_at, sweeping=False)
-        elif self._has_a_taker():
-            self.sweep.dissolve()
-        elif (g := self.sweep.start_next(self._ready)) is not None:
-            self._run(g, self._polled, sweeping=True)
-            self._polled = self._now  # The queue has its turn before the next poll.
-        if self.has_p and len(self.p.queue) > 1:
-            self.scheduler.share(self.p)
+    @property
+    def permit(self) -> Permit | None:
+        return self.admission.permit
 
-    def _pass_on(self, work: G | Sweep) -> None:
-        if type(work) is G:
-            other = self.scheduler.ps[self.p.number % self.scheduler.usable_ps]
-            other.push(work)
-            self.scheduler.wake(other)
+    # For its own thread.
+
+    def begin_step(self, g: G) -> None:
+        self.g, self.is_cut_short = g, False
+        self.p.load.step_started = self.started = monotonic()
+        self._p_lock.release()
+        self.in_step = True
+        while self.scheduler.paused:
+            self.in_step = False
+            with forking.lock:
+                self.in_step = True
+
+    def end_step(self) -> None:
+        self.in_step = False
+        if self._p_lock.acquire(False):
+            self.p.load.step_started = 0.0
         else:
-            self.sweep.dissolve()
+            self.has_p = False
 
-    # Finding work.
+    def switch_to(self, permit: Permit) -> bool:
+        """Put the running G on other terms, from now if `m.permit` says so, or from its next step.
 
-    def _find_work(self) -> G | Sweep | None:
-        p, scheduler, sweep = self.p, self.scheduler, self.sweep
-        while True:
-            now = self._now
-            if p.next_alarm <= now:
-                p.ring_alarms()
-                scheduler.share(p)
-            if sweep.watches:
-                return sweep
-            tick = self._ticks % GLOBAL_TICK
-            self._ticks += 1
-            try:
-                if tick == 0 and scheduler.queue:
-                    return scheduler.queue.popleft()
-                if (p.queue or p.runnext) and (tick == 1 or now - self._polled > _POLL_INTERVAL):
-                    self._poll(0)  # Or Gs that are always ready would starve those with I/O.
-                if p.runnext:
-                    self._runnext_streak += 1
-                    if self._runnext_streak <= RUNNEXT_IN_A_ROW:
-                        return p.runnext.popleft()
-                    p.push(p.runnext.popleft())
-                self._runnext_streak = 0
-                if p.queue:
-                    return p.queue.popleft()
-            except IndexError:
-                continue  # A peer was quicker.
-            if not self._search():
-                return None
-
-    def _search(self) -> bool:
-        """Fill the local queue, parking if need be. False if this M should end."""
-        p, scheduler = self.p, self.scheduler
-        if self._take_from_global() or (self._last_events > 1 and self._poll(0)):
-            return True
-        if self._rested < _BRIEF_REST and p not in scheduler.searching and self._spin():
-            return True
-        # Say so first, then look once more: whoever adds work later is bound to see this P idle.
-        scheduler.searching.discard(p)
-        scheduler.idle.add(p)
-        try:
-            if p.queue or p.runnext or self._take_from_global() or self._steal():
-                return True
-            return scheduler.running and self._park()
-        finally:
-            scheduler.idle.discard(p)
-
-    def _spin(self) -> bool:
-        """Offer the core to others a few times before parking, and say whether work has come.
-
-        A thread that is woken preempts its waker, which is often the client. The two would then
-        trade the core for every request.
+        False if it will have to go home instead.
         """
-        started = self._now
-        if started < self._spin_from or self.scheduler.busy.running or not runs_in_parallel():
-            return False
-        self.p.load.note(started, parked=True)
-        for _ in range(_SPINS):
-            os.sched_yield()
-            if self._poll(0) or self.p.queue or self._now > started + _BRIEF_REST:
-                break
-        self.p.load.note(self._now, parked=False)
-        wasted = self._now - started - (self._last_events + 1) * _BRIEF_REST
-        self._spin_from = self._now + wasted / _WASTE
-        return bool(self._last_events)
-
-    def _take_from_global(self) -> bool:
-        scheduler = self.scheduler
-        if not scheduler.queue:
-            return False
-        share = (len(scheduler.queue) - 1) // scheduler.procs + 1
-        self.p.queue.extend(take(scheduler.queue, min(share, QUEUE_SIZE // 2)))
-        return True
-
-    def _steal(self) -> bool:
-        p, now = self.p, monotonic()
-        for victim in self.scheduler.peers(p):
-            if worth_stealing(p, victim.backlog(now)) and p.steal_from(victim):
-                return True
+        if self.admission.admit(self.g, permit) or self.admission.refused_by is not None:
+            self.g.take_on(permit)
+            return True
         return False
 
-    def _park(self) -> bool:
-        p, scheduler = self.p, self.scheduler
-        started = monotonic()
-        p.load.note(started, parked=True)
-        # Even with descriptors to watch: they may be recalled, and the thread should then expire.
-        self._poll(min(max(p.next_alarm - started, 0), threads.IDLE_SECONDS))
-        p.load.note(self._polled, parked=False)
-        self._rested = self._polled - started
-        return self._rested < threads.IDLE_SECONDS or not scheduler.staff.retire(p)
+    def cut_short(self) -> None:
+        """End the step as soon as the current handle returns."""
+        if not self.is_cut_short:
+            self.is_cut_short = True
+            self.ready.appendleft(None)
 
-    def _poll(self, timeout: float) -> int:
-        p = self.p
-        with p.polling:
-            count, woken = p.poll(timeout, self.sweep)
-        # A wake-up is left for the poll that parks, which would otherwise sleep through it.
-        if woken and timeout:
-            p.poller.clear_wake()
-        self._polled = self._now = monotonic()
-        self._last_events = count
-        if len(p.queue) > 1:
-            self.scheduler.share(p)
-        return count
+    # For any thread.
 
-    def _has_a_taker(self) -> bool:
-        """Say whether an idle peer should have some of the Gs of this sweep."""
-        p, count = self.p, len(self.sweep.watches)
-        if count < 2 or self._now - self._compared < _COMPARE_EVERY:
+    def claim(self) -> bool:
+        """Succeeds once: for the M's thread, or for home, which so keeps that from beginning."""
+        return self._claim.acquire(False)
+
+    def take_p(self) -> bool:
+        """Take the P from a step that is under way. Hold the scheduler's lock."""
+        if not self._p_lock.acquire(False):
             return False
-        self._compared = self._now
-        return worth_evening_out(p, count * p.step_cost)
+        self.has_p = False
+        self.p.load.end_step_early()
+        return True
+
+    def give_up_step(self) -> list[AnyHandle]:
+        """Have the step end as soon as it can, and return the handles that it has yet to run."""
+        handles = self.ready.copy()
+        self.cut_short()
+        return list(filter(None, handles))

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from gmploop.scheduler.balance import LONGEST_TURN, can_take_turns, only_long_steps
+from gmploop.scheduler.balance import LONGEST_STEP_WITH_P, computes_for_long, only_long_steps
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.clock import monotonic
+from gmploop.scheduler.cost import LONG_STEP, Cost
 from gmploop.scheduler.p import take
-from gmploop.scheduler.permits import LONG_STEP, Cost
 
 if TYPE_CHECKING:
     from gmploop.scheduler.m import M
@@ -108,7 +108,7 @@ class Monitor:
         acted = False
         seen, self._seen = self._seen, {}
         for m in scheduler.ms.copy():
-            started = m.p.step_started if m.has_p else -1.0
+            started = m.p.load.step_started if m.has_p else -1.0
             if not started or m.clock is None or (m.lane is scheduler.blocked):
                 continue
             if m.has_p and now - started < _SLOW_STEP:
@@ -124,8 +124,8 @@ class Monitor:
             self._seen[m] = (started, now)
             if m.has_p:
                 acted |= self._relieve(m, now - started, blocked=blocked)
-            elif blocked:
-                scheduler.staff.change_lane(m, scheduler.blocked, _cost_of(m))
+            elif blocked and scheduler.blocked.enter(cost := _cost_of(m)):
+                scheduler.workers.change_lane(m, scheduler.blocked, cost)
         return acted
 
     def _relieve(self, m: M, elapsed: float, *, blocked: bool) -> bool:
@@ -135,7 +135,7 @@ class Monitor:
         if blocked or (elapsed > 2 * LONG_STEP and not self._may_keep_p(m, elapsed)):
             if permit is not None and blocked:
                 permit.cost.blocking = 1.0
-            if lane.enter(cost := _cost_of(m)) and scheduler.staff.hand_off(m, lane, cost):
+            if lane.enter(cost := _cost_of(m)) and scheduler.workers.hand_off(m, lane, cost):
                 return True
             if permit is not None and not permit.cost.samples:
                 permit.cost.record(elapsed)  # Or more such steps would take the remaining Ps.
@@ -144,10 +144,12 @@ class Monitor:
     def _may_keep_p(self, m: M, elapsed: float) -> bool:
         """Say whether a long step holds up nothing but others like it."""
         scheduler = self._scheduler
-        if elapsed > LONGEST_TURN or not (can_take_turns(m.permit) and only_long_steps(scheduler)):
+        if elapsed > LONGEST_STEP_WITH_P or not (
+            computes_for_long(m.permit) and only_long_steps(scheduler)
+        ):
             return False
         self._gather(m.p)
-        return all(can_take_turns(g.permit) for g in m.p.queue.copy() + scheduler.queue.copy())
+        return all(computes_for_long(g.permit) for g in m.p.queue.copy() + scheduler.queue.copy())
 
     def _share(self, p: P) -> bool:
         """Have an idle P steal the Gs that wait behind a slow step."""
@@ -160,7 +162,7 @@ class Monitor:
     def _gather(self, p: P) -> bool:
         """Put all that waits for a P in its queue, and say whether there is anything."""
         p.queue.extend(take(p.runnext, 1))
-        if p.next_alarm <= monotonic():
+        if p.alarms.earliest <= monotonic():
             p.ring_alarms()
         if p.polling.acquire(False):
             try:

@@ -45,7 +45,7 @@ from gmploop.scheduler import finalizers, forking, handles, stopping
 from gmploop.scheduler.balance import SHORTEST_BACKLOG, worth_stealing
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.crowding import Crowding
-from gmploop.scheduler.g import RUNNING, G
+from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, Ready
 from gmploop.scheduler.home import Home
 from gmploop.scheduler.interrupts import Interrupted, raise_in
@@ -53,9 +53,9 @@ from gmploop.scheduler.lanes import Lane
 from gmploop.scheduler.m import M
 from gmploop.scheduler.monitor import Monitor
 from gmploop.scheduler.p import P, take
-from gmploop.scheduler.staff import EnterLoop, Staff
 from gmploop.scheduler.threads import ThreadCache
 from gmploop.scheduler.turns import Turns
+from gmploop.scheduler.workers import EnterLoop, Workers
 
 if TYPE_CHECKING:
     from gmploop.scheduler.trace import Trace
@@ -98,7 +98,6 @@ class Scheduler:
         self.m_ended = threading.Condition(self.lock)
         self.ps: list[P] = []  # Appended to under lock.
         self.ms: set[M] = set()  # Written under lock.
-        self.handoffs = 0  # Guarded by lock.
         self.running = False  # Written by home, under lock.
         self.failure: BaseException | None = None  # Set by anyone, to end the run. Home raises it.
         # Set by home to what ended a run, if it has given up on steps that would not end.
@@ -106,16 +105,16 @@ class Scheduler:
         self.paused = False  # Written under `forking.lock`.
         self.closed = False  # Set by home.
         self.forked = False  # Set in the child of a fork.
-        self.torn = False  # Home's: an exception may have cut an operation of the last run in two.
+        self.needs_repair = False  # Home's: an exception may have cut an operation in two.
         self.is_stock: Callable[[], bool] = lambda: True  # Whether code may leave home at all.
         self._sent_for_all = False  # Home's.
         self._rotation = itertools.count()
 
         self.threads = ThreadCache()
-        self.staff = Staff(self, enter_loop)
+        self.workers = Workers(self, enter_loop)
         self.turns = Turns(self)
-        self.blocked = Lane(self, MAX_BLOCKED_THREADS)
-        self.busy = Lane(self, procs + SPARE_BUSY_THREADS)
+        self.blocked = Lane(self.enqueue, MAX_BLOCKED_THREADS)
+        self.busy = Lane(self.enqueue, procs + SPARE_BUSY_THREADS)
         self.monitor = Monitor(self)
         self.monitor.duties.append(Crowding(self).tick)
         self.home = Home(self)
@@ -127,11 +126,10 @@ class Scheduler:
     def enqueue(self, g: G) -> None:
         """Put a G that has just become QUEUED where it will be found."""
         m = self.here.m
-        g.queued_at = monotonic()
         if g.watches and (p := g.p) is not None:
             p.push(g)  # Stay with the descriptors.
             self.wake(p)
-        elif m is not None and m.has_p and m.p.step_cost < SHORTEST_BACKLOG:
+        elif m is not None and m.has_p and m.p.load.step_cost < SHORTEST_BACKLOG:
             p = m.p
             for displaced in take(p.runnext, 1):
                 p.push(displaced)
@@ -144,7 +142,6 @@ class Scheduler:
 
     def submit(self, g: G) -> None:
         """Put a QUEUED G in the global queue, for whichever P is free first."""
-        g.queued_at = monotonic()
         self.queue.append(g)
         self.wake_one()
 
@@ -156,7 +153,7 @@ class Scheduler:
 
     def wake(self, p: P) -> None:
         if p.m is None:
-            self.staff.man(p)
+            self.workers.start_m(p)
         elif p in self.idle:
             p.poller.wake()
 
@@ -184,20 +181,20 @@ class Scheduler:
             backlog = inf  # Whoever saw the mark meanwhile has left the waking to this call.
 
     def _spare_p(self, backlog: float) -> P | None:
-        unmanned = None
+        without_m = None
         for p in self.idle.copy() if self.idle else ():
             if worth_stealing(p, backlog):
                 if p.m is not None:
                     return p
-                unmanned = p
-        return unmanned or self._add_p()
+                without_m = p
+        return without_m or self._add_p()
 
     def _wake_searcher(self, p: P) -> None:
         if p.m is not None:
             p.poller.wake()
             return
         with self.lock:
-            if not self.staff.man(p):
+            if not self.workers.start_m(p):
                 self.searching.discard(p)
 
     def fail(self, error: BaseException) -> None:
@@ -209,10 +206,10 @@ class Scheduler:
         if self.failure is not None:
             raise Interrupted
 
-    def rouse_lanes(self) -> None:
-        """A G that was roused for a place in a lane may not have taken it. Offer it to the next."""
-        self.blocked.rouse_one()
-        self.busy.rouse_one()
+    def wake_lanes(self) -> None:
+        """A G that was woken for a place in a lane may not have taken it. Offer it to the next."""
+        self.blocked.wake()
+        self.busy.wake()
 
     def peers(self, p: P) -> list[P]:
         ps = self.ps
@@ -243,13 +240,13 @@ class Scheduler:
         """Deal the Ps out in rotation, for new descriptors. Call `available` first."""
         number = next(self._rotation) % self.usable_ps
         p = self.ps[number] if number < len(self.ps) else self._add_p() or self.ps[0]
-        return p if p.m is not None or self.staff.man(p) else self.ps[0]
+        return p if p.m is not None or self.workers.start_m(p) else self.ps[0]
 
     def available(self) -> bool:
         """Say whether work can leave home: the system may refuse descriptors or threads."""
         if self.forked or (not self.ps and self._add_p() is None):
             return False
-        return self.ps[0].m is not None or not self.running or self.staff.man(self.ps[0])
+        return self.ps[0].m is not None or not self.running or self.workers.start_m(self.ps[0])
 
     def _add_p(self) -> P | None:
         if len(self.ps) >= self.usable_ps:
@@ -278,7 +275,7 @@ class Scheduler:
             p.poller.wake()
 
     def progress(self) -> int:
-        return self.home.rounds + sum(p.steps for p in self.ps)
+        return self.home.rounds + sum(p.load.steps for p in self.ps)
 
     def at_work(self) -> bool:
         ps = self.ps
@@ -307,7 +304,7 @@ class Scheduler:
         for g in gs:
             g.leave_for(self.home)
         for m in () if self.running else self.ms.copy():
-            if m.left_behind and m.g in gs and m.g.serves_a_client:
+            if m.left_behind and m.g in gs and not m.g.is_task:
                 stopping.give_up(m)
         while gs := [g for g in gs if not g.merge_here()]:
             if self.abandoned is not None:
@@ -317,7 +314,7 @@ class Scheduler:
 
     def _step_has_ended(self, g: G) -> bool:
         time.sleep(0.0002)
-        return g.state != RUNNING or self.abandoned is not None
+        return not g.is_running() or self.abandoned is not None
 
     def check_loop(self) -> None:
         """Send for all code that is away, if the program has hooked into the loop meanwhile."""
@@ -339,7 +336,8 @@ class Scheduler:
             if m.left_behind and m.in_step:
                 raise_in(m.thread, Interrupted)
         self.queue.clear()
-        self.turns.waiting.clear()
+        for gate in self.turns, self.blocked, self.busy:
+            gate.queues.clear()
         for p in self.ps:
             p.close()
         self.home.timers.clear()

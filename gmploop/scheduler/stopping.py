@@ -17,7 +17,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from gmploop.scheduler.g import IDLE, QUEUED, WAITING
 from gmploop.scheduler.interrupts import GRACE_SECONDS, Interrupted, raise_in
 
 if TYPE_CHECKING:
@@ -30,15 +29,15 @@ def run(scheduler: Scheduler, clock: Callable[[], float]) -> None:
         raise scheduler.abandoned  # Whatever the caller means to wait for may never end.
     scheduler.abandoned = interruption = None
     try:
-        if scheduler.torn:
-            _mend(scheduler)
-        scheduler.torn = True
+        if scheduler.needs_repair:
+            _repair(scheduler)
+        scheduler.needs_repair = True
         with scheduler.lock:
             scheduler.running = not scheduler.forked
-        scheduler.staff.man_ps()
+        scheduler.workers.start_ms()
         scheduler.monitor.wake()
         scheduler.home.run(clock)
-        scheduler.torn = False
+        scheduler.needs_repair = False
     except KeyboardInterrupt as error:
         interruption, scheduler.failure = scheduler.failure or error, None
         if interruption is error:
@@ -49,21 +48,19 @@ def run(scheduler: Scheduler, clock: Callable[[], float]) -> None:
         raise interruption
 
 
-def _mend(scheduler: Scheduler) -> None:
+def _repair(scheduler: Scheduler) -> None:
     """No M has a P. A G that ends up in two queues still runs once: its state decides."""
     scheduler.searching.clear()
     if not scheduler.ms:  # An interrupted step may have died with a turn or a place in a lane.
-        scheduler.turns.forget_readers()
-        scheduler.blocked.forget_threads()
-        scheduler.busy.forget_threads()
+        for gate in scheduler.turns, scheduler.blocked, scheduler.busy:
+            gate.forget_steps()
     for p in scheduler.ps:
         p.m = None
         scheduler.idle.add(p)
     queues = [scheduler.queue, *(queue for p in scheduler.ps for queue in (p.queue, p.runnext))]
     queued = {g for queue in queues for g in queue.copy()}
     for g in [] if scheduler.forked else scheduler.away():
-        g.rouse(from_state=IDLE if g.inbox and g.state == IDLE else WAITING)
-        if g.state == QUEUED and g not in queued:
+        if g.repair() and g not in queued:
             scheduler.queue.append(g)
 
 
@@ -74,11 +71,11 @@ def _stop_steps(scheduler: Scheduler, interruption: BaseException | None) -> Non
                 _interrupt_steps(scheduler, interruption)
                 return
             for m in scheduler.ms.copy():
-                if scheduler.torn or _is_blocked_for_a_client(m):
-                    scheduler.staff.leave_behind(m)
+                if scheduler.needs_repair or _is_blocked_for_a_client(m):
+                    scheduler.workers.leave_behind(m)
     except KeyboardInterrupt as error:
         # A step that is about to end may be in the scheduler's own code, so it is let finish.
-        scheduler.torn = True
+        scheduler.needs_repair = True
         try:
             ended = interruption is None and _pause(scheduler, all_steps=True)
         except KeyboardInterrupt:
@@ -89,7 +86,7 @@ def _stop_steps(scheduler: Scheduler, interruption: BaseException | None) -> Non
 
 
 def _is_blocked_for_a_client(m: M) -> bool:
-    return m.g.serves_a_client and m.permit is not None and m.permit.may_block
+    return not m.g.is_task and m.permit is not None and m.permit.may_block
 
 
 def _pause(scheduler: Scheduler, *, all_steps: bool) -> bool:
@@ -98,11 +95,11 @@ def _pause(scheduler: Scheduler, *, all_steps: bool) -> bool:
         scheduler.running = False
     for p in scheduler.ps:
         p.poller.wake()
-    scheduler.monitor.stop(GRACE_SECONDS if scheduler.torn else None)
-    if scheduler.torn:
+    scheduler.monitor.stop(GRACE_SECONDS if scheduler.needs_repair else None)
+    if scheduler.needs_repair:
         for m in scheduler.ms.copy():
-            if m.dismiss():
-                scheduler.staff.end_m(m)
+            if m.claim():
+                scheduler.workers.end_m(m)
 
     def have_ended() -> bool:
         return not [m for m in scheduler.ms if all_steps or not m.left_behind]
@@ -115,7 +112,7 @@ def _pause(scheduler: Scheduler, *, all_steps: bool) -> bool:
 
 
 def _interrupt_steps(scheduler: Scheduler, interruption: BaseException) -> None:
-    scheduler.abandoned, scheduler.torn = interruption, True
+    scheduler.abandoned, scheduler.needs_repair = interruption, True
     for m in scheduler.ms.copy():
         if m.in_step:
             raise_in(m.thread, Interrupted)
@@ -126,5 +123,5 @@ def _interrupt_steps(scheduler: Scheduler, interruption: BaseException) -> None:
 def give_up(m: M) -> None:
     """Bring a G home, although its step was left behind. That step ends as soon as it can."""
     raise_in(m.thread, Interrupted)
-    m.g.take_from_step(m.take_ready())
+    m.g.take_from_step(m.give_up_step())
     m.g.merge_here()

@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gmploop.netpoller import ONLY_READABLE, Watch
-from gmploop.scheduler.g import IDLE, RUNNING, G
 
 if TYPE_CHECKING:
+    from gmploop.scheduler.g import G
     from gmploop.scheduler.handles import AnyHandle, Ready
     from gmploop.scheduler.p import P
 
@@ -37,14 +37,9 @@ class Sweep:
         p, poll, watches = self._p, self._poll, self.watches
         while watches:
             watch = watches.pop()
-            g = watch.owner
-            with g.lock:
-                if g.state != IDLE or g.p is not p or g.since >= poll or watch.since >= poll:
-                    g.deliver(watch, ONLY_READABLE, p, poll)  # It is old news, or the G is taken.
-                    continue
-                g.state = RUNNING
-                watch.turn = g.turn
-                g.turn += 1
+            g: G = watch.owner
+            if not g.start_swept(watch, p, poll):
+                continue
             ready.append(watch.reader)
             # With a second socket, what the G sends there could overtake its reply.
             if (watches or p.outbox.replies) and len(g.watches) == 1:

@@ -1,25 +1,27 @@
 """The turns that home takes with Gs that read shared data.
 
-Home may write anything, so it runs callbacks only while no reader is in a step. Readers never
-block a thread: one that is turned away waits as a G. Home waits for the steps that have begun,
-and briefly for those that waited for it. On asyncio they would have run before it anyway.
+Home may write anything, so it runs callbacks only while no reader is in a step. Home waits for the
+steps that have begun, and briefly for those that waited for it. On asyncio they would have run
+before it anyway.
+
+Only home changes what a permit rests on. So a permit is checked once in each of the readers' turns.
 """
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.clock import monotonic
-from gmploop.scheduler.g import WAITING, G
+from gmploop.scheduler.g import G
+from gmploop.scheduler.gate import Gate
 
 if TYPE_CHECKING:
-    from gmploop.scheduler.permits import Permit
+    from gmploop.scheduler.permit import Permit
     from gmploop.scheduler.scheduler import Scheduler
 
-_LONGEST_TURN = 0.005  # While the other side waits.
+_LONGEST_TURN = 0.005  # Seconds, while the other side waits.
 _SWITCH_COST = 0.0003  # Roughly what the cores lose each time that the turn changes hands.
 _TURNS_PER_REVIEW = 24
 _NEGLIGIBLE = 0.1  # A share of the time.
@@ -27,50 +29,47 @@ _NEGLIGIBLE = 0.1  # A share of the time.
 _SHORTEST_REST, _LONGEST_REST = 0.1, 1.6
 
 
-class Turns:
+class Turns(Gate):
+    """A gate that is open to readers while home neither has nor wants the turn."""
+
     def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__(scheduler.enqueue)
         self._scheduler = scheduler
-        self._lock = threading.Lock()
-        self._readers = 0  # Guarded by _lock.
-        self.home_waits = False  # Written under _lock.
-        self._drained = Bell()  # Rung for home by the last reader to begin, and the last to end.
-        self.waiting: list[G] = []  # Guarded by _lock.
-        self._waiting_since = 0.0  # Guarded by _lock.
-        # Odd while home has or wants the turn. Written by home, under _lock.
+        # Counts the changes of turn: odd while the gate is shut. Written by home, under _lock.
         self.epoch = 1
-        self.home_has_it = True  # Home's: the epoch is odd, and no reader is left.
-        # The even epoch in which a check last passed. Guarded by dict's atomic operations.
-        self._passed: dict[Callable[[], bool], int] = {}
+        self.home_has_it = True  # Home's: the gate is shut, and no reader is left.
+        self.home_waits = False  # Written under _lock: the gate is shut, and some are left.
+        self._readers = 0  # Guarded by _lock.
         self._expected = 0  # Guarded by _lock: readers that waited for this turn, yet to begin.
-        self._readers_since = 0.0  # Home's.
-        # These are guarded by _lock, and count from the last review.
-        self._saved = 0.0  # Seconds, by readers that overlapped.
-        self._lost = 0.0  # Seconds, to changes of turn and the checks that follow them.
-        self._turns = 0  # Home's turns that followed a reader's.
-        self._was_read = False  # Since home's last turn.
-        self._since = 0.0  # The first of those turns.
-        self._rest = _SHORTEST_REST  # Home's.
-        self._rest_until = 0.0  # Written by home.
+        self._news = Bell()  # Rung for home by the last of those to begin, and the last to end.
+        self._waiting_since = 0.0  # Written under _lock.
+        self._opened = 0.0  # Home's: when it last opened the gate to readers that waited.
+        # The epoch in which a common check last passed. Guarded by dict's atomic operations.
+        self._passed: dict[Callable[[], bool], int] = {}
+        self._account = _Account()  # Written under _lock.
 
     def pay(self) -> bool:
-        """Say whether readers should run away from home at present."""
-        return not self._rest_until or monotonic() > self._rest_until
+        """Say whether readers gain by running away from home at present."""
+        return not self._account.rest_until or monotonic() > self._account.rest_until
+
+    # Checking permits. Any thread may do so.
 
     def still_holds(self, permit: Permit) -> bool:
-        """Check a permit, unless home has not run since the last check."""
         epoch = self.epoch
         if permit.checked == epoch:
             return True
         started = monotonic()
         if not ((permit.common is None or self._passes(permit.common, epoch)) and permit.holds()):
             return False
-        if self._scheduler.cost_rule and not permit.cost.affords_check(monotonic() - started):
+        permit.cost.record_check(seconds := monotonic() - started)
+        if not permit.pays(permit.cost):
             return False
         if not epoch & 1:
             permit.checked = epoch
         if permit.reads:
             with self._lock:
-                self._lost += 1.5 * (monotonic() - started)  # Half of it may pass for saved.
+                # It is part of a step, so up to half of it will also be counted as saved.
+                self._account.lost += 1.5 * seconds
         return True
 
     def _passes(self, check: Callable[[], bool], epoch: int) -> bool:
@@ -82,7 +81,7 @@ class Turns:
 
     # For readers.
 
-    def begin_reading(self) -> bool:
+    def enter(self) -> bool:
         with self._lock:
             if self.epoch & 1:
                 return False
@@ -90,26 +89,25 @@ class Turns:
             if self._expected:
                 self._expected -= 1
                 if not self._expected:
-                    self._drained.ring()
+                    self._news.ring()
             return True
 
-    def end_reading(self, seconds: float) -> None:
+    def leave(self, seconds: float) -> None:
         with self._lock:
             self._readers -= 1
-            self._saved += seconds * self._readers / (self._readers + 1)
-            self._was_read = True
+            self._account.saved += seconds * self._readers / (self._readers + 1)
+            self._account.was_read = True
             if self.home_waits and not self._readers:
                 self.home_waits = False
-                self._drained.ring()
+                self._news.ring()
 
-    def wait(self, g: G) -> None:
-        with self._lock:
-            if self.epoch & 1:
-                if not self.waiting:
-                    self._waiting_since = monotonic()
-                self.waiting.append(g)
-                return
-        self._rouse([g])
+    def _queue_for(self, g: G) -> Hashable:
+        if not self.queues:
+            self._waiting_since = monotonic()
+        return None
+
+    def _open_queues(self) -> list[Hashable]:
+        return [] if self.epoch & 1 else list(self.queues)
 
     # For home.
 
@@ -123,60 +121,71 @@ class Turns:
         with self._lock:
             self.epoch |= 1
             self._expected = 0
-            if self._was_read:
-                self._review()
+            self._account.count_turn()
             self.home_waits = bool(self._readers)
         if self.home_waits:
             self._scheduler.home.wait_until(self._readers_have_ended)
         self.home_has_it = True
 
     def _readers_have_begun(self) -> bool:
-        left = self._readers_since + _LONGEST_TURN - monotonic()
+        left = self._opened + _LONGEST_TURN - monotonic()
         if not self._expected or left <= 0:
             return True
-        self._drained.wait(left)
+        self._news.wait(left)
         return False
 
     def _readers_have_ended(self) -> bool:
         if not self._readers or self._scheduler.abandoned is not None:
             return True
-        self._drained.wait(0.1)
+        self._news.wait(0.1)
         return False
 
-    def end_home(self) -> None:
+    def end_home(self, fresh: Permit | None = None) -> None:
+        """Open the gate. `fresh` is a permit whose facts home has just found to be true."""
         self.home_has_it = False
         with self._lock:
-            self.epoch += self.epoch & 1
-            if not self.waiting:
+            opens, self.epoch = self.epoch & 1, self.epoch + (self.epoch & 1)
+            if fresh is not None:
+                fresh.checked = self.epoch
+            if not (opens and self.queues):
                 return
-            waiting, self.waiting = self.waiting, []
-            self._expected, self._readers_since = len(waiting), monotonic()
-        self._rouse(waiting)
+            self._expected = waiting = self.count_waiting()
+            self._opened = monotonic()
+        self.wake(waiting)
 
-    def forget_readers(self) -> None:
+    def is_overdue(self) -> bool:
+        """Say whether the readers that wait should have the turn now."""
+        return monotonic() - self._waiting_since > _LONGEST_TURN
+
+    def forget_steps(self) -> None:
         """Call this only while no M is running."""
         with self._lock:
             self._readers = 0
 
-    def overdue(self) -> bool:
-        return monotonic() - self._waiting_since > _LONGEST_TURN
 
-    def _review(self) -> None:
-        now = monotonic()
-        if not self._turns or self._since < self._rest_until < now:
+class _Account:
+    """Compares the time that overlapping readers save with what changes of turn lose."""
+
+    def __init__(self) -> None:
+        self.saved = self.lost = 0.0  # Seconds, since the last review.
+        self.was_read = False  # Since home's last turn.
+        self.rest_until = 0.0  # Readers stay at home until then.
+        self._rest = _SHORTEST_REST
+        self._turns = 0  # Home's turns that followed a reader's, since the last review.
+        self._since = 0.0  # The first of those.
+
+    def count_turn(self) -> None:
+        if not self.was_read:
+            return
+        now, self.was_read = monotonic(), False
+        if not self._turns or self._since < self.rest_until < now:
             self._since, self._turns = now, 0
         self._turns += 1
-        self._lost += _SWITCH_COST
-        self._was_read = False
+        self.lost += _SWITCH_COST
         if self._turns < _TURNS_PER_REVIEW:
             return
-        if self._lost - self._saved < (now - self._since) * _NEGLIGIBLE:
-            self._rest_until, self._rest = 0.0, max(self._rest / 2, _SHORTEST_REST)
+        if self.lost - self.saved < (now - self._since) * _NEGLIGIBLE:
+            self.rest_until, self._rest = 0.0, max(self._rest / 2, _SHORTEST_REST)
         else:
-            self._rest_until, self._rest = now + self._rest, min(self._rest * 2, _LONGEST_REST)
-        self._turns, self._saved, self._lost = 0, 0.0, 0.0
-
-    def _rouse(self, gs: list[G]) -> None:
-        for g in gs:
-            if g.rouse(from_state=WAITING):
-                self._scheduler.enqueue(g)
+            self.rest_until, self._rest = now + self._rest, min(self._rest * 2, _LONGEST_REST)
+        self._turns, self.saved, self.lost = 0, 0.0, 0.0

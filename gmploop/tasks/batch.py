@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING
 
 from gmploop import asyncio_internals as internals
 from gmploop.scheduler.clock import monotonic
-from gmploop.scheduler.g import HELD, RUNNING
+from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.home import Due
 from gmploop.scheduler.interrupts import Interrupted
 from gmploop.scheduler.ordered import OrderedRound
-from gmploop.scheduler.permits import Permit
+from gmploop.scheduler.permit import Permit
 from gmploop.scheduler.scheduler import Scheduler
 from gmploop.tasks.sites import Site
 from gmploop.tasks.whole import TaskDriver
@@ -180,19 +180,18 @@ class Batches:
         return False
 
     def _would_gain_nothing_alone(self, site: Site) -> bool:
-        if not site.known() or site.waits or site.sometimes_blocks():
+        if not site.known() or site.waits or site.cost.sometimes_blocks():
             return False
         return not any(map(self._placement.site_started_by, self._upcoming(1)))
 
     def _dispatch(self, driver: TaskDriver, handles: list[AnyHandle]) -> None:
         scheduler, g = self._scheduler, driver.g
-        scheduler.turns.end_home()
+        scheduler.turns.end_home(fresh=None if driver.rounds else g.permit)
         if driver.site is not None and not driver.site.known():
             scheduler.monitor.hurry()
         driver.cancel_alarm()
-        driver.round = g.ordered = OrderedRound(g, handles)
+        driver.round = g.begin_round(handles)
         driver.rounds += 1
-        g.rouse(from_state=HELD)
         scheduler.submit(g)
 
     # Waiting and committing.
@@ -209,7 +208,7 @@ class Batches:
         ordered, site = driver.round, driver.site
         assert ordered is not None
         assert site is not None
-        expect_a_block = site.usually_blocks() and self._patience == _SHORTEST_WAIT
+        expect_a_block = site.cost.usually_blocks() and self._patience == _SHORTEST_WAIT
         if ordered.ran or (expect_a_block and self._drop_if_blocked(driver, ordered)):
             return True
         if ordered.settled.wait(self._patience):
@@ -223,13 +222,13 @@ class Batches:
         # Home could not go on beside a reader anyway.
         if permit is None or not permit.may_block or permit.reads or not ordered.thread:
             return False
-        turn, thread = g.turn, ordered.thread
-        frame = sys._current_frames().get(thread) if g.state == RUNNING else None
+        starts, thread = g.starts, ordered.thread
+        frame = sys._current_frames().get(thread) if g.is_running() else None
         if frame is None or not (permit.blocks_at(frame) or self._sleeps_on_trust(permit, thread)):
             return False
-        if g.state != RUNNING or g.turn != turn:  # Then the thread may be in another G's step.
+        if not g.is_running() or g.starts != starts:  # The thread may be in another G's step.
             return False
-        ordered.drop()
+        g.drop_round()
         return True
 
     def _sleeps_on_trust(self, permit: Permit, thread: int) -> bool:
@@ -249,7 +248,7 @@ class Batches:
         if ordered.dropped:
             site.waits, driver.in_order = True, False
             return []
-        self._put_delays_in_order(ordered)
+        self._put_delays_in_order(ordered, g)
         scheduled = ordered.handles
         if g.leaving is not None:  # A None, if there is one, follows what the round did not get to.
             ends = [index for index, handle in enumerate(scheduled) if handle is None]
@@ -260,13 +259,13 @@ class Batches:
         self._go_on(driver, [*filter(None, scheduled), *g.take_inbox()])
         return []
 
-    def _put_delays_in_order(self, ordered: OrderedRound) -> None:
+    def _put_delays_in_order(self, ordered: OrderedRound, g: G) -> None:
         """On asyncio, a step's delays would not begin before those of the step before it."""
         for timer, began in ordered.delays:
             self._last_delay_began = max(began, self._last_delay_began + _INSTANT)
             timer._when += self._last_delay_began - began
         if ordered.delays:
-            ordered.g.timers.sort()
+            g.timers.sort()
 
     def _go_on(self, driver: TaskDriver, scheduled: list[AnyHandle]) -> None:
         """Keep a task's place in the order if it has anything ready or any timer, and no I/O."""
@@ -289,14 +288,14 @@ class Batches:
     def _set_alarm(self, driver: TaskDriver) -> bool:
         driver.cancel_alarm()
         if (when := driver.g.timers.earliest()) < inf:
-            ring = partial(self._take_due, driver, driver.g.turn)
+            ring = partial(self._take_due, driver, driver.g.starts)
             driver.alarm = self._scheduler.home.set_alarm(when, ring)
         return driver.alarm is not None
 
-    def _take_due(self, driver: TaskDriver, turn: int, now: float) -> list[Due]:
+    def _take_due(self, driver: TaskDriver, starts: int, now: float) -> list[Due]:
         assert driver.alarm is not None
         postponed_by, driver.alarm = driver.alarm.postponed_by(), None
-        if not (driver.rounds_due or driver.g.wake(turn)):
+        if not (driver.rounds_due or driver.g.wake(starts)):
             driver.in_order = False  # Another thread has woken it.
             return []
         if postponed_by:

@@ -18,7 +18,6 @@ from gmploop import asyncio_internals as internals
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.ordered import OrderedRound
-from gmploop.scheduler.permits import Permit
 
 _UNCANCEL_RESCINDS = sys.version_info >= (3, 13)
 
@@ -32,14 +31,14 @@ class Driver:
         coro: Coroutine[Any, Any, Any],
         context: Context,
         parent: G,
-        permit: Permit,
+        g: G,
     ) -> None:
         self.task = task
         self.coro = coro
         self.context = context
         self.parent = parent
         self.scheduler = parent.scheduler
-        self.g = G(self.scheduler, permit)
+        self.g = g
         self.round: OrderedRound | None = None  # The parent's. Set while it waits for a round.
         # Messages of cancellations from other Gs. Guarded by deque's atomic operations.
         self._requests: deque[object] = deque()
@@ -173,8 +172,7 @@ class Driver:
         if self.g.successor is not None:
             self._arrive()
         else:
-            self.g.on_arrival = self._arrive
-            self.g.leave_for(self.parent)
+            self.g.end_in(self.parent, self._arrive)
             self.scheduler.cut_short()
 
     def _arrive(self) -> None:

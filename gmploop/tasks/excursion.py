@@ -8,8 +8,9 @@ from contextvars import Context
 from typing import Any
 
 from gmploop import asyncio_internals as internals
+from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import make_handle
-from gmploop.scheduler.permits import Permit
+from gmploop.scheduler.permit import Permit
 from gmploop.scheduler.scheduler import Scheduler
 from gmploop.tasks.driver import Driver
 
@@ -20,7 +21,7 @@ class Excursion(Driver, internals.ForeignFuture):
     def __init__(self, scheduler: Scheduler, coro: Any, permit: Permit) -> None:
         task = asyncio.current_task()
         assert task is not None
-        super().__init__(task, coro, Context(), scheduler.home, permit)
+        super().__init__(task, coro, Context(), scheduler.home, G(scheduler, permit))
         # These two are home's.
         self._wake_task: Callable[[Excursion], object] | None = None
         self._outcome: tuple[object, BaseException | None] | None = None

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 from gmploop import adapters, permits
 from gmploop import asyncio_internals as internals
 from gmploop.judging import Judges
+from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.scheduler import Scheduler
 from gmploop.tasks import cancels
@@ -40,11 +41,12 @@ class Placement:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        # Each of these three is guarded by its own atomic operations.
+        # Each of these four is guarded by its own atomic operations.
         self.sites: dict[int, Site] = {}  # By the id of the code object.
         self.plain: set[int] = set()  # The keys of the sites whose tasks get no marker.
         self.staying: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
         self.judges = Judges(scheduler)
+        self._spread: weakref.WeakSet[G] = weakref.WeakSet()  # Of the tasks that batches took.
         self._batches = Batches(scheduler, self)
         self.marker = make_handle(scheduler.loop, self._batches.run, (), Context())
         self._last_round = -1  # The monitor's.
@@ -85,7 +87,7 @@ class Placement:
         scheduler = self._scheduler
         g = scheduler.here.g
         spare = scheduler.idle or len(scheduler.ps) < scheduler.procs
-        if not g.may_dock or not spare or g.watches:
+        if g not in self._spread or not spare or g.watches:
             return False
         return self._judge(site, coro, copy_context(), tiny_too=False) is not None
 
@@ -139,10 +141,8 @@ class Placement:
         if site.heavy():
             self.plain.discard(id(site.code))
         permit = permits.permit_for(verdict, site.cost, context, task.get_coro())
-        # The verdict is fresh, and home runs nothing before the readers' turn, whose epoch is even.
-        permit.checked = (scheduler.turns.epoch + 1) & ~1
         driver = TaskDriver(task, own_step, context, scheduler.home, permit, site)
-        driver.g.may_dock = True
+        self._spread.add(driver.g)
         return driver
 
     # Second thoughts.

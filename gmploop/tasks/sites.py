@@ -6,7 +6,7 @@ import opcode
 from types import CodeType
 from typing import TYPE_CHECKING
 
-from gmploop.scheduler.permits import Cost
+from gmploop.scheduler.cost import Cost
 
 if TYPE_CHECKING:
     from gmploop.isolation import Verdict
@@ -38,14 +38,8 @@ class Site:
     def known(self) -> bool:
         return self.life.known()
 
-    def usually_blocks(self) -> bool:
-        return self.cost.blocking > 0.5
-
-    def sometimes_blocks(self) -> bool:
-        return self.cost.blocking > 0.1
-
     def heavy(self) -> bool:
-        return self.cost.mean > WORTH_A_HOP or self.usually_blocks()
+        return self.cost.mean > WORTH_A_HOP or self.cost.usually_blocks()
 
     def worth_trying(self) -> bool:
         if self.strikes >= _MOST_STRIKES:

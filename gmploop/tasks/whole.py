@@ -14,7 +14,7 @@ from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle, raise_error
 from gmploop.scheduler.home import HomeAlarm
 from gmploop.scheduler.interrupts import Interrupted
-from gmploop.scheduler.permits import Permit
+from gmploop.scheduler.permit import Permit
 from gmploop.tasks import cancels
 from gmploop.tasks.driver import Driver
 
@@ -35,8 +35,7 @@ class TaskDriver(Driver):
         site: Site | None = None,
     ) -> None:
         coro: Any = task.get_coro()
-        super().__init__(task, coro, context, parent, permit)
-        self.g.serves_a_client = False
+        super().__init__(task, coro, context, parent, G(parent.scheduler, permit, is_task=True))
         self.site = site  # None for a task of `go`, which is in no batch.
         # These four are the parent's.
         self.in_order = site is not None

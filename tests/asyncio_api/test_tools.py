@@ -127,10 +127,10 @@ def test_freezegun_stops_no_worker(run):
     assert run(source).stdout == "done\nFalse\n"
 
 
-@pytest.mark.parametrize("method", ["m.M._find_work", "steps.Stepper._learn"])
+@pytest.mark.parametrize("method", ["search.Search.find_runnable", "steps._learn"])
 def test_an_error_in_the_scheduler_ends_the_run(run, method):
     source = f"""
-        from gmploop.scheduler import m, steps
+        from gmploop.scheduler import search, steps
         {method} = lambda *_: 1 / 0
         try:
             gmploop.new_event_loop().run_until_complete(crunch_all())

@@ -160,7 +160,7 @@ async def control(request):
             threading.stack_size(0)
         case "fork":
             await fork()
-    return web.json_response(counts | {"steps": sum(p.steps for p in scheduler.ps)})
+    return web.json_response(counts | {"steps": sum(p.load.steps for p in scheduler.ps)})
 
 
 async def fork():

@@ -3,10 +3,10 @@
 from gmploop.parking import Waiter
 from gmploop.scheduler.g import IDLE, RUNNING, G
 from gmploop.scheduler.home import Home
-from gmploop.scheduler.m import M
 from gmploop.scheduler.ordered import OrderedRound
 from gmploop.scheduler.p import P
 from gmploop.scheduler.scheduler import Scheduler
+from gmploop.scheduler.search import Search
 from gmploop.scheduler.sweep import Sweep
 from gmploop.scheduler.turns import Turns
 
@@ -20,22 +20,22 @@ def plant(owner, method, play, symptom):
     return register
 
 
-@plant(M, "_search", "ping_pong", "lost wake-up")
-def parks_without_a_second_look(m):
-    scheduler, p = m.scheduler, m.p
-    if p.queue or p.runnext or m._take_from_global() or m._steal():
+@plant(Search, "_fill_queue", "ping_pong", "lost wake-up")
+def parks_without_a_second_look(search):
+    scheduler, p = search._scheduler, search._p
+    if p.queue or p.runnext or search._take_from_global() or search._steal():
         return True
     scheduler.searching.discard(p)
     scheduler.idle.add(p)
     try:
-        return scheduler.running and m._park()
+        return scheduler.running and search._park()
     finally:
         scheduler.idle.discard(p)
 
 
-@plant(M, "_pass_on_the_watch", "queues", "lost wake-up: global queue")
-def starts_a_step_as_the_searcher(m):
-    m.scheduler.monitor.wake()
+@plant(Search, "wake_others", "queues", "lost wake-up: global queue")
+def starts_a_step_as_the_searcher(search):
+    search._scheduler.monitor.wake()
 
 
 @plant(Home, "post", "ping_pong", "lost wake-up: home")
@@ -69,12 +69,12 @@ def trusts_an_old_poll(sweep, ready, start_next=Sweep.start_next):
     return start_next(sweep, ready)
 
 
-@plant(Scheduler, "rouse_lanes", "lanes", "lost wake-up: lane")
+@plant(Scheduler, "wake_lanes", "lanes", "lost wake-up: lane")
 def leaves_a_place_unused(scheduler):
     pass
 
 
-@plant(Turns, "begin_reading", "contested_turn", "beside a reader")
+@plant(Turns, "enter", "contested_turn", "beside a reader")
 def counts_a_reader_too_late(turns):
     if turns.epoch & 1:
         return False
@@ -83,18 +83,15 @@ def counts_a_reader_too_late(turns):
     return True
 
 
-@plant(OrderedRound, "_settle", "ordered_rounds", "twice")
-def hands_back_what_it_ran(ordered, handles, settle=OrderedRound._settle):
+@plant(OrderedRound, "settle", "ordered_rounds", "twice")
+def hands_back_what_it_ran(ordered, handles, settle=OrderedRound.settle):
     settle(ordered, ordered.handles + handles)
 
 
 @plant(P, "ring_alarms", "ordered_rounds", "alarm|has no M")
 def rings_only_for_idle_gs(p):
-    with p._timer_lock:
-        due = [alarm.g for alarm in p._alarms.take_due(p.scheduler.loop.time())]
-        p.next_alarm = p._alarms.earliest()
-    for g in due:
-        if g.rouse(from_state=IDLE):
+    for g in p.alarms.take_due(p.scheduler.loop.time()):
+        if g._make_runnable(IDLE):
             p.push(g)
 
 

@@ -11,10 +11,10 @@ from simulation import Broken, World
 import gmploop
 from gmploop import asyncio_internals as internals
 from gmploop.base_loop import BaseLoop
-from gmploop.scheduler.g import HELD, IDLE, QUEUED, RUNNING, WAITING, G
+from gmploop.scheduler.cost import Cost
+from gmploop.scheduler.g import IDLE, QUEUED, RUNNING, WAITING, G
 from gmploop.scheduler.handles import make_handle
-from gmploop.scheduler.ordered import OrderedRound
-from gmploop.scheduler.permits import Cost, Permit
+from gmploop.scheduler.permit import Permit
 from gmploop.tasks.whole import TaskDriver
 
 
@@ -171,7 +171,7 @@ class Stage:
                 waiting = any(g.state == WAITING for g in queue)
                 full = lane.running >= lane.cap and cost in kinds
                 require(not waiting or full or on_its_way, "lost wake-up: lane")
-        require(scheduler.turns.epoch & 1 or not scheduler.turns.waiting, "lost wake-up: readers")
+        require(scheduler.turns.epoch & 1 or not scheduler.turns.queues, "lost wake-up: readers")
         in_step = any(m.in_step and m.has_p for m in scheduler.ms)
         watched = not scheduler.monitor.asleep or self.world.refuses_threads
         require(watched or not in_step, "a step runs unwatched")
@@ -367,16 +367,13 @@ def ordered_rounds(stage):
         rounds = []
         for _ in range(4):
             g = stage.new_g(random.choice([permit(), permit(blocking=1.0), permit(reads=True)]))
-            g.ordered = OrderedRound(g, [make_handle(stage.loop, stage.job(g, step, g))])
-            rounds.append(g.ordered)
-            g.rouse(from_state=HELD)
+            rounds.append((g, g.begin_round([make_handle(stage.loop, stage.job(g, step, g))])))
             scheduler.submit(g)
-        for ordered in rounds:
-            g = ordered.g
+        for g, ordered in rounds:
             if random.random() < 0.2:
                 scheduler.recall(lambda other, g=g: other is g)
             while not ordered.settled.wait(0.0002):
-                if ordered.thread and not g.permit.reads and ordered.drop():
+                if ordered.thread and not g.permit.reads and g.drop_round():
                     break
             else:
                 if g.successor:

@@ -24,28 +24,14 @@ from unittest import mock
 
 import gmploop
 from gmploop import base_loop, channels, netpoller, parking
-from gmploop.scheduler import (
-    balance,
-    finalizers,
-    forking,
-    g,
-    home,
-    lanes,
-    m,
-    monitor,
-    ordered,
-    outbox,
-    p,
-    scheduler,
-    staff,
-    steps,
-    threads,
-    turns,
-)
+from gmploop.scheduler import finalizers, forking, g, m, p, threads
 
 _SOURCE = os.path.dirname(gmploop.__file__), os.path.join(os.path.dirname(__file__), "planted.py")
-_MODULES = base_loop, channels, netpoller, parking, g, home, lanes, m, monitor, ordered, p
-_MODULES += balance, outbox, scheduler, staff, steps, turns
+_MODULES = [base_loop, channels, netpoller, parking] + [
+    module
+    for name, module in sys.modules.items()
+    if name.startswith("gmploop.scheduler.") and not name.endswith((".threads", ".finalizers"))
+]
 _MOST_LINES = 500_000
 _TIME_SLICE = 1000  # Lines. A thread that polls in a loop must not shut out the one it waits for.
 _MOST_SECONDS = 30
@@ -340,6 +326,7 @@ def _stand_ins(world):
         "time": world,
         "monotonic": world.monotonic,
         "thread_time": world.monotonic,
+        "process_time": world.monotonic,
         "ThreadCache": ThreadCache,
         "CpuClock": CpuClock,
         "DefaultPoller": Poller,

@@ -8,10 +8,12 @@ import pytest
 
 from gmploop.base_loop import BaseLoop
 from gmploop.netpoller import READ
+from gmploop.scheduler import steps
 from gmploop.scheduler.g import IDLE, QUEUED, G
 from gmploop.scheduler.handles import drop_marks, make_handle
-from gmploop.scheduler.m import GLOBAL_TICK, RUNNEXT_IN_A_ROW, M
+from gmploop.scheduler.m import M
 from gmploop.scheduler.p import QUEUE_SIZE
+from gmploop.scheduler.search import GLOBAL_TICK, RUNNEXT_IN_A_ROW
 
 
 @pytest.fixture
@@ -24,19 +26,16 @@ def scheduler():
 
 
 def queued(scheduler, count):
-    gs = [G(scheduler) for _ in range(count)]
-    for g in gs:
-        g.state = QUEUED
-    return gs
+    return [G(scheduler, state=QUEUED) for _ in range(count)]
 
 
 def next_g(m):
-    return m._find_work()
+    return m.search.find_runnable()
 
 
 def run_step(m, g):
-    with m.scheduler.staff.thread_set_up(m, m._ready):
-        m._execute(g)
+    with m.scheduler.workers.thread_set_up(m):
+        steps.execute(m, g)
 
 
 def test_dropping_marks_loses_nothing_to_a_handle_put_in_front_meanwhile():
@@ -65,8 +64,8 @@ def test_the_global_queue_is_served_on_every_61st_step(scheduler):
     m, waiting = M(scheduler, scheduler.ps[0]), queued(scheduler, 5)
     scheduler.queue.extend(waiting)
     m.p.queue.extend(queued(scheduler, 200))
-    steps = [step for step in range(200) if next_g(m) in waiting]
-    assert steps == [0, GLOBAL_TICK, 2 * GLOBAL_TICK, 3 * GLOBAL_TICK] == [0, 61, 122, 183]
+    served = [step for step in range(200) if next_g(m) in waiting]
+    assert served == [0, GLOBAL_TICK, 2 * GLOBAL_TICK, 3 * GLOBAL_TICK] == [0, 61, 122, 183]
 
 
 def test_runnext_goes_first_but_at_most_three_times_in_a_row(scheduler):
@@ -92,7 +91,7 @@ def test_a_g_that_a_step_makes_ready_displaces_the_one_in_runnext(scheduler):
 
 def test_a_p_takes_only_its_share_of_the_global_queue(scheduler):
     m, gs = M(scheduler, scheduler.ps[0]), queued(scheduler, 10)
-    m._ticks = 2
+    m.search._ticks = 2
     scheduler.queue.extend(gs)
     assert [next_g(m), *m.p.queue] == gs[:5]
     assert list(scheduler.queue) == gs[5:]
@@ -111,7 +110,7 @@ def test_an_idle_p_steals_only_from_a_backlog(scheduler, step_cost, stolen):
     victim, thief = scheduler.ps
     gs = queued(scheduler, 4)
     victim.queue.extend(gs)
-    victim.step_cost = step_cost
+    victim.load.step_cost = step_cost
     assert next_g(M(scheduler, thief)) is (gs[0] if stolen else None)
 
 
@@ -125,7 +124,7 @@ def test_a_stolen_g_takes_its_descriptors_and_timers_along(scheduler):
         g.call(loop.call_later, 3600, int)
         run_step(M(scheduler, victim), g)
         assert (list(victim.poller.watches), g.state) == ([ours.fileno()], IDLE)
-        alarm = victim.next_alarm
+        alarm = victim.alarms.earliest
         assert alarm < inf
 
         theirs.send(b"first")
@@ -134,7 +133,7 @@ def test_a_stolen_g_takes_its_descriptors_and_timers_along(scheduler):
         m = M(scheduler, thief)
         run_step(m, next_g(m))
         assert not victim.has_gs()
-        assert (list(thief.poller.watches), thief.next_alarm) == ([ours.fileno()], alarm)
+        assert (list(thief.poller.watches), thief.alarms.earliest) == ([ours.fileno()], alarm)
 
         theirs.send(b"second")
         assert victim.poll(0)[0] == 0

@@ -83,7 +83,7 @@ class Bench:
 
 @pytest.fixture
 def stack(monkeypatch):
-    for limit in "_LONGEST_RUN", "BLOCKING_STEP":  # Or a slow machine would end the run.
+    for limit in "_LONGEST_SWEEP", "BLOCKING_STEP":  # Or a slow machine would end the run.
         monkeypatch.setattr(steps, limit, 3600)
     with leaks.no_loop_errors(), leaks.no_leaks(), contextlib.ExitStack() as stack:
         yield stack
@@ -286,10 +286,10 @@ def test_a_step_on_slower_terms_first_lets_go_of_the_replies_and_the_readers_tur
 
     def switch(transport):
         m, g = scheduler.here.m, scheduler.here.g
-        while not m.admit(g, permit(light=True, reads=True)):
+        while not m.admission.admit(g, permit(light=True, reads=True)):
             time.sleep(0.001)
         held = not has_data(peer)
-        assert m.admit(g, permit(blocking=0.1))
+        assert m.admission.admit(g, permit(blocking=0.1))
         homes_turn = threading.Event()
         scheduler.home.call(homes_turn.set)
         seen.append((held, has_data(peer, 10), homes_turn.wait(10)))
@@ -327,7 +327,7 @@ def test_an_m_that_has_lost_its_p_leaves_it_ready_to_be_woken(stack):
         while m.has_p or not (seen and scheduler.idle):
             time.sleep(0.002)
         polls = m.p.poller.polls
-        assert m.admit(scheduler.here.g, permit())
+        assert m.admission.admit(scheduler.here.g, permit())
         while m.p.poller.polls == polls:
             time.sleep(0.002)
         seen.append("woken")
@@ -337,7 +337,7 @@ def test_an_m_that_has_lost_its_p_leaves_it_ready_to_be_woken(stack):
     bench.connect(seen.append)
     bench.ask_all()
     bench.run(until, lambda: "woken" in seen)
-    assert scheduler.handoffs == 1
+    assert scheduler.workers.handoffs == 1
 
 
 def test_an_idle_p_takes_some_of_a_busy_ones_light_connections(stack):
@@ -356,4 +356,4 @@ def test_an_idle_p_takes_some_of_a_busy_ones_light_connections(stack):
         await asyncio.gather(*map(chat, bench.peers))
 
     bench.run(main)
-    assert scheduler.ps[1].steals
+    assert scheduler.ps[1].load.steals

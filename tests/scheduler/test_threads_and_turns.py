@@ -16,8 +16,8 @@ import gmploop
 from gmploop import netpoller
 from gmploop.base_loop import BaseLoop
 from gmploop.scheduler import balance, crowding, monitor, threads
+from gmploop.scheduler.cost import LONG_STEP
 from gmploop.scheduler.g import WAITING, G
-from gmploop.scheduler.permits import LONG_STEP
 from support import leaks
 
 
@@ -164,7 +164,7 @@ def test_busy_steps_never_take_all_the_ms(loop, gate):
 @pytest.mark.parametrize("short_steps_about", [False, True])
 def test_long_steps_keep_their_p_unless_short_ones_are_about(loop, monkeypatch, short_steps_about):
     monkeypatch.setattr(balance, "_QUIET", 3600 if short_steps_about else 0)
-    monkeypatch.setattr(monitor, "LONGEST_TURN", 3600)
+    monkeypatch.setattr(monitor, "LONGEST_STEP_WITH_P", 3600)
     had_p = []
 
     def step():
@@ -182,14 +182,14 @@ def test_long_steps_keep_their_p_unless_short_ones_are_about(loop, monkeypatch, 
 
 
 def test_a_short_step_gets_past_long_ones_that_have_kept_their_ps(loop, gate, monkeypatch):
-    monkeypatch.setattr(monitor, "LONGEST_TURN", 3600)
+    monkeypatch.setattr(monitor, "LONGEST_STEP_WITH_P", 3600)
     entered = []
 
     async def main():
         for _ in range(10):
             start(loop, permit(mean=0.05), lambda: (entered.append(1), gate.wait()))
         await until(lambda: len(entered) == 2)
-        handoffs = loop.scheduler.handoffs
+        handoffs = loop.scheduler.workers.handoffs
         start(loop, permit(), gate.set)
         await until(lambda: len(entered) == 10)
         return handoffs
@@ -199,7 +199,7 @@ def test_a_short_step_gets_past_long_ones_that_have_kept_their_ps(loop, gate, mo
 
 def test_steps_that_waited_for_a_thread_rejoin_the_queues_once_all_are_long(loop, monkeypatch):
     monkeypatch.setattr(balance, "_QUIET", 3600)
-    monkeypatch.setattr(monitor, "LONGEST_TURN", 3600)
+    monkeypatch.setattr(monitor, "LONGEST_STEP_WITH_P", 3600)
     lane, tickets, ended = loop.scheduler.busy, threading.Semaphore(0), []
 
     async def main():
@@ -231,7 +231,7 @@ def test_the_monitor_hands_off_steps_that_block_unannounced(loop):
         await until(lambda: len(passed) == 8)
 
     loop.run_until_complete(main())
-    assert loop.scheduler.handoffs >= 8 - loop.scheduler.procs
+    assert loop.scheduler.workers.handoffs >= 8 - loop.scheduler.procs
 
 
 def test_idle_threads_expire_and_come_back(loop, monkeypatch):
@@ -424,7 +424,7 @@ def test_the_loop_runs_again_after_ctrl_c_at_any_call_in_the_scheduler():
                 loop.run_forever()
             assert not loop.scheduler.ms
             loop.close()
-    assert {"enqueue", "start", "_start_m", "_park"} <= set(struck)
+    assert {"enqueue", "start", "_new_m", "_park"} <= set(struck)
 
 
 @pytest.mark.timeout(20)
@@ -433,7 +433,7 @@ def test_a_run_after_ctrl_c_takes_back_what_interrupted_steps_held(loop):
 
     def leave_a_turn_and_a_lane_taken():
         scheduler.turns.end_home()
-        assert scheduler.turns.begin_reading()
+        assert scheduler.turns.enter()
         while scheduler.busy.enter(None):
             pass
         scheduler.abandoned = KeyboardInterrupt()  # As while steps are being interrupted.

@@ -173,7 +173,7 @@ async def test_a_virtual_user_has_its_sockets_on_a_p():
     async def handler(request):
         assert threading.get_ident() == home
         gs = [reference() for reference in scheduler.gs.copy()]
-        watched.append(sum(bool(g and g.may_dock and g.watches) for g in gs))
+        watched.append(sum(bool(g and g.is_task and g.watches) for g in gs))
         return web.Response(text="ok")
 
     app = web.Application()

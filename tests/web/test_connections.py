@@ -303,8 +303,8 @@ async def test_stealing_spreads_connections_that_all_start_on_one_p(monkeypatch)
     async with serving(app_with(busy=busy)) as port:
         await on_threads(*[(converse, port, ["/busy"] * 30)] * 8)
         ps = asyncio.get_running_loop().scheduler.ps
-        assert sum(p.steals for p in ps[1:]) > 0
-        assert sum(p.steps for p in ps[1:]) > 30
+        assert sum(p.load.steals for p in ps[1:]) > 0
+        assert sum(p.load.steps for p in ps[1:]) > 30
 
 
 @pytest.mark.gmploop_only

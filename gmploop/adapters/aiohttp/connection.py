@@ -20,7 +20,7 @@ from gmploop.adapters.aiohttp.routes import Handler, Route
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
-from gmploop.scheduler.permits import Permit
+from gmploop.scheduler.permit import Permit
 from gmploop.tasks.hops import Hop, metered
 
 if TYPE_CHECKING:
@@ -98,8 +98,8 @@ class RequestHandler(replies.RequestHandler):
             return self._handle_from_home(route, request, start_time, chain)
         if (own := route.permit) is not None:
             permit = permits.for_next_code(g, own)
-            if m.admit(g, permit) or not m.must_go_home():
-                g.permit, self._gmp_permit = permit, own
+            if m.switch_to(permit):
+                self._gmp_permit = own
                 if m.permit is permit:
                     return super()._handle_request(request, start_time, chain)
                 return self._in_next_step(route, request, start_time, chain)

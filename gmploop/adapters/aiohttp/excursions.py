@@ -13,7 +13,7 @@ from aiohttp import client, web
 
 from gmploop import adapters, isolation, permits
 from gmploop.isolation import Verdict
-from gmploop.scheduler.permits import Cost
+from gmploop.scheduler.cost import Cost
 from gmploop.services import Judgement, Service
 from gmploop.tasks import leaving
 from gmploop.tasks.excursion import Excursion

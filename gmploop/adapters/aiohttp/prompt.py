@@ -73,9 +73,10 @@ class RequestHandler(connection.RequestHandler):
             return False
         if permit is not self._gmp_permit:
             here = self._gmp_here
-            if not here.m.admit(here.g, terms := permits.for_next_code(here.g, permit)):
+            if not here.m.admission.admit(here.g, terms := permits.for_next_code(here.g, permit)):
                 return False
-            here.g.permit, self._gmp_permit = terms, permit
+            here.g.take_on(terms)
+            self._gmp_permit = permit
         # Not this callback's, which is that of whichever request last resumed the reading.
         context = self._task_handler.get_context().copy()
         try:

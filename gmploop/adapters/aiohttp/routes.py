@@ -14,7 +14,8 @@ from gmploop import isolation, permits, refcounts
 from gmploop.adapters.aiohttp.excursions import Excursions
 from gmploop.adapters.aiohttp.originals import is_aiohttps_own
 from gmploop.isolation import Verdict
-from gmploop.scheduler.permits import Cost, Permit
+from gmploop.scheduler.cost import Cost
+from gmploop.scheduler.permit import Permit
 from gmploop.services import Entry, Judgement, gains
 
 if TYPE_CHECKING:

@@ -1,0 +1,96 @@
+"""Meets the terms of a permit before its code runs: a reader's turn, a check, a place in a lane."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gmploop.scheduler import slices
+from gmploop.scheduler.balance import computes_for_long, only_long_steps
+from gmploop.scheduler.clock import monotonic
+from gmploop.scheduler.cost import LONG_STEP, Cost, Stopwatch
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.g import G
+    from gmploop.scheduler.gate import Gate
+    from gmploop.scheduler.lanes import Lane
+    from gmploop.scheduler.m import M
+    from gmploop.scheduler.permit import Permit
+
+_MOST_REFUSALS = 8  # A reader that misses this many turns in a row moves home.
+
+
+class Admission:
+    """Belongs to one M. Other threads read `permit` as a hint."""
+
+    __slots__ = ("_m", "_reading_since", "permit", "refused_by", "stopwatch")
+
+    def __init__(self, m: M) -> None:
+        self._m = m
+        self.permit: Permit | None = None  # The one whose terms the M meets now.
+        self.refused_by: Gate | None = None  # After a refusal: where to wait, if that is any use.
+        self.stopwatch = Stopwatch()
+        self._reading_since = 0.0  # Zero without a reader's turn.
+
+    def admit(self, g: G, permit: Permit) -> bool:
+        """Call this before or during a step. If it returns False, the code must not run."""
+        scheduler = self._m.scheduler
+        turns = scheduler.turns
+        self.refused_by = None
+        self.stopwatch.reset()
+        if permit.reads and not self._reading_since:
+            if g.refusals > _MOST_REFUSALS or not (turns.pay() or g.ordered):
+                return False
+            if not turns.enter():
+                self.refused_by = turns
+                return False
+            self._reading_since = monotonic()
+        if permit.checked != turns.epoch and not turns.still_holds(permit):
+            return False
+        if permit.may_block or not permit.cost.light:
+            if not self._make_room(g, permit):
+                return False
+            self.stopwatch.start(may_block=permit.may_block)
+        if not permit.reads:
+            self.end_reading()
+        if g.refusals:
+            g.forget_refusals()
+        self.permit = permit
+        return True
+
+    def end_reading(self) -> None:
+        if since := self._reading_since:
+            self._reading_since = 0.0
+            self._m.scheduler.turns.leave(monotonic() - since)
+
+    def _make_room(self, g: G, permit: Permit) -> bool:
+        """See that a step which may be slow holds up nothing else. False if it has to wait."""
+        m, scheduler, cost = self._m, self._m.scheduler, permit.cost
+        m.sweep.send_replies()
+        if m.sweep.watches:
+            m.sweep.dissolve()
+            scheduler.wake(m.p)  # It may be another M's by now.
+            scheduler.offer(m.p.backlog(monotonic()))
+        if computes_for_long(permit) and only_long_steps(scheduler):
+            # It keeps its P. Those that wait for the lane would otherwise wait out a whole queue.
+            scheduler.busy.wake(scheduler.busy.count_waiting())
+        elif cost.usually_blocks() or cost.mean > LONG_STEP:
+            lane = scheduler.blocked if cost.usually_blocks() else scheduler.busy
+            if not self._enter(lane, cost, may_overtake=g.refusals > 0):
+                self.refused_by = lane
+                return False
+        return True
+
+    def _enter(self, lane: Lane, cost: Cost, *, may_overtake: bool) -> bool:
+        """Go on without a P, in a place of this lane. False if it has none free."""
+        m, workers = self._m, self._m.scheduler.workers
+        if m.lane is lane and m.lane_cost is cost:
+            return True
+        if not lane.enter(cost, may_overtake=may_overtake):
+            if lane is m.scheduler.blocked:
+                workers.warn_of_thread_cap()
+            return False
+        if not m.has_p:
+            workers.change_lane(m, lane, cost)
+        elif workers.hand_off(m, lane, cost) and lane is m.scheduler.busy:
+            slices.ask_for(slices.USUAL)
+        return True

@@ -1,0 +1,95 @@
+"""What the steps of some code cost, and how that is measured."""
+
+from __future__ import annotations
+
+import resource
+from time import thread_time
+
+LIGHT_STEP = 0.00015
+"""Seconds. A trip to another thread and back costs a good part of this."""
+
+BLOCKING_STEP = 0.0003
+"""A shorter sleep is not worth another thread."""
+
+LONG_STEP = 0.005
+"""A step of more seconds than this would keep short ones waiting, so it runs without a P."""
+
+_MEMORY = 8  # About how many steps a mean covers.
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", None)
+
+
+class Cost:
+    """What the steps of one route or function have cost lately.
+
+    Any thread updates it without a lock. A lost sample changes placement at most, never a result.
+    """
+
+    __slots__ = ("blocking", "checking", "light", "mean", "name", "samples")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.samples = 0  # Stops counting at _MEMORY.
+        self.mean = 0.0
+        self.light = False  # Known to be so short that a few dozen hold nothing up.
+        self.blocking = 0.0  # The share of steps that slept in the kernel.
+        self.checking = 0.0  # The mean time that a check of its permit takes.
+
+    def record(self, seconds: float) -> None:
+        if self.samples < _MEMORY:
+            self.samples += 1
+        self.mean += (seconds - self.mean) / self.samples
+        self.light = self.samples == _MEMORY and self.mean < LIGHT_STEP
+
+    def record_blocking(self, blocked: bool) -> None:
+        self.blocking += (blocked - self.blocking) / 4
+
+    def record_check(self, seconds: float) -> None:
+        """One slow check may only have waited for a core, so it counts for less."""
+        self.checking += (min(seconds, 2 * self.checking + LIGHT_STEP) - self.checking) / _MEMORY
+
+    def known(self) -> bool:
+        return self.samples == _MEMORY
+
+    def usually_blocks(self) -> bool:
+        return self.blocking > 0.5
+
+    def sometimes_blocks(self) -> bool:
+        return self.blocking >= 0.1
+
+
+class Stopwatch:
+    """Tells a step's own time from time that it spent waiting for a core. Belongs to one M.
+
+    That takes system calls, so it is not started for light steps.
+    """
+
+    __slots__ = ("_cpu_time", "_sleeps")
+
+    def __init__(self) -> None:
+        self._cpu_time = 0.0  # The thread's, at the start. Zero if it was not read.
+        self._sleeps = -1  # The thread's count of them at the start, if the step may block.
+
+    def reset(self) -> None:
+        self._cpu_time = 0.0
+
+    def start(self, *, may_block: bool) -> None:
+        if not may_block:
+            self._cpu_time = thread_time()
+        elif _THIS_THREAD is not None:
+            self._sleeps = resource.getrusage(_THIS_THREAD).ru_nvcsw
+
+    def assume_start(self, cpu_time: float) -> None:
+        self._cpu_time = self._cpu_time or cpu_time
+
+    def record(self, cost: Cost, elapsed: float, *, may_block: bool, is_sample: bool) -> None:
+        if not may_block:
+            # An untimed step may have waited all along. It can only get the next one timed.
+            elapsed = thread_time() - self._cpu_time if self._cpu_time else min(elapsed, LONG_STEP)
+        slow = elapsed > BLOCKING_STEP
+        # Every P would fight over the cache line if each short step of a busy route wrote its cost.
+        if slow or is_sample or not cost.light:
+            cost.record(max(elapsed, 0))
+        if may_block:
+            if slow and _THIS_THREAD is not None:
+                slow = resource.getrusage(_THIS_THREAD).ru_nvcsw > self._sleeps
+            cost.record_blocking(slow)

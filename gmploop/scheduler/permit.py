@@ -1,0 +1,39 @@
+"""What the scheduler needs to know about the code that a G is running."""
+
+from collections.abc import Callable
+from types import CodeType, FrameType
+
+from gmploop.scheduler.cost import Cost
+
+
+class Permit:
+    """Allows some code to run away from home, and says on what terms."""
+
+    __slots__ = (
+        "blocks_at", "checked", "common", "cost", "covers", "holds", "lasting",
+        "may_block", "pays", "reads",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        cost: Cost,
+        *,
+        holds: Callable[[], bool],
+        covers: Callable[[CodeType], bool],
+        reads: bool,
+        may_block: bool,
+        blocks_at: Callable[[FrameType], bool],
+        common: Callable[[], bool] | None = None,
+        pays: Callable[[Cost], bool] = bool,
+    ) -> None:
+        self.cost = cost
+        self.holds = holds  # Whether the facts behind the permit are still true.
+        self.common = common  # The same, for facts that other permits rest on too.
+        self.pays = pays  # Whether the code is worth those checks.
+        self.covers = covers  # Whether some code is among what the permit allows.
+        self.reads = reads  # Whether the code needs a reader's turn.
+        self.may_block = may_block
+        self.blocks_at = blocks_at  # Whether a thread's top frame is in a blocking call.
+        # The permits of tasks and callbacks that may outlive the code. Set before it is shared.
+        self.lasting: frozenset[Permit] = frozenset()
+        self.checked = -1  # Belongs to `Turns`, which any thread may call.
