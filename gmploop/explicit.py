@@ -9,13 +9,14 @@ from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
 
-from gmploop import adapters, permits
 from gmploop import asyncio_internals as internals
+from gmploop import permits
 from gmploop.bound import bound_object_in
 from gmploop.loop import Loop
 from gmploop.postponing import come_home
 from gmploop.scheduler.g import G
 from gmploop.scheduler.scheduler import logger
+from gmploop.tasks.decision import is_allowed
 from gmploop.tasks.whole import TaskDriver
 
 T = TypeVar("T")
@@ -45,12 +46,11 @@ def go(coro: Coroutine[Any, Any, T], *, name: str | None = None) -> asyncio.Task
         if (message := permits.describe(reason)) not in _warned_of:
             _warned_of.add(message)
             logger.warning("go() made a plain task of a coroutine: %s", message)
-    elif permits.may_leave(verdict) and loop.is_stock() and scheduler.available():
-        adapters.prepare_libraries()
+    elif is_allowed(verdict) and loop.decision.get_ready():
         handle = internals.find_first_step(task, scheduler.here.ready)
         own_step, context = internals.call_of(handle)
         cost = loop.placement.site_of(getattr(coro, "cr_code", go.__code__)).cost
-        permit = permits.permit_for(verdict, cost, context)
+        permit = loop.decision.permit_for(verdict, cost, context)
         driver = TaskDriver(task, own_step, context, scheduler.here.g, permit)
         # No task starts before the step that made it has ended.
         internals.redirect(handle, driver.start, Context())

@@ -44,8 +44,9 @@ class _Job(Generic[T]):
 class Judges:
     """One loop's analyses, which run one at a time. Past the budget, each gives None."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, *, has_budget: bool) -> None:
         self._scheduler = scheduler
+        self._has_budget = has_budget
         self._lock = threading.Lock()
         self._jobs: deque[_Job[Any]] = deque()  # Guarded by _lock. The first is in progress.
         self._has_begun = False  # Home's.
@@ -64,7 +65,7 @@ class Judges:
         """
         home = self._scheduler.home
         is_needed = len(home.watches) > 1 or home.timers.earliest() < inf
-        is_patient = not (self._has_begun and is_needed and self._scheduler.cost_rule)
+        is_patient = not (self._has_begun and is_needed and self._has_budget)
         if self._jobs and not is_patient:
             return None
         job, deadline = self._add(work), inf if is_patient else monotonic() + _PATIENCE
@@ -100,7 +101,7 @@ class Judges:
     def _run(self, job: _Job[T]) -> T | Exception | None:
         since, self._counted_until = self._counted_until, monotonic()
         self._allowance = min(self._allowance + (self._counted_until - since) * _SHARE, _ALLOWANCE)
-        if self._allowance < 0 and self._scheduler.cost_rule:
+        if self._allowance < 0 and self._has_budget:
             return None
         assert job.work is not None
         started = thread_time()

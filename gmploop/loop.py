@@ -10,11 +10,12 @@ import weakref
 from asyncio import Future, Task, futures, tasks
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import BuiltinFunctionType, NoneType
 from typing import Any, TypeVar
 
+from gmploop import adapters, tls
 from gmploop import asyncio_internals as internals
-from gmploop import permits, tls
 from gmploop.base_loop import BaseLoop, from_caller
 from gmploop.diagnostics.observer import Observer
 from gmploop.executor import Job, follow
@@ -23,6 +24,7 @@ from gmploop.scheduler.g import G
 from gmploop.services import Service
 from gmploop.serving import Listener
 from gmploop.tasks import census
+from gmploop.tasks.decision import Decision, cost_rule_is_on
 from gmploop.tasks.placement import Placement
 from gmploop.transports import DatagramTransport, SocketTransport
 
@@ -44,12 +46,12 @@ class Loop(BaseLoop):
 
     def __init__(self, procs: int | None = None) -> None:
         self._closed = True
-        cost_rule = permits.cost_rule_is_on()
+        cost_rule_is_on()  # A bad setting is refused before any descriptor is opened.
         super().__init__(choose_procs(procs))
-        self.scheduler.cost_rule = cost_rule
         self.scheduler.is_stock = self.is_stock
         self._is_inspected = False  # Written by home. Listeners read it.
-        self.placement = Placement(self.scheduler)
+        self.decision = Decision(self.scheduler, adapters.prepare_libraries)
+        self.placement = Placement(self.scheduler, self.decision)
         self._plain = self.placement.plain
         self._choosing_executor = threading.RLock()  # Guards writes to `_default_executor`.
         self.jobs: set[Job] = set()  # The default executor's. Guarded by its atomic operations.
@@ -198,7 +200,8 @@ class Loop(BaseLoop):
 
     def _start_serving(self, factory: Any, sock: socket.socket, *args: Any, **options: Any) -> None:
         if self._here.g is self._home:
-            self.listeners[sock] = Listener(self, factory, sock, *args, **options)
+            service_for = partial(adapters.service_for, self, factory)
+            self.listeners[sock] = Listener(self, service_for, sock, *args, **options)
         else:  # The server and its connections belong to this G.
             super()._start_serving(factory, sock, *args, **options)
 

@@ -1,4 +1,4 @@
-"""Turns a verdict into a permit: what may leave home on this interpreter, and when that pays."""
+"""Turns a verdict into a permit, which is all that the scheduler knows of it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gmploop import asyncio_internals as internals
-from gmploop import interpreter, refcounts
 from gmploop.scheduler.cost import Cost
 from gmploop.scheduler.permit import Permit
 
@@ -18,35 +16,9 @@ if TYPE_CHECKING:
     from gmploop.scheduler.g import G
 
 
-def cost_rule_is_on() -> bool:
-    """With GMPLOOP_COST_RULE=off, all that may leave home does. That is for tests."""
-    text = os.environ.get("GMPLOOP_COST_RULE", "").strip().lower()
-    if text not in ("", "on", "off"):
-        raise ValueError(f"GMPLOOP_COST_RULE must be on or off, not {text!r}")
-    return text != "off"
-
-
-def may_leave(verdict: Verdict) -> bool:
-    return verdict.level.name != "HOME" and (
-        internals.CURRENT_TASK_PER_THREAD or not verdict.uses_task
-    )
-
-
-def can_gain(verdict: Verdict) -> bool:
-    """With the GIL, pure Python is quicker at home."""
-    return verdict.may_block or verdict.releases_gil or interpreter.runs_in_parallel()
-
-
-def judge_for_sharing(judge: Callable[[], Verdict]) -> Verdict:
-    """Reach a verdict, and prepare the code for running on several cores if it may."""
-    verdict = judge()
-    if may_leave(verdict) and not verdict.tiny and refcounts.share_constants(verdict.functions):
-        return judge()  # The first verdict is on code that has just been replaced.
-    return verdict
-
-
-def permit_for(verdict: Verdict, cost: Cost, context: Context, coro: object = None) -> Permit:
-    """`context` and `coro` are what the verdict was reached with."""
+def permit_for(
+    verdict: Verdict, cost: Cost, context: Context, coro: object, pays: Callable[[Cost], bool]
+) -> Permit:
     checks = [verdict.holds] if verdict.uses_context else []
     if verdict.shares_arguments and coro is not None:
         checks.append(context.run(verdict.guard, coro))
@@ -58,6 +30,7 @@ def permit_for(verdict: Verdict, cost: Cost, context: Context, coro: object = No
         may_block=verdict.may_block,
         blocks_at=verdict.blocks_at,
         common=None if verdict.uses_context else verdict.holds,
+        pays=pays,
     )
 
 

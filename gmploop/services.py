@@ -8,10 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gmploop import asyncio_internals as internals
-from gmploop import permits, refcounts
+from gmploop import refcounts
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.cost import BLOCKING_STEP, Cost
 from gmploop.scheduler.permit import Permit
+from gmploop.tasks.decision import is_allowed, judge_for_sharing
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -37,10 +38,6 @@ class Entry(NamedTuple):
     """The verdict on a route's handler alone, if that can leave although its connection cannot."""
     leaves_later: bool = False
     """Whether the handler starts at home, and may leave after its last shared call."""
-
-
-def gains(loop: Loop, verdict: Verdict) -> bool:
-    return permits.can_gain(verdict) or not loop.scheduler.cost_rule
 
 
 class Judgement:
@@ -88,7 +85,7 @@ class Judgement:
         """For reports. Home waits for this one."""
         if not self._holds():
             self._take(None)
-            self._take(self._context.copy().run(permits.judge_for_sharing, self._judge))
+            self._take(self._context.copy().run(judge_for_sharing, self._judge))
         assert self.verdict is not None
         return self.verdict
 
@@ -120,16 +117,16 @@ class Judgement:
 
         self._take(None)
         started, loop = monotonic(), self._loop
-        work = partial(permits.judge_for_sharing, self._judge)
-        judged = self._context.run(loop.placement.judges.in_background, work)
+        work = partial(judge_for_sharing, self._judge)
+        judged = self._context.run(loop.decision.judges.in_background, work)
         wait = self._wait = loop.create_future()
         limit = loop.call_later(patience, end_wait, context=Context())
         judged.add_done_callback(arrive, context=Context())
 
     def _take(self, verdict: Verdict | None) -> None:
         self.verdict = verdict
-        if verdict is not None and (permits.may_leave(verdict) or self._holds()):
-            self._may_block = verdict.may_block and permits.may_leave(verdict)
+        if verdict is not None and (is_allowed(verdict) or self._holds()):
+            self._may_block = verdict.may_block and is_allowed(verdict)
         self._changed(verdict)
 
 
@@ -184,8 +181,8 @@ class Service:
 
     def _judged(self, verdict: Verdict | None) -> None:
         permit = None
-        if verdict and permits.may_leave(verdict) and gains(self.loop, verdict):
-            permit = permits.permit_for(verdict, self._cost, self.context)
+        if verdict and not self.loop.decision.obstacle(verdict):
+            permit = self.loop.decision.permit_for(verdict, self._cost, self.context)
             refcounts.defer(self, permit)
         self._grant(permit)
 

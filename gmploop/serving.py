@@ -8,18 +8,20 @@ import socket
 import threading
 from asyncio import trsock
 from asyncio.log import logger
+from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gmploop import adapters, tls
 from gmploop import asyncio_internals as internals
+from gmploop import tls
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.permit import Permit
 
 if TYPE_CHECKING:
     from gmploop.loop import Loop
+    from gmploop.services import Service
 
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _TRIES = 4  # A verdict may be stale again by the time that it is used.
@@ -31,7 +33,7 @@ class Listener:
     def __init__(
         self,
         loop: Loop,
-        factory: Any,
+        service_for: Callable[[], Service],
         sock: socket.socket,
         sslcontext: object = None,
         server: Any = None,
@@ -49,7 +51,7 @@ class Listener:
         self._timeouts = handshake_timeout, shutdown_timeout
         self._has_context = context is not None  # From Python 3.15 on, transports have one.
         self._context = context or copy_context()
-        self.service = self._context.copy().run(adapters.service_for, loop, factory)
+        self.service = self._context.copy().run(service_for)
         self._g: G = self._scheduler.home  # Written by home.
         self._closing = threading.RLock()
         self.closed = False  # Set by home, under _closing.
@@ -72,30 +74,21 @@ class Listener:
 
     def new_g(self, permit: Permit) -> G:
         """Make a G for one of this listener's connections. The caller releases it."""
-        g = G(self._scheduler, permit)
-        g.origin = self
-        g.p = self._scheduler.next_p()
-        return g
+        return G(self._scheduler, permit, p=self._scheduler.next_p(), origin=self)
 
     def leave_if_it_may(self) -> None:
         """For home. A listener that is resting stays."""
         scheduler = self._scheduler
         may_leave = self._g is scheduler.home and self._may_leave()
         if may_leave and self._loop.remove_reader(self._socket.fileno()):
-            self._g = G(scheduler)
-            self._g.p = scheduler.ps[0]
+            self._g = G(scheduler, p=scheduler.ps[0])
             self._g.call(self._listen)
             scheduler.set_free(self._g)
 
     def _may_leave(self) -> bool:
         """For home: say whether connections can start free, and prepare for that."""
-        if self.service.permit is None or self.closed or not self._loop.is_stock():
-            return False
-        try:
-            adapters.prepare_libraries()
-        except OSError:  # No descriptor was left for an import.
-            return False
-        return self._scheduler.available()
+        has_permit = self.service.permit is not None and not self.closed
+        return has_permit and self._loop.decision.get_ready()
 
     def _listen(self) -> None:
         if not self.closed:

@@ -5,11 +5,12 @@ import os
 import sys
 from typing import NoReturn
 
-from gmploop import interpreter, permits
+from gmploop import interpreter
 from gmploop.cli import explain, run
 from gmploop.cli.errors import UsageError
 from gmploop.diagnostics import schedtrace
 from gmploop.diagnostics.text import printable
+from gmploop.tasks.decision import cost_rule_is_on
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,7 +67,7 @@ def _settle_environment(procs: int | None) -> None:
         os.environ["GMPLOOP_PROCS"] = str(procs)
     try:  # A loop would refuse a bad variable too, but with a traceback.
         interpreter.choose_procs(None)
-        permits.cost_rule_is_on()
+        cost_rule_is_on()
         schedtrace.period()
     except ValueError as error:
         raise UsageError(error) from None

@@ -126,7 +126,7 @@ def _judge_tasks(loop: Loop, root: Any) -> tuple[list[Row], list[str]]:
         row_for_task(
             getattr(function, "__qualname__", type(function).__qualname__),
             isolation.judge_function(function),
-            cost_rule=loop.scheduler.cost_rule,
+            loop.decision,
         )
         for function in functions
         if inspect.iscoroutinefunction(function)

@@ -54,8 +54,7 @@ def _rows(loop: Loop, runner: web.AppRunner) -> list[Row]:
     elif isinstance(service, HomeService):
         reason = service.reason
     else:
-        cost_rule = loop.scheduler.cost_rule
-        return [row_for_entry(entry, cost_rule=cost_rule) for entry in service.entries()]
+        return [row_for_entry(entry, loop.decision) for entry in service.entries()]
     row = Row("(any request)", "home", "home", reason)
     try:
         return [replace(row, name=routes.name_of(route)) for route, _ in routes.walk(runner.app)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from gmploop import interpreter, permits
 from gmploop.diagnostics.text import printable
 from gmploop.scheduler.scheduler import logger
+from gmploop.tasks.decision import is_allowed
 
 if TYPE_CHECKING:
     from gmploop.diagnostics.home_time import HomeTime
@@ -71,7 +72,7 @@ class Hint:
         suspects = [
             (entry.seconds_at_home - self._before.get(key, 0.0), entry.name, entry.verdict.reason)
             for key, entry in self._entries().items()
-            if entry.verdict.reason is not None and not permits.may_leave(entry.verdict)
+            if entry.verdict.reason is not None and not is_allowed(entry.verdict)
         ]
         if suspects and not self._given:
             spent, name, reason = max(suspects, key=lambda suspect: suspect[0])

@@ -20,12 +20,12 @@ def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
     if chosen.is_running() and not scheduler.is_home_thread():
         raise RuntimeError("gmploop.report() must be called at home: use gmploop.at_home()")
     rows = [
-        row_for_entry(entry, cost_rule=scheduler.cost_rule, timed=True)
+        row_for_entry(entry, chosen.decision, timed=True)
         for service in list(chosen.services)
         for entry in service.entries()
     ]
     rows += [
-        row_for_task(site.code.co_qualname, verdict, cost_rule=scheduler.cost_rule)
+        row_for_task(site.code.co_qualname, verdict, chosen.decision)
         for site in chosen.placement.sites.copy().values()
         if (verdict := site.verdict) is not None
     ]

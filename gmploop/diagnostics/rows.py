@@ -7,9 +7,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from gmploop import asyncio_internals as internals
-from gmploop import interpreter, permits
+from gmploop import interpreter
 from gmploop.diagnostics import cores, layout
 from gmploop.isolation import catalogue
+from gmploop.tasks.decision import NOT_ISOLATED, Decision
 
 if TYPE_CHECKING:
     from gmploop.isolation import Reason, Verdict
@@ -48,9 +49,9 @@ class Report:
         return layout.describe(self)
 
 
-def row_for_entry(entry: Entry, *, cost_rule: bool, timed: bool = False) -> Row:
-    verdict, held_by = entry.verdict, _obstacle(entry.verdict, cost_rule)
-    free = permits.may_leave(verdict) and not held_by
+def row_for_entry(entry: Entry, decision: Decision, *, timed: bool = False) -> Row:
+    verdict, held_by = entry.verdict, decision.obstacle(entry.verdict)
+    free = not held_by
     runs: Place = "home"
     if free and internals.CURRENT_TASK_PER_THREAD:
         runs = "workers"
@@ -60,19 +61,17 @@ def row_for_entry(entry: Entry, *, cost_rule: bool, timed: bool = False) -> Row:
         runs = "end on workers"
     elif free:
         held_by = "connections stay home before Python 3.14"
-    seconds = entry.seconds_at_home if timed else None
-    level = verdict.level.name.lower()
-    return Row(
-        entry.name, level, runs, _reason(verdict), seconds, held_by if runs == "home" else ""
-    )
+    return _row(entry.name, verdict, runs, held_by, entry.seconds_at_home if timed else None)
 
 
-def row_for_task(name: str, verdict: Verdict, *, cost_rule: bool) -> Row:
-    held_by = _obstacle(verdict, cost_rule)
-    if permits.may_leave(verdict) and not held_by and cost_rule and verdict.tiny:
-        held_by = "too small to be worth moving"
-    runs: Place = "workers" if permits.may_leave(verdict) and not held_by else "home"
-    return Row(f"task {name}", verdict.level.name.lower(), runs, _reason(verdict), held_by=held_by)
+def row_for_task(name: str, verdict: Verdict, decision: Decision) -> Row:
+    held_by = decision.obstacle(verdict, alone=True)
+    return _row(f"task {name}", verdict, "home" if held_by else "workers", held_by, None)
+
+
+def _row(name: str, verdict: Verdict, runs: Place, held_by: str, seconds: float | None) -> Row:
+    held_by = held_by if runs == "home" and held_by != NOT_ISOLATED else ""
+    return Row(name, verdict.level.name.lower(), runs, _reason(verdict), seconds, held_by)
 
 
 def _reason(verdict: Verdict) -> Reason | None:
@@ -83,15 +82,6 @@ def _reason(verdict: Verdict) -> Reason | None:
             if why not in reason.why and re.search(rf" {package}[.,]", reason.why):
                 return replace(reason, why=f"{reason.why}: {why}", fix=catalogue.INSTALL)
     return reason
-
-
-def _obstacle(verdict: Verdict, cost_rule: bool) -> str:
-    """Say what, in this interpreter, keeps isolated code at home."""
-    if verdict.level.name == "HOME":
-        return ""
-    if cost_rule and not permits.can_gain(verdict):
-        return "pure Python gains nothing with the GIL"
-    return "" if permits.may_leave(verdict) else "needs the current task, which takes Python 3.14"
 
 
 def notes_on_interpreter(procs: int) -> tuple[str, ...]:

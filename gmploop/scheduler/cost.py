@@ -50,6 +50,9 @@ class Cost:
     def known(self) -> bool:
         return self.samples == _MEMORY
 
+    def is_heavy(self) -> bool:
+        return self.mean > LIGHT_STEP or self.usually_blocks()
+
     def usually_blocks(self) -> bool:
         return self.blocking > 0.5
 

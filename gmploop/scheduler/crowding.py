@@ -30,7 +30,7 @@ class Crowding:
 
     def tick(self, now: float) -> bool:
         scheduler = self._scheduler
-        if scheduler.procs <= _FEWEST or not scheduler.cost_rule:
+        if scheduler.procs <= _FEWEST:
             return False
         self._busy.append(len(scheduler.ps) - len(scheduler.idle))
         if len(self._busy) >= _TICKS:

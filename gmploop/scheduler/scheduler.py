@@ -44,7 +44,6 @@ from gmploop import refcounts
 from gmploop.scheduler import finalizers, forking, handles, stopping
 from gmploop.scheduler.balance import SHORTEST_BACKLOG, worth_stealing
 from gmploop.scheduler.clock import monotonic
-from gmploop.scheduler.crowding import Crowding
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, Ready
 from gmploop.scheduler.home import Home
@@ -83,7 +82,6 @@ class Scheduler:
         self.loop = loop
         self.procs = procs
         self.usable_ps = procs  # Written by the monitor. Ps with higher numbers pass their Gs on.
-        self.cost_rule = True  # If not, all that may leave home does.
         self.run_round: Callable[[Ready], None] = handles.run_round
         self.trace: Trace | None = None
 
@@ -116,7 +114,6 @@ class Scheduler:
         self.blocked = Lane(self.enqueue, MAX_BLOCKED_THREADS)
         self.busy = Lane(self.enqueue, procs + SPARE_BUSY_THREADS)
         self.monitor = Monitor(self)
-        self.monitor.duties.append(Crowding(self).tick)
         self.home = Home(self)
         self.here = Here(self.home)
         forking.schedulers.add(self)

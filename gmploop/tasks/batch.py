@@ -24,6 +24,7 @@ from gmploop.scheduler.interrupts import Interrupted
 from gmploop.scheduler.ordered import OrderedRound
 from gmploop.scheduler.permit import Permit
 from gmploop.scheduler.scheduler import Scheduler
+from gmploop.tasks.decision import Decision
 from gmploop.tasks.sites import Site
 from gmploop.tasks.whole import TaskDriver
 
@@ -43,8 +44,9 @@ _UNSEEN_CODE = compile("", "<unseen>", "exec")  # Only a permit that rests on tr
 class Batches:
     """Belongs to home."""
 
-    def __init__(self, scheduler: Scheduler, placement: Placement) -> None:
+    def __init__(self, scheduler: Scheduler, decision: Decision, placement: Placement) -> None:
         self._scheduler = scheduler
+        self._decision = decision
         self._placement = placement
         self._ready = scheduler.home.ready
         self._resume = self._resume_with  # One bound method, so that tokens can be told by it.
@@ -96,7 +98,7 @@ class Batches:
         scheduler, g = self._scheduler, driver.g
         assert g.permit is not None
         assert driver.site is not None
-        if scheduler.cost_rule and driver.rounds > _CHEAP_ROUNDS and not driver.site.heavy():
+        if driver.rounds > _CHEAP_ROUNDS and not self._decision.is_worth_a_trip(driver.site.cost):
             return False
         scheduler.turns.end_home()  # First, so that one check serves the whole batch.
         return not g.leaving and scheduler.loop.is_stock() and scheduler.turns.still_holds(g.permit)
@@ -127,7 +129,7 @@ class Batches:
     @staticmethod
     def _may_run_far_ahead(pending: deque[TaskDriver]) -> bool:
         site = pending[-1].site
-        return site is not None and site.heavy() and len(pending) < _HEAVY_WINDOW
+        return site is not None and site.cost.is_heavy() and len(pending) < _HEAVY_WINDOW
 
     def _continue(self, driver: TaskDriver, handles: list[AnyHandle]) -> TaskDriver | None:
         """Start the round that a token stands for. None if the token has to run at home."""
@@ -146,11 +148,10 @@ class Batches:
     def _begin(self, handle: AnyHandle, in_batch: bool) -> TaskDriver | None:
         """Start the task whose first step this is. None if the handle has to run at home."""
         site = self._placement.site_started_by(handle)
-        cost_rule = self._scheduler.cost_rule
-        if site is None or (cost_rule and not self._is_worth_taking(site, in_batch=in_batch)):
+        if site is None or not self._is_worth_taking(site, in_batch=in_batch):
             return None
         started = monotonic()
-        driver = self._placement.take_over(handle, site, tiny_too=in_batch or not cost_rule)
+        driver = self._placement.take_over(handle, site, alone=not in_batch)
         # Or timers that were set before an analysis would overtake those that are set after it.
         if (lost := monotonic() - started) > _NOTICEABLE:
             self._scheduler.home.timers.postpone(lost)
@@ -159,8 +160,8 @@ class Batches:
         return driver
 
     def _is_worth_taking(self, site: Site, *, in_batch: bool) -> bool:
-        if site.worth_trying():
-            return in_batch or not self._would_gain_nothing_alone(site)
+        if self._decision.is_worth_trying(site):
+            return in_batch or self._decision.gains_alone(site) or self._has_company()
         return in_batch and self._leads_to_a_heavy_step(site)
 
     def _upcoming(self, count: int) -> list[AnyHandle]:
@@ -175,19 +176,17 @@ class Batches:
 
     def _leads_to_a_heavy_step(self, cheap: Site) -> bool:
         for site in map(self._placement.site_started_by, self._upcoming(_BRIDGE)):
-            if site is None or (site is not cheap and site.worth_trying()):
+            if site is None or (site is not cheap and self._decision.is_worth_trying(site)):
                 return site is not None
         return False
 
-    def _would_gain_nothing_alone(self, site: Site) -> bool:
-        if not site.known() or site.waits or site.cost.sometimes_blocks():
-            return False
-        return not any(map(self._placement.site_started_by, self._upcoming(1)))
+    def _has_company(self) -> bool:
+        return any(map(self._placement.site_started_by, self._upcoming(1)))
 
     def _dispatch(self, driver: TaskDriver, handles: list[AnyHandle]) -> None:
         scheduler, g = self._scheduler, driver.g
         scheduler.turns.end_home(fresh=None if driver.rounds else g.permit)
-        if driver.site is not None and not driver.site.known():
+        if driver.site is not None and not driver.site.life.known():
             scheduler.monitor.hurry()
         driver.cancel_alarm()
         driver.round = g.begin_round(handles)

@@ -17,15 +17,14 @@ from operator import call
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from gmploop import adapters, permits
 from gmploop import asyncio_internals as internals
-from gmploop.judging import Judges
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.scheduler import Scheduler
 from gmploop.tasks import cancels
 from gmploop.tasks.batch import Batches
-from gmploop.tasks.sites import Site, looks_trivial
+from gmploop.tasks.decision import Decision, is_allowed, judge_for_sharing
+from gmploop.tasks.sites import Site
 from gmploop.tasks.whole import TaskDriver
 
 if TYPE_CHECKING:
@@ -39,15 +38,15 @@ _HOLDERS_OF_A_CONTEXT = 3
 class Placement:
     """One for each loop. Any thread that makes a task may call `announce` and `site_of`."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, decision: Decision) -> None:
         self._scheduler = scheduler
+        self._decision = decision
         # Each of these four is guarded by its own atomic operations.
         self.sites: dict[int, Site] = {}  # By the id of the code object.
         self.plain: set[int] = set()  # The keys of the sites whose tasks get no marker.
         self.staying: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
-        self.judges = Judges(scheduler)
         self._spread: weakref.WeakSet[G] = weakref.WeakSet()  # Of the tasks that batches took.
-        self._batches = Batches(scheduler, self)
+        self._batches = Batches(scheduler, decision, self)
         self.marker = make_handle(scheduler.loop, self._batches.run, (), Context())
         self._last_round = -1  # The monitor's.
         self._reconsidering = False  # Set by the monitor with a handle, which clears it.
@@ -58,8 +57,8 @@ class Placement:
         if type(coro) is not CoroutineType:
             return
         scheduler = self._scheduler
-        site = self.sites.get(id(coro.cr_code)) or self._first_seen(coro.cr_code)
-        if scheduler.cost_rule and not site.worth_trying():
+        site = self.site_of(coro.cr_code)
+        if not self._decision.is_worth_trying(site):
             self.plain.add(id(site.code))
         elif scheduler.here.g is scheduler.home:
             scheduler.home.ready.append(self.marker)
@@ -76,12 +75,6 @@ class Placement:
             site = self.sites[id(code)] = Site(code)
         return site
 
-    def _first_seen(self, code: CodeType) -> Site:
-        site = self.site_of(code)
-        if looks_trivial(code) or code.co_filename.startswith(internals.FOLDER):
-            site.give_up()
-        return site
-
     def _should_dock(self, site: Site, coro: Any) -> bool:
         """Only home spreads tasks. A task that makes some comes home, if cores are to spare."""
         scheduler = self._scheduler
@@ -89,23 +82,23 @@ class Placement:
         spare = scheduler.idle or len(scheduler.ps) < scheduler.procs
         if g not in self._spread or not spare or g.watches:
             return False
-        return self._judge(site, coro, copy_context(), tiny_too=False) is not None
+        return self._judge(site, coro, copy_context(), alone=True) is not None
 
-    def _judge(self, site: Site, coro: Any, context: Context, *, tiny_too: bool) -> Verdict | None:
+    def _judge(self, site: Site, coro: Any, context: Context, *, alone: bool) -> Verdict | None:
         """Return the coroutine's verdict, if it should leave."""
         from gmploop import isolation  # Here, because many programs never need it.
 
         at_home = self._scheduler.here.g is self._scheduler.home
-        analyse = self.judges.while_waiting if at_home else call
+        analyse = self._decision.judges.while_waiting if at_home else call
         judge: Callable[[], Verdict] = partial(
             context.run, partial(isolation.judge_task, coro, analyse)
         )
-        verdict = judge() if site.verdict else permits.judge_for_sharing(judge)
+        verdict = judge() if site.verdict else judge_for_sharing(judge)
         if verdict is isolation.NOT_JUDGED:
             return None
         site.verdict = verdict
-        gains = tiny_too or (permits.can_gain(verdict) and not verdict.tiny)
-        if permits.may_leave(verdict) and gains:
+        # A cheap task is taken along in a batch, if that keeps the batch together.
+        if not self._decision.obstacle(verdict, alone=True) or (is_allowed(verdict) and not alone):
             site.strikes = 0
             return verdict
         site.strikes += 1
@@ -119,7 +112,7 @@ class Placement:
             return None
         return self.site_of(coro.cr_code)
 
-    def take_over(self, handle: AnyHandle, site: Site, *, tiny_too: bool) -> TaskDriver | None:
+    def take_over(self, handle: AnyHandle, site: Site, *, alone: bool) -> TaskDriver | None:
         """Make a driver for the task that a handle would start, if the task may leave home."""
         scheduler = self._scheduler
         task = internals.task_of_first_step(handle)
@@ -133,14 +126,13 @@ class Placement:
         ):
             return None
         own_step, context = internals.call_of(handle)
-        verdict = self._judge(site, task.get_coro(), context, tiny_too=tiny_too)
-        if verdict is None or not scheduler.available():
+        verdict = self._judge(site, task.get_coro(), context, alone=alone)
+        if verdict is None or not self._decision.get_ready():
             return None
-        adapters.prepare_libraries()
         site.probes += 1
-        if site.heavy():
+        if site.cost.is_heavy():
             self.plain.discard(id(site.code))
-        permit = permits.permit_for(verdict, site.cost, context, task.get_coro())
+        permit = self._decision.permit_for(verdict, site.cost, context, task.get_coro())
         driver = TaskDriver(task, own_step, context, scheduler.home, permit, site)
         self._spread.add(driver.g)
         return driver
@@ -170,7 +162,7 @@ class Placement:
         site = self.sites.get(id(code))
         if site is None:
             return
-        if not site.heavy() and not looks_trivial(site.code):
+        if not site.cost.is_heavy() and not site.is_trivial:
             site.forget()
             self.plain.discard(id(code))
         self._batches.run()

@@ -6,16 +6,12 @@ import opcode
 from types import CodeType
 from typing import TYPE_CHECKING
 
+from gmploop import asyncio_internals as internals
 from gmploop.scheduler.cost import Cost
 
 if TYPE_CHECKING:
     from gmploop.isolation import Verdict
 
-WORTH_A_HOP = 0.0001
-"""Seconds of work. A trip to another thread and back costs a good part of this."""
-
-_MOST_PROBES = 1024  # Tasks that may leave home before any has shown that this pays.
-_MOST_STRIKES = 16
 _SLEEPING = frozenset({"asyncio", "sleep"})
 _LOOPS = {n for name, n in opcode.opmap.items() if "BACKWARD" in name and "INTERRUPT" not in name}
 
@@ -27,6 +23,7 @@ class Site:
         self.code = code  # Kept alive, because its id is the site's key.
         self.verdict: Verdict | None = None  # The latest, for reports.
         self.waits = False  # Whether one of its tasks has had timers or sockets of its own.
+        self.is_trivial = _looks_trivial(code) or code.co_filename.startswith(internals.FOLDER)
         self.forget()
 
     def forget(self) -> None:
@@ -35,24 +32,8 @@ class Site:
         self.probes = 0  # Tasks that have left home.
         self.strikes = 0  # Tasks in a row that could not leave home.
 
-    def known(self) -> bool:
-        return self.life.known()
 
-    def heavy(self) -> bool:
-        return self.cost.mean > WORTH_A_HOP or self.cost.usually_blocks()
-
-    def worth_trying(self) -> bool:
-        if self.strikes >= _MOST_STRIKES:
-            return False
-        if self.heavy() or self.life.mean > WORTH_A_HOP:
-            return True
-        return not self.known() and self.probes < _MOST_PROBES
-
-    def give_up(self) -> None:
-        self.strikes = _MOST_STRIKES
-
-
-def looks_trivial(code: CodeType) -> bool:
+def _looks_trivial(code: CodeType) -> bool:
     """A guess that spares the analysis: the code has no loop, and calls nothing but `sleep`."""
     return (
         _SLEEPING.issuperset(code.co_names)

@@ -315,4 +315,4 @@ async def test_a_private_handler_that_blocks_is_not_run_under_its_reading_middle
 
     async with serving(app_with(nap=nap, middlewares=[reading])) as port:
         assert await texts(port, "/nap", "/nap") == ["shop home"] * 2
-        assert any(p.steps for p in asyncio.get_running_loop().scheduler.ps)
+        assert any(p.load.steps for p in asyncio.get_running_loop().scheduler.ps)

@@ -14,7 +14,7 @@ from webtools import app_with, on_threads, parallel_only, serving
 
 import gmploop
 from gmploop.adapters.aiohttp import prompt
-from gmploop.scheduler import permits
+from gmploop.scheduler import cost
 from support.services import HOST
 
 pytestmark = [parallel_only, pytest.mark.skipif(not prompt.suits(), reason="not read against")]
@@ -55,7 +55,7 @@ async def act(request):
 @pytest.fixture(autouse=True)
 def tries(monkeypatch):
     """Counts the requests that were ended at once, taken over, or left alone."""
-    monkeypatch.setattr(permits, "_LIGHT_STEP", 3600)
+    monkeypatch.setattr(cost, "LIGHT_STEP", 3600)
     monkeypatch.setattr(prompt, "_REST", 0)
     counts, answer = collections.Counter(), prompt.RequestHandler._answer
 

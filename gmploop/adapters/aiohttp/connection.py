@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp.streams import EMPTY_PAYLOAD
 
-from gmploop import adapters, interpreter, permits, tls
 from gmploop import asyncio_internals as internals
+from gmploop import interpreter, permits, tls
 from gmploop.adapters.aiohttp import replies
 from gmploop.adapters.aiohttp.routes import Handler, Route
 from gmploop.scheduler.clock import monotonic
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 Handling = Coroutine[Any, Any, Any]
 
-_WORTH_A_MOVE = 0.00015  # Seconds of work in a request.
 _FREE_MOVES = 32  # A connection may leave home so often before it has to show that this pays.
 _STREAK = 16  # So many isolated requests in a row show it too.
 _METER_EVERY = 32
@@ -196,27 +195,14 @@ class RequestHandler(replies.RequestHandler):
         return internals.CURRENT_TASK_PER_THREAD and self._request_count == 1
 
     def _may_leave(self, route: Route) -> bool:
-        permit, service = route.permit, self._gmp_service
-        if permit is None or service.server.stopping or not self._move_pays(route):
+        if route.permit is None or self._gmp_service.server.stopping or self._messages:
             return False
-        scheduler = service.loop.scheduler
-        if (permit.reads and not scheduler.turns.pay()) or not service.loop.is_stock():
+        if self.transport is None or self._gmp_listener.holders is None:
             return False
-        if self.transport is None or self._messages or not tls.may_leave_home(self.transport):
-            return False
-        return self._gmp_listener.holders is not None and scheduler.available()
-
-    def _move_pays(self, route: Route) -> bool:
-        cost = route.cost
-        if (
-            not cost.known()
-            or cost.mean > _WORTH_A_MOVE
-            or not self._gmp_service.loop.scheduler.cost_rule
-        ):
-            return True
-        if not interpreter.runs_in_parallel():
-            return False
-        return self._gmp_moves < _FREE_MOVES or self._gmp_streak >= _STREAK
+        # A connection that will stay away makes one trip for many requests.
+        will_stay = self._gmp_moves < _FREE_MOVES or self._gmp_streak >= _STREAK
+        is_trip_free = will_stay and interpreter.runs_in_parallel()
+        return route.should_leave(is_trip_free=is_trip_free) and tls.may_leave_home(self.transport)
 
     async def _has_no_other_holders(self, request: Any) -> bool:
         """Say whether only aiohttp and asyncio refer to the connection's objects.
@@ -254,7 +240,6 @@ class RequestHandler(replies.RequestHandler):
         if route.permit is None or self._gmp_service.server.stopping:  # Since it was asked.
             scheduler.home.post(wake)
             return
-        adapters.prepare_libraries()
         g = self._gmp_g = self._gmp_listener.new_g(route.permit)
         self._gmp_permit = route.permit
         self._gmp_moves += 1

@@ -11,14 +11,13 @@ from typing import Any
 
 from aiohttp import client, web
 
-from gmploop import adapters, isolation, permits
+from gmploop import isolation
 from gmploop.isolation import Verdict
-from gmploop.scheduler.cost import Cost
+from gmploop.scheduler.cost import LIGHT_STEP, Cost
 from gmploop.services import Judgement, Service
 from gmploop.tasks import leaving
 from gmploop.tasks.excursion import Excursion
 
-_WORTH_AN_EXCURSION = 0.00015  # Seconds. The trip costs home about half of this.
 _PROBE_EVERY = 1024  # Requests, while a handler is too cheap to leave.
 _BODY_PATIENCE = 0.25  # Seconds. With a slower body, the handler starts at home.
 _REQUESTS = web.Request, web.BaseRequest
@@ -37,6 +36,7 @@ class Excursions:
     ) -> None:
         """`changed` is called after each new verdict."""
         self._scheduler = service.loop.scheduler
+        self._decision = service.loop.decision
         self._handler = handler
         self._step_cost = Cost(name)
         self._cost = Cost(name)  # Of all that a request does away from home.
@@ -82,34 +82,29 @@ class Excursions:
         return isolation.may_leave(self._handler)
 
     def note_step_at_home(self, seconds: float) -> None:
-        if seconds > 2 * _WORTH_AN_EXCURSION:
+        if seconds > 2 * LIGHT_STEP:
             self._until_probe = 0
 
     def _allows(self, verdict: Verdict) -> bool:
-        gains = not self._scheduler.cost_rule or (permits.can_gain(verdict) and not verdict.tiny)
         stays = verdict.uses_connection or verdict.spawns  # What it spawns would come home.
-        return permits.may_leave(verdict) and gains and not stays
+        return not (stays or self._decision.obstacle(verdict, alone=True))
 
     def _pays(self) -> bool:
         self._until_probe -= 1
-        if self._until_probe < 0 or not self._cost.known() or self._cost.mean > _WORTH_AN_EXCURSION:
+        if self._until_probe < 0 or self._decision.is_worth_a_trip(self._cost):
             self._until_probe = _PROBE_EVERY
             return True
-        return not self._scheduler.cost_rule
+        return False
 
     def _may_start(self, verdict: Verdict, request: Any) -> bool:
         scheduler, task = self._scheduler, asyncio.current_task()
         if scheduler.here.g is not scheduler.home or task is None or task.cancelling():
             return False
-        if verdict.level is isolation.Level.READING and not scheduler.turns.pay():
-            return False
-        if not (self._allows(verdict) and isolation.is_stock_request(request)):
-            return False
-        return scheduler.loop.is_stock() and scheduler.available()
+        may_start = self._allows(verdict) and isolation.is_stock_request(request)
+        return may_start and self._decision.should_leave(verdict)
 
     async def _go(self, coro: Any, verdict: Verdict) -> Any:
-        adapters.prepare_libraries()
-        permit = permits.permit_for(verdict, self._step_cost, copy_context(), coro)
+        permit = self._decision.permit_for(verdict, self._step_cost, copy_context(), coro)
         excursion = Excursion(self._scheduler, coro, permit)
         try:
             return await excursion

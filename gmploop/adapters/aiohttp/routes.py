@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 from aiohttp.web_urldispatcher import PrefixedSubAppResource
 
 from gmploop import asyncio_internals as internals
-from gmploop import isolation, permits, refcounts
+from gmploop import isolation, refcounts
 from gmploop.adapters.aiohttp.excursions import Excursions
 from gmploop.adapters.aiohttp.originals import is_aiohttps_own
 from gmploop.isolation import Verdict
 from gmploop.scheduler.cost import Cost
 from gmploop.scheduler.permit import Permit
-from gmploop.services import Entry, Judgement, gains
+from gmploop.services import Entry, Judgement
+from gmploop.tasks.decision import is_allowed
 
 if TYPE_CHECKING:
     from gmploop.adapters.aiohttp.server import WebService
@@ -72,12 +73,20 @@ class Route:
         self.stays_home = wait is None and self.permit is None
         return self._excursions.review() if self._may_send_handler and not wait else wait
 
+    def should_leave(self, *, is_trip_free: bool) -> bool:
+        """Decide for a connection that is at home, with a request for this route."""
+        if self.permit is None or (verdict := self._judgement.verdict) is None:
+            return False
+        return self._service.loop.decision.should_leave(
+            verdict, None if is_trip_free else self.cost
+        )
+
     def _judged(self, verdict: Verdict | None) -> None:
         self._whole, service = None, self._service
         if verdict is not None:
-            free = internals.CURRENT_TASK_PER_THREAD and permits.may_leave(verdict)
-            if free and gains(service.loop, verdict):
-                self._whole = permit = permits.permit_for(verdict, self.cost, service.context)
+            free = internals.CURRENT_TASK_PER_THREAD and is_allowed(verdict)
+            if free and not (decision := service.loop.decision).obstacle(verdict):
+                self._whole = permit = decision.permit_for(verdict, self.cost, service.context)
                 permit.lasting = frozenset([permit] if verdict.spawns else [])
                 refcounts.defer(self, self.cost, self.chain, permit)
             self.uses_connection = verdict.uses_connection  # There has been no permit meanwhile.

@@ -118,7 +118,7 @@ class WebService(Service):
 
     def _starts_free(self) -> bool:
         """With the GIL, a connection starts at home and leaves for the routes that gain by it."""
-        gains = interpreter.runs_in_parallel() or not self.loop.scheduler.cost_rule
+        gains = self.loop.decision.python_gains()
         return gains and internals.CURRENT_TASK_PER_THREAD and not self.server.stopping
 
     def entries(self) -> Iterable[Entry]:
