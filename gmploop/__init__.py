@@ -5,14 +5,14 @@ import sys
 if sys.platform == "win32":
     raise ImportError("gmploop needs a Unix system such as Linux or macOS, and this is Windows.")
 
-from gmploop.channels import Chan, ChanClosed, ChanEmpty, ChanFull
 from gmploop.diagnostics.report import report
 from gmploop.diagnostics.statistics import stats
-from gmploop.explicit import at_home, go, parallel, threadsafe
-from gmploop.locks import Lock
 from gmploop.loop import Loop
 from gmploop.policy import GMPPolicy, new_event_loop, run
-from gmploop.selection import (
+from gmploop.sync.channels import Chan, ChanClosed, ChanEmpty, ChanFull
+from gmploop.sync.explicit import at_home, go, parallel, threadsafe
+from gmploop.sync.locks import Lock
+from gmploop.sync.selection import (
     Closed,
     Default,
     Received,

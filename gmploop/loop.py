@@ -14,19 +14,20 @@ from functools import partial
 from types import BuiltinFunctionType, NoneType
 from typing import Any, TypeVar
 
-from gmploop import adapters, tls
-from gmploop import asyncio_internals as internals
-from gmploop.base_loop import BaseLoop, from_caller
+from gmploop import integrations
+from gmploop.compat import asyncio_internals as internals
+from gmploop.compat.runtime import choose_procs, is_being_inspected
 from gmploop.diagnostics.observer import Observer
-from gmploop.executor import Job, follow
-from gmploop.interpreter import choose_procs, is_being_inspected
+from gmploop.io import tls
+from gmploop.io.base_loop import BaseLoop, from_caller
+from gmploop.io.executor import Job, follow
+from gmploop.io.listeners import Listener
+from gmploop.io.services import Service
+from gmploop.io.transports import DatagramTransport, SocketTransport
+from gmploop.placement import all_tasks
+from gmploop.placement.decision import Decision, cost_rule_is_on
+from gmploop.placement.spreading import Placement
 from gmploop.scheduler.g import G
-from gmploop.services import Service
-from gmploop.serving import Listener
-from gmploop.tasks import census
-from gmploop.tasks.decision import Decision, cost_rule_is_on
-from gmploop.tasks.placement import Placement
-from gmploop.transports import DatagramTransport, SocketTransport
 
 T = TypeVar("T")
 
@@ -50,14 +51,14 @@ class Loop(BaseLoop):
         super().__init__(choose_procs(procs))
         self.scheduler.is_stock = self.is_stock
         self._is_inspected = False  # Written by home. Listeners read it.
-        self.decision = Decision(self.scheduler, adapters.prepare_libraries)
+        self.decision = Decision(self.scheduler, integrations.prepare_libraries)
         self.placement = Placement(self.scheduler, self.decision)
         self._plain = self.placement.plain
         self._choosing_executor = threading.RLock()  # Guards writes to `_default_executor`.
         self.jobs: set[Job] = set()  # The default executor's. Guarded by its atomic operations.
         self.listeners: dict[socket.socket, Listener] = {}  # Home's.
         self.services: weakref.WeakSet[Service] = weakref.WeakSet()  # Home's.
-        census.install()
+        all_tasks.install()
         try:
             self.observer = Observer(self)
         except ValueError:  # A bad setting.
@@ -200,7 +201,7 @@ class Loop(BaseLoop):
 
     def _start_serving(self, factory: Any, sock: socket.socket, *args: Any, **options: Any) -> None:
         if self._here.g is self._home:
-            service_for = partial(adapters.service_for, self, factory)
+            service_for = partial(integrations.service_for, self, factory)
             self.listeners[sock] = Listener(self, service_for, sock, *args, **options)
         else:  # The server and its connections belong to this G.
             super()._start_serving(factory, sock, *args, **options)

@@ -5,8 +5,8 @@ from collections.abc import Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
-from gmploop import asyncio_internals as internals
-from gmploop.interpreter import choose_procs
+from gmploop.compat import asyncio_internals as internals
+from gmploop.compat.runtime import choose_procs
 from gmploop.loop import Loop
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import gmploop
-from gmploop import interpreter
+from gmploop.compat import runtime
 
 
 def through_run(main, procs):
@@ -84,14 +84,14 @@ def test_procs_is_the_argument_or_the_variable_or_the_usable_cpus(way, monkeypat
     assert (procs_of(way, 3), procs_of(way)) == (3, 5)
     for blank in ("", " \t"):
         monkeypatch.setenv("GMPLOOP_PROCS", blank)
-        assert procs_of(way) == interpreter.usable_cpus()
+        assert procs_of(way) == runtime.usable_cpus()
 
 
 @every_way
 @pytest.mark.parametrize(
     ("procs", "error"),
     [
-        *((procs, ValueError) for procs in (0, -1, interpreter.MAX_PROCS + 1)),
+        *((procs, ValueError) for procs in (0, -1, runtime.MAX_PROCS + 1)),
         *((procs, TypeError) for procs in ("2", 2.0, True)),
     ],
 )
@@ -132,14 +132,14 @@ def test_cgroup_quotas(tmp_path, membership, files, quotas):
     for name, text in (files | ({"membership": membership} if membership else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert interpreter.cgroup_quotas(str(tmp_path), str(tmp_path / "membership")) == quotas
+    assert runtime.cgroup_quotas(str(tmp_path), str(tmp_path / "membership")) == quotas
 
 
 @pytest.mark.parametrize(("quotas", "cpus"), [([], 8), ([16], 8), ([4, 2.5], 3), ([0.1], 1)])
 def test_usable_cpus_obey_the_affinity_and_the_smallest_quota(monkeypatch, quotas, cpus):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    monkeypatch.setattr(interpreter, "cgroup_quotas", lambda: quotas)
-    assert interpreter.usable_cpus() == cpus
+    monkeypatch.setattr(runtime, "cgroup_quotas", lambda: quotas)
+    assert runtime.usable_cpus() == cpus
 
 
 def test_import_and_use_raise_no_warning():

@@ -5,12 +5,12 @@ import os
 import sys
 from typing import NoReturn
 
-from gmploop import interpreter
 from gmploop.cli import explain, run
 from gmploop.cli.errors import UsageError
+from gmploop.compat import runtime
 from gmploop.diagnostics import schedtrace
 from gmploop.diagnostics.text import printable
-from gmploop.tasks.decision import cost_rule_is_on
+from gmploop.placement.decision import cost_rule_is_on
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,9 +55,9 @@ def main() -> int:
 
 def _procs(text: str) -> int:
     try:
-        return interpreter.choose_procs(int(text))
+        return runtime.choose_procs(int(text))
     except ValueError:
-        wanted = f"a whole number from 1 to {interpreter.MAX_PROCS}"
+        wanted = f"a whole number from 1 to {runtime.MAX_PROCS}"
         raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}") from None
 
 
@@ -66,7 +66,7 @@ def _settle_environment(procs: int | None) -> None:
     if procs is not None:
         os.environ["GMPLOOP_PROCS"] = str(procs)
     try:  # A loop would refuse a bad variable too, but with a traceback.
-        interpreter.choose_procs(None)
+        runtime.choose_procs(None)
         cost_rule_is_on()
         schedtrace.period()
     except ValueError as error:

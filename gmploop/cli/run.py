@@ -7,9 +7,9 @@ import signal
 import sys
 from types import TracebackType
 
-from gmploop import asyncio_internals as internals
 from gmploop.cli import programs
 from gmploop.cli.errors import UsageError
+from gmploop.compat import asyncio_internals as internals
 from gmploop.diagnostics.observer import Observer
 from gmploop.loop import Loop
 

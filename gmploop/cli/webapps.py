@@ -9,13 +9,13 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
-from gmploop import adapters
-from gmploop.adapters.aiohttp import routes
+from gmploop import integrations
 from gmploop.cli.errors import blame
 from gmploop.diagnostics.rows import Row, row_for_entry
+from gmploop.integrations.aiohttp import routes
+from gmploop.io.services import HomeService
 from gmploop.isolation import Reason
 from gmploop.loop import Loop
-from gmploop.services import HomeService
 
 _BYPASS = Reason(
     "",
@@ -48,7 +48,7 @@ async def judge(
 
 
 def _rows(loop: Loop, runner: web.AppRunner) -> list[Row]:
-    service = adapters.service_for(loop, runner.server)
+    service = integrations.service_for(loop, runner.server)
     if _serves_with_aiofastnet():
         reason = _BYPASS
     elif isinstance(service, HomeService):

@@ -2,7 +2,7 @@
 
 import threading
 
-from gmploop import interpreter
+from gmploop.compat import runtime
 from gmploop.scheduler.scheduler import logger
 
 # Python turns the GIL on while it loads any extension, and off again if that does not need it.
@@ -13,7 +13,7 @@ _unsaid = threading.Lock()  # Taken, for good, by whoever says it.
 
 def limitation() -> str:
     return (
-        f"Python code runs on one core: {interpreter.why_not_in_parallel()}. "
+        f"Python code runs on one core: {runtime.why_not_in_parallel()}. "
         "Blocking calls, and C code that releases the GIL, still run in parallel."
     )
 
@@ -25,11 +25,11 @@ class CoreWatch:
         self._gil_since = 0.0  # The monitor's: when it first saw the GIL on, or 0.
 
     def look(self) -> None:
-        if not interpreter.runs_in_parallel() and _unsaid.acquire(False):
+        if not runtime.runs_in_parallel() and _unsaid.acquire(False):
             logger.warning("gmploop: %s", limitation())
 
     def tick(self, now: float) -> bool:
-        if _unsaid.locked() or interpreter.runs_in_parallel():
+        if _unsaid.locked() or runtime.runs_in_parallel():
             self._gil_since = 0.0
             return False
         self._gil_since = self._gil_since or now

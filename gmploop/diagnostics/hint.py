@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gmploop import interpreter, permits
+from gmploop.compat import runtime
 from gmploop.diagnostics.text import printable
+from gmploop.placement import granting
+from gmploop.placement.decision import is_allowed
 from gmploop.scheduler.scheduler import logger
-from gmploop.tasks.decision import is_allowed
 
 if TYPE_CHECKING:
     from gmploop.diagnostics.home_time import HomeTime
+    from gmploop.io.services import Entry
     from gmploop.loop import Loop
-    from gmploop.services import Entry
 
 SATURATED_SECONDS = 2.0
 _LOOKS = 8  # Within SATURATED_SECONDS.
@@ -39,7 +40,7 @@ class Hint:
     def tick(self, now: float) -> bool:
         if now >= self._next_look and not self._given:
             self._next_look = now + SATURATED_SECONDS / _LOOKS
-            if self._loop.services and interpreter.runs_in_parallel():
+            if self._loop.services and runtime.runs_in_parallel():
                 self._look(now)
         return False
 
@@ -81,5 +82,5 @@ class Hint:
                 logger.warning(
                     "gmploop: one core is saturated while others idle. %s stays home: %s",
                     printable(name),
-                    printable(permits.describe(reason)),
+                    printable(granting.describe(reason)),
                 )

@@ -6,15 +6,15 @@ import re
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from gmploop import asyncio_internals as internals
-from gmploop import interpreter
+from gmploop.compat import asyncio_internals as internals
+from gmploop.compat import runtime
 from gmploop.diagnostics import cores, layout
 from gmploop.isolation import catalogue
-from gmploop.tasks.decision import NOT_ISOLATED, Decision
+from gmploop.placement.decision import NOT_ISOLATED, Decision
 
 if TYPE_CHECKING:
+    from gmploop.io.services import Entry
     from gmploop.isolation import Reason, Verdict
-    from gmploop.services import Entry
 
 Place = Literal["workers", "handler on workers", "end on workers", "home"]
 
@@ -91,7 +91,7 @@ def notes_on_interpreter(procs: int) -> tuple[str, ...]:
 
 
 def _notes_on_gil(procs: int) -> tuple[str, ...]:
-    if interpreter.runs_in_parallel():
+    if runtime.runs_in_parallel():
         return (f"This Python is free-threaded, so isolated code runs in parallel: procs={procs}.",)
     if internals.CURRENT_TASK_PER_THREAD:
         return (cores.limitation(),)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from gmploop import interpreter
+from gmploop.compat import runtime
 from gmploop.diagnostics.statistics import stats
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ _LONGEST_PERIOD = 24 * 3600 * 1000
 
 def period() -> float | None:
     """Return the seconds between two lines, or None if no lines are wanted."""
-    milliseconds = interpreter.number_from_environment("GMPLOOP_SCHEDTRACE", _LONGEST_PERIOD)
+    milliseconds = runtime.number_from_environment("GMPLOOP_SCHEDTRACE", _LONGEST_PERIOD)
     return milliseconds and milliseconds / 1000
 
 

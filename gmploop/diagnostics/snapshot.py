@@ -10,7 +10,7 @@ from itertools import accumulate
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from gmploop import interpreter
+from gmploop.compat import runtime
 
 if TYPE_CHECKING:
     from gmploop.scheduler.p import P
@@ -91,7 +91,7 @@ def take_snapshot(loop: Any) -> Stats:
     run_time = now - loop.observer.home_time.started if loop.is_running() else 0.0
     return Stats(
         procs=scheduler.procs,
-        parallel=interpreter.runs_in_parallel(),
+        parallel=runtime.runs_in_parallel(),
         run_time=run_time,
         steps_away=sum(p.steps for p in of_ps),
         steals=sum(p.steals for p in of_ps),

@@ -2,7 +2,7 @@
 
 import os
 
-from gmploop import asyncio_internals as internals
+from gmploop.compat import asyncio_internals as internals
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = (os.path.dirname(internals.FOLDER) + os.sep, "<frozen ")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Any
 
-from gmploop.base_loop import BaseLoop
+from gmploop.io.base_loop import BaseLoop
 
 if TYPE_CHECKING:
     from gmploop.diagnostics.snapshot import Stats

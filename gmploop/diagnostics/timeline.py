@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gmploop import asyncio_internals as internals
+from gmploop.compat import asyncio_internals as internals
 from gmploop.scheduler.clock import monotonic
 
 if TYPE_CHECKING:

@@ -24,13 +24,13 @@ The modules, in an order for reading:
 """
 
 from gmploop.isolation.catalogue import register
+from gmploop.isolation.facts.marks import declare_threadsafe, trust
+from gmploop.isolation.facts.plain import is_immutable, is_plain
+from gmploop.isolation.facts.stand_ins import accepts_stand_in, is_stock_request
+from gmploop.isolation.facts.survey import note_running_modules
 from gmploop.isolation.judges import judge_function
-from gmploop.isolation.marks import declare_threadsafe, trust
-from gmploop.isolation.plain import is_immutable, is_plain
 from gmploop.isolation.rest import application_frames, judge_rest, may_leave
-from gmploop.isolation.routes import judge_protocol, judge_route
-from gmploop.isolation.stand_ins import accepts_stand_in, is_stock_request
-from gmploop.isolation.survey import note_running_modules
+from gmploop.isolation.servers import judge_protocol, judge_route
 from gmploop.isolation.tasks import judge_task, judge_trusted
 from gmploop.isolation.verdict import NOT_JUDGED, Level, Reason, Verdict
 

@@ -16,9 +16,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from gmploop import versions
-from gmploop.isolation import classes, marks
-from gmploop.isolation.classes import MISSING
+from gmploop.compat import versions
+from gmploop.isolation.facts import classes, marks
+from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.rules import Continuation, Kind, Library, Refusal, Result, Rule
 
 _TABLES = {

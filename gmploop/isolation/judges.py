@@ -8,22 +8,14 @@ from functools import partial
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from gmploop.isolation import (
-    bytecode,
-    calls,
-    catalogue,
-    escapes,
-    live,
-    operations,
-    reach,
-    rebinding,
-    survey,
-)
-from gmploop.isolation.analysis import VOUCH, Analysis, OffenceError
-from gmploop.isolation.guards import Source, always, is_fixed
+from gmploop.isolation import catalogue
+from gmploop.isolation.domain.analysis import VOUCH, Analysis, OffenceError
+from gmploop.isolation.domain.guards import Source, always, is_fixed
+from gmploop.isolation.domain.shared import MAXIMUM_GIVEN, Budget, Path, TooLargeError, Watch
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Value
+from gmploop.isolation.facts import reach, rebinding, survey
+from gmploop.isolation.interpret import bytecode, calls, escapes, live, operations
 from gmploop.isolation.rules import Effect
-from gmploop.isolation.shared import MAXIMUM_GIVEN, Budget, Path, TooLargeError, Watch
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Value
 from gmploop.isolation.verdict import Level, Reason, Verdict, never
 
 _MAXIMUM_CACHED = 4096

@@ -10,28 +10,18 @@ from functools import partial
 from types import CodeType, CoroutineType, FunctionType, MethodDescriptorType
 from typing import Any, NamedTuple
 
-from gmploop.isolation import (
-    attributes,
-    awaits,
-    bytecode,
-    catalogue,
-    classes,
-    functions,
-    interpreter,
-    judges,
-    live,
-    plain,
-    rebinding,
-)
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.awaits import Slot, Wait
-from gmploop.isolation.classes import MISSING
-from gmploop.isolation.guards import CHANGING, always
+from gmploop.isolation import catalogue, judges
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.guards import CHANGING, always
+from gmploop.isolation.domain.shared import TooLargeError
+from gmploop.isolation.domain.values import NOTHING, NULL, SCALAR, Arguments, Value
+from gmploop.isolation.facts import awaits, classes, plain, rebinding
+from gmploop.isolation.facts.awaits import Slot, Wait
+from gmploop.isolation.facts.classes import MISSING
+from gmploop.isolation.facts.plain import Data
+from gmploop.isolation.interpret import attributes, bytecode, functions, interpreter, live
 from gmploop.isolation.judges import Variants
-from gmploop.isolation.plain import Data
 from gmploop.isolation.rules import Call, Effect
-from gmploop.isolation.shared import TooLargeError
-from gmploop.isolation.values import NOTHING, NULL, SCALAR, Arguments, Value
 from gmploop.isolation.verdict import Level, Verdict
 
 _SUPPORTED = bytecode.SUPPORTED and sys.version_info >= (3, 14)

@@ -1,9 +1,8 @@
 """The results that tables give their rules, and the commonest rules."""
 
-from gmploop.isolation import calls, catalogue, live, operations
-from gmploop.isolation.kinds import held, receivers
-from gmploop.isolation.rules import Call, Effect, Kind, Look, Result, Rule, hook
-from gmploop.isolation.values import (
+from gmploop.isolation import catalogue
+from gmploop.isolation.domain.kinds import held, receivers
+from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
     Arguments,
@@ -13,6 +12,8 @@ from gmploop.isolation.values import (
     Value,
     join,
 )
+from gmploop.isolation.interpret import calls, live, operations
+from gmploop.isolation.rules import Call, Effect, Kind, Look, Result, Rule, hook
 
 __all__ = ["held"]  # It is in `kinds`, which cannot import this module, but tables find it here.
 

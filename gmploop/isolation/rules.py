@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, Flag, auto
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from gmploop.isolation.values import NOTHING, Arguments, Value
+from gmploop.isolation.domain.values import NOTHING, Arguments, Value
 
 if TYPE_CHECKING:
-    from gmploop.isolation.analysis import Analysis
+    from gmploop.isolation.domain.analysis import Analysis
 
 T = TypeVar("T")
 

@@ -13,25 +13,15 @@ from operator import call, is_
 from types import CodeType, CoroutineType, FunctionType
 from typing import Any, NamedTuple
 
-from gmploop.isolation import (
-    bytecode,
-    calls,
-    catalogue,
-    classes,
-    finalisers,
-    functions,
-    judges,
-    live,
-    marks,
-    operations,
-    reach,
-)
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.classes import MISSING
-from gmploop.isolation.guards import CHANGING, Guards, Source, always
+from gmploop.isolation import catalogue, judges
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.guards import CHANGING, Guards, Source, always
+from gmploop.isolation.domain.shared import TooLargeError
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Value, join
+from gmploop.isolation.facts import classes, finalisers, marks, reach
+from gmploop.isolation.facts.classes import MISSING
+from gmploop.isolation.interpret import bytecode, calls, functions, live, operations
 from gmploop.isolation.judges import Conclusion, Variants
-from gmploop.isolation.shared import TooLargeError
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Value, join
 from gmploop.isolation.verdict import NOT_JUDGED, Level, Verdict, never
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS

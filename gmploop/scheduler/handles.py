@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from gmploop import asyncio_internals as internals
+from gmploop.compat import asyncio_internals as internals
 from gmploop.scheduler.clock import monotonic
 
 if TYPE_CHECKING:

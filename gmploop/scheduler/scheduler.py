@@ -40,7 +40,7 @@ from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any
 
-from gmploop import refcounts
+from gmploop.compat import refcounts
 from gmploop.scheduler import finalizers, forking, handles, stopping
 from gmploop.scheduler.balance import SHORTEST_BACKLOG, worth_stealing
 from gmploop.scheduler.clock import monotonic

@@ -6,7 +6,7 @@ import os
 from math import inf
 from typing import TYPE_CHECKING
 
-from gmploop.interpreter import runs_in_parallel
+from gmploop.compat.runtime import runs_in_parallel
 from gmploop.scheduler import threads
 from gmploop.scheduler.balance import worth_evening_out, worth_stealing
 from gmploop.scheduler.clock import monotonic

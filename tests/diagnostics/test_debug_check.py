@@ -8,7 +8,7 @@ import time
 import pytest
 
 import gmploop
-from gmploop import permits
+from gmploop.placement import granting
 
 pytestmark = [
     pytest.mark.gmploop_only,
@@ -36,7 +36,7 @@ def is_subscribed():
 @pytest.fixture
 def faulty_analyser(monkeypatch):
     """Gives verdicts that have overlooked `helper`."""
-    permit_for = permits.permit_for
+    permit_for = granting.permit_for
 
     def overlook(verdict, *arguments, **options):
         def covers(code):
@@ -44,7 +44,7 @@ def faulty_analyser(monkeypatch):
 
         return permit_for(dataclasses.replace(verdict, covers=covers), *arguments, **options)
 
-    monkeypatch.setattr(permits, "permit_for", overlook)
+    monkeypatch.setattr(granting, "permit_for", overlook)
 
 
 def test_sound_verdicts_pass_and_closing_unsubscribes(loop):

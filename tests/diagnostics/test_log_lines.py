@@ -7,7 +7,7 @@ import sysconfig
 
 import pytest
 
-from gmploop.interpreter import runs_in_parallel
+from gmploop.compat.runtime import runs_in_parallel
 from support.commands import ONE_CORE, complaints, environment, program, write
 from support.services import require_program
 

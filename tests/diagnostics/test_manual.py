@@ -25,7 +25,7 @@ from pathlib import Path
 import pytest
 
 import gmploop
-from gmploop import interpreter
+from gmploop.compat import runtime
 from gmploop.diagnostics import snapshot
 from gmploop.diagnostics.rows import Row
 from support.commands import command, environment, fetch, program, write
@@ -128,7 +128,7 @@ def test_command_prints_what_is_shown(page, text, tmp_path):
             text=True,
         )
         assert done.returncode == 0, done.stdout
-        if interpreter.runs_in_parallel():  # Which is where the manual's output is from.
+        if runtime.runs_in_parallel():  # Which is where the manual's output is from.
             parts = (re.escape(part.strip("\n")) for part in shown.split("..."))
             assert re.fullmatch(".*".join(parts), done.stdout.strip(), re.DOTALL), done.stdout
 
@@ -172,7 +172,7 @@ def test_the_api_page_has_every_name_field_and_variable():
 
 
 def test_gunicorn_divides_the_cpus_reloads_and_stops(deployed):
-    share = math.ceil(interpreter.usable_cpus() / 2)
+    share = math.ceil(runtime.usable_cpus() / 2)
     with recipe("gunicorn", deployed) as (server, port):
         assert procs_at(port) == share
         source = deployed / "service.py"

@@ -152,5 +152,5 @@ def test_prometheus_example():
     assert values["gmploop_home_awake_seconds"][0] > 0
     assert len(values["gmploop_threads"]) == 6
     assert values["gmploop_latency_seconds"] == sorted(values["gmploop_latency_seconds"])
-    if gmploop.interpreter.runs_in_parallel():
+    if gmploop.compat.runtime.runs_in_parallel():
         assert sum(values["gmploop_p_steps"]) >= 4

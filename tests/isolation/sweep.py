@@ -20,7 +20,8 @@ import warnings
 
 import gmploop
 from gmploop import isolation
-from gmploop.isolation import catalogue, classes
+from gmploop.isolation import catalogue
+from gmploop.isolation.facts import classes
 
 # Importing these opens a browser or a window, prints, runs a program or patches the interpreter.
 SKIPPED = {"antigravity", "this", "idlelib", "turtledemo", "test", "tests", "testing", "__main__"}

@@ -624,7 +624,7 @@ app = web.Application(); KEY = web.AppKey("key"); app[KEY] = set()
 websocket = web.WebSocketResponse()
 request.app[KEY].add(websocket)
 ## websocket over a channel
-from gmploop.channels import Chan
+from gmploop.sync.channels import Chan
 CHANNEL = Chan()
 ---
 await CHANNEL.send(web.WebSocketResponse())

@@ -417,9 +417,9 @@ def make(size):
     return subject
 subject = make(9)
 ## channels
-from gmploop.channels import Chan, ChanClosed
-from gmploop.locks import Lock
-from gmploop.selection import Received, Recv, Send, TimedOut, select
+from gmploop.sync.channels import Chan, ChanClosed
+from gmploop.sync.locks import Lock
+from gmploop.sync.selection import Received, Recv, Send, TimedOut, select
 JOBS, LOCK = Chan(), Lock()
 ---
 own = Chan[int](1)

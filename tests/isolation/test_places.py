@@ -10,7 +10,9 @@ import weakref
 import pytest
 
 from gmploop import isolation
-from gmploop.isolation import Level, analysis, bytecode, judges
+from gmploop.isolation import Level, judges
+from gmploop.isolation.domain import analysis
+from gmploop.isolation.interpret import bytecode
 from isolation.programs import cases, judge, judge_handler, judge_text, load
 
 

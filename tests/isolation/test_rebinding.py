@@ -8,8 +8,9 @@ import weakref
 
 import pytest
 
-from gmploop import refcounts
-from gmploop.isolation import Level, rebinding, survey
+from gmploop.compat import refcounts
+from gmploop.isolation import Level
+from gmploop.isolation.facts import rebinding, survey
 from isolation.programs import cases, judge, judge_text, load
 
 LIMITS = """

@@ -12,7 +12,8 @@ import pytest
 from aiohttp import web
 
 from gmploop import isolation
-from gmploop.isolation import Level, bytecode, results
+from gmploop.isolation import Level, results
+from gmploop.isolation.interpret import bytecode
 from gmploop.isolation.rules import Library
 from isolation.programs import cases, checked, discard, judge, judge_handler, judge_text, load
 

@@ -1,6 +1,5 @@
 """Bugs of the kinds that schedulers have. Each stands in for the method that it is named after."""
 
-from gmploop.parking import Waiter
 from gmploop.scheduler.g import IDLE, RUNNING, G
 from gmploop.scheduler.home import Home
 from gmploop.scheduler.ordered import OrderedRound
@@ -9,6 +8,7 @@ from gmploop.scheduler.scheduler import Scheduler
 from gmploop.scheduler.search import Search
 from gmploop.scheduler.sweep import Sweep
 from gmploop.scheduler.turns import Turns
+from gmploop.sync.parking import Waiter
 
 BUGS = []
 

@@ -9,13 +9,13 @@ from math import inf
 from simulation import Broken, World
 
 import gmploop
-from gmploop import asyncio_internals as internals
-from gmploop.base_loop import BaseLoop
+from gmploop.compat import asyncio_internals as internals
+from gmploop.io.base_loop import BaseLoop
+from gmploop.placement.task_driver import TaskDriver
 from gmploop.scheduler.cost import Cost
 from gmploop.scheduler.g import IDLE, QUEUED, RUNNING, WAITING, G
 from gmploop.scheduler.handles import make_handle
 from gmploop.scheduler.permit import Permit
-from gmploop.tasks.whole import TaskDriver
 
 
 def permit(*, reads=False, blocking=0.0, mean=0.0, light=False):

@@ -23,8 +23,10 @@ from math import inf
 from unittest import mock
 
 import gmploop
-from gmploop import base_loop, channels, netpoller, parking
+from gmploop import netpoller
+from gmploop.io import base_loop
 from gmploop.scheduler import finalizers, forking, g, m, p, threads
+from gmploop.sync import channels, parking
 
 _SOURCE = os.path.dirname(gmploop.__file__), os.path.join(os.path.dirname(__file__), "planted.py")
 _MODULES = [base_loop, channels, netpoller, parking] + [

@@ -6,7 +6,7 @@ from math import inf
 
 import pytest
 
-from gmploop.base_loop import BaseLoop
+from gmploop.io.base_loop import BaseLoop
 from gmploop.netpoller import READ
 from gmploop.scheduler import steps
 from gmploop.scheduler.g import IDLE, QUEUED, G

@@ -13,7 +13,7 @@ import pytest
 from plays import permit
 
 import gmploop
-from gmploop import asyncio_internals as internals
+from gmploop.compat import asyncio_internals as internals
 from gmploop.scheduler import steps, threads
 from gmploop.scheduler.g import G
 from support import leaks

@@ -14,7 +14,7 @@ from plays import permit
 
 import gmploop
 from gmploop import netpoller
-from gmploop.base_loop import BaseLoop
+from gmploop.io.base_loop import BaseLoop
 from gmploop.scheduler import balance, crowding, monitor, threads
 from gmploop.scheduler.cost import LONG_STEP
 from gmploop.scheduler.g import WAITING, G

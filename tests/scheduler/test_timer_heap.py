@@ -3,7 +3,7 @@ from math import inf
 
 import pytest
 
-from gmploop.base_loop import BaseLoop
+from gmploop.io.base_loop import BaseLoop
 
 
 @pytest.fixture

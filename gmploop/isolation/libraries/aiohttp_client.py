@@ -2,8 +2,10 @@
 
 import sys
 
-from gmploop.isolation import rebinding, results
-from gmploop.isolation.blocking import waits
+from gmploop.isolation import results
+from gmploop.isolation.domain.values import Value
+from gmploop.isolation.facts import rebinding
+from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries.aiohttp_server import WEBSOCKET
 from gmploop.isolation.libraries.aiohttp_versions import READ_AGAINST
 from gmploop.isolation.libraries.asyncio import WAITS, use_network
@@ -14,7 +16,6 @@ from gmploop.isolation.libraries.streams import READER
 from gmploop.isolation.libraries.system import use_tls_context
 from gmploop.isolation.results import INERT, held, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each, hook
-from gmploop.isolation.values import Value
 
 RESPONSE = Kind(
     "a client response",

@@ -1,9 +1,10 @@
 """aiohttp-jinja2, which finds a Jinja environment in the application."""
 
-from gmploop.isolation import attributes, calls, catalogue, live, looks, lookup, operations, results
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.values import SCALAR, Arguments, Atom, Value
+from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, special_methods
 from gmploop.isolation.libraries import aiohttp_server, jinja2
 from gmploop.isolation.rules import Call, Continuation, Effect, Library, Look, each, hook
-from gmploop.isolation.values import SCALAR, Arguments, Atom, Value
 
 
 def _global(call: Call, name: str) -> Value:
@@ -82,7 +83,7 @@ def _process_context(call: Call) -> Value:
 
 
 def _url(call: Call) -> Value:
-    looks.look(call.analysis, results.rest(call), Look.DEEP)
+    special_methods.look(call.analysis, results.rest(call), Look.DEEP)
     if call.arguments.get(None, "filename"):  # It may hash the file, to append a version.
         call.analysis.affect(Effect.READS_FILES, "url")
     return SCALAR

@@ -3,21 +3,30 @@
 from types import MethodType
 from typing import Any
 
-from gmploop.isolation import (
+from gmploop.isolation import catalogue
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Native,
+    Own,
+    Value,
+    join,
+    only,
+)
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import (
     attributes,
     calls,
-    catalogue,
-    classes,
     live,
-    looks,
     lookup,
     operations,
     patches,
+    special_methods,
 )
-from gmploop.isolation.analysis import Analysis
 from gmploop.isolation.libraries.aiohttp_server import RESPONSE, Route, enter, handler_of, prepared
 from gmploop.isolation.rules import Effect, Look
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Native, Own, Value, join, only
 
 _RUN_FOR_EVERY_REQUEST = (
     "aiohttp.web_app:Application",
@@ -91,7 +100,7 @@ def serve(analysis: Analysis, route: Route) -> Value:
             for name in lookup.overrides(analysis, atom.cls):
                 method = attributes.defined(analysis, atom.cls, name, atom)
                 calls.call_with(analysis, method or NOTHING, request)
-    looks.look(analysis, analysis.read(analysis.raised), Look.TEXT)
+    special_methods.look(analysis, analysis.read(analysis.raised), Look.TEXT)
     _log(analysis, route, request, response)
     return response
 

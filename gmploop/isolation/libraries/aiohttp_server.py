@@ -2,26 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from gmploop.isolation import (
-    attributes,
-    calls,
-    catalogue,
-    classes,
-    kinds,
-    live,
-    operations,
-    patches,
-    results,
-)
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.libraries.aiohttp_versions import READ_AGAINST
-from gmploop.isolation.libraries.asyncio import CURRENT_TASK, LOOP, WAITS
-from gmploop.isolation.libraries.logging import emit_through
-from gmploop.isolation.libraries.standard import BUFFER, dumped
-from gmploop.isolation.libraries.streams import EXTRA_INFO, READER, TRANSPORT
-from gmploop.isolation.results import CONVERTS, INERT, PURE, affecting, held
-from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Result, Rule, each, hook
-from gmploop.isolation.values import (
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
     Arguments,
@@ -32,6 +16,15 @@ from gmploop.isolation.values import (
     join,
     only,
 )
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import attributes, calls, live, operations, patches
+from gmploop.isolation.libraries.aiohttp_versions import READ_AGAINST
+from gmploop.isolation.libraries.asyncio import CURRENT_TASK, LOOP, WAITS
+from gmploop.isolation.libraries.logging import emit_through
+from gmploop.isolation.libraries.standard import BUFFER, dumped
+from gmploop.isolation.libraries.streams import EXTRA_INFO, READER, TRANSPORT
+from gmploop.isolation.results import CONVERTS, INERT, PURE, affecting, held
+from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Result, Rule, each, hook
 
 _CONNECTION, _STATE = Effect.USES_CONNECTION, Effect.USES_REQUEST_STATE
 _VERBS = ("get", "post", "put", "patch", "delete", "head", "options", "trace", "connect", "query")

@@ -7,10 +7,13 @@ entry among `instances`, so it means home.
 from contextvars import ContextVar
 from functools import partial
 
-from gmploop.isolation import calls, escapes, kinds, live, looks, operations, patches, results
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.blocking import waits
-from gmploop.isolation.classes import MISSING
+from gmploop.isolation import results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import SCALAR, Arguments, Cell, Constant, Value
+from gmploop.isolation.facts.classes import MISSING
+from gmploop.isolation.interpret import calls, escapes, live, operations, patches, special_methods
+from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.libraries.process import use_sockets
@@ -27,7 +30,6 @@ from gmploop.isolation.rules import (
     hook,
     qualified,
 )
-from gmploop.isolation.values import SCALAR, Arguments, Cell, Constant, Value
 
 WAITS = CONVERTS.but(awaitable=True)
 _IN_A_TASK = Effect.USES_TASK
@@ -123,7 +125,7 @@ def _to_thread(call: Call) -> Value:
 
 
 def _in_executor(call: Call) -> Value:
-    looks.look(call.analysis, call.arguments.get(1, "executor"), Look.TEXT)
+    special_methods.look(call.analysis, call.arguments.get(1, "executor"), Look.TEXT)
     return _in_thread(call, call.arguments.get(2, "func"), call.arguments.without(3))
 
 

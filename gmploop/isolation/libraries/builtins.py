@@ -1,16 +1,19 @@
 """The builtin functions."""
 
-from gmploop.isolation import (
-    attributes,
-    calls,
-    catalogue,
-    classes,
-    kinds,
-    looks,
-    lookup,
-    operations,
-    results,
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Constant,
+    Own,
+    Super,
+    Value,
+    join,
 )
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import attributes, calls, lookup, operations, special_methods
 from gmploop.isolation.libraries.codecs import check_names, coding
 from gmploop.isolation.libraries.containers import compare_by_key, fill, set_attribute
 from gmploop.isolation.results import CONVERTS, INERT, PURE
@@ -25,7 +28,6 @@ from gmploop.isolation.rules import (
     hook,
     qualified,
 )
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Own, Super, Value, join
 
 
 def _sorted(call: Call) -> Value:
@@ -52,7 +54,7 @@ def _sum(call: Call) -> Value:
 
 
 def _set(call: Call) -> Value:
-    looks.look(call.analysis, results.element(call), Look.COMPARE)
+    special_methods.look(call.analysis, results.element(call), Look.COMPARE)
     return results.listed(call)
 
 
@@ -87,7 +89,7 @@ def _zip(call: Call) -> Value:
 
 def _enumerate(call: Call) -> Value:
     items = operations.elements(call.analysis, call.arguments.get(0, "iterable"))
-    looks.look(call.analysis, call.arguments.get(1, "start"), Look.TEXT)
+    special_methods.look(call.analysis, call.arguments.get(1, "start"), Look.TEXT)
     return call.analysis.container(call.analysis.record(SCALAR, items))
 
 
@@ -115,7 +117,7 @@ def _iter(call: Call) -> Value:
     if not call.arguments.get(1):
         return results.listed(call)
     items = results.invoke(call, call.first)
-    looks.look(call.analysis, items | call.arguments.get(1), Look.COMPARE)
+    special_methods.look(call.analysis, items | call.arguments.get(1), Look.COMPARE)
     return call.analysis.container(items | results.element(call) if call.arguments.more else items)
 
 
@@ -137,7 +139,7 @@ def _unary(name: str) -> Rule:
 
 def _is_instance(call: Call) -> Value:
     analysis = call.analysis
-    for atom in call.first | looks.look(analysis, call.arguments.get(1), Look.COMPARE):
+    for atom in call.first | special_methods.look(analysis, call.arguments.get(1), Look.COMPARE):
         attributes.special(analysis, atom, "__instancecheck__")
         if type(atom) is Constant and lookup.is_ordinary(analysis, atom.target):
             function = catalogue.member(atom.target, "__subclasshook__")
@@ -213,7 +215,7 @@ def _print(call: Call) -> Value:
     if not file or not all(type(atom) is Own and atom.kind for atom in file):
         why = "calls print, which writes to a stream that all tasks share"
         call.analysis.refuse("print", why, "use a logger")
-    looks.look(call.analysis, call.arguments.everything(), Look.TEXT)
+    special_methods.look(call.analysis, call.arguments.everything(), Look.TEXT)
     calls.call_method(call.analysis, file, "write", SCALAR)
     return SCALAR
 

@@ -9,10 +9,12 @@ from functools import cache
 from types import BuiltinFunctionType
 from typing import Any
 
-from gmploop.isolation import calls, classes, live, looks, results
-from gmploop.isolation.analysis import Analysis
+from gmploop.isolation import results
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import Value, only
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import calls, live, special_methods
 from gmploop.isolation.rules import Call, Look, Rule
-from gmploop.isolation.values import Value, only
 
 _STANDARD = frozenset({*aliases, *aliases.values(), "utf_8_sig", "idna", "unicode_escape"})
 """Encodings that `encodings` finds, before any other search function is asked."""
@@ -55,7 +57,9 @@ def _is_built_in(handler: object) -> bool:
 def _run_handler(analysis: Analysis, name: str, handler: object) -> None:
     if not _is_built_in(handler):
         function = live.constant(analysis, handler, f"the error handler {name!r}")
-        looks.look(analysis, calls.call_with(analysis, function, only(analysis.error)), Look.TEXT)
+        special_methods.look(
+            analysis, calls.call_with(analysis, function, only(analysis.error)), Look.TEXT
+        )
 
 
 def _check_errors(call: Call, names: list[str] | None) -> None:

@@ -1,9 +1,11 @@
 """configparser, for reading settings that were loaded at start-up."""
 
-from gmploop.isolation import catalogue, classes, live, patches, results
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.values import SCALAR, Constant, Value
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import live, patches
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each
-from gmploop.isolation.values import SCALAR, Constant, Value
 
 _HOOKS = ("_interpolation", "_dict", "optionxform")
 

@@ -2,12 +2,15 @@
 
 import string
 
-from gmploop.isolation import assignments, classes, kinds, looks, lookup, operations, results
+from gmploop.isolation import results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.shared import Step
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Atom, Own, Value, join, only
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import assignments, lookup, operations, special_methods
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
 from gmploop.isolation.rules import Call, Library, Look, Rule, each, hook
-from gmploop.isolation.shared import Step
-from gmploop.isolation.values import NOTHING, SCALAR, Atom, Own, Value, join, only
 
 
 def _stored(call: Call, step: Step, key: Value = NOTHING) -> Value:
@@ -32,7 +35,7 @@ def _default(call: Call) -> Value:
 
 def _get(call: Call) -> Value:
     key = call.arguments.get(1, "key")
-    looks.look(call.analysis, key, Look.COMPARE)
+    special_methods.look(call.analysis, key, Look.COMPARE)
     return _stored(call, Step.VALUES, key) | _default(call)
 
 
@@ -88,8 +91,8 @@ def _initialise(call: Call) -> Value:
 def _exception_arguments(call: Call, start: int = 0) -> Value:
     """What an exception keeps. One that is also an HTTP response copies its headers."""
     keywords = call.arguments.keywords
-    looks.look(call.analysis, keywords.get("headers", NOTHING), Look.DEEP)
-    looks.look(call.analysis, call.arguments.everything(start), Look.TEXT)
+    special_methods.look(call.analysis, keywords.get("headers", NOTHING), Look.DEEP)
+    special_methods.look(call.analysis, call.arguments.everything(start), Look.TEXT)
     named = join(value for name, value in keywords.items() if name != "headers")
     return call.arguments.unnamed(start) | named | call.arguments.named
 
@@ -115,7 +118,7 @@ def compare_by_key(call: Call, items: Value) -> None:
     compared = results.invoke(call, key, items)
     if not key or not key.isdisjoint(call.analysis.scalars):
         compared |= items
-    looks.look(call.analysis, compared, Look.COMPARE)
+    special_methods.look(call.analysis, compared, Look.COMPARE)
 
 
 def _sort(call: Call) -> Value:

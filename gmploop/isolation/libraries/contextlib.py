@@ -1,9 +1,11 @@
 """contextlib, and the methods that any described context manager has."""
 
-from gmploop.isolation import calls, kinds, lookup, operations, results
+from gmploop.isolation import results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.values import SCALAR, Value
+from gmploop.isolation.interpret import calls, lookup, operations
 from gmploop.isolation.results import INERT, held, holding
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook
-from gmploop.isolation.values import SCALAR, Value
 
 
 def _managed(call: Call) -> Value:

@@ -1,18 +1,11 @@
 """The standard library's functions that walk a whole object to copy it."""
 
-from gmploop.isolation import (
-    attributes,
-    calls,
-    catalogue,
-    classes,
-    looks,
-    lookup,
-    operations,
-    results,
-)
-from gmploop.isolation.analysis import Analysis
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import NOTHING, SCALAR, SOME_CLASS, Arguments, Own, Value, only
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import attributes, calls, lookup, operations, special_methods
 from gmploop.isolation.rules import Call, Library, Look, each, hook
-from gmploop.isolation.values import NOTHING, SCALAR, SOME_CLASS, Arguments, Own, Value, only
 
 _COPYING = ("__copy__", "__deepcopy__", "__new__")
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
@@ -41,7 +34,7 @@ def _graph(call: Call) -> Value:
     """All that the first argument holds, also in attributes."""
     seen, more = NOTHING, call.first
     while not more <= seen:
-        seen |= looks.look(call.analysis, more, Look.DEEP)
+        seen |= special_methods.look(call.analysis, more, Look.DEEP)
         more = _fields(call, seen)
     return seen
 
@@ -81,7 +74,7 @@ def _copy(call: Call) -> Value:
             analysis.write(analysis.field(copy, "*"), _fields(call, only(atom)))
             made |= only(copy)
         else:
-            made |= looks.look(analysis, only(atom), Look.DEEP) if cls else only(atom)
+            made |= special_methods.look(analysis, only(atom), Look.DEEP) if cls else only(atom)
     return made
 
 

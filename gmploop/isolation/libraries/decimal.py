@@ -4,14 +4,15 @@ from contextvars import Context, ContextVar
 from functools import cache
 from typing import Any
 
-from gmploop.isolation import catalogue, live, results
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.classes import MISSING
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import SCALAR, Value
+from gmploop.isolation.facts.classes import MISSING
+from gmploop.isolation.interpret import live
 from gmploop.isolation.libraries import settings
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Kind, Library, Rule, each, hook
-from gmploop.isolation.values import SCALAR, Value
 
 _SETTINGS = ("prec", "rounding", "Emin", "Emax")
 _INHERITED = settings.Setting("the decimal context", f"{' '.join(_SETTINGS)} capitals clamp traps")

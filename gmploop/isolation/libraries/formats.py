@@ -1,13 +1,15 @@
 """The standard library's parsers and archives, used in memory."""
 
-from gmploop.isolation import attributes, calls, kinds, lookup, patches, results
+from gmploop.isolation import results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.values import SCALAR, Value
+from gmploop.isolation.interpret import attributes, calls, lookup, patches
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.settings import Setting
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, INERT
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Rule, each
-from gmploop.isolation.values import SCALAR, Value
 
 _HTML_EVENTS = """handle_starttag handle_startendtag handle_endtag handle_data handle_comment
     handle_charref handle_entityref handle_decl handle_pi unknown_decl"""

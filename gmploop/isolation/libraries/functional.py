@@ -3,14 +3,11 @@
 import operator
 from collections.abc import Callable
 
-from gmploop.isolation import attributes, calls, kinds, live, looks, lookup, operations, results
-from gmploop.isolation.guards import Snapshot
-from gmploop.isolation.libraries.builtins import dictionary, select
-from gmploop.isolation.libraries.containers import compare_by_key
-from gmploop.isolation.results import INERT, PURE
-from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook, qualified
-from gmploop.isolation.shared import Step
-from gmploop.isolation.values import (
+from gmploop.isolation import results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.guards import Snapshot
+from gmploop.isolation.domain.shared import Step
+from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
     SOME_CLASS,
@@ -22,6 +19,11 @@ from gmploop.isolation.values import (
     join,
     only,
 )
+from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, special_methods
+from gmploop.isolation.libraries.builtins import dictionary, select
+from gmploop.isolation.libraries.containers import compare_by_key
+from gmploop.isolation.results import INERT, PURE
+from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook, qualified
 
 
 def _all_elements(call: Call) -> Value:
@@ -51,7 +53,7 @@ def _groups(call: Call) -> Value:
 def _group_by(call: Call) -> Value:
     analysis, items = call.analysis, results.element(call)
     keys = results.invoke(call, call.arguments.get(1, "key"), items) | items
-    looks.look(analysis, keys, Look.COMPARE)
+    special_methods.look(analysis, keys, Look.COMPARE)
     return analysis.container(analysis.record(keys, analysis.container(items, "group")))
 
 
@@ -66,7 +68,7 @@ def _default_dictionary(call: Call) -> Value:
 
 def _counter(call: Call) -> Value:
     keys, values = operations.pairs(call.analysis, call.first)
-    looks.look(call.analysis, keys, Look.COMPARE)
+    special_methods.look(call.analysis, keys, Look.COMPARE)
     is_mapping = any(type(atom) is not Own or atom.is_dict or atom.cls for atom in call.first)
     counts = values if is_mapping else NOTHING
     return call.analysis.dictionary(keys, counts | SCALAR | call.arguments.by_name())
@@ -218,7 +220,7 @@ def _cache(call: Call) -> Value:
 
     def cached(function: Value) -> Value:
         def run(arguments: Arguments) -> Value:
-            looks.look(analysis, arguments.everything(), Look.COMPARE)
+            special_methods.look(analysis, arguments.everything(), Look.COMPARE)
             return calls.call(analysis, function, arguments)
 
         made = calls.native(analysis, "cached", run, function)

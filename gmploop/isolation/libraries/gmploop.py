@@ -5,13 +5,15 @@ receiver may read it as plain data. Whoever blocks on a channel expects other ta
 is part of no sequence of blocking calls.
 """
 
-from gmploop.isolation import escapes, kinds, live, lookup, operations, results
-from gmploop.isolation.blocking import Act, blocks
+from gmploop.isolation import results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.values import SCALAR, Own, Value, join
+from gmploop.isolation.interpret import escapes, live, lookup, operations
+from gmploop.isolation.interpret.blocking import Act, blocks
 from gmploop.isolation.libraries.asyncio import FUTURE, LOOP
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import INERT, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, each, hook
-from gmploop.isolation.values import SCALAR, Own, Value, join
 
 
 def _send(call: Call) -> Value:
@@ -85,22 +87,22 @@ LIBRARY = Library(
     packages=("gmploop",),
     read_against="this version",
     functions={
-        "gmploop.channels:Chan": results.CONVERTS.but(returns=CHANNEL),
-        "gmploop.locks:Lock": hook(LOCK),
-        "gmploop.selection:Recv": hook(CASE),
-        "gmploop.selection:Send": hook(_send_case),
-        "gmploop.selection:select": hook(CASE, awaitable=True),
-        "gmploop.selection:select_blocking": blocks(hook(CASE), Act.NOTHING),
-        "gmploop.explicit:go": hook(
+        "gmploop.sync.channels:Chan": results.CONVERTS.but(returns=CHANNEL),
+        "gmploop.sync.locks:Lock": hook(LOCK),
+        "gmploop.sync.selection:Recv": hook(CASE),
+        "gmploop.sync.selection:Send": hook(_send_case),
+        "gmploop.sync.selection:select": hook(CASE, awaitable=True),
+        "gmploop.sync.selection:select_blocking": blocks(hook(CASE), Act.NOTHING),
+        "gmploop.sync.explicit:go": hook(
             holding(FUTURE, _go), sends_away=True, effects=Effect.USES_TASK
         ),
-        "gmploop.explicit:at_home": hook(_at_home, sends_away=True, awaitable=True),
+        "gmploop.sync.explicit:at_home": hook(_at_home, sends_away=True, awaitable=True),
         "gmploop.diagnostics.statistics:stats": results.FRESH.but(effects=Effect.VARIES),
     },
     instances={
-        "gmploop.channels:Chan": CHANNEL,
-        "gmploop.locks:Lock": LOCK,
-        "gmploop.selection:Recv": CASE,
+        "gmploop.sync.channels:Chan": CHANNEL,
+        "gmploop.sync.locks:Lock": LOCK,
+        "gmploop.sync.selection:Recv": CASE,
         "gmploop.loop:Loop": LOOP,
     },
 )

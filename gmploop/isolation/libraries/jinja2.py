@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from gmploop.isolation import calls, classes, escapes, kinds, live, lookup, results
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.libraries import jinja2_loading as loading
-from gmploop.isolation.libraries import jinja2_runtime as runtime
-from gmploop.isolation.rules import Call, Kind, Library, each, hook
-from gmploop.isolation.values import (
+from gmploop.isolation import results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
     Arguments,
@@ -18,6 +16,11 @@ from gmploop.isolation.values import (
     join,
     only,
 )
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import calls, escapes, live, lookup
+from gmploop.isolation.libraries import jinja2_loading as loading
+from gmploop.isolation.libraries import jinja2_runtime as runtime
+from gmploop.isolation.rules import Call, Kind, Library, each, hook
 
 
 def _targets(value: Value, kind: Kind) -> list[Any]:

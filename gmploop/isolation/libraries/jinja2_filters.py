@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
-from gmploop.isolation import attributes, calls, classes, live, looks, lookup, operations, results
+from gmploop.isolation import results
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Constant, Value, join
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, special_methods
 from gmploop.isolation.libraries.jinja2_runtime import READ_AGAINST, call_in, iterate, subscript
 from gmploop.isolation.results import INERT
 from gmploop.isolation.rules import Call, Library, Look, Result, Rule, each, hook
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Value, join
 
 Filter = Callable[[Call, Value], Value]
 """Given the call and the context, environment or settings that Jinja put before its arguments."""
@@ -26,10 +28,10 @@ def _filter(returns: Result, how: Look = Look.DEEP, attribute: int | None = None
 
     def run(call: Call, _: Value) -> Value:
         analysis = call.analysis
-        call.seen = looks.look(analysis, call.arguments.everything(), how)
+        call.seen = special_methods.look(analysis, call.arguments.everything(), how)
         if attribute is not None:
             path = call.arguments.get(attribute, "attribute")
-            call.seen |= looks.look(analysis, _follow(call, _elements(call), path), how)
+            call.seen |= special_methods.look(analysis, _follow(call, _elements(call), path), how)
         return returns(call) | SCALAR
 
     return _given_setting(run)
@@ -63,7 +65,7 @@ def _ordered(returns: Result, attribute: int) -> Rule:
     def run(call: Call) -> Value:
         path = call.arguments.get(attribute, "attribute")
         keys = _follow(call, _elements(call), path) | results.rest(call)
-        call.seen = looks.look(call.analysis, keys, Look.COMPARE)
+        call.seen = special_methods.look(call.analysis, keys, Look.COMPARE)
         return returns(call)
 
     return _filter(run, Look.NOTHING)
@@ -132,7 +134,7 @@ def _selecting(test_position: int) -> Rule:
 
 def _to_json(call: Call, settings: Value) -> Value:
     analysis = call.analysis
-    seen = looks.look(analysis, call.arguments.everything(), Look.DEEP)
+    seen = special_methods.look(analysis, call.arguments.everything(), Look.DEEP)
     environments = attributes.get(analysis, settings, "environment")
     policies = join(
         live.constant(analysis, classes.instance_dict(atom.target)["policies"], "the policies")
@@ -143,7 +145,7 @@ def _to_json(call: Call, settings: Value) -> Value:
     options = operations.contents(analysis, options)
     dumps = operations.get_item(analysis, policies, analysis.literal("json.dumps_function"))
     calls.call(analysis, dumps, Arguments((call.first,), named=options))
-    looks.look(analysis, calls.call_back(analysis, options, seen), Look.DEEP)
+    special_methods.look(analysis, calls.call_back(analysis, options, seen), Look.DEEP)
     return SCALAR
 
 

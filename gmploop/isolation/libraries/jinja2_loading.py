@@ -13,8 +13,10 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-from gmploop.isolation import catalogue, classes, patches
-from gmploop.isolation.analysis import Analysis
+from gmploop.isolation import catalogue
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import patches
 
 _LOADERS = ["FileSystemLoader", "PackageLoader", "DictLoader", "ChoiceLoader", "PrefixLoader"]
 _OWN_SETTINGS = frozenset({"shared", "overlayed", "linked_to"})

@@ -2,23 +2,11 @@
 
 import re
 
-from gmploop.isolation import (
-    attributes,
-    calls,
-    catalogue,
-    classes,
-    kinds,
-    live,
-    looks,
-    lookup,
-    operations,
-    results,
-)
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.results import CONVERTS, INERT, held
-from gmploop.isolation.rules import Call, Kind, Library, Look, Result, Rule, each, hook
-from gmploop.isolation.shared import Step
-from gmploop.isolation.values import (
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.shared import Step
+from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
     SLICE,
@@ -34,6 +22,10 @@ from gmploop.isolation.values import (
     join,
     only,
 )
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, special_methods
+from gmploop.isolation.results import CONVERTS, INERT, held
+from gmploop.isolation.rules import Call, Kind, Library, Look, Result, Rule, each, hook
 
 _INTERNALS = re.compile(r"__|^_(context|stack|undefined_obj|environment|func)$")
 _LOCAL_PREFIX = re.compile(r"^l_\d+_")
@@ -167,7 +159,7 @@ def variables(analysis: Analysis, arguments: Arguments) -> Value:
 
 def _namespace(call: Call) -> Value:
     analysis, arguments = call.analysis, call.arguments
-    others = arguments.named | looks.look(analysis, arguments.unnamed(), Look.DEEP)
+    others = arguments.named | special_methods.look(analysis, arguments.unnamed(), Look.DEEP)
     return variables(analysis, Arguments(keywords=arguments.keywords, named=others))
 
 

@@ -1,9 +1,10 @@
 """ujson and orjson, which keep no state between calls."""
 
-from gmploop.isolation import calls, results
+from gmploop.isolation import results
+from gmploop.isolation.domain.values import SCALAR, Value
+from gmploop.isolation.interpret import calls
 from gmploop.isolation.libraries.serialising import walk
 from gmploop.isolation.rules import Call, Library, Rule, each, hook
-from gmploop.isolation.values import SCALAR, Value
 
 
 def _dumps(call: Call) -> Value:

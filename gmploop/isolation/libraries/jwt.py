@@ -1,9 +1,11 @@
 """PyJWT. Its functions are methods of objects that hold only options and algorithms."""
 
-from gmploop.isolation import calls, catalogue, classes, live, patches, results
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.values import Constant, Value
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import calls, live, patches
 from gmploop.isolation.libraries.logging import warn_through
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each
-from gmploop.isolation.values import Constant, Value
 
 KEY = Kind("a signing key", threadsafe=True)
 CODEC = Kind("a PyJWT object", by_identity=True)

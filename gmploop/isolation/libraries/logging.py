@@ -5,24 +5,15 @@ import sys
 import warnings
 from typing import Any
 
-from gmploop.isolation import (
-    attributes,
-    calls,
-    catalogue,
-    classes,
-    kinds,
-    live,
-    looks,
-    lookup,
-    marks,
-    patches,
-    results,
-)
-from gmploop.isolation.analysis import Analysis
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Constant, Value, join, only
+from gmploop.isolation.facts import classes, marks
+from gmploop.isolation.interpret import attributes, calls, live, lookup, patches, special_methods
 from gmploop.isolation.libraries import settings
 from gmploop.isolation.results import PURE
 from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook
-from gmploop.isolation.values import NOTHING, SCALAR, Constant, Value, join, only
 
 _HOOKS = "filter handle emit format formatTime formatException formatMessage formatStack flush"
 _SAFE_SINKS = frozenset({"io", "_io", "queue", "_queue", "multiprocessing", "_pytest", "tempfile"})
@@ -189,7 +180,7 @@ def _level(call: Call) -> Value:
 
 def _log(call: Call) -> Value:
     if call.name == "exception" or call.arguments.get(None, "exc_info"):
-        looks.look(call.analysis, call.analysis.caught(), Look.TEXT)
+        special_methods.look(call.analysis, call.analysis.caught(), Look.TEXT)
     loggers = [atom.target for atom in call.first if type(atom) is Constant]
     if call.target is not None:
         loggers = [logging.root]

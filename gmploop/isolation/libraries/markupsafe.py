@@ -1,9 +1,9 @@
 """MarkupSafe, whose strings are immutable."""
 
-from gmploop.isolation import attributes, calls
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Value
+from gmploop.isolation.interpret import attributes, calls
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Library, each
-from gmploop.isolation.values import NOTHING, SCALAR, Value
 
 
 def _marked(call: Call) -> Value:

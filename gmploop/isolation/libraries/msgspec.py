@@ -7,23 +7,24 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any, ForwardRef, get_args, get_origin
 
-from gmploop.isolation import (
-    assignments,
-    calls,
-    catalogue,
-    classes,
-    live,
-    looks,
-    lookup,
-    rebinding,
-    results,
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Constant,
+    Own,
+    Value,
+    join,
+    only,
 )
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.attributes import field_values
+from gmploop.isolation.facts import classes, rebinding
+from gmploop.isolation.interpret import assignments, calls, live, lookup, special_methods
+from gmploop.isolation.interpret.attributes import field_values
 from gmploop.isolation.libraries import decimal, serialising
 from gmploop.isolation.libraries.serialising import walk
 from gmploop.isolation.rules import Call, Kind, Library, Look, each, hook
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Own, Value, join, only
 
 _SCALARS = frozenset({
     "NoneType", "BoolType", "IntType", "FloatType", "StrType", "BytesType", "DateTimeType",
@@ -172,7 +173,7 @@ class Decoding:
 def _named_types(call: Call, annotation: Value) -> list[object]:
     """The classes that an expression such as `list[User]` mentions."""
     found: list[object] = []
-    for atom in sorted(looks.look(call.analysis, annotation, Look.COMPARE)):
+    for atom in sorted(special_methods.look(call.analysis, annotation, Look.COMPARE)):
         if type(atom) is Constant and classes.is_class(atom.target):
             found.append(atom.target)
         elif type(atom) is not Own or atom.cls or atom.kind:
@@ -198,7 +199,7 @@ def _decoded(call: Call, annotation: Value, source: Value) -> Value:
 
 
 def _decode(call: Call) -> Value:
-    looks.look(call.analysis, call.first, Look.TEXT)
+    special_methods.look(call.analysis, call.first, Look.TEXT)
     return _decoded(call, call.arguments.get(None, "type"), NOTHING)
 
 
@@ -218,7 +219,7 @@ def _callbacks(call: Call, name: str) -> Value:
 
 def _decode_with(call: Call) -> Value:
     analysis = call.analysis
-    looks.look(analysis, results.rest(call), Look.TEXT)
+    special_methods.look(analysis, results.rest(call), Look.TEXT)
     others = _callbacks(call, "float_hook") | _callbacks(call, "ext_hook")
     if others - analysis.scalars:
         analysis.refuse(call.name, "decodes with a hook that is not followed")

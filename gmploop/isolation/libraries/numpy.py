@@ -6,14 +6,25 @@ shared array counts as a write of that array.
 numpy imports `random` and `fft` at their first use. Code that needs them stays home until then.
 """
 
-from gmploop.isolation import calls, catalogue, classes, live, looks, lookup, operations, results
-from gmploop.isolation.guards import Source
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.guards import Source
+from gmploop.isolation.domain.shared import Step
+from gmploop.isolation.domain.values import (
+    NOTHING,
+    SCALAR,
+    Atom,
+    Constant,
+    Own,
+    Shared,
+    Value,
+    join,
+)
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import calls, live, lookup, operations, special_methods
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import warn_through
 from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
-from gmploop.isolation.shared import Step
-from gmploop.isolation.values import NOTHING, SCALAR, Atom, Constant, Own, Shared, Value, join
 
 _NUMBERS = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
     complex64 complex128"""
@@ -36,7 +47,7 @@ def _run_callbacks(call: Call, name: str, source: Source) -> None:
     """Interpret what the application has left in numpy's settings, which a task inherits."""
     analysis = call.analysis
     if found := live.inherited(analysis, name, source, name) - analysis.scalars:
-        calls.call_back(analysis, looks.look(analysis, found, Look.DEEP), SCALAR)
+        calls.call_back(analysis, special_methods.look(analysis, found, Look.DEEP), SCALAR)
 
 
 def _shown(call: Call) -> Value:
@@ -64,7 +75,7 @@ def _inputs(call: Call, value: Value) -> Value:
     analysis, kept = call.analysis, NOTHING
     _run_callbacks(call, "numpy's error handler", _on_error)
     warn_through(analysis)
-    seen = looks.look(analysis, value, Look.DEEP)
+    seen = special_methods.look(analysis, value, Look.DEEP)
     for atom in seen - analysis.scalars:
         cls = atom.cls
         is_object = cls is not None and cls not in (list, tuple) and not lookup.kind_of(atom)

@@ -8,23 +8,16 @@ import sys
 from operator import is_
 from typing import Any
 
-from gmploop.isolation import (
-    attributes,
-    calls,
-    classes,
-    live,
-    lookup,
-    operations,
-    patches,
-    results,
-)
+from gmploop.isolation import results
+from gmploop.isolation.domain.values import SCALAR, Constant, Shared, Value
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, patches
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through, warn_through
 from gmploop.isolation.libraries.settings import Setting
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, PURE
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each
-from gmploop.isolation.values import SCALAR, Constant, Shared, Value
 
 _FONTS_LOCK_FROM = 13
 _LIMITS = Setting("Pillow's limits", "MAX_IMAGE_PIXELS LOAD_TRUNCATED_IMAGES")

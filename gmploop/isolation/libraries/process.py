@@ -3,8 +3,9 @@
 import re
 from types import CodeType
 
-from gmploop.isolation import bytecode, patches, rebinding, survey
-from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.facts import rebinding, survey
+from gmploop.isolation.interpret import bytecode, patches
 
 _NAMES = ("environ", "environb", "putenv", "unsetenv")
 _CONSULTED = re.compile(r"(?i).*_proxy|TZ|SSL.*|.*_CA_BUNDLE|NETRC|HOME")

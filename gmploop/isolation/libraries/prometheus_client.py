@@ -4,11 +4,13 @@ They count as reading, and not as private, so that a scrape at home never sees h
 updates. Setting a value depends on order, and stays home.
 """
 
-from gmploop.isolation import attributes, calls, catalogue, classes, live, patches, results
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.values import Value
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import attributes, calls, live, patches
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, PURE
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook
-from gmploop.isolation.values import Value
 
 _DECORATORS = ("ExceptionCounter", "InprogressTracker", "Timer")
 

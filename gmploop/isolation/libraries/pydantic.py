@@ -3,24 +3,24 @@
 import sys
 from typing import Any
 
-from gmploop.isolation import (
-    assignments,
-    attributes,
-    calls,
-    catalogue,
-    classes,
-    live,
-    lookup,
-    operations,
-    results,
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Constant,
+    Shared,
+    Value,
+    join,
 )
-from gmploop.isolation.attributes import field_values
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import assignments, attributes, calls, live, lookup, operations
+from gmploop.isolation.interpret.attributes import field_values
 from gmploop.isolation.libraries import serialising
 from gmploop.isolation.libraries.pydantic_schemas import Validation, schema_of, serialise
 from gmploop.isolation.libraries.system import PATH
 from gmploop.isolation.results import PURE
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook, qualified
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Constant, Shared, Value, join
 
 # The package copies this name from pydantic_core at its first use, which an `except` clause may
 # never come to. Copying it sooner runs only pydantic, and gives the same class.

@@ -3,23 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gmploop.isolation import (
-    assignments,
-    attributes,
-    calls,
-    catalogue,
-    classes,
-    judges,
-    kinds,
-    live,
-    lookup,
-    results,
-)
-from gmploop.isolation.analysis import Analysis
+from gmploop.isolation import catalogue, judges, results
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Value, join, only
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import assignments, attributes, calls, live, lookup
 from gmploop.isolation.libraries import decimal, serialising
 from gmploop.isolation.libraries.logging import warn_through
 from gmploop.isolation.rules import Kind
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Value, join, only
 
 Schema = dict[str, Any]
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from gmploop.isolation import lookup, results
-from gmploop.isolation.blocking import Act, blocks
+from gmploop.isolation import results
+from gmploop.isolation.domain.values import Atom, Own, Value
+from gmploop.isolation.interpret import lookup
+from gmploop.isolation.interpret.blocking import Act, blocks
 from gmploop.isolation.libraries import process, system
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.rules import Call, Kind, Library, Rule, each
-from gmploop.isolation.values import Atom, Own, Value
 
 
 def _mount(call: Call) -> Value:

@@ -1,10 +1,11 @@
 """What the libraries that validate and serialise an application's objects have in common."""
 
-from gmploop.isolation import attributes, calls, classes, live, looks, lookup
-from gmploop.isolation.analysis import Analysis
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Atom, Own, Value, join, only
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import attributes, calls, live, lookup, special_methods
 from gmploop.isolation.libraries.copying import deep_copy
 from gmploop.isolation.rules import Call, Look, hook
-from gmploop.isolation.values import NOTHING, SCALAR, Arguments, Atom, Own, Value, join, only
 
 ABSENT = hook(lambda call: NOTHING, tiny=True)
 """A special method that a class lacks. Where a value may be several things, some use is in vain."""
@@ -38,7 +39,7 @@ def walk(analysis: Analysis, value: Value, hooks: Value = NOTHING, methods: str 
     substitutes = analysis.cell(("substitutes", analysis.site()))
     seen, more = NOTHING, value | analysis.read(substitutes)
     while not more <= seen:
-        seen |= looks.look(analysis, more, Look.DEEP)
+        seen |= special_methods.look(analysis, more, Look.DEEP)
         more = join(_declared(analysis, atom) for atom in seen)
     analysis.write(substitutes, calls.call_with(analysis, hooks - analysis.scalars, seen))
     for atom in filter(lookup.has_fields, seen):

@@ -8,11 +8,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 
-from gmploop.isolation import bytecode, survey
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.bytecode import Instruction
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import Value
+from gmploop.isolation.facts import survey
+from gmploop.isolation.interpret import bytecode
+from gmploop.isolation.interpret.bytecode import Instruction
 from gmploop.isolation.rules import Call, Rule
-from gmploop.isolation.values import Value
 
 _LOG_SETTERS = ("disable", "setLevel", "setFormatter", "setStream", "setLogRecordFactory")
 _LOG_LISTS = ("addHandler", "removeHandler", "addFilter", "removeFilter")

@@ -1,14 +1,14 @@
 """The parts of the standard library that only compute."""
 
-from gmploop.isolation import (
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.values import SCALAR, Own, Value, only
+from gmploop.isolation.interpret import (
     attributes,
     calls,
-    catalogue,
-    looks,
     lookup,
     operations,
     patches,
-    results,
+    special_methods,
 )
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
@@ -26,7 +26,6 @@ from gmploop.isolation.rules import (
     hook,
     qualified,
 )
-from gmploop.isolation.values import SCALAR, Own, Value, only
 
 _MIXES = Rule(results.mixed)
 _OR_DEFAULT = CONVERTS.but(returns=results.scalar_or_default)
@@ -58,7 +57,7 @@ def _callables(call: Call) -> Value:
 
 def _encode(call: Call) -> Value:
     analysis, made = call.analysis, call.analysis.own("defaults").items
-    seen = looks.look(analysis, results.rest(call) | analysis.read(made), Look.DEEP)
+    seen = special_methods.look(analysis, results.rest(call) | analysis.read(made), Look.DEEP)
     default = attributes.get(analysis, call.first, "default", True)
     for atom in call.first:
         if type(atom) is Own:  # An existing encoder has it as an attribute.
@@ -80,7 +79,7 @@ def _new_encoder(call: Call) -> Value:
 
 def _rows(call: Call) -> Value:
     """Rows hold text, and perhaps the field names and defaults, but not the file."""
-    return call.analysis.plain(looks.look(call.analysis, results.rest(call), Look.DEEP))
+    return call.analysis.plain(special_methods.look(call.analysis, results.rest(call), Look.DEEP))
 
 
 def _choice(call: Call) -> Value:
@@ -112,7 +111,7 @@ def _exception(call: Call) -> Value:
 
 
 def _formatted_error(call: Call) -> Value:
-    looks.look(call.analysis, call.analysis.caught(), Look.TEXT)
+    special_methods.look(call.analysis, call.analysis.caught(), Look.TEXT)
     return results.fresh(call)
 
 

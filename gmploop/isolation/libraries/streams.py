@@ -1,13 +1,14 @@
 """asyncio's transports, protocols and streams, as the code's own connection."""
 
-from gmploop.isolation import calls, escapes, live, looks, operations, results
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.blocking import waits
+from gmploop.isolation import results
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import SCALAR, Value, only
+from gmploop.isolation.interpret import calls, escapes, live, operations, special_methods
+from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries.asyncio import LOOP, WAITS, use_network
 from gmploop.isolation.libraries.system import SOCKET
 from gmploop.isolation.results import CONVERTS, INERT, PURE
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
-from gmploop.isolation.values import SCALAR, Value, only
 
 _CALLBACKS = ("data_received", "eof_received", "pause_writing", "resume_writing", "buffer_updated")
 
@@ -73,12 +74,12 @@ def _connect(analysis: Analysis, factory: Value) -> Value:
 def accept(factory: object, analysis: Analysis) -> None:
     """Interpret all that runs for one connection to a server with this protocol factory."""
     _connect(analysis, live.constant(analysis, factory, "the protocol factory"))
-    looks.look(analysis, analysis.read(analysis.raised), Look.TEXT)
+    special_methods.look(analysis, analysis.read(analysis.raised), Look.TEXT)
     escapes.hand_over(analysis, analysis.read(analysis.raised), "raises", to_others=False)
 
 
 def _create_connection(call: Call) -> Value:
-    looks.look(call.analysis, call.arguments.everything(2), Look.TEXT)
+    special_methods.look(call.analysis, call.arguments.everything(2), Look.TEXT)
     return _connect(call.analysis, call.arguments.get(1, "protocol_factory"))
 
 

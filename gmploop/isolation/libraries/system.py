@@ -4,15 +4,17 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from gmploop import tls
-from gmploop.isolation import calls, catalogue, classes, rebinding, results
-from gmploop.isolation.analysis import Analysis
-from gmploop.isolation.blocking import Act, blocks
+from gmploop.io import tls
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import Constant, Own, Value
+from gmploop.isolation.facts import classes, rebinding
+from gmploop.isolation.interpret import calls
+from gmploop.isolation.interpret.blocking import Act, blocks
 from gmploop.isolation.libraries import codecs, process
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, Result, Rule, each, hook
-from gmploop.isolation.values import Constant, Own, Value
 
 _CLOCK = CONVERTS.but(effects=Effect.VARIES, tiny=True)
 _READS = FRESH.but(effects=Effect.READS_FILES | Effect.BLOCKS)

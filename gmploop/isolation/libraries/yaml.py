@@ -1,8 +1,10 @@
 """PyYAML's safe functions. Each call makes its own loader or dumper, and only reads its tables."""
 
-from gmploop.isolation import calls, catalogue, classes, looks, patches, results
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.values import SCALAR, Value
+from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import calls, patches, special_methods
 from gmploop.isolation.rules import Call, Library, Look, each, hook
-from gmploop.isolation.values import SCALAR, Value
 
 
 def _require_stock(call: Call, owner: str, *registries: str) -> None:
@@ -28,7 +30,7 @@ def _load(call: Call) -> Value:
 
 def _dump(call: Call) -> Value:
     _require_stock(call, "yaml.dumper:SafeDumper", "yaml_representers", "yaml_multi_representers")
-    looks.look(call.analysis, call.arguments.everything(), Look.DEEP)
+    special_methods.look(call.analysis, call.arguments.everything(), Look.DEEP)
     calls.call_method(call.analysis, call.arguments.get(1, "stream"), "write", SCALAR)
     return SCALAR
 

@@ -9,7 +9,8 @@ import types
 import pytest
 
 from gmploop import isolation
-from gmploop.isolation import Level, patches, results
+from gmploop.isolation import Level, results
+from gmploop.isolation.interpret import patches
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.rules import Library, hook
 from isolation.libraries.checks import require_home, require_isolated

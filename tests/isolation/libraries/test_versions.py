@@ -7,7 +7,8 @@ import types
 
 import pytest
 
-from gmploop import isolation, versions
+from gmploop import isolation
+from gmploop.compat import versions
 from gmploop.isolation import Level, catalogue, results
 from gmploop.isolation.rules import Library
 from isolation.programs import judge, load

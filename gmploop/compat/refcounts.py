@@ -1,0 +1,60 @@
+"""Keeps threads from fighting over the reference counts of objects that they all use.
+
+Without the GIL, each use of an object that another thread made is an atomic write to that object.
+Two cores that loop over one shared number are slower than one. With the GIL, this does nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import marshal
+import sys
+from collections.abc import Callable, Iterable
+from types import CodeType, FunctionType
+
+from gmploop.compat import runtime
+
+
+def defer(*objects: object) -> None:
+    """Stop counting the interpreter's own references to these objects.
+
+    Only the garbage collector frees them afterwards, and the program could see that delay. So this
+    is for gmploop's own objects, which are in cycles anyway.
+    """
+    if runtime.runs_in_parallel():
+        for each in objects:
+            _enable_deferred_counting()(id(each))
+
+
+@functools.cache
+def _enable_deferred_counting() -> Callable[[int], object]:
+    with contextlib.suppress(ImportError, AttributeError):
+        import ctypes
+
+        name = "PyUnstable_Object_EnableDeferredRefcount"
+        return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)((name, ctypes.pythonapi))
+    return id
+
+
+def share_constants(functions: Iterable[FunctionType]) -> bool:
+    """Give functions equal code whose constants are not counted. Say whether any has changed.
+
+    CPython does not count the constants of code that it loads from a `.pyc` file. It does count
+    those of a module that it has just compiled, so such code is loaded again in the same way.
+    """
+    if not runtime.runs_in_parallel():
+        return False
+    counted = [function for function in functions if _has_counted_constants(function.__code__)]
+    for function in counted:
+        function.__code__ = marshal.loads(marshal.dumps(function.__code__))
+    return bool(counted)
+
+
+def _has_counted_constants(code: CodeType) -> bool:
+    return any(
+        _has_counted_constants(each)
+        if type(each) is CodeType
+        else type(each) in (int, float, str, bytes) and not sys._is_immortal(each)
+        for each in code.co_consts
+    )

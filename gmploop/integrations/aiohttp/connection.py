@@ -1,0 +1,257 @@
+"""Takes a connection to wherever its next request may run."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sys
+import weakref
+from collections.abc import Callable, Coroutine, Iterator
+from contextvars import Context
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from aiohttp.streams import EMPTY_PAYLOAD
+
+from gmploop.compat import asyncio_internals as internals
+from gmploop.compat import runtime
+from gmploop.integrations.aiohttp import replies
+from gmploop.integrations.aiohttp.routes import Handler, Route
+from gmploop.io import tls
+from gmploop.placement import granting
+from gmploop.placement.hops import Hop, metered
+from gmploop.scheduler.clock import monotonic
+from gmploop.scheduler.g import G
+from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.permit import Permit
+
+if TYPE_CHECKING:
+    from gmploop.integrations.aiohttp.web_service import WebService
+    from gmploop.io.listeners import Listener
+
+Handling = Coroutine[Any, Any, Any]
+
+_FREE_MOVES = 32  # A connection may leave home so often before it has to show that this pays.
+_STREAK = 16  # So many isolated requests in a row show it too.
+_METER_EVERY = 32
+_TRIES = 4  # A verdict may be stale again by the time that it is used.
+_FREEING_TIME = 0.004  # Seconds to wait for garbage to be freed.
+_PATIENCE = 3  # How many requests may wait for that, after a stay on a P.
+
+
+class RequestHandler(replies.RequestHandler):
+    __slots__ = (
+        "_gmp_g",
+        "_gmp_here",
+        "_gmp_listener",
+        "_gmp_moves",
+        "_gmp_patience",
+        "_gmp_permit",
+        "_gmp_service",
+        "_gmp_streak",
+    )  # fmt: skip
+
+    def __init__(
+        self, manager: Any, service: WebService, listener: Listener, **options: Any
+    ) -> None:
+        super().__init__(manager, **options)
+        self._gmp_brief = service.replies_briefly
+        self._gmp_service = service
+        self._gmp_listener = listener
+        self._gmp_here = here = service.loop.scheduler.here
+        self._gmp_g: G = here.g  # Has the connection, or had it. Written by home, as it undocks.
+        self._gmp_permit: Permit | None = None  # Of the route whose terms its G has taken on.
+        self._gmp_patience = 0 if here.m is None else _PATIENCE
+        self._gmp_moves = self._gmp_streak = 0
+
+    def is_here(self) -> bool:
+        return self._gmp_g.current() is self._gmp_here.g
+
+    def call_in_place(self, callback: Callable[[], object]) -> None:
+        """Call something where the connection is, once it is between two steps."""
+        if self.is_here():
+            callback()
+        else:
+            self._gmp_g.call(self.call_in_place, callback)
+
+    def _handle_request(self, request: Any, start_time: float | None, handler: Handler) -> Handling:
+        """Return the coroutine for a request. aiohttp makes a Task of it at once."""
+        service = self._gmp_service
+        route, chain = service.base, handler
+        if handler is self._request_handler:  # Or the request could not be parsed.
+            route, chain = service.router.resolve(request, handler)
+        g = self._gmp_here.g
+        if self._gmp_listener.holders is None and self._sets_the_measure():
+            return self._place(route, request, start_time, chain)
+        if g.permit is None:
+            return self._handle_from_home(route, request, start_time, chain)
+        if route.permit is self._gmp_permit is not None:
+            return super()._handle_request(request, start_time, chain)
+        return self._handle_on_other_terms(route, request, start_time, chain)
+
+    # Away from home.
+
+    def _handle_on_other_terms(
+        self, route: Route, request: Any, start_time: Any, chain: Handler, tries: int = _TRIES
+    ) -> Handling:
+        g, m = self._gmp_here.g, self._gmp_here.m
+        if m is None:
+            return self._handle_from_home(route, request, start_time, chain)
+        if (own := route.permit) is not None:
+            permit = granting.for_next_code(g, own)
+            if m.switch_to(permit):
+                self._gmp_permit = own
+                if m.permit is permit:
+                    return super()._handle_request(request, start_time, chain)
+                return self._in_next_step(route, request, start_time, chain)
+        is_judged = g.scheduler.turns.still_holds(own) if own else route.stays_home
+        if is_judged or not tries:
+            return self._in_next_step(route, request, start_time, chain, dock=True)
+        return self._after_verdict(route, request, start_time, chain, tries - 1)
+
+    async def _after_verdict(
+        self, route: Route, request: Any, start_time: Any, chain: Handler, tries: int
+    ) -> Any:
+        """Wait here. Garbage of earlier requests could keep a docked connection from leaving."""
+        g, home = self._gmp_here.g, self._gmp_service.loop.scheduler.home
+
+        def ask(wake: AnyHandle) -> None:
+            if (wait := route.review()) is None:
+                g.post(wake)
+            else:
+                wait.add_done_callback(lambda _: g.post(wake))
+
+        with self._not_reading():
+            await Hop(home.call, ask)
+        return await self._handle_on_other_terms(route, request, start_time, chain, tries)
+
+    async def _in_next_step(
+        self, route: Route, request: Any, start_time: Any, chain: Handler, *, dock: bool = False
+    ) -> Any:
+        scheduler = self._gmp_service.loop.scheduler
+        if dock:
+            scheduler.send_home()
+        await Hop(scheduler.run_in_next_step)
+        if self._gmp_here.g is not scheduler.home:
+            return await super()._handle_request(request, start_time, chain)
+        return await self._handle_from_home(route, request, start_time, chain)
+
+    # At home.
+
+    def _handle_from_home(
+        self, route: Route, request: Any, start_time: float | None, chain: Handler
+    ) -> Handling:
+        wait = route.review()
+        self._gmp_streak = self._gmp_streak + 1 if route.permit else 0
+        if wait is not None or self._may_leave(route):
+            return self._place(route, request, start_time, chain)
+        return self._handle_at_home(route, request, start_time, chain)
+
+    def _handle_at_home(
+        self, route: Route, request: Any, start_time: float | None, chain: Handler
+    ) -> Handling:
+        route.requests_at_home = count = route.requests_at_home + 1
+        each = count <= _METER_EVERY or self._gmp_service.loop.scheduler.trace is not None
+        if chain is route.chain:
+            chain = route.home_chain
+        handling = super()._handle_request(request, start_time, chain)
+        if not each and count % _METER_EVERY:
+            return handling
+        return metered(handling, partial(route.note_step, 1 if each else _METER_EVERY))
+
+    async def _place(self, route: Route, request: Any, start_time: Any, chain: Handler) -> Any:
+        """Wait for the route's verdict if need be, and leave home if it says so."""
+        scheduler = self._gmp_service.loop.scheduler
+        scheduler.send_home()
+        with self._not_reading():
+            await Hop(scheduler.run_in_next_step)
+            if self._gmp_listener.holders is None and self._sets_the_measure():
+                await self._has_no_other_holders(request)
+            for _ in range(_TRIES):
+                if (wait := route.review()) is not None:
+                    await asyncio.shield(wait)
+                    continue
+                if not (self._may_leave(route) and await self._has_no_other_holders(request)):
+                    break
+                await Hop(self._undock, route)
+                if self._gmp_here.g is not scheduler.home:  # Or the P has refused the permit.
+                    break
+        if self._gmp_here.g is scheduler.home:
+            return await self._handle_at_home(route, request, start_time, chain)
+        return await super()._handle_request(request, start_time, chain)
+
+    @contextlib.contextmanager
+    def _not_reading(self) -> Iterator[None]:
+        """The client's next data, or its leaving, must not be seen before the handler starts."""
+        socket = self.transport and internals.layers_of(self.transport)[-1]
+        if socket is None or not socket.is_reading():
+            yield
+            return
+        socket.pause_reading()
+        try:
+            yield
+        finally:
+            socket.resume_reading()
+
+    def _sets_the_measure(self) -> bool:
+        return internals.CURRENT_TASK_PER_THREAD and self._request_count == 1
+
+    def _may_leave(self, route: Route) -> bool:
+        if route.permit is None or self._gmp_service.server.stopping or self._messages:
+            return False
+        if self.transport is None or self._gmp_listener.holders is None:
+            return False
+        # A connection that will stay away makes one trip for many requests.
+        will_stay = self._gmp_moves < _FREE_MOVES or self._gmp_streak >= _STREAK
+        is_trip_free = will_stay and runtime.runs_in_parallel()
+        return route.should_leave(is_trip_free=is_trip_free) and tls.may_leave_home(self.transport)
+
+    async def _has_no_other_holders(self, request: Any) -> bool:
+        """Say whether only aiohttp and asyncio refer to the connection's objects.
+
+        A handler at home may have stored them anywhere. No analysis can follow it there, but the
+        objects have more references than those of a connection that no handler has seen.
+        """
+        if self._counts_are_least(request):
+            return True
+        if not self._gmp_patience:
+            return False
+        self._gmp_patience -= 1  # Requests that were served on a P may linger.
+        scheduler = self._gmp_service.loop.scheduler
+        deadline = monotonic() + _FREEING_TIME
+        while monotonic() < deadline:
+            scheduler.free_garbage()
+            scheduler.threads.stir()
+            await asyncio.sleep(_FREEING_TIME / 4)
+            if self._counts_are_least(request):
+                return True
+        return False
+
+    def _counts_are_least(self, request: Any) -> bool:
+        if self.transport is None or self._task_handler is None:
+            return False
+        objects = (self, self._task_handler, *internals.layers_of(self.transport))
+        counts = [sys.getrefcount(each) + weakref.getweakrefcount(each) for each in objects]
+        counts[0] -= (request._payload is not EMPTY_PAYLOAD) + (self._keepalive_handle is not None)
+        listener = self._gmp_listener
+        listener.holders = list(map(min, listener.holders or counts, counts))
+        return counts == listener.holders
+
+    def _undock(self, route: Route, wake: AnyHandle) -> None:
+        scheduler = self._gmp_service.loop.scheduler
+        if route.permit is None or self._gmp_service.server.stopping:  # Since it was asked.
+            scheduler.home.post(wake)
+            return
+        g = self._gmp_g = self._gmp_listener.new_g(route.permit)
+        self._gmp_permit = route.permit
+        self._gmp_moves += 1
+        self._gmp_patience = _PATIENCE
+        internals.layers_of(self.transport)[-1].hand_to(g)
+        if self._keepalive_handle is not None:  # aiohttp sets a new one after the request.
+            self._keepalive_handle.cancel()
+            self._keepalive_handle = None
+        g.post(wake)
+        # The request's task is still in its step.
+        scheduler.home.ready.appendleft(
+            make_handle(self._loop, scheduler.set_free, (g,), Context())
+        )

@@ -1,0 +1,1 @@
+"""asyncio's I/O on top of the scheduler: listeners, transports, TLS and the executor."""

@@ -1,0 +1,212 @@
+"""Sockets. The common read and write are lean; every other case is asyncio's own code."""
+
+from __future__ import annotations
+
+import asyncio
+import mmap
+import threading
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from gmploop.compat import asyncio_internals as internals
+from gmploop.netpoller import READ, WRITE
+from gmploop.scheduler.handles import AnyHandle, make_handle
+
+if TYPE_CHECKING:
+    from gmploop.io.base_loop import BaseLoop
+    from gmploop.scheduler.g import G
+    from gmploop.scheduler.outbox import Outbox
+
+_LARGEST_READ: int = internals.SocketTransport.max_size
+_LARGEST_JOIN = 65536  # Bytes. Copying fewer is quicker than gathering them.
+
+
+class _Scratch(threading.local):
+    """Reading into this saves allocating, and then shrinking, the largest read every time."""
+
+    def __init__(self) -> None:
+        self.buffer = mmap.mmap(-1, _LARGEST_READ, mmap.MAP_PRIVATE)
+        self.view = memoryview(self.buffer)
+
+
+scratch = _Scratch()
+
+
+class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
+    # What an outbox could not send, and why, if not for want of room. Guarded by its lock.
+    _left = b""
+    _send_error: OSError | None = None
+
+    def __init__(self, loop: BaseLoop, *args: Any, **kwargs: Any) -> None:
+        self.owner: G = loop.scheduler.here.g  # Written by the owner, to hand the transport over.
+        self._here = loop.scheduler.here
+        # Has a reply, or has left some. Set by the owner, and cleared under the outbox's lock.
+        self._outbox: Outbox | None = None
+        super().__init__(loop, *args, **kwargs)
+
+    def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
+        super().set_protocol(protocol)
+        self._buffered = isinstance(protocol, asyncio.BufferedProtocol)
+
+    def _read_ready(self) -> None:
+        if self._conn_lost:
+            return
+        if self._buffered:
+            self._read_ready__get_buffer()
+            return
+        buffer = scratch.buffer
+        try:
+            size = self._sock.recv_into(buffer, min(self.max_size, _LARGEST_READ))
+        except (BlockingIOError, InterruptedError):
+            return
+        except (SystemExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            self._fatal_error(error, "Fatal read error on socket transport")
+            return
+        if not size:
+            self._read_ready__on_eof()
+            return
+        try:
+            self._protocol.data_received(buffer[:size])
+        except (SystemExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            self._fatal_error(error, "Fatal error: protocol.data_received() call failed.")
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if self._outbox is not None:
+            self._catch_up()
+        if (
+            type(data) is bytes
+            and data
+            and not (self._buffer or self._conn_lost or self._eof or self._empty_waiter)
+        ):
+            m = None if self._closing else self._here.m
+            # With more than the high-water mark, a slow peer could pause the writer at once.
+            if m and m.sweep.answering == self._sock_fd and len(data) <= self._high_water:
+                self._outbox = outbox = m.p.outbox
+                outbox.replies.append((self, data, m.sweep.reader))
+                return
+            try:
+                sent = self._sock.send(data)
+            except (BlockingIOError, InterruptedError):
+                sent = 0
+            except (SystemExit, KeyboardInterrupt):
+                raise
+            except BaseException as error:
+                self._fatal_error(error, "Fatal write error on socket transport")
+                return
+            if sent == len(data):
+                return
+            data = memoryview(data)[sent:]
+        super().write(data)
+
+    def writelines(self, list_of_data: Iterable[bytes | bytearray | memoryview]) -> None:
+        if (
+            type(list_of_data) in (tuple, list)
+            and not (self._buffer or self._conn_lost or self._eof or self._empty_waiter)
+            and all(type(data) is bytes for data in list_of_data)
+            and sum(map(len, list_of_data)) <= _LARGEST_JOIN
+        ):
+            self.write(b"".join(list_of_data))
+        else:
+            self._catch_up()
+            super().writelines(list_of_data)
+
+    # A reply that waits in an outbox.
+
+    def send_held(self, data: bytes) -> bool:
+        try:
+            sent = self._sock.send(data)
+        except (BlockingIOError, InterruptedError):
+            sent = 0
+        except OSError as error:  # The kernel reports it only once.
+            self._send_error = error
+            return False
+        if sent == len(data):
+            self._outbox = None
+            return True
+        self._left = data[sent:]
+        return False
+
+    def finish_later(self, reader: AnyHandle) -> None:
+        context = internals.call_of(reader)[1]
+        self.owner.post(make_handle(self.owner.scheduler.loop, self._catch_up, (), context))
+
+    def _catch_up(self) -> None:
+        if (outbox := self._outbox) is not None:
+            outbox.flush()
+            left, self._left, self._outbox = self._left, b"", None
+            if (error := self._send_error) is not None:
+                self._send_error = None
+                self._fatal_error(error, "Fatal write error on socket transport")
+            elif left:
+                super().write(left)
+
+    def get_write_buffer_size(self) -> int:
+        if (outbox := self._outbox) is not None:  # No more than this: `repr` asks from any thread.
+            outbox.flush()
+        return int(super().get_write_buffer_size()) + len(self._left)
+
+    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
+        self._catch_up()
+        super().set_write_buffer_limits(high, low)
+
+    def write_eof(self) -> None:
+        self._catch_up()
+        super().write_eof()
+
+    def _make_empty_waiter(self) -> Any:
+        self._catch_up()
+        return super()._make_empty_waiter()
+
+    def _force_close(self, error: BaseException | None) -> None:
+        self._catch_up()
+        super()._force_close(error)
+
+    def hand_to(self, g: G) -> None:
+        """Move to a G that the caller holds, with the descriptor's callbacks."""
+        owner = self.owner.current()
+        self.owner = g
+        for event in READ, WRITE:
+            if (old := owner.watch(self._sock_fd, self._sock_fd, event, None)) is not None:
+                callback, context = internals.call_of(old)
+                old.cancel()  # It may be in the old owner's queue.
+                new = make_handle(self._loop, callback, (), context)
+                g.watch(self._sock_fd, self._sock_fd, event, new)
+
+    # A finalizer may close a transport, and the garbage collector runs finalizers on any thread.
+
+    def close(self) -> None:
+        if self._is_mine():
+            self._catch_up()
+            super().close()
+        else:
+            self.owner.call(self.close)
+
+    def abort(self) -> None:
+        if self._is_mine():
+            super().abort()
+        else:
+            self.owner.call(self.abort)
+
+    def _is_mine(self) -> bool:
+        scheduler = self.owner.scheduler
+        return self.owner.current() is scheduler.here.g or scheduler.closed
+
+
+class DatagramTransport(internals.DatagramTransport):  # type: ignore[misc]
+    def _read_ready(self) -> None:
+        if self._conn_lost or self.max_size != _LARGEST_READ:
+            super()._read_ready()
+            return
+        buffer = scratch.buffer
+        try:
+            size, address = self._sock.recvfrom_into(buffer)
+        except (BlockingIOError, InterruptedError):
+            pass
+        except OSError as error:
+            self._protocol.error_received(error)
+        else:
+            self._protocol.datagram_received(buffer[:size], address)

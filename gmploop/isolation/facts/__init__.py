@@ -1,0 +1,1 @@
+"""Facts about the live program. Nothing here interprets a call."""

@@ -1,0 +1,106 @@
+"""What the user has vouched for with `@parallel` and `threadsafe()`."""
+
+import weakref
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import TypeVar
+
+from gmploop.isolation.facts import classes
+
+T = TypeVar("T")
+
+# Each of these is changed by single dictionary operations, which are atomic.
+generation: dict[str, object] = {"marks": object()}
+"""Every verdict guards this entry, so replacing it makes them all stale."""
+_trusted: dict[int, object] = {}
+_trusted_by_code: dict[int, tuple[weakref.ref[FunctionType], ...]] = {}
+_threadsafe: dict[int, object] = {}
+_threadsafe_modules: dict[str, ModuleType] = {}
+
+
+def outdate_verdicts() -> None:
+    generation["marks"] = object()
+
+
+def _remember(marks: dict[int, object], target: object) -> None:
+    key = id(target)
+    if key in marks:
+        return
+    try:
+        marks[key] = weakref.ref(target, lambda _: marks.pop(key, None))
+    except TypeError:
+        marks[key] = target  # Keeping it alive stops another object from taking its identity.
+    outdate_verdicts()
+
+
+def trust(function: T) -> T:
+    """Take calls of this function, method or class as private, on the user's word."""
+    target: object = function
+    if isinstance(target, MethodType | staticmethod | classmethod):
+        target = target.__func__
+    if type(target) is FunctionType and not is_trusted(target):
+        others = map(weakref.ref, trusted_with(target.__code__))
+        _trusted_by_code[id(target.__code__)] = (*others, weakref.ref(target))
+    if not callable(target):
+        raise TypeError(f"expected a function or a class, not {type(function).__name__}")
+    _remember(_trusted, target)
+    return function
+
+
+def declare_threadsafe(obj: T) -> T:
+    """Let any thread use this object, this class's instances, or this module's contents."""
+    if isinstance(obj, ModuleType):
+        _threadsafe_modules[obj.__name__] = obj
+    _remember(_threadsafe, obj)
+    return obj
+
+
+def is_trusted(target: object) -> bool:
+    return id(target) in _trusted
+
+
+def trusted_with(code: CodeType) -> list[FunctionType]:
+    """The trusted functions that have this code."""
+    functions = [each() for each in _trusted_by_code.get(id(code), ())]
+    return [each for each in functions if each is not None and each.__code__ is code]
+
+
+def any_trusted() -> bool:
+    return bool(_trusted)
+
+
+def any_declared(objects: list[object]) -> bool:
+    """Whether one of these very objects was declared thread-safe."""
+    return bool(_threadsafe) and not _threadsafe.keys().isdisjoint(map(id, objects))
+
+
+def is_declared(target: object) -> bool:
+    """Whether this very object was declared thread-safe."""
+    return id(target) in _threadsafe
+
+
+def is_threadsafe_class(cls: type) -> bool:
+    return bool(_threadsafe) and (
+        any(id(base) in _threadsafe for base in classes.mro(cls))
+        or is_threadsafe_module(classes.module_of(cls))
+    )
+
+
+def is_threadsafe_module(name: object) -> bool:
+    """Whether this module, or a package that it is in, was declared."""
+    while _threadsafe_modules and type(name) is str and name:
+        if name in _threadsafe_modules:
+            return True
+        name = name.rpartition(".")[0]
+    return False
+
+
+def is_threadsafe(target: object) -> bool:
+    if not _threadsafe:
+        return False
+    if id(target) in _threadsafe:
+        return True
+    if type(target) is ModuleType:
+        return is_threadsafe_module(vars(target).get("__name__"))
+    if type(target) is FunctionType or classes.is_class(target):
+        return is_threadsafe_module(classes.module_of(target))
+    return is_threadsafe_class(type(target))

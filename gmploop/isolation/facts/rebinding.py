@@ -1,0 +1,389 @@
+"""Says whether the application can rebind a global, an attribute or a closure variable.
+
+Such a name is shared data and not a constant. `survey` has the code, and `stores` reads it. A store
+whose receiver is known counts for that receiver. One whose receiver is unknown, as a parameter is,
+counts for each class or module that is *passed around*: held in data, or used as a value. So a
+helper that fills objects with `setattr` says nothing of a class that it is never given.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from gmploop.isolation import catalogue
+from gmploop.isolation.facts import classes, stores, survey
+from gmploop.isolation.facts.stores import Receiver, Store
+from gmploop.isolation.facts.survey import Namespace, Scope, Source
+from gmploop.isolation.interpret import bytecode
+from gmploop.isolation.interpret.bytecode import Instruction
+
+_PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
+_INSTANCES = (Receiver.INSTANCE, Receiver.UNKNOWN)
+
+survey_application = survey.refresh
+survey_namespace = survey.include
+
+
+def resolve(listing: list[Instruction], index: int, namespace: Namespace) -> Any:
+    """The live object that a dotted name, or a local alias of one, stands for."""
+    operation, argument, _ = listing[index]
+    if operation == "global":
+        return namespace.get(argument, classes.MISSING)
+    if operation in ("attribute", "method"):
+        owner = resolve(listing, index - 1, namespace)
+        if type(owner) is ModuleType:
+            return vars(owner).get(argument, classes.MISSING)
+        if classes.is_class(owner):
+            return classes.find(owner, argument)
+    if operation == "load":
+        for earlier in range(index - 1, 0, -1):
+            if listing[earlier][:2] == ("store", argument):
+                return resolve(listing, earlier - 1, namespace)
+    return classes.MISSING
+
+
+# The code that may still run.
+
+
+def _ahead(source: Source, code: CodeType) -> list[Instruction]:
+    """The instructions that the body of a module has yet to run."""
+    position = survey.positions.get(code)
+    is_running = source.package == "__main__" or survey.is_being_imported(source.namespace())
+    if position is None and not is_running:
+        return []
+    return source.recall(_after, code, position or 0)
+
+
+def _after(_: Source, code: CodeType, offset: int) -> list[Instruction]:
+    return bytecode.decode(code).ahead(offset)
+
+
+def _yet_to_come(source: Source, body: CodeType, found: list[Store]) -> list[Store]:
+    """Those of a module body's stores to one name that lie ahead, unless one just defines it."""
+    ahead = {each.offset: each for each in _ahead(source, body)}
+    stores = [store for store in found if store.offset in ahead]
+    if len(found) == len(stores) == 1 and (only := ahead[found[0].offset]).name == "store_global":
+        return stores if only in source.recall(_after, body, only.offset) else []
+    return stores
+
+
+def _reflective(source: Source) -> list[CodeType]:
+    """The code that uses reflection, under whatever name it was imported."""
+    names = source.namespace().copy()
+    aliases = [name for name in source.names & names.keys() if stores.is_reflection(names[name])]
+    return source.naming([*stores.REFLECTION, *aliases])
+
+
+def _assigning(source: Source, name: str) -> list[CodeType]:
+    return list(filter(bytecode.stores_names, source.naming([name])))
+
+
+def _stores(scope: Scope, name: str) -> Iterator[Store]:
+    """The stores that may be to this name. Only the code that could have one is decoded."""
+    for source, allowed in scope.items():
+        codes = source.recall(_reflective)
+        if name in source.names:
+            codes = codes + source.recall(_assigning, name)
+        for code in codes:
+            is_body = code.co_name == "<module>"
+            if code in allowed and (not is_body or _ahead(source, code)):
+                by_name = stores.findings(source, code).stores
+                for found in filter(None, (by_name.get(name), by_name.get(None))):
+                    yield from _yet_to_come(source, code, found) if is_body else found
+
+
+def _naming(*names: str) -> Scope:
+    return {each: codes for each in survey.applications() if (codes := each.naming(names))}
+
+
+def is_mentioned(*names: str) -> bool:
+    """Whether any code that may still run for the application names such an attribute or global."""
+    with survey.lock:
+        return any(
+            code.co_name != "<module>" or any(i.argument in names for i in _ahead(source, code))
+            for source, codes in _naming(*names).items()
+            for code in codes
+        )
+
+
+def is_assigned_beside(name: str, other: str) -> bool:
+    """Whether code that assigns to this attribute of anything also uses the other name."""
+    with survey.lock:
+        return any(store.name for store in _stores(_naming(other), name))
+
+
+# Globals, and the attributes of functions and classes.
+
+
+class _Owner(NamedTuple):
+    """A module, function or class, in the terms that a store's receiver is compared with."""
+
+    packages: frozenset[Hashable]
+    identities: frozenset[int]
+    """Its own, and those of a class's bases."""
+    types: frozenset[int]
+    """Those of the classes that it is an instance of."""
+
+    @classmethod
+    def of(cls, packages: Iterable[Hashable], identities: Iterable[int], kind: type) -> _Owner:
+        types = frozenset(map(id, classes.mro(kind)[:-1]))
+        return cls(frozenset(packages), frozenset(identities), types)
+
+    def may_be(self, receiver: Receiver, identity: int) -> bool:
+        if receiver is Receiver.SUBCLASS and identity == id(None):
+            return id(type) in self.types
+        if receiver is Receiver.MODULE:
+            return id(ModuleType) in self.types
+        if receiver is Receiver.INSTANCE:
+            return identity in self.types
+        return receiver in (Receiver.EXACT, Receiver.SUBCLASS) and identity in self.identities
+
+
+def _outsiders(packages: frozenset[Hashable]) -> Scope:
+    """Code outside a circle that may still name what is in it, as by an import in a function."""
+    members, found = survey.circle_of(packages).members, Scope()
+    for source in survey.applications() if str in map(type, packages) else ():
+        if source in members:
+            continue
+        if source.is_installed or type(source.package) is int:
+            names = (name for name in source.names if "." in name or name in packages)
+            codes = source.naming(name for name in names if name.partition(".")[0] in packages)
+            found[source] = set(filter(bytecode.imports, codes))
+        else:
+            found[source] = source.codes
+    return {source: codes for source, codes in found.items() if codes}
+
+
+def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool) -> bool:
+    """`targets` are the classes or the module, if code can only come by them through their names.
+
+    Any store that spells out the name of a setting counts: that costs little, and is safer.
+    """
+    members, helpers = survey.circle_of(owner.packages)
+    if any(name in source.recall(_prepared_patches) for source in members):
+        return True
+    is_vague = False
+    for store in _stores(members, name):
+        is_unknown = store.receiver is Receiver.UNKNOWN
+        if owner.may_be(store.receiver, store.identity) or (
+            is_unknown and (not targets or (is_setting and store.name))
+        ):
+            return True
+        is_vague |= is_unknown
+    outsiders = survey.recall(_outsiders, owner.packages)
+    if any(
+        store.receiver is Receiver.EXACT and store.identity in owner.identities
+        for store in _stores(outsiders, name)
+    ):
+        return True
+    if not targets:
+        return False
+    is_vague = is_vague or any(each.receiver is Receiver.UNKNOWN for each in _stores(helpers, name))
+    if is_vague and (key := (owner, classes.name_of(targets[0]))) not in survey.memory:
+        survey.memory[key] = _is_passed_around(owner, targets, members)
+    return is_vague and bool(survey.memory[key])
+
+
+def _contents(source: Source) -> tuple[set[int], set[str]]:
+    _, held, patched = survey.contents(source.namespace())
+    return held, patched
+
+
+def _prepared_patches(source: Source) -> set[str]:
+    """The names in the module's `mock.patch` objects, which may be started at any time."""
+    uses_mock = not {"mock", "patch", "unittest"}.isdisjoint(source.namespace())
+    return source.recall(_contents)[1] if uses_mock else set()
+
+
+def _is_passed_around(owner: _Owner, targets: list[Any], members: Scope) -> bool:
+    """Whether data holds one of these classes or modules, or code uses one as a value."""
+    identities = owner.identities
+    names = {classes.name_of(each).rpartition(".")[2] for each in targets} | stores.INDIRECTION
+    for source in members:
+        if not identities.isdisjoint(source.recall(_contents)[0]):
+            return True
+        names.update(
+            name
+            for name, each in source.namespace().copy().items()
+            if classes.is_namespace(each) and classes.identity(each) in identities
+        )
+    methods = {
+        member.__func__.__code__
+        for cls in filter(classes.is_class, targets)
+        for member in classes.namespace_of(cls).copy().values()
+        if type(member) is classmethod and type(member.__func__) is FunctionType
+    }
+    return any(
+        owner.may_be(*escape)
+        for source in members
+        for code in (*source.naming(names), *(methods & source.codes.keys()))
+        if code.co_name != "__annotate__"
+        for escape in stores.findings(source, code).escapes
+    )
+
+
+def _is_setting(name: str, value: object) -> bool:
+    """Whether a name holds data. That of a function is often some instance's attribute as well."""
+    is_descriptor = classes.find(type(value), "__get__") is not classes.MISSING
+    return not (name[:2] == "__" or is_descriptor or catalogue.is_known_by_identity(type(value)))
+
+
+def _altered_functions() -> set[int]:
+    """The identities of those whose code or defaults are assigned to."""
+    found = (store for name in _PARTS_OF_A_FUNCTION for store in _stores(_naming(name), name))
+    return {store.identity for store in found if store.name and store.receiver is Receiver.EXACT}
+
+
+def _function_with(attributes: Namespace) -> FunctionType | None:
+    sources = sorted(survey.applications(), key=lambda source: source.is_installed)
+    return next((f for each in sources for f in each.functions() if vars(f) is attributes), None)
+
+
+def is_rebound(namespace: Namespace, name: str) -> bool:
+    """Whether the application can rebind this global, or this attribute of a function."""
+    if survey.is_library(namespace):
+        return False
+    with survey.lock:
+        if id(namespace) not in survey.sources and (function := _function_with(namespace)):
+            owner = _Owner.of([survey.package_of(function.__globals__)], [id(namespace)], object)
+            return name[:2] != "__" and _is_stored(owner, name, [], is_setting=True)
+        survey.include(namespace)
+        module = survey.module_with(namespace)
+        kind = ModuleType if module is None else type(module)
+        owner = _Owner.of([survey.package_of(namespace)], [id(namespace)], kind)
+        value = namespace.get(name, vars(builtins).get(name))
+        if type(value) is FunctionType and id(vars(value)) in survey.recall(_altered_functions):
+            return True
+        if module is None and "__spec__" in namespace and not survey.sources[id(namespace)].codes:
+            # Settings that were loaded from a file. No import shows who has them.
+            packages = {each.package for each in survey.applications() if not each.is_installed}
+            owner = owner._replace(packages=owner.packages | packages)
+        return _is_stored(owner, name, [module or namespace], is_setting=_is_setting(name, value))
+
+
+def _named(module: str) -> list[Source]:
+    return [source for source in survey.sources.values() if source.name == module]
+
+
+def _namespaces_for(cls: type) -> Iterator[Namespace]:
+    """Those that have the name of the class's module, the likeliest first."""
+    module = classes.module_of(cls)
+    yield survey.namespace_named(module)
+    yield from map(Source.namespace, reversed(survey.recall(_named, module)))
+
+
+def _homes(cls: type) -> list[Namespace]:
+    """The namespace that has a class under its name. There is none if a function made the class."""
+    first, *path = classes.qualified_name(cls).split(".")
+    homes = (each for each in _namespaces_for(cls) if stores.locate(each.get(first), path) is cls)
+    return list(islice(homes, 1))
+
+
+def _packages_of(bases: list[type]) -> frozenset[Hashable]:
+    homes = [home for cls in bases for home in _homes(cls) or _namespaces_for(cls)]
+    return frozenset(map(survey.package_of, filter(None, homes)))
+
+
+def _applications(cls: type) -> list[type]:
+    """A class and its bases, without the libraries'."""
+    bases = list(filter(catalogue.is_application_class, classes.mro(cls)))
+    for base in bases:  # If `exec` made the class, only its methods lead to its namespace.
+        for member in classes.namespace_of(base).copy().values():
+            if type(member) is FunctionType and id(member.__globals__) not in survey.sources:
+                survey.include(member.__globals__)
+    return [each for each in bases if not any(map(survey.is_library, _homes(each)))]
+
+
+def is_rebound_on_class(cls: type, name: str, *, directly: bool = False) -> bool:
+    """A class that is read `directly`, and not through an instance, may be used as a namespace."""
+    with survey.lock:
+        if not (bases := _applications(cls)):
+            return False
+        packages = _packages_of(bases + _applications(type(cls)))
+        owner = _Owner.of(packages, map(id, bases), type(cls))
+        is_setting = directly and _is_setting(name, classes.find(cls, name))
+        return _is_stored(owner, name, bases * all(map(_homes, bases)), is_setting=is_setting)
+
+
+# The attributes of instances that are otherwise immutable.
+
+
+def is_thawed(cls: type) -> bool:
+    """Whether the application can change a field of this frozen dataclass."""
+    key = is_thawed, id(cls), classes.name_of(cls)
+    if (known := survey.memory.get(key)) is not None:  # A guard asks too, and must not wait.
+        return bool(known)
+    types = {id(None), *map(id, classes.mro(cls))}
+    with survey.lock:
+        members = survey.circle_of(_packages_of(_applications(cls))).members
+        survey.memory[key] = found = any(
+            store.is_forced and store.receiver in _INSTANCES and store.identity in types
+            for name in classes.find(cls, "__dataclass_fields__")
+            for store in _stores(members, name)
+        )
+    return found
+
+
+def is_assigned_after_construction(name: str) -> bool:
+    """Whether any code assigns to this attribute of an object that may be a member of an enum."""
+    with survey.lock:
+        scope = _naming(name)
+        return any(each.name and each.receiver in _INSTANCES for each in _stores(scope, name))
+
+
+# Closure variables.
+
+
+def _uses(code: CodeType, name: str, *operations: str) -> list[Instruction]:
+    variables = bytecode.decode(code).variables
+    return [
+        each
+        for each in bytecode.instructions(code)
+        if each.name in operations and variables[each.argument] == name
+    ]
+
+
+def _assignments(code: CodeType, name: str) -> list[Instruction]:
+    return _uses(code, name, "store_cell", "delete_cell")
+
+
+def is_assigned_within(code: CodeType, name: str) -> bool:
+    """Whether a function inside this code assigns to its variable."""
+    return any(
+        name in child.co_freevars and (_assignments(child, name) or is_assigned_within(child, name))
+        for child in code.co_consts
+        if type(child) is CodeType
+    )
+
+
+def _is_assigned_once_captured(owner: CodeType, name: str) -> bool:
+    """Whether a function may assign to its variable again when a closure has it already."""
+    program, assignments = bytecode.decode(owner), _assignments(owner, name)
+    if len(assignments) + (name in owner.co_varnames) == 1:
+        return any(each in program.ahead(each.offset) for each in assignments)
+    captures = [each.offset for each in _uses(owner, name, "load")]
+    return not set(assignments).isdisjoint(program.ahead(*captures))
+
+
+def is_rebound_variable(code: CodeType, name: str) -> bool:
+    """Whether a free variable of this code may be assigned while closures over it exist."""
+    with survey.lock:
+        sources = [source for source in survey.sources.values() if code in source.codes]
+        return not sources or any(_is_rebound_in(source, code, name) for source in sources)
+
+
+def _is_rebound_in(source: Source, code: CodeType, name: str) -> bool:
+    scope = survey.recall(_naming, "cell_contents")
+    scope = {each: scope[each] for each in scope if each.package in (source.package, "__main__")}
+    if any(store.name for store in _stores(scope, "cell_contents")):
+        return True
+    owner: CodeType | None = code
+    while owner is not None and name not in owner.co_cellvars:
+        owner = source.codes[owner]
+    if owner is None:  # The function around it is gone, so only other closures are left.
+        return any(name in each.co_freevars and _assignments(each, name) for each in source.codes)
+    return is_assigned_within(owner, name) or _is_assigned_once_captured(owner, name)

@@ -1,0 +1,373 @@
+"""Keeps the code that the application could still run, by module, and knows who imports whom.
+
+Any module that is neither the standard library's nor described may be the application's, wherever
+it is installed. Nothing is decoded here, and nothing but code objects is kept alive.
+"""
+
+from __future__ import annotations
+
+import builtins
+import gc
+import os
+import sys
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from inspect import CO_COROUTINE
+from itertools import chain
+from operator import attrgetter
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+from gmploop.isolation import catalogue
+from gmploop.isolation.facts import classes
+
+T = TypeVar("T")
+Namespace = dict[str, Any]
+_WEAK = ("ref", "proxy", "finalize", "WeakSet", "WeakKeyDictionary", "WeakValueDictionary")
+_SEARCH_DEPTH, _SEARCH_WIDTH = 6, 2000
+
+
+class Source:
+    """The code that has one namespace for its globals."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self.package, module = package_of(namespace), module_with(namespace)
+        self.name, file = namespace.get("__name__"), namespace.get("__file__")
+        self.is_installed = type(file) is str and classes.is_installed(file)
+        self.is_library = is_library(namespace)
+        """If so, it is only here for the closures of the functions that are analysed."""
+        self.codes: dict[CodeType, CodeType | None] = {}
+        """Each with the code around it. A copy of a code object is equal to it, and so is found."""
+        self.names: set[str] = set()
+        """The globals, attributes and modules that the code names."""
+        self.memory: dict[Hashable, Any] = {}
+        """What was worked out from the code. It is emptied when that or the namespace grows."""
+        self.size = len(namespace)
+        self._module = None if module is None else weakref.ref(module)
+        self._functions: list[weakref.ref[FunctionType]] = []
+
+    def functions(self) -> Iterator[FunctionType]:
+        return filter(None, map(weakref.ref.__call__, self._functions))
+
+    def namespace(self) -> Namespace:
+        """A dictionary cannot be weakly referred to. This is empty once nothing of it is left."""
+        if self._module and (module := self._module()) is not None:
+            return _namespace_of(module)
+        return next((function.__globals__ for function in self.functions()), {})
+
+    def add(self, functions: list[FunctionType], *others: CodeType) -> None:
+        self._functions = list(map(weakref.ref, {*self.functions(), *functions}))
+        level = {*map(attrgetter("__code__"), functions), *others}.difference(self.codes)
+        found: dict[CodeType, CodeType | None] = dict.fromkeys(level)
+        while found:
+            self.memory = {}
+            self.codes.update(found)
+            self.names.update(chain.from_iterable(map(attrgetter("co_names"), found)))
+            found = {
+                each: code for code in found for each in code.co_consts if type(each) is CodeType
+            }
+
+    def recall(self, work: Callable[..., T], *arguments: Hashable) -> T:
+        """What `work` gives for this source and these arguments."""
+        if (key := (work, arguments)) not in self.memory:
+            self.memory[key] = work(self, *arguments)
+        result: T = self.memory[key]
+        return result
+
+    def naming(self, names: Iterable[str]) -> list[CodeType]:
+        present = self.names.intersection(names)
+        return [c for c in self.codes if not present.isdisjoint(c.co_names)] if present else []
+
+
+lock = threading.RLock()
+"""Guards all that follows, and every `Source`. A single look-up in `memory` needs no lock."""
+sources: dict[int, Source] = {}
+"""By the identity of the namespace."""
+memory: dict[Hashable, Any] = {}
+"""What was worked out from all the sources. It is emptied when any of them changes."""
+_imports_read = -1
+
+# Any thread may change these, by single operations. A lost update only repeats some work.
+positions: weakref.WeakKeyDictionary[CodeType, int] = weakref.WeakKeyDictionary()
+"""How far the body of each module that was seen running had got."""
+_module_count = 0
+_modules: set[str] = set()
+_imports: set[str] = set()
+
+
+def recall(work: Callable[..., T], *arguments: Hashable) -> T:
+    """What `work` gives for these arguments, while no source changes."""
+    if (key := (work, arguments)) not in memory:
+        memory[key] = work(*arguments)
+    result: T = memory[key]
+    return result
+
+
+def applications() -> list[Source]:
+    return [source for source in sources.values() if not source.is_library]
+
+
+def uses_weak_references(packages: frozenset[Hashable]) -> bool:
+    """Whether code that can get hold of these packages' objects refers to anything weakly."""
+    makers = [vars(weakref)[name] for name in _WEAK]
+    with lock:
+        for source in circle_of(packages).members:
+            values = source.namespace().copy().values()
+            if "weakref" in source.names and not source.names.isdisjoint(_WEAK):
+                return True
+            if not set(map(id, makers)).isdisjoint(map(id, (*values, *map(type, values)))):
+                return True
+    return False
+
+
+def is_library(namespace: Namespace) -> bool:
+    name = classes.instance_dict(namespace.get("__spec__")).get("name")  # Also under `python -m`.
+    name = name if namespace.get("__name__") == "__main__" else namespace.get("__name__")
+    return type(name) is str and catalogue.is_library(name)
+
+
+def package_of(namespace: Namespace) -> Hashable:
+    """The name of the top-level package. A namespace that was not imported is one by itself."""
+    name = namespace.get("__name__")
+    if type(name) is str and namespace_named(name) is namespace:
+        return name.partition(".")[0]
+    return id(namespace)
+
+
+def _namespace_of(module: object) -> Namespace:
+    return vars(module) if type(module) is ModuleType else classes.instance_dict(module)
+
+
+def namespace_named(module: str) -> Namespace:
+    return _namespace_of(sys.modules.get(module))
+
+
+def module_with(namespace: Namespace) -> object:
+    """The imported module that has this namespace, or None."""
+    return sys.modules.get(namespace["__name__"]) if type(package_of(namespace)) is str else None
+
+
+def _count_imports() -> int:
+    """A number that grows whenever a module that may be the application's has been imported."""
+    global _module_count
+    if _module_count != len(sys.modules):
+        modules = sys.modules.copy()
+        new = {name for name in modules.keys() - _modules if type(name) is str}
+        waiting = {name for name in new if _has_yet_to_start(_namespace_of(modules[name]))}
+        _imports.update(name for name in new - waiting if not catalogue.is_library(name))
+        _modules.update(new - waiting)
+        _module_count = len(modules) - len(waiting)
+    return len(_imports)
+
+
+def guard() -> Callable[[], bool]:
+    """A check that the survey misses no module. One that is imported later may rebind anything."""
+    count = _imports_read
+    return lambda: _count_imports() == count
+
+
+def is_being_imported(namespace: Namespace) -> bool:
+    return bool(classes.instance_dict(namespace.get("__spec__")).get("_initializing"))
+
+
+def _has_yet_to_start(namespace: Namespace) -> bool:
+    return "__builtins__" not in namespace and is_being_imported(namespace)
+
+
+def note_running_modules() -> None:
+    """Note where this thread is in the bodies of modules. What lies behind cannot run again."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_name == "<module>":
+            positions[frame.f_code] = frame.f_lasti
+        frame = frame.f_back
+
+
+def _all_functions() -> list[FunctionType]:
+    """Every function refers to the builtins, and so does the body of a module while it runs."""
+    found = [each for each in gc.get_referrers(vars(builtins)) if type(each) is FunctionType]
+    if os.walk in found:
+        return found
+    level: list[Any] = [sys.modules]  # `gc.freeze()` hides objects, but not what they refer to.
+    seen: dict[int, Any] = {}
+    while level:
+        new = {id(each): each for each in filter(_may_hold, level) if id(each) not in seen}
+        seen |= new
+        level = gc.get_referents(*new.values())
+    return found + [each for each in seen.values() if type(each) is FunctionType]
+
+
+def _may_hold(target: object) -> bool:
+    return gc.is_tracked(target) or type(target) is dict
+
+
+def _source_for(namespace: Namespace) -> Source:
+    source = sources.get(id(namespace))
+    if source is None or source.namespace() is not namespace:
+        source = sources[id(namespace)] = Source(namespace)
+    return source
+
+
+def _read_all() -> None:
+    by_namespace = defaultdict(list)
+    for function in _all_functions():
+        by_namespace[id(function.__globals__)].append(function)
+    for functions in by_namespace.values():
+        if not is_library(namespace := functions[0].__globals__):
+            _source_for(namespace).add(functions)
+    for namespace in map(namespace_named, _imports.copy()):  # Some have no functions.
+        if not is_library(namespace):
+            _source_for(namespace)
+    memory.clear()
+
+
+def refresh() -> None:
+    """Bring the survey up to date, before an analysis."""
+    global _imports_read
+    note_running_modules()
+    with lock:
+        if (count := _count_imports()) != _imports_read:
+            _read_all()
+            _imports_read = count
+        for key, source in list(sources.items()):
+            size = len(source.namespace())
+            if size != source.size or not size:
+                source.size, source.memory = size, {}
+                memory.clear()
+            if not size:
+                del sources[key]
+
+
+def include(namespace: Namespace, *codes: CodeType) -> None:
+    """Add code that was made without an import, as by `exec`, and the functions beside it."""
+    with lock:
+        source = _source_for(namespace)
+        if source.namespace() and all(code in source.codes for code in codes):
+            return
+        source.add(contents(namespace).functions, *codes)
+        if source.namespace():
+            memory.clear()
+        elif any(code.co_flags & CO_COROUTINE for code in codes) and not source.is_library:
+            _read_all()  # Nothing but the coroutine holds its function.
+
+
+class Contents(NamedTuple):
+    functions: list[FunctionType]
+    """Those that have the namespace for their globals."""
+    held: set[int]
+    """The identities of the classes and modules that data refers to."""
+    patched: set[str]
+    """The attributes that objects of `mock.patch` would replace."""
+
+
+def _cells(function: FunctionType) -> list[CellType]:
+    """Without the one by which `super()`, or a dataclass's generated method, finds its class."""
+    is_generated = function.__code__.co_qualname.startswith("__create_fn__.")
+    own = ("__class__", "cls") if is_generated else ("__class__",)
+    return [cell for name, cell in classes.closure_of(function).items() if name not in own]
+
+
+def contents(namespace: Namespace) -> Contents:
+    """Search what lies near the top of a namespace: in classes, closures, objects and tables."""
+    found, module = Contents([], set(), set()), namespace.get("__name__")
+    level = [value for name, value in namespace.copy().items() if name != "__builtins__"]
+    seen, patcher = {id(namespace)}, namespace_named("unittest.mock").get("_patch")
+    for _ in range(_SEARCH_DEPTH):
+        following: list[Any] = []
+        holders: list[Any] = []
+        for each in filter(_may_hold, level):
+            cls = type(each)
+            if cls is ModuleType or id(each) in seen:
+                continue
+            seen.add(id(each))
+            if cls is FunctionType:
+                found.functions.extend([each] * (each.__globals__ is namespace))
+                following += (*_cells(each), each.__defaults__, each.__kwdefaults__, vars(each))
+            elif classes.is_class(each):
+                if classes.module_of(each) == module:
+                    following += classes.namespace_of(each).copy().values()
+            elif cls is patcher:
+                found.patched.add(vars(each).get("attribute"))
+                following.append(vars(each).get("additional_patchers"))
+            elif cls not in classes.SLOTS:
+                is_large = cls in classes.CONTAINERS and len(each) > _SEARCH_WIDTH
+                holders += [] if is_large else [each]
+        following += gc.get_referents(*holders)  # One call, since each stops every thread.
+        level = following[: len(namespace) + 10 * _SEARCH_WIDTH]
+        counts: dict[int, int] = defaultdict(int)
+        for key in map(classes.identity, filter(classes.is_namespace, level)):
+            counts[key] += 1
+        for key in map(id, map(type, holders)):  # Every instance refers to its own class.
+            counts[key] -= 1
+        found.held.update(key for key, count in counts.items() if count > 0)
+    return found
+
+
+Scope = dict[Source, Collection[CodeType]]
+
+
+class Circle(NamedTuple):
+    """The code that can get hold of what a package defines."""
+
+    members: Scope
+    """The package, whatever imports it, the source folders that those import, and the script."""
+    helpers: Scope
+    """The functions of other packages that the members import and name, and may hand things to."""
+
+
+def _exports(source: Source) -> set[int]:
+    """The identities of a module and of the functions, classes and instances that it defines."""
+    namespace = source.namespace()
+    values, name = filter(_may_hold, namespace.copy().values()), namespace.get("__name__")
+    found = {id(each) for each in values if classes.module_of(each) == name}
+    return found | {id(namespace)}
+
+
+def _values(source: Source) -> set[int]:
+    values = source.namespace().copy().values()
+    return {*map(id, values), *(id(vars(each)) for each in values if type(each) is ModuleType)}
+
+
+def _imported_by(source: Source) -> set[int]:
+    return set(map(_home_of, source.namespace().copy().values()))
+
+
+def circle_of(packages: frozenset[Hashable]) -> Circle:
+    return recall(_find_circle, packages)
+
+
+def _find_circle(packages: frozenset[Hashable]) -> Circle:
+    everyone = applications()
+
+    def gather(work: Callable[[Source], set[int]], among: set[Hashable]) -> set[int]:
+        return set[int]().union(*(each.recall(work) for each in everyone if each.package in among))
+
+    inside: set[Hashable] = set()
+    new = set(packages)
+    while new:
+        inside |= new
+        exports = gather(_exports, new)
+        new = {s.package for s in everyone if not exports.isdisjoint(s.recall(_values))} - inside
+    imported: set[Source] = set()
+    new = inside.copy()
+    while new:
+        inside |= new
+        imported.update(sources[key] for key in gather(_imported_by, new) & sources.keys())
+        new = {source.package for source in imported if not source.is_installed} - inside
+    inside.add("__main__")
+    members: Scope = {each: each.codes for each in everyone if each.package in inside}
+    names = set[str]().union(*(source.names for source in members))
+    helpers: Scope = {
+        source: {code for code in source.codes if code.co_qualname.partition(".")[0] in names}
+        for source in imported.intersection(everyone).difference(members)
+    }
+    return Circle(members, helpers)
+
+
+def _home_of(value: object) -> int:
+    """The identity of the namespace of a module, or of a function's globals."""
+    if type(value) is FunctionType:
+        return id(value.__globals__)
+    return id(vars(value)) if type(value) is ModuleType else 0

@@ -1,0 +1,1 @@
+"""The abstract interpreter, with a module for each kind of instruction."""

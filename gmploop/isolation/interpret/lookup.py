@@ -1,0 +1,97 @@
+"""Finds the class or table behind an abstract value, and what the application defines there.
+
+Nothing here interprets code. An answer that the program could change is guarded.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gmploop.isolation import catalogue
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import SOME_CLASS, Atom, Constant, Own, Value, join, only
+from gmploop.isolation.facts import classes
+from gmploop.isolation.facts.classes import MISSING
+from gmploop.isolation.rules import Kind
+
+
+def kind_of(atom: Atom) -> Kind | None:
+    """The table entry that describes an atom, or the library class that it inherits from."""
+    cls = atom.cls
+    if cls is None:
+        if type(atom) is Own:
+            return atom.kind
+        return catalogue.kind_of(type(atom.target)) if type(atom) is Constant else None
+    known = vars(atom)  # This is asked very often, so the atom keeps the answer.
+    if "described" not in known:
+        known["described"] = catalogue.kind_of(cls) or catalogue.inherited_kind(cls)
+    kind: Kind | None = known["described"]
+    return kind
+
+
+def type_of(analysis: Analysis, value: Value) -> Value:
+    """What `type(value)` gives."""
+    return join(only(analysis.constant(atom.cls)) if atom.cls else SOME_CLASS for atom in value)
+
+
+def has_fields(atom: Atom) -> bool:
+    """Whether it is an instance with attributes, and not a container or a member of an enum."""
+    cls = atom.cls
+    return cls is not None and cls not in classes.CONTAINERS and not classes.is_enum(cls)
+
+
+def is_ordinary(analysis: Analysis, cls: object) -> bool:
+    key = "ordinary", id(cls)
+    if key not in analysis.memory:
+        analysis.memory[key] = classes.is_class(cls) and catalogue.is_ordinary(cls)
+    return bool(analysis.memory[key])
+
+
+def _is_copied_by_enum(cls: type, name: str, found: object) -> bool:
+    """Whether this is one of the special methods that `enum` copies into each class."""
+    is_special = name.startswith("__") and type(found) in classes.METHODS
+    return is_special and classes.is_enum(cls) and classes.module_of(found) in ("enum", "builtins")
+
+
+def find(analysis: Analysis, cls: type, name: str, after: type | None = None) -> tuple[Any, bool]:
+    """A class attribute, and whether it is the application's. `after` searches as `super` does."""
+    key = "find", id(cls), name, id(after)
+    if key not in analysis.memory:
+        bases = classes.mro(cls)
+        analysis.memory[key] = MISSING, False
+        for base in bases[bases.index(after) + 1 :] if after else bases:
+            names, sealed = classes.namespace_of(base), classes.is_sealed(base)
+            found = names.get(name, MISSING) if sealed else analysis.guards.item(names, name)
+            if found is not MISSING:
+                patched = not sealed and callable(found) and not catalogue.is_genuine(found)
+                is_own = catalogue.is_application_class(base)
+                is_own = is_own and not _is_copied_by_enum(base, name, found)
+                analysis.memory[key] = found, patched or is_own
+                break
+    known: tuple[Any, bool] = analysis.memory[key]
+    return known
+
+
+def declared(analysis: Analysis, cls: type) -> list[str]:
+    """The names that the application defines in a class and its bases."""
+    key = "declared", id(cls)
+    if key not in analysis.memory:
+        bases = filter(catalogue.is_application_class, classes.mro(cls))
+        namespaces = list(map(classes.namespace_of, bases))
+        for names in namespaces:
+            analysis.guards.size(names)
+        analysis.memory[key] = sorted({n for each in namespaces for n in each if type(n) is str})
+    found: list[str] = analysis.memory[key]
+    return found
+
+
+def overrides(analysis: Analysis, cls: type) -> list[str]:
+    """The ordinary methods and properties of library classes that an application's replaces."""
+    bases = [base for base in classes.mro(cls) if not catalogue.is_application_class(base)]
+    return [
+        name
+        for name in declared(analysis, cls)
+        if not name.startswith("__") and name != "_abc_impl" and find(analysis, cls, name)[1]
+        if any(name in classes.namespace_of(base) for base in bases)
+        if classes.module_of(classes.find(cls, name)) != "collections.abc"
+    ]

@@ -1,0 +1,171 @@
+"""Notices monkeypatched library classes and modules, which their tables no longer describe."""
+
+import sys
+from collections.abc import Mapping
+from functools import cached_property, partial, partialmethod
+from operator import is_, itemgetter
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NoReturn
+
+from gmploop.isolation import catalogue
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.values import Value
+from gmploop.isolation.facts import classes
+from gmploop.isolation.rules import Call, Refusal, Rule
+
+_ABSTRACT = ("collections.abc", "typing", "abc")
+_DEPTH = 3
+"""How many calls deep a function is searched for patches. Each level costs more guards."""
+
+
+def _functions_in(member: Any) -> list[Any]:
+    """What is called when a member of a class or a module is used."""
+    cls = type(member)
+    if cls is property:
+        inner = [member.fget, member.fset]
+    elif cls in (classmethod, staticmethod, MethodType):
+        inner = [member.__func__]
+    elif cls is cached_property:
+        inner = [member.func]
+    elif cls in (partial, partialmethod):
+        inner = [member.func, *member.args, *member.keywords.values()]
+    else:
+        return [member] if callable(member) else []
+    return [function for each in inner for function in _functions_in(each)]
+
+
+class _Namespace:
+    """The code in a class or a module at one moment. Called, it says whether that is still so."""
+
+    def __init__(self, live: Mapping[str, Any], package: str) -> None:
+        members = live.copy()  # type: ignore[attr-defined]
+        self._live, self._size = live, len(members)
+        # Data is left out, since libraries keep caches there. None may stand for a hook.
+        self.code = {
+            name: member
+            for name, member in members.items()
+            if member is None or type(member) is ModuleType or _functions_in(member)
+        }
+        self._get = itemgetter(*self.code, *list(self.code)[:1]) if self.code else lambda _: ()
+        self.patches = {
+            name: function
+            for name, member in self.code.items()
+            for function in _functions_in(member)
+            if not catalogue.is_genuine(function)
+            if classes.module_of(function).partition(".")[0] != package
+        }
+
+    def __call__(self) -> bool:
+        try:
+            found = self._get(self._live)
+        except KeyError:
+            return False
+        return len(self._live) == self._size and all(map(is_, found, self.code.values()))
+
+
+# Used only during an analysis, under the judges' lock.
+_known: dict[object, _Namespace] = {}
+
+
+def _rely_on(analysis: Analysis, owner: type | ModuleType, package: str = "") -> _Namespace:
+    if owner not in _known or not _known[owner]():
+        is_class = classes.is_class(owner)
+        live = classes.namespace_of(owner) if is_class else classes.instance_dict(owner)  # type: ignore[arg-type]
+        _known[owner] = _Namespace(live, package)
+    analysis.guards.check(_known[owner])
+    return _known[owner]
+
+
+def refuse(analysis: Analysis, name: str, patch: object) -> NoReturn:
+    if type(patch) is FunctionType and not analysis.frames:
+        analysis.subject = patch.__code__
+    analysis.refuse(name, f"relies on {name}, which is monkeypatched", "remove the patch")
+
+
+def found_in(analysis: Analysis, cls: type, package: str = "") -> dict[str, object]:
+    """The patches in a class and its library bases, by full name. Rely on there being no others."""
+    key = "patches", id(cls)
+    if key not in analysis.memory:
+        analysis.memory[key] = {
+            f"{classes.name_of(base)}.{name}": patch
+            for base in classes.mro(cls)
+            if not classes.is_sealed(base) and classes.module_of(base) not in _ABSTRACT
+            for name, patch in _rely_on(analysis, base, package).patches.items()
+        }
+    found: dict[str, object] = analysis.memory[key]
+    return found
+
+
+def watch(analysis: Analysis, cls: type, package: str = "") -> None:
+    """Rely on every method of a library's class being the library's own."""
+    for name, patch in found_in(analysis, cls, package).items():
+        refuse(analysis, name, patch)
+
+
+def watch_modules(analysis: Analysis, *names: str) -> None:
+    """Rely on these modules, those below them and their classes holding only library code."""
+    for name in names:
+        if ("watched", name) in analysis.memory:
+            continue
+        analysis.memory["watched", name] = True
+        if name not in sys.modules:
+            analysis.guards.item(sys.modules, name)
+        for found, module in sys.modules.copy().items():
+            is_below = f"{found}.".startswith(f"{name}.") and type(module) is ModuleType
+            if is_below and (found == name or classes.name_of(module) == found):  # Not an alias.
+                _watch_module(analysis, module, name.partition(".")[0])
+
+
+def _watch_module(analysis: Analysis, module: ModuleType, package: str) -> None:
+    namespace, title = _rely_on(analysis, module, package), classes.name_of(module)
+    for name, patch in namespace.patches.items():
+        refuse(analysis, f"{title}.{name}", patch)
+    for member in namespace.code.values():
+        is_defined_here = classes.is_class(member) and classes.module_of(member) == title
+        if is_defined_here and not classes.is_enum(member):
+            watch(analysis, member, package)
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(each) for each in code.co_consts if type(each) is CodeType)
+    return set(code.co_names).union(*inner)
+
+
+def _watch_function(analysis: Analysis, function: FunctionType, depth: int) -> None:
+    """Rely on the functions and classes that a library's function names, also in other modules."""
+    key = "watched", id(function)
+    if depth <= analysis.memory.get(key, 0):
+        return
+    analysis.memory[key] = depth
+    names, own = sorted(_names_in(function.__code__)), function.__globals__
+    modules = [own[name] for name in names if type(own.get(name)) is ModuleType]
+    for namespace in (own, *map(vars, modules)):
+        for name in filter(namespace.__contains__, names):
+            member: object = namespace.get(name)
+            if callable(member) or not classes.is_compiled(type(member)):
+                analysis.guards.item(namespace, name)
+                _watch_member(analysis, f"{namespace.get('__name__')}.{name}", member, depth - 1)
+
+
+def _watch_member(analysis: Analysis, name: str, member: Any, depth: int) -> None:
+    for each in _functions_in(member) or [member]:
+        if not catalogue.is_genuine(each):
+            refuse(analysis, name, each)
+        if type(each) is FunctionType:
+            _watch_function(analysis, each, depth)
+        elif classes.is_class(each) and depth and not classes.is_enum(each):
+            watch(analysis, each)
+
+
+def watched(functions: Mapping[str, Rule | Refusal]) -> dict[str, Rule | Refusal]:
+    """The same rules, for functions that may be written in Python and so patched from below."""
+
+    def watching(rule: Rule) -> Rule:
+        def returns(call: Call) -> Value:
+            if type(call.target) is FunctionType:
+                _watch_function(call.analysis, call.target, _DEPTH)
+            return rule.returns(call)
+
+        return rule.but(returns=returns)
+
+    return {name: watching(e) if type(e) is Rule else e for name, e in functions.items()}

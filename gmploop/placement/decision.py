@@ -1,0 +1,136 @@
+"""The one decision: whether some code leaves home.
+
+Tasks, connections, handlers and `go()` all ask here, and so do the reports. Code leaves if its
+verdict allows that, if the move pays, and if the loop can run anything away from home at all.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextvars import Context
+from typing import TYPE_CHECKING
+
+from gmploop.compat import asyncio_internals as internals
+from gmploop.compat import refcounts, runtime
+from gmploop.placement import granting
+from gmploop.placement.background import Judges
+from gmploop.placement.sites import Site
+from gmploop.scheduler.cost import LIGHT_STEP, Cost
+from gmploop.scheduler.crowding import Crowding
+from gmploop.scheduler.permit import Permit
+from gmploop.scheduler.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from gmploop.isolation import Verdict
+
+NOT_ISOLATED = "it is not isolated"
+_MOST_PROBES = 1024  # Tasks of one function that may leave before any has shown that this pays.
+_MOST_STRIKES = 16
+
+
+def cost_rule_is_on() -> bool:
+    """With GMPLOOP_COST_RULE=off, all that may leave home does. That is for tests."""
+    text = os.environ.get("GMPLOOP_COST_RULE", "").strip().lower()
+    if text not in ("", "on", "off"):
+        raise ValueError(f"GMPLOOP_COST_RULE must be on or off, not {text!r}")
+    return text != "off"
+
+
+def is_allowed(verdict: Verdict) -> bool:
+    """Say whether it is safe for code to leave home on this interpreter."""
+    return verdict.level.name != "HOME" and (
+        internals.CURRENT_TASK_PER_THREAD or not verdict.uses_task
+    )
+
+
+def judge_for_sharing(judge: Callable[[], Verdict]) -> Verdict:
+    """Reach a verdict, and prepare the code for running on several cores if it may."""
+    verdict = judge()
+    if is_allowed(verdict) and not verdict.tiny and refcounts.share_constants(verdict.functions):
+        return judge()  # The first verdict is on code that has just been replaced.
+    return verdict
+
+
+class Decision:
+    """One for each loop. Its fields never change, so any thread may ask."""
+
+    def __init__(self, scheduler: Scheduler, prepare_libraries: Callable[[], None]) -> None:
+        self._scheduler = scheduler
+        self._prepare_libraries = prepare_libraries
+        self._weighs_costs = cost_rule_is_on()
+        self.judges = Judges(scheduler, has_budget=self._weighs_costs)
+        if self._weighs_costs:
+            scheduler.monitor.duties.append(Crowding(scheduler).tick)
+
+    def should_leave(self, verdict: Verdict, cost: Cost | None = None) -> bool:
+        """Decide for code that is about to start at home.
+
+        Give its cost if it would travel alone. Without one the trip is free, or paid for already.
+        """
+        if self.obstacle(verdict) or not (cost is None or self.is_worth_a_trip(cost)):
+            return False
+        if verdict.level.name == "READING" and not self._scheduler.turns.pay():
+            return False
+        return self.get_ready()
+
+    def get_ready(self) -> bool:
+        """Prepare for code to leave home. False if none can at present."""
+        if not self._scheduler.is_stock():
+            return False
+        try:
+            self._prepare_libraries()
+        except OSError:  # No descriptor was left for an import.
+            return False
+        return self._scheduler.available()
+
+    def permit_for(
+        self, verdict: Verdict, cost: Cost, context: Context, coro: object = None
+    ) -> Permit:
+        """`context` and `coro` are what the verdict was reached with."""
+        return granting.permit_for(verdict, cost, context, coro, self._is_worth_a_check)
+
+    # What the verdict says.
+
+    def obstacle(self, verdict: Verdict, *, alone: bool = False) -> str:
+        """Say what keeps code at home however long it runs, or nothing.
+
+        `alone` is for code that would make the trip by itself, to run once.
+        """
+        if verdict.level.name == "HOME":
+            return NOT_ISOLATED
+        if not (verdict.may_block or verdict.releases_gil or self.python_gains()):
+            return "pure Python gains nothing with the GIL"
+        if not is_allowed(verdict):
+            return "needs the current task, which takes Python 3.14"
+        if alone and verdict.tiny and self._weighs_costs:
+            return "too small to be worth moving"
+        return ""
+
+    def python_gains(self) -> bool:
+        """Say whether code that neither blocks nor releases the GIL has a reason to leave."""
+        return runtime.runs_in_parallel() or not self._weighs_costs
+
+    # What has been measured.
+
+    def is_worth_a_trip(self, cost: Cost) -> bool:
+        """Code that has not been measured yet is given the chance."""
+        return not (self._weighs_costs and cost.known()) or cost.is_heavy()
+
+    def _is_worth_a_check(self, cost: Cost) -> bool:
+        return cost.checking < max(cost.mean, LIGHT_STEP) or not self._weighs_costs
+
+    def is_worth_trying(self, site: Site) -> bool:
+        """Say whether a function's next task should be judged at all."""
+        if not self._weighs_costs:
+            return True
+        if site.is_trivial or site.strikes >= _MOST_STRIKES:
+            return False
+        if site.cost.is_heavy() or site.life.is_heavy():
+            return True
+        return not site.life.known() and site.probes < _MOST_PROBES
+
+    def gains_alone(self, site: Site) -> bool:
+        """Home waits for a task that only computes, so one of those gains only beside others."""
+        is_measured = self._weighs_costs and site.life.known()
+        return not is_measured or site.waits or site.cost.sometimes_blocks()

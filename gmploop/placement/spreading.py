@@ -1,0 +1,168 @@
+"""Decides which tasks leave their creator.
+
+A task is made as on asyncio, with its first step in its creator's FIFO. If it may be worth
+spreading, a marker goes in front of that step. When home reaches the marker it starts a batch,
+which takes over as many of the next steps as it can. A task that stays has cost one set lookup.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import weakref
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from functools import partial
+from operator import call
+from types import CodeType, CoroutineType
+from typing import TYPE_CHECKING, Any
+
+from gmploop.compat import asyncio_internals as internals
+from gmploop.compat import cancels
+from gmploop.placement.batch import Batches
+from gmploop.placement.decision import Decision, is_allowed, judge_for_sharing
+from gmploop.placement.sites import Site
+from gmploop.placement.task_driver import TaskDriver
+from gmploop.scheduler.g import G
+from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from gmploop.isolation import Verdict
+
+_MOST_SITES = 4096
+# The task, its first step, and the call that counts. Any other holder could see what the task sets.
+_HOLDERS_OF_A_CONTEXT = 3
+
+
+class Placement:
+    """One for each loop. Any thread that makes a task may call `announce` and `site_of`."""
+
+    def __init__(self, scheduler: Scheduler, decision: Decision) -> None:
+        self._scheduler = scheduler
+        self._decision = decision
+        # Each of these four is guarded by its own atomic operations.
+        self.sites: dict[int, Site] = {}  # By the id of the code object.
+        self.plain: set[int] = set()  # The keys of the sites whose tasks get no marker.
+        self.staying: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+        self._spread: weakref.WeakSet[G] = weakref.WeakSet()  # Of the tasks that batches took.
+        self._batches = Batches(scheduler, decision, self)
+        self.marker = make_handle(scheduler.loop, self._batches.run, (), Context())
+        self._last_round = -1  # The monitor's.
+        self._reconsidering = False  # Set by the monitor with a handle, which clears it.
+        scheduler.monitor.duties.append(self._watch_home)
+
+    def announce(self, coro: Any) -> None:
+        """Call this just before making a task whose site is not plain."""
+        if type(coro) is not CoroutineType:
+            return
+        scheduler = self._scheduler
+        site = self.site_of(coro.cr_code)
+        if not self._decision.is_worth_trying(site):
+            self.plain.add(id(site.code))
+        elif scheduler.here.g is scheduler.home:
+            scheduler.home.ready.append(self.marker)
+        elif self._should_dock(site, coro):
+            scheduler.here.ready.append(self.marker)
+            scheduler.send_home()
+
+    def site_of(self, code: CodeType) -> Site:
+        site = self.sites.get(id(code))
+        if site is None:
+            if len(self.sites) >= _MOST_SITES:
+                self.plain.clear()
+                self.sites.clear()
+            site = self.sites[id(code)] = Site(code)
+        return site
+
+    def _should_dock(self, site: Site, coro: Any) -> bool:
+        """Only home spreads tasks. A task that makes some comes home, if cores are to spare."""
+        scheduler = self._scheduler
+        g = scheduler.here.g
+        spare = scheduler.idle or len(scheduler.ps) < scheduler.procs
+        if g not in self._spread or not spare or g.watches:
+            return False
+        return self._judge(site, coro, copy_context(), alone=True) is not None
+
+    def _judge(self, site: Site, coro: Any, context: Context, *, alone: bool) -> Verdict | None:
+        """Return the coroutine's verdict, if it should leave."""
+        from gmploop import isolation  # Here, because many programs never need it.
+
+        at_home = self._scheduler.here.g is self._scheduler.home
+        analyse = self._decision.judges.while_waiting if at_home else call
+        judge: Callable[[], Verdict] = partial(
+            context.run, partial(isolation.judge_task, coro, analyse)
+        )
+        verdict = judge() if site.verdict else judge_for_sharing(judge)
+        if verdict is isolation.NOT_JUDGED:
+            return None
+        site.verdict = verdict
+        # A cheap task is taken along in a batch, if that keeps the batch together.
+        if not self._decision.obstacle(verdict, alone=True) or (is_allowed(verdict) and not alone):
+            site.strikes = 0
+            return verdict
+        site.strikes += 1
+        return None
+
+    # For batches, at home.
+
+    def site_started_by(self, handle: AnyHandle) -> Site | None:
+        task = None if handle is None else internals.task_of_first_step(handle)
+        if task is None or type(coro := task.get_coro()) is not CoroutineType:
+            return None
+        return self.site_of(coro.cr_code)
+
+    def take_over(self, handle: AnyHandle, site: Site, *, alone: bool) -> TaskDriver | None:
+        """Make a driver for the task that a handle would start, if the task may leave home."""
+        scheduler = self._scheduler
+        task = internals.task_of_first_step(handle)
+        assert task is not None
+        if (
+            cancels.is_due(task)
+            or task in self.staying
+            or internals.is_awaited_by_the_loop(task)
+            or sys.getrefcount(internals.call_of(handle)[1]) > _HOLDERS_OF_A_CONTEXT
+            or not scheduler.loop.is_stock()
+        ):
+            return None
+        own_step, context = internals.call_of(handle)
+        verdict = self._judge(site, task.get_coro(), context, alone=alone)
+        if verdict is None or not self._decision.get_ready():
+            return None
+        site.probes += 1
+        if site.cost.is_heavy():
+            self.plain.discard(id(site.code))
+        permit = self._decision.permit_for(verdict, site.cost, context, task.get_coro())
+        driver = TaskDriver(task, own_step, context, scheduler.home, permit, site)
+        self._spread.add(driver.g)
+        return driver
+
+    # Second thoughts.
+
+    def _watch_home(self, now: float) -> bool:
+        """A duty of the monitor: have home reconsider if one round outlasts a tick."""
+        home = self._scheduler.home
+        slow = (
+            home.rounds == self._last_round and not home.parked_since and not home.waits_for_steps
+        )
+        self._last_round = home.rounds
+        if slow and self.sites and not self._reconsidering:
+            self._reconsidering = True
+            home.ready.appendleft(
+                make_handle(self._scheduler.loop, self._reconsider, (), Context())
+            )
+        return False
+
+    def _reconsider(self) -> None:
+        """Home's round is taking long, so what was learnt of the next task may be out of date."""
+        home = self._scheduler.home
+        self._reconsidering = False
+        task = internals.task_of_step(home.ready[0]) if home.ready else None
+        code = getattr(task.get_coro(), "cr_code", None) if task is not None else None
+        site = self.sites.get(id(code))
+        if site is None:
+            return
+        if not site.cost.is_heavy() and not site.is_trivial:
+            site.forget()
+            self.plain.discard(id(code))
+        self._batches.run()

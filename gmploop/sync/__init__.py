@@ -1,0 +1,1 @@
+"""`go()`, channels, `select` and `Lock`, and how they wait."""

@@ -1,0 +1,190 @@
+"""Which tasks leave home when cost decides, and what home can do meanwhile."""
+
+import asyncio
+import hashlib
+import socket
+import threading
+import time
+import urllib.request
+
+import aiohttp
+import pytest
+import requests
+from aiohttp import web
+from spreading import (
+    PATIENCE,
+    assert_left_home,
+    compute,
+    needs_a_task_per_thread,
+    spin,
+    tasks_that_left,
+)
+
+import gmploop
+from gmploop.compat.runtime import runs_in_parallel
+
+pytestmark = pytest.mark.gmploop_only
+without_the_gil = pytest.mark.skipif(not runs_in_parallel(), reason="Python code stays at home")
+CALLERS = 12  # Three times as many as there are Ps.
+
+
+async def identity(value):
+    return value
+
+
+async def increment(value):
+    await asyncio.sleep(0)
+    return abs(value) + 1
+
+
+@pytest.mark.parametrize("function", [identity, increment])
+async def test_tiny_tasks_start_no_worker(function):
+    assert len(set(await asyncio.gather(*map(function, range(500))))) == 500
+    assert not asyncio.get_running_loop().scheduler.ps
+
+
+async def test_tasks_that_prove_cheap_stop_leaving():
+    await asyncio.gather(*[compute(2) for _ in range(5000)])
+    assert tasks_that_left(compute) < 2500
+
+
+@without_the_gil
+async def test_heavy_tasks_use_several_ps():
+    assert await asyncio.gather(*[compute(200_000) for _ in range(8)]) == [spin(200_000)] * 8
+    assert tasks_that_left(compute) == 8
+    assert sum(p.steps > 0 for p in gmploop.stats().ps) > 1
+
+
+@pytest.mark.skipif(runs_in_parallel(), reason="this is about the GIL")
+async def test_with_the_gil_pure_python_stays_home():
+    await asyncio.gather(*[compute(100_000) for _ in range(8)])
+    assert not asyncio.get_running_loop().scheduler.ps
+
+
+async def digest(size):
+    return hashlib.pbkdf2_hmac("sha256", b"password", b"salt", size)
+
+
+async def test_c_code_that_releases_the_gil_leaves():
+    assert len(set(await asyncio.gather(*[digest(20_000) for _ in range(6)]))) == 1
+    assert tasks_that_left(digest) == 6
+
+
+@without_the_gil
+async def test_a_function_that_turns_heavy_leaves_again():
+    for _ in range(20):
+        await asyncio.gather(*[compute(2) for _ in range(100)])
+    before = gmploop.stats().steps_away
+    await asyncio.gather(*[compute(300_000) for _ in range(24)])
+    assert gmploop.stats().steps_away - before >= 8
+
+
+async def by_socket(port):
+    with socket.create_connection(("127.0.0.1", port), timeout=PATIENCE) as sock:
+        sock.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        return sock.recv(1000)[-2:]
+
+
+async def by_urllib(port):
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/", timeout=PATIENCE) as response:
+        return response.read()
+
+
+async def by_requests(port):
+    return requests.get(f"http://127.0.0.1:{port}/", timeout=PATIENCE).content
+
+
+calls = []
+
+
+@gmploop.parallel
+async def on_trust(port):
+    calls.append(port)
+    return await by_socket(port)
+
+
+@gmploop.parallel
+def fetch_on_trust(port):
+    calls.append(port)
+    return urllib.request.urlopen(f"http://127.0.0.1:{port}/", timeout=PATIENCE).read()
+
+
+async def through_trust(port):
+    return fetch_on_trust(port)
+
+
+@pytest.mark.parametrize("caller", [by_socket, by_urllib, by_requests, on_trust, through_trust])
+async def test_blocking_calls_overlap_while_home_serves_them(caller, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    everyone = asyncio.Barrier(CALLERS)
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        await everyone.wait()
+        writer.write(b"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nok")
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+        for _ in range(2):  # Before and after it is known to block.
+            assert (
+                await asyncio.gather(*[caller(port) for _ in range(CALLERS)]) == [b"ok"] * CALLERS
+            )
+
+
+async def nap(seconds):
+    began = time.monotonic()
+    time.sleep(seconds)
+    return began, time.monotonic()
+
+
+async def test_sleeps_overlap_and_home_goes_on():
+    naps = asyncio.gather(*[nap(0.5) for _ in range(CALLERS)])
+    await asyncio.sleep(0.001)
+    home_ran = time.monotonic()
+    starts, ends = zip(*await naps, strict=True)
+    assert max(*starts, home_ran) < max(ends)
+    assert max(starts) < min(ends) or gmploop.stats().handoffs >= CALLERS // 2
+
+
+async def test_blocking_tasks_queue_at_the_cap_on_threads(caplog):
+    asyncio.get_running_loop().scheduler.blocked.cap = 2
+    for _ in range(3):
+        naps = [asyncio.create_task(nap(0.004)) for _ in range(40)]
+        assert not (await asyncio.wait(naps, timeout=PATIENCE))[1]
+    assert caplog.text.count("which is the cap") == 1
+
+
+async def virtual_user(url):
+    bodies = []
+    async with aiohttp.ClientSession() as session:
+        for _ in range(5):
+            async with session.get(url) as response:
+                bodies.append(await response.text())
+    return bodies
+
+
+@without_the_gil
+@needs_a_task_per_thread
+async def test_a_virtual_user_has_its_sockets_on_a_p():
+    scheduler, home = asyncio.get_running_loop().scheduler, threading.get_ident()
+    watched = []
+
+    async def handler(request):
+        assert threading.get_ident() == home
+        gs = [reference() for reference in scheduler.gs.copy()]
+        watched.append(sum(bool(g and g.is_task and g.watches) for g in gs))
+        return web.Response(text="ok")
+
+    app = web.Application()
+    app.router.add_get("/", handler)
+    runner = web.AppRunner(app)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    url = f"http://127.0.0.1:{runner.addresses[0][1]}/"
+    try:
+        assert await asyncio.gather(*[virtual_user(url) for _ in range(4)]) == [["ok"] * 5] * 4
+    finally:
+        await runner.cleanup()
+    assert_left_home(virtual_user)
+    assert min(watched) > 0
