@@ -6,11 +6,17 @@ import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
+from gmploop import registry
 from gmploop.compat import versions
 from gmploop.io.services import HomeService, Service
 
 if TYPE_CHECKING:
     from gmploop.loop import Loop
+
+_TABLES = "gmploop.integrations.aiohttp.tables"
+registry.tables.update(
+    aiohttp=(f"{_TABLES}.server", f"{_TABLES}.client"), aiohttp_jinja2=(f"{_TABLES}.templates",)
+)
 
 
 def service_for(loop: Loop, factory: Any) -> Service:
@@ -40,7 +46,7 @@ def prepare_libraries() -> None:
 
 @functools.cache
 def _prepare_aiohttp() -> None:
-    from gmploop.isolation.libraries.aiohttp_versions import AIOHTTP
+    from gmploop.integrations.aiohttp.versions import AIOHTTP
 
     if not versions.unread(AIOHTTP):  # No code that uses another version is let out.
         from gmploop.integrations.aiohttp import parsers

@@ -18,7 +18,7 @@ The modules, in an order for reading:
    of existing objects; and `escapes` checks what leaves the code. These recurse as Python does, so
    they import one another, as modules, and use one another only inside functions.
 4. Facts about the live program, which interpret nothing: `classes`, `lookup`, `shared`, `plain`,
-   `finalisers`, `rebinding`, `patches`, `awaits` and `stand_ins`.
+   `finalisers`, `rebinding`, `patches` and `awaits`.
 5. The tables: `libraries`, which `catalogue` indexes, and their parts in `results` and `kinds`.
 6. The user's word in place of a proof: `marks`, `vouching` and `reach`.
 """
@@ -26,11 +26,10 @@ The modules, in an order for reading:
 from gmploop.isolation.catalogue import register
 from gmploop.isolation.facts.marks import declare_threadsafe, trust
 from gmploop.isolation.facts.plain import is_immutable, is_plain
-from gmploop.isolation.facts.stand_ins import accepts_stand_in, is_stock_request
 from gmploop.isolation.facts.survey import note_running_modules
 from gmploop.isolation.judges import judge_function
 from gmploop.isolation.rest import application_frames, judge_rest, may_leave
-from gmploop.isolation.servers import judge_protocol, judge_route
+from gmploop.isolation.servers import judge_protocol
 from gmploop.isolation.tasks import judge_task, judge_trusted
 from gmploop.isolation.verdict import NOT_JUDGED, Level, Reason, Verdict
 
@@ -39,16 +38,13 @@ __all__ = [
     "Level",
     "Reason",
     "Verdict",
-    "accepts_stand_in",
     "application_frames",
     "declare_threadsafe",
     "is_immutable",
     "is_plain",
-    "is_stock_request",
     "judge_function",
     "judge_protocol",
     "judge_rest",
-    "judge_route",
     "judge_task",
     "judge_trusted",
     "may_leave",

@@ -16,18 +16,17 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from gmploop import registry
 from gmploop.compat import versions
 from gmploop.isolation.facts import classes, marks
 from gmploop.isolation.facts.classes import MISSING
-from gmploop.isolation.rules import Continuation, Kind, Library, Refusal, Result, Rule
+from gmploop.isolation.rules import Continuation, Kind, Library, LiveRequest, Refusal, Result, Rule
 
 _TABLES = {
     "builtins": (
         "containers", "builtins", "standard", "functional", "system", "asyncio", "streams",
         "logging", "formats", "gmploop", "configparser", "decimal", "contextlib", "copying",
     ),
-    "aiohttp": ("aiohttp_server", "aiohttp_client"),
-    "aiohttp_jinja2": ("aiohttp_jinja2",),
     "asyncpg": ("asyncpg",),
     "bcrypt": ("bcrypt",),
     "jinja2": ("jinja2", "jinja2_runtime", "jinja2_filters"),
@@ -58,6 +57,10 @@ _CALL_THEIR_SUBCLASSES = (collections.OrderedDict, collections.Counter, collecti
 # All guarded by _lock while they are written. Readers do single look-ups, or take a copy.
 _lock = threading.RLock()
 _modules_seen = 0
+_not_loaded = {
+    package: tuple(f"{__package__}.libraries.{table}" for table in tables)
+    for package, tables in _TABLES.items()
+} | registry.tables
 _in_force: list[tuple[Library, bool]] = []
 """The tables whose libraries are in range so far, each with whether it came from `register`."""
 _unread: dict[str, str] = {}
@@ -72,6 +75,7 @@ _scalars: dict[int, bool] = {}
 _scalar_hooks: dict[int, Result] = {}
 _records: dict[int, bool] = {}
 _bases: dict[int, Kind | None] = {}
+_requests: dict[int, LiveRequest] = {}
 _metaclasses: dict[int, bool] = {}
 _home_bound: dict[int, bool] = {}
 _inner_functions: dict[str, Rule | Refusal] = {}
@@ -98,6 +102,7 @@ def _entries(library: Library) -> Iterator[tuple[str, dict[int, Any], Any]]:
         (_scalar_hooks, library.scalar_hooks),
         (_records, dict.fromkeys(library.records, True)),
         (_bases, library.bases),
+        (_requests, library.requests),
         (_metaclasses, dict.fromkeys(library.metaclasses, True)),
     ]
     return ((name, index, each) for index, entries in sections for name, each in entries.items())
@@ -237,9 +242,9 @@ def refresh() -> None:
     if _modules_seen == len(sys.modules):
         return
     with _lock:
-        for trigger in [trigger for trigger in _TABLES if trigger in sys.modules]:
-            for table in _TABLES.pop(trigger):
-                _describe(importlib.import_module(f"{__package__}.libraries.{table}").LIBRARY)
+        for trigger in [trigger for trigger in _not_loaded if trigger in sys.modules]:
+            for table in _not_loaded.pop(trigger):
+                _describe(importlib.import_module(table).LIBRARY)
         count = len(sys.modules)
         _check_versions()
         for module in [module for module in _pending if module in sys.modules]:
@@ -335,6 +340,16 @@ def is_scalar(cls: type) -> bool:
 
 def scalar_hook(cls: type) -> Result | None:
     return _scalar_hooks.get(id(cls))
+
+
+def live_request(cls: type) -> LiveRequest | None:
+    return _requests.get(id(cls))
+
+
+def key_name(key: object) -> str:
+    """A key as the code would write it."""
+    kind = _instances.get(id(type(key)))
+    return kind.name_as_key(key) if kind else repr(key)
 
 
 def is_record(cls: type) -> bool:

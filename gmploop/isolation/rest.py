@@ -21,7 +21,7 @@ from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.facts.plain import Data
 from gmploop.isolation.interpret import attributes, bytecode, functions, interpreter, live
 from gmploop.isolation.judges import Variants
-from gmploop.isolation.rules import Call, Effect
+from gmploop.isolation.rules import Call, Effect, LiveRequest
 from gmploop.isolation.verdict import Level, Verdict
 
 _SUPPORTED = bytecode.SUPPORTED and sys.version_info >= (3, 14)
@@ -88,11 +88,6 @@ class Paused(NamedTuple):
     """Those of a library's wrapper, which has one value in the list."""
 
 
-def _is_request(cls: type) -> bool:
-    module = sys.modules.get("aiohttp.web_request")
-    return module is not None and (cls is module.Request or cls is module.BaseRequest)
-
-
 class Scene:
     """The live values of a chain of frames, and the key that tells it from other chains."""
 
@@ -101,7 +96,7 @@ class Scene:
         self.values: list[Any] = []
         """Each value that is known by its paths. None stands in for the others."""
         self.sorts: list[Any] = []
-        """For each value: its `Data`, its type, or for a request a tuple of its applications."""
+        """For each value: its `Data`, its type, or for a request its description and setting."""
         self.key: list[object] = []
 
     def add(self, holder: list[Any], others: int) -> None:
@@ -110,10 +105,9 @@ class Scene:
         sort: Any = Data.IMMUTABLE
         if cls in catalogue.simple_scalars:
             pass
-        elif _is_request(cls):
-            from gmploop.isolation.libraries.aiohttp_server import live_parts
-
-            sort, value = live_parts(holder[0])
+        elif request := catalogue.live_request(cls):
+            setting, value = request.parts(holder[0])
+            sort = request, setting
         else:
             sort = plain.classify(holder, others, _LARGEST_VALUE)
             if sort in (Data.PLAIN, Data.OTHER):
@@ -190,12 +184,8 @@ def _value(analysis: Analysis, scene: Scene, index: int, name: str) -> Value:
     value = live.argument(analysis, index, scene.values[index], name, fixed=True)
     if type(sort) is not tuple:
         return value
-    from gmploop.isolation.libraries.aiohttp_server import Route, enter
-
-    earlier = analysis.memory.get("route", Route(None, sort))
-    if earlier.apps != sort:
-        analysis.refuse(name, "holds the requests of several applications")
-    return enter(analysis, Route(None, sort, state=earlier.state | value))
+    request: LiveRequest = sort[0]
+    return request.enter(analysis, sort[1], value, name)
 
 
 def _resume(analysis: Analysis, scene: Scene, paused: Paused, result: Value) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, Flag, auto
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -131,9 +131,23 @@ class Kind:
     """Known by identity, as are instances of subclasses, whose own attributes come first."""
     shows: Result | None = None
     """What else is reached when something compares, formats or walks an instance."""
+    real_class: str = ""
+    """The class that it describes, for code that asks whether an attribute exists."""
+    name_as_key: Callable[[Any], str] = repr
+    """How a message writes an existing instance that is used as a key."""
 
     def __call__(self, call: Call) -> Value:
         return frozenset((call.analysis.own(self.name, kind=self),))
+
+
+@dataclass(eq=False)
+class LiveRequest:
+    """Describes a framework's request that a suspended coroutine holds."""
+
+    parts: Callable[[Any], tuple[Hashable, object]]
+    """Gives what the verdict depends on, such as its application, and the data stored in it."""
+    enter: Callable[[Analysis, Any, Value, str], Value]
+    """Gives the request's value, from those two parts and the name of its variable."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +179,8 @@ class Library:
     bases: Mapping[str, Kind | None] = field(default_factory=dict)
     """Classes that an application may subclass, each with the kind that describes what is
     inherited, or None if that behaves as plain data."""
+    requests: Mapping[str, LiveRequest] = field(default_factory=dict)
+    """A framework's classes of requests."""
     metaclasses: tuple[str, ...] = ()
     """Those of `bases`, if they change nothing about calling a class or getting its attributes."""
     plain_methods: Mapping[str, Rule] = field(default_factory=dict)

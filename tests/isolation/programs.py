@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from gmploop import isolation
+from gmploop.integrations.aiohttp.judging import judge_route
 
 PRELUDE = """
 import abc, array, asyncio, base64, bisect, collections, collections.abc, contextlib, contextvars
@@ -73,4 +74,4 @@ def judge_handler(program, **options):
     """Judge a program's `subject` as a route of its `app`, if it has one."""
     app = getattr(program, "app", None) or web.Application()
     options = {"apps": (app,), "middlewares": app.middlewares, **options}
-    return checked(isolation.judge_route(program.subject, **options))
+    return checked(judge_route(program.subject, **options))

@@ -12,6 +12,7 @@ import pytest
 from aiohttp import web
 
 from gmploop import isolation
+from gmploop.integrations.aiohttp.judging import judge_route
 from gmploop.isolation import Level, results
 from gmploop.isolation.interpret import bytecode
 from gmploop.isolation.rules import Library
@@ -218,7 +219,7 @@ def test_no_code_of_the_program_is_run():
         assert judge(program.subject(thing)).level is Level.HOME
         judge(program.subject(thing), isolation.judge_trusted)
         isolation.judge_function(thing)
-        isolation.judge_route(thing, apps=(), middlewares=[thing])
+        judge_route(thing, apps=(), middlewares=[thing])
         assert not isolation.is_plain([thing])
     assert len(program.CALLS) == 0
 
@@ -228,6 +229,7 @@ def test_the_analyser_imports_no_other_package():
 import sys
 before = set(sys.modules)
 from gmploop import isolation
+from gmploop.integrations.aiohttp.judging import judge_route
 isolation.judge_function(len)
 added = {name.partition(".")[0] for name in set(sys.modules) - before}
 assert {name for name in added - sys.stdlib_module_names if name[0] != "_"} == {"gmploop"}, added
@@ -265,8 +267,8 @@ def test_routes_without_a_handler_or_an_application():
         async def subject(request): return web.Response(text=request.path)
     """)
     app = web.Application()
-    assert checked(isolation.judge_route(None, apps=(app,))).level is Level.PRIVATE
-    missing = isolation.judge_route(None, apps=(app,), middlewares=[program.count])
+    assert checked(judge_route(None, apps=(app,))).level is Level.PRIVATE
+    missing = judge_route(None, apps=(app,), middlewares=[program.count])
     assert checked(missing).level is Level.HOME
     assert judge_handler(program, apps=()).level is Level.PRIVATE
     assert judge_handler(program, middlewares=[program.count], alone=True).level is Level.PRIVATE
@@ -290,7 +292,7 @@ def test_a_handler_alone_shares_what_middlewares_stored(body, shared, immutable)
 def test_static_files_are_read(tmp_path):
     app = web.Application()
     route, *_ = app.router.add_static("/", tmp_path)
-    assert checked(isolation.judge_route(route.handler, apps=(app,))).level is Level.READING
+    assert checked(judge_route(route.handler, apps=(app,))).level is Level.READING
 
 
 @pytest.mark.parametrize(("extra", "level"), [("pass", Level.PRIVATE), ("print()", Level.HOME)])

@@ -12,6 +12,7 @@ from typing import Any
 from aiohttp import client, web
 
 from gmploop import isolation
+from gmploop.integrations.aiohttp import judging, stand_ins
 from gmploop.io.services import Judgement, Service
 from gmploop.isolation import Verdict
 from gmploop.placement import leaving
@@ -41,7 +42,7 @@ class Excursions:
         self._step_cost = Cost(name)
         self._cost = Cost(name)  # Of all that a request does away from home.
         self._until_probe = 0
-        judge = partial(isolation.judge_route, handler, apps=apps, alone=True)
+        judge = partial(judging.judge_route, handler, apps=apps, alone=True)
         judgement = partial(Judgement, service.loop, service.context, cost=self._step_cost)
         # The usual one is for a request in which the middlewares have stored nothing mutable.
         self.judgement = judgement(
@@ -100,7 +101,7 @@ class Excursions:
         scheduler, task = self._scheduler, asyncio.current_task()
         if scheduler.here.g is not scheduler.home or task is None or task.cancelling():
             return False
-        may_start = self._allows(verdict) and isolation.is_stock_request(request)
+        may_start = self._allows(verdict) and stand_ins.is_stock_request(request)
         return may_start and self._decision.should_leave(verdict)
 
     async def _go(self, coro: Any, verdict: Verdict) -> Any:

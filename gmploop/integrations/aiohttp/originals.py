@@ -15,7 +15,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from gmploop.compat import versions
-from gmploop.isolation.libraries.aiohttp_versions import READ_AGAINST
+from gmploop.integrations.aiohttp.versions import READ_AGAINST
 
 SERVING = {
     "web_app:Application._handle": "322c4692 d72e1e9e",

@@ -12,6 +12,7 @@ from aiohttp.web_urldispatcher import PrefixedSubAppResource
 from gmploop import isolation
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import refcounts
+from gmploop.integrations.aiohttp import judging, stand_ins
 from gmploop.integrations.aiohttp.excursions import Excursions
 from gmploop.integrations.aiohttp.originals import is_aiohttps_own
 from gmploop.io.services import Entry, Judgement
@@ -58,7 +59,7 @@ class Route:
         service, apps = self._service, self._apps
         self._is_wanted = True
         service.judged.append(self)
-        judge = partial(isolation.judge_route, self.handler, apps=apps, **self._surroundings)
+        judge = partial(judging.judge_route, self.handler, apps=apps, **self._surroundings)
         judge = partial(judge, middlewares=middlewares_of(apps))
         return Judgement(service.loop, service.context, judge, self.cost, self._judged)
 
@@ -101,7 +102,7 @@ class Route:
         if self._may_send_handler:
             middlewares, alone = middlewares_of(self._apps), self._excursions.judgement.verdict
             stand_in = self._excursions.stand_in()
-            if stand_in and (not middlewares or isolation.accepts_stand_in(middlewares[-1])):
+            if stand_in and (not middlewares or stand_ins.accepts_stand_in(middlewares[-1])):
                 chain = _chain(stand_in, self.handler, middlewares)
             # Home waits for a reader, so a private handler should not block under one.
             is_private = alone and alone.level is isolation.Level.PRIVATE and alone.may_block

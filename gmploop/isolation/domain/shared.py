@@ -268,7 +268,7 @@ class Path:
             if step is Step.ATTRIBUTE:
                 name += f".{key}"
             elif step is Step.KEY:
-                name += f"[{classes.key_name(key)}]"
+                name += f"[{catalogue.key_name(key)}]"
             elif step in (Step.KEYS, Step.VALUES):
                 name += "[...]"
             take = _stepper(cls, step, key)

@@ -117,14 +117,6 @@ def name_of(target: object) -> str:
     return name if module in ("builtins", "__main__", "") else f"{module}.{name}"
 
 
-def key_name(key: object) -> str:
-    """A key as the code would write it. aiohttp's have long names, with their module and type."""
-    slot = find(type(key), "_name")
-    if type(slot) is types.MemberDescriptorType and module_of(key) == "aiohttp.helpers":
-        return str(slot.__get__(key)).rpartition(".")[2]
-    return repr(key)
-
-
 def with_article(name: str) -> str:
     return f"{'an' if name.lstrip('_')[:1].lower() in 'aeio' else 'a'} {name}"
 

@@ -144,7 +144,9 @@ class Search:
             for state in self._keyed:
                 if target in state:
                     self._push(
-                        self._guards.item(state, target), f"app[{classes.key_name(target)}]", place
+                        self._guards.item(state, target),
+                        f"app[{catalogue.key_name(target)}]",
+                        place,
                     )
         self._push(target, name, place)
 

@@ -178,8 +178,8 @@ def _has_attribute(atom: Atom, name: str, as_item: bool) -> bool | None:
     if type(atom) is Constant:
         known = classes.find(type(atom.target), name) is not classes.MISSING
         return known or name in classes.instance_dict(atom.target)
-    if kind.name == "the request":  # By name, since aiohttp's table may not be loaded.
-        return name.startswith("_") or hasattr(catalogue.locate("aiohttp.web:Request"), name)
+    if kind.real_class:
+        return name.startswith("_") or hasattr(catalogue.locate(kind.real_class), name)
     is_mapping = "__getitem__" in kind.methods and (as_item or kind.read_only)
     return not is_mapping or name.startswith("_") or hasattr(dict, name)
 

@@ -14,6 +14,7 @@ from aiohttp.abc import AbstractAccessLogger
 from webtools import app_with, converse, free_connections_only, on_threads, serving, where
 
 from gmploop import isolation
+from gmploop.integrations.aiohttp import judging
 
 pytestmark = [pytest.mark.gmploop_only, pytest.mark.usefixtures("no_cost_rule")]
 
@@ -360,5 +361,5 @@ async def test_no_update_is_lost(make, monkeypatch, tmp_path):
 @pytest.mark.parametrize("make", doors)
 async def test_updates_are_lost_when_the_verdict_is_forced(make, monkeypatch, tmp_path):
     private = isolation.Verdict(isolation.Level.PRIVATE, may_block=True)
-    monkeypatch.setattr(isolation, "judge_route", lambda *args, **options: private)
+    monkeypatch.setattr(judging, "judge_route", lambda *args, **options: private)
     assert await count_after_load(make, monkeypatch, tmp_path) < CLIENTS * REQUESTS

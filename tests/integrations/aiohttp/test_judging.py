@@ -15,7 +15,7 @@ import pytest
 from aiohttp import web, web_log
 from webtools import app_with, free_connections_only, place, serving, texts, where
 
-import gmploop.isolation
+from gmploop.integrations.aiohttp import judging
 from support.network import tls_contexts
 from support.services import HOST
 
@@ -60,9 +60,9 @@ def analyses(monkeypatch):
         assert found.gate.wait(20)
         return judge(handler, **options)
 
-    found, judge = Analyses(), gmploop.isolation.judge_route
+    found, judge = Analyses(), judging.judge_route
     found.gate.set()
-    monkeypatch.setattr("gmploop.isolation.judge_route", spy)
+    monkeypatch.setattr("gmploop.integrations.aiohttp.judging.judge_route", spy)
     return found
 
 
@@ -222,6 +222,7 @@ OUT_OF_DESCRIPTORS = """
 import asyncio, os, resource, socket, sys
 from aiohttp import web
 import gmploop
+from gmploop.integrations.aiohttp import judging
 
 async def hello(request):
     return web.Response(text="hello")

@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from gmploop.compat import runtime, versions
-from gmploop.isolation.libraries.aiohttp_versions import READ_AGAINST
+from gmploop.integrations.aiohttp.versions import READ_AGAINST
 from support.loops import on_gmploop
 from support.services import HOST
 

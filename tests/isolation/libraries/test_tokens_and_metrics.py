@@ -5,7 +5,8 @@ import pytest
 from examples.shop import auth, pages, photos
 from examples.shop.app import make_app
 from examples.shop.settings import Settings
-from gmploop.isolation import Level, judge_route
+from gmploop.integrations.aiohttp.judging import judge_route
+from gmploop.isolation import Level
 from isolation.libraries.checks import THREADS, require_home, require_isolated, run
 from isolation.programs import cases, checked, judge, load
 

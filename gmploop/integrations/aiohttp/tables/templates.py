@@ -1,9 +1,10 @@
 """aiohttp-jinja2, which finds a Jinja environment in the application."""
 
+from gmploop.integrations.aiohttp.tables import server
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.values import SCALAR, Arguments, Atom, Value
 from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, special_methods
-from gmploop.isolation.libraries import aiohttp_server, jinja2
+from gmploop.isolation.libraries import jinja2
 from gmploop.isolation.rules import Call, Continuation, Effect, Library, Look, each, hook
 
 
@@ -36,24 +37,24 @@ def _render_string(call: Call) -> Value:
 
 def _render_template(call: Call) -> Value:
     _render_string(call)
-    return aiohttp_server.RESPONSE(call)
+    return server.RESPONSE(call)
 
 
 def _is_response(atom: Atom) -> bool:
-    return lookup.kind_of(atom) in (aiohttp_server.RESPONSE, aiohttp_server.WEBSOCKET)
+    return lookup.kind_of(atom) in (server.RESPONSE, server.WEBSOCKET)
 
 
 def _respond(call: Call) -> Value:
     """A handler under `@template(...)` gives a context, or a response to send as it is."""
     outcome, given, name, key = call.arguments.positional
-    views = frozenset(atom for atom in given if lookup.kind_of(atom) is aiohttp_server.VIEW)
+    views = frozenset(atom for atom in given if lookup.kind_of(atom) is server.VIEW)
     given |= attributes.get(call.analysis, views, "request")
-    requests = frozenset(a for a in given if lookup.kind_of(a) is aiohttp_server.REQUEST)
+    requests = frozenset(a for a in given if lookup.kind_of(a) is server.REQUEST)
     if not requests:
         call.analysis.refuse(call.name, "renders a template for a request that is not known")
     responses = frozenset(filter(_is_response, outcome))
     _render(call, name, requests, outcome - responses, key)
-    return responses | aiohttp_server.RESPONSE(call)
+    return responses | server.RESPONSE(call)
 
 
 _AFTER_HANDLER = Continuation(

@@ -2,12 +2,12 @@
 
 import sys
 
+from gmploop.integrations.aiohttp.tables.server import WEBSOCKET
+from gmploop.integrations.aiohttp.versions import READ_AGAINST
 from gmploop.isolation import results
 from gmploop.isolation.domain.values import Value
 from gmploop.isolation.facts import rebinding
 from gmploop.isolation.interpret.blocking import waits
-from gmploop.isolation.libraries.aiohttp_server import WEBSOCKET
-from gmploop.isolation.libraries.aiohttp_versions import READ_AGAINST
 from gmploop.isolation.libraries.asyncio import WAITS, use_network
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through

@@ -3,7 +3,7 @@
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
-from gmploop import isolation
+from gmploop.integrations.aiohttp import stand_ins
 from isolation.programs import load
 
 
@@ -36,11 +36,11 @@ def test_a_middleware_may_only_call_its_handler_and_read_its_attributes(body, ac
     """)
     instance = program.Middleware()
     for middleware in (program.function, instance, instance.__call__):
-        assert isolation.accepts_stand_in(middleware) is accepts
+        assert stand_ins.accepts_stand_in(middleware) is accepts
 
 
 def test_a_middleware_that_passes_its_arguments_on_is_not_understood():
-    assert not isolation.accepts_stand_in(lambda *arguments, **keywords: None)
+    assert not stand_ins.accepts_stand_in(lambda *arguments, **keywords: None)
 
 
 @pytest.mark.parametrize(
@@ -57,4 +57,4 @@ def test_a_middleware_that_passes_its_arguments_on_is_not_understood():
 async def test_a_request_that_a_middleware_has_changed(change, is_stock):
     request = make_mocked_request("GET", "/", match_info={"id": "1"})
     exec(change, {"request": request})
-    assert isolation.is_stock_request(request) is is_stock
+    assert stand_ins.is_stock_request(request) is is_stock

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from gmploop.integrations.aiohttp.versions import READ_AGAINST
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis
@@ -18,13 +19,23 @@ from gmploop.isolation.domain.values import (
 )
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import attributes, calls, live, operations, patches
-from gmploop.isolation.libraries.aiohttp_versions import READ_AGAINST
 from gmploop.isolation.libraries.asyncio import CURRENT_TASK, LOOP, WAITS
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.libraries.standard import BUFFER, dumped
 from gmploop.isolation.libraries.streams import EXTRA_INFO, READER, TRANSPORT
 from gmploop.isolation.results import CONVERTS, INERT, PURE, affecting, held
-from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Result, Rule, each, hook
+from gmploop.isolation.rules import (
+    Call,
+    Effect,
+    Kind,
+    Library,
+    LiveRequest,
+    Look,
+    Result,
+    Rule,
+    each,
+    hook,
+)
 
 _CONNECTION, _STATE = Effect.USES_CONNECTION, Effect.USES_REQUEST_STATE
 _VERBS = ("get", "post", "put", "patch", "delete", "head", "options", "trace", "connect", "query")
@@ -135,7 +146,8 @@ MATCH_INFO = Kind(
     },
     read_only=True,
 )
-KEY = Kind("a key", by_identity=True)
+# A key's own name begins with the module that made it.
+KEY = Kind("a key", by_identity=True, name_as_key=lambda key: str(key._name).rpartition(".")[2])
 
 
 # The request.
@@ -233,6 +245,7 @@ REQUEST = Kind(
     },
     settable=frozenset({"*"}),
     stays=True,
+    real_class="aiohttp.web:Request",
 )
 
 
@@ -354,7 +367,7 @@ ACCESS_LOGGER = Kind(
 )
 
 
-# Functions, and the way in for `aiohttp_request` and `rest`.
+# Functions, and the start of a request's analysis.
 
 
 def _pass_on(call: Call) -> Value:
@@ -380,10 +393,17 @@ def enter(analysis: Analysis, route: Route) -> Value:
     return only(request)
 
 
-def live_parts(request: Any) -> tuple[tuple[Any, ...], object]:
+def _live_parts(request: Any) -> tuple[tuple[Any, ...], object]:
     """The applications and the state of a request that is being handled."""
     match_info = vars(request).get("_match_info")
     return () if match_info is None else match_info.apps, request._state
+
+
+def _enter_live(analysis: Analysis, apps: tuple[Any, ...], state: Value, name: str) -> Value:
+    earlier = analysis.memory.get("route", Route(None, apps))
+    if earlier.apps != apps:
+        analysis.refuse(name, "holds the requests of several applications")
+    return enter(analysis, Route(None, apps, state=earlier.state | state))
 
 
 def handler_of(analysis: Analysis, route: Route) -> Value:
@@ -433,5 +453,8 @@ LIBRARY = Library(
         "aiohttp.abc:AbstractAccessLogger": ACCESS_LOGGER,
         "aiohttp.web_log:AccessLogger": ACCESS_LOGGER,
     },
+    requests=each(
+        "Request BaseRequest", LiveRequest(_live_parts, _enter_live), "aiohttp.web_request"
+    ),
     analysed=("aiohttp.web_urldispatcher:AbstractRoute.__init__.<locals>.handler_wrapper",),
 )  # fmt: skip

@@ -1,9 +1,18 @@
-"""The course of one request through aiohttp's server: all that it runs of the application's."""
+"""Judges a route, by following one request through all that aiohttp runs of the application."""
 
+from collections.abc import Iterable
 from types import MethodType
 from typing import Any
 
-from gmploop.isolation import catalogue
+from gmploop.integrations.aiohttp.tables.server import (
+    REQUEST,
+    RESPONSE,
+    Route,
+    enter,
+    handler_of,
+    prepared,
+)
+from gmploop.isolation import catalogue, judges
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.values import (
     NOTHING,
@@ -25,8 +34,8 @@ from gmploop.isolation.interpret import (
     patches,
     special_methods,
 )
-from gmploop.isolation.libraries.aiohttp_server import RESPONSE, Route, enter, handler_of, prepared
 from gmploop.isolation.rules import Effect, Look
+from gmploop.isolation.verdict import Verdict
 
 _RUN_FOR_EVERY_REQUEST = (
     "aiohttp.web_app:Application",
@@ -35,6 +44,47 @@ _RUN_FOR_EVERY_REQUEST = (
     "aiohttp.web_protocol:RequestHandler",
     "aiohttp.http_writer:StreamWriter",
 )
+
+
+def judge_route(
+    handler: object,
+    *,
+    apps: tuple[Any, ...],
+    middlewares: Iterable[object] = (),
+    expect_handler: object = None,
+    access_log_class: type | None = None,
+    loggers: Iterable[object] = (),
+    alone: bool = False,
+    immutable_state: bool = False,
+) -> Verdict:
+    """Judge all of the application's code that aiohttp runs for one request on a route.
+
+    A `handler` of None stands for the replies 404 and 405, and no `apps` for a low-level server.
+    `middlewares` come outermost first. Call this in the context that the connections inherit.
+
+    With `alone`, judge only the handler, given a request that middlewares at home hold too, and
+    whose whole body has arrived. What they stored in it is then shared data. If the verdict has
+    `uses_request_state`, the caller must check that with `is_plain`, or else with `is_immutable`,
+    saying so with `immutable_state`.
+    """
+    route = Route(
+        handler,
+        tuple(apps),
+        tuple(middlewares),
+        expect_handler,
+        access_log_class,
+        tuple(loggers),
+        alone,
+        immutable_state,
+    )
+
+    def run(analysis: Analysis) -> None:
+        judges.finish(analysis, _serve(analysis, route), to_others=False)
+        if Effect.USES_REQUEST_STATE in analysis.effects:  # It lasts while the reply is sent.
+            request = analysis.own("request", kind=REQUEST)
+            analysis.write(analysis.waiting, only(request))
+
+    return judges.conclude(judges.code_of(handler), run).verdict
 
 
 def _require_stock(analysis: Analysis, app: Any) -> None:
@@ -79,7 +129,7 @@ def _send(analysis: Analysis, route: Route, request: Value, outcome: Value) -> N
             operations.wait(analysis, calls.call_with(analysis, function, request, response))
 
 
-def serve(analysis: Analysis, route: Route) -> Value:
+def _serve(analysis: Analysis, route: Route) -> Value:
     """Interpret one request, and give the response."""
     for name in _RUN_FOR_EVERY_REQUEST:
         patches.watch(analysis, catalogue.locate(name))

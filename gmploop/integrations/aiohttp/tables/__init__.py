@@ -1,0 +1,1 @@
+"""What the analyser is told of aiohttp, whose code it never interprets."""
