@@ -199,7 +199,7 @@ def test_idle_loop_ends_its_threads_and_never_wakes(program):
 
         async def main():
             await start(asyncio.sleep(0.001))
-            print(await asyncio.to_thread(str, "idle"))
+            print("idle")
             await asyncio.sleep(60)
 
         run(main())

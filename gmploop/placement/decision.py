@@ -118,7 +118,9 @@ class Decision:
         return not (self._weighs_costs and cost.known()) or cost.is_heavy()
 
     def _is_worth_a_check(self, cost: Cost) -> bool:
-        return cost.checking < max(cost.mean, LIGHT_STEP) or not self._weighs_costs
+        """Say whether code is worth the time that it takes to check its permit."""
+        is_measured = self._weighs_costs and cost.known() and not cost.sometimes_blocks()
+        return not is_measured or cost.checking < max(cost.mean, LIGHT_STEP)
 
     def is_worth_trying(self, site: Site) -> bool:
         """Say whether a function's next task should be judged at all."""

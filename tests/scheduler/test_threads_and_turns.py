@@ -105,6 +105,7 @@ def test_crowded_ps_pass_their_gs_on(monkeypatch):
     monkeypatch.setattr(crowding, "process_time", lambda: 0.0)  # As if it got no core at all.
     monkeypatch.setattr(crowding, "_RETRY", 3600)
     loop, last_ps = BaseLoop(6), {}
+    loop.scheduler.monitor.duties.append(crowding.Crowding(loop.scheduler).tick)
 
     def step(number):
         last_ps[number] = loop.scheduler.here.m.p.number

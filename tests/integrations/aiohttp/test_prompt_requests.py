@@ -35,7 +35,9 @@ async def act(request):
         case "redirect":
             raise web.HTTPFound("/")
         case "cancel":
-            raise asyncio.CancelledError
+            future = asyncio.get_running_loop().create_future()
+            future.cancel()
+            await future
         case "exit":
             raise SystemExit(7)
         case "large":
