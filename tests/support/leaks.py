@@ -14,20 +14,23 @@ import gmploop
 THREAD_EXIT_SECONDS = 2
 
 
+# Added once. A function that changes logging would make all code that logs a reader.
+_handler = gmploop.threadsafe(logging.Handler(logging.ERROR))  # Or connections would stay home.
+_handler.emit = lambda record: None
+logging.getLogger("asyncio").addHandler(_handler)
+
+
 @contextlib.contextmanager
 def no_loop_errors():
     """Fail if an error reaches a loop's default exception handler and stays in the list."""
     records = []
-    handler = gmploop.threadsafe(logging.Handler(logging.ERROR))  # Or connections would stay home.
-    handler.emit = records.append
-    logger = logging.getLogger("asyncio")
-    logger.addHandler(handler)
+    before, _handler.emit = _handler.emit, records.append
     try:
         yield records
     finally:
-        logger.removeHandler(handler)
+        _handler.emit = before
     if records:
-        report = "\n".join(map(handler.format, records))
+        report = "\n".join(map(_handler.format, records))
         pytest.fail(f"unexpected call of the exception handler:\n{report}", pytrace=False)
 
 
