@@ -66,8 +66,26 @@ def save(path: Path, name: str, result: Result) -> None:
     results = json.loads(path.read_text()) if path.exists() else {}
     rows = results.get(machine.INTERPRETER, {}) | {name: result}
     results[machine.INTERPRETER] = {row.name: rows[row.name] for row in ROWS if row.name in rows}
-    shortened = json.loads(json.dumps(results), parse_float=lambda x: float(f"{float(x):.5g}"))
-    path.write_text(json.dumps(shortened, indent=1) + "\n")
+    path.write_text(as_json(results))
+
+
+def as_json(results: dict[str, dict[str, Result]]) -> str:
+    """Lay the results out with one row to a line."""
+    blocks = []
+    for interpreter, rows in results.items():
+        lines = [f'  "{name}": {json.dumps(as_stored(row))}' for name, row in rows.items()]
+        blocks.append(f' "{interpreter}": {{\n' + ",\n".join(lines) + "\n }")
+    return "{\n" + ",\n".join(blocks) + "\n}\n"
+
+
+def as_stored(result: Result) -> Result:
+    """Keep only what the report shows, with figures rounded to seven digits."""
+    stored = json.loads(json.dumps(result), parse_float=lambda x: float(f"{float(x):.7g}"))
+    for figures in stored["medians"].values():
+        figures.pop("cores", None)
+        if not figures.get("errors"):
+            figures.pop("errors", None)
+    return stored
 
 
 def main() -> int:
@@ -88,7 +106,7 @@ def main() -> int:
             continue
         print(f"{row.name}: {text.summary(result)}\n", flush=True)
         faulty |= "gmploop" in result["failures"] or errors(result, "gmploop") > 0
-        if result["samples"] and not arguments.tune:
+        if result["medians"] and not arguments.tune:
             save(arguments.results, row.name, result | {"conditions": conditions(arguments)})
     return int(faulty)
 

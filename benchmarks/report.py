@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import chart
 from benchmarks.machine import PROJECT
-from benchmarks.row import Result, advantage, errors, judge, median
+from benchmarks.row import Result, advantage, errors, judge, main_metric, median
 from benchmarks.text import FIGURES, figure, table, times, wording
 
 RESULTS = PROJECT / "benchmarks" / "results.json"
@@ -39,8 +39,8 @@ def targets(rows: Rows) -> str:
 def losses(rows: Rows) -> str:
     lines = []
     for result in rows.values():
-        metric = "p99" if any(each["metric"] == "p99" for each in result["targets"]) else "rate"
-        ratios = {peer: advantage(result, peer, metric) for peer in result["samples"]}
+        metric = main_metric(result["targets"])
+        ratios = {peer: advantage(result, peer, metric) for peer in result["medians"]}
         behind = [f"{times(ratio)} {peer}" for peer, ratio in ratios.items() if (ratio or 1) < 1]
         if behind:
             lines.append([result["title"], metric, ", ".join(behind)])
@@ -48,7 +48,7 @@ def losses(rows: Rows) -> str:
 
 
 def figures(rows: Rows, metric: str) -> str:
-    names = list(dict.fromkeys(name for result in rows.values() for name in result["samples"]))
+    names = list(dict.fromkeys(name for result in rows.values() for name in result["medians"]))
 
     def cell(result: Result, name: str) -> str:
         return "failed" if name in result["failures"] else figure(median(result, name, metric))
@@ -65,7 +65,7 @@ def error_counts(rows: Rows) -> str:
     lines = [
         [result["title"], name, f"{count:,}"]
         for result in rows.values()
-        for name in result["samples"]
+        for name in result["medians"]
         if (count := errors(result, name))
     ]
     return table(["Work", "Loop", "Errors"], lines, labels=2) if lines else "None in any sample."

@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,8 +11,9 @@ from benchmarks.machine import FREE_THREADED
 from benchmarks.measures import Measure, Options
 from benchmarks.processes import DidNotRun
 
-# As stored: a row's title, its targets, each contender's samples, and why any has none.
+Sample = dict[str, Any]
 Result = dict[str, Any]
+"""A row's `title`, `targets` and `failures`, and the `medians` and `advantages` of `summarise`."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Row:
     def run(self, loops: Collection[str] | None, rounds: int, seconds: float) -> Result:
         """Sample the contenders in turn, so that a slow spell of the machine hits them alike."""
         names = [name for name in self.measure.contenders() if loops is None or name in loops]
-        samples: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+        samples: dict[str, list[Sample]] = {name: [] for name in names}
         failures, samplers = {}, {}
         with contextlib.ExitStack() as stack:
             options = stack.enter_context(self.setup()) if self.setup else {}
@@ -58,30 +59,50 @@ class Row:
                         print(f"{self.name}: {name} did not run: {reason}", file=sys.stderr)
                         failures[name] = lines[0]  # The rest may hold local paths.
                         del samples[name]
-        return {
-            "title": self.title,
-            "targets": [asdict(target) for target in self.targets_here],
-            "samples": samples,
-            "failures": failures,
-        }
+        return {"title": self.title, **summarise(samples, self.targets_here), "failures": failures}
+
+
+def summarise(samples: dict[str, list[Sample]], targets: Sequence[Target]) -> Result:
+    """Reduce the samples to each contender's medians, and gmploop's advantage over each peer."""
+    medians = {name: _medians(taken) for name, taken in samples.items()}
+    stored_targets = [asdict(target) for target in targets]
+    compared = [(peer, main_metric(stored_targets)) for peer in samples if peer != "gmploop"]
+    advantages: dict[str, dict[str, float]] = {}
+    for peer, metric in [*compared, *((target.peer, target.metric) for target in targets)]:
+        if all(medians.get(name, {}).get(metric) for name in ("gmploop", peer)):
+            pairs = zip(samples["gmploop"], samples[peer], strict=True)
+            power = 1 if metric == "rate" else -1
+            ratios = [(ours[metric] / theirs[metric]) ** power for ours, theirs in pairs]
+            advantages.setdefault(metric, {})[peer] = statistics.median(ratios)
+    return {"targets": stored_targets, "medians": medians, "advantages": advantages}
+
+
+def _medians(samples: list[Sample]) -> Sample:
+    """Errors are added up instead. A metric that some sample lacks is left out."""
+    columns = {metric: [sample[metric] for sample in samples] for metric in samples[0]}
+    return {
+        metric: sum(values) if metric == "errors" else statistics.median(values)
+        for metric, values in columns.items()
+        if None not in values
+    }
+
+
+def main_metric(targets: list[dict[str, Any]]) -> str:
+    """The metric in which a row compares gmploop with every peer."""
+    return "p99" if any(target["metric"] == "p99" for target in targets) else "rate"
 
 
 def median(result: Result, name: str, metric: str) -> float | None:
-    values = [sample[metric] for sample in result["samples"].get(name, ())]
-    return statistics.median(values) if values and None not in values else None
+    return result["medians"].get(name, {}).get(metric)
 
 
 def errors(result: Result, name: str) -> int:
-    return sum(sample["errors"] for sample in result["samples"].get(name, ()))
+    return result["medians"].get(name, {}).get("errors", 0)
 
 
 def advantage(result: Result, peer: str, metric: str = "rate") -> float | None:
     """How many times better gmploop is than a peer: the median of the ratios within rounds."""
-    if not (median(result, "gmploop", metric) and median(result, peer, metric)):
-        return None
-    pairs = zip(result["samples"]["gmploop"], result["samples"][peer], strict=True)
-    power = 1 if metric == "rate" else -1
-    return statistics.median((ours[metric] / theirs[metric]) ** power for ours, theirs in pairs)
+    return result["advantages"].get(metric, {}).get(peer)
 
 
 def judge(result: Result) -> list[tuple[Target, float | None, str]]:

@@ -50,7 +50,7 @@ def summary(result: Result) -> str:
     """All that was measured for one row."""
     lines = [
         [name, *(figure(median(result, name, key)) for key in FIGURES), str(errors(result, name))]
-        for name in result["samples"]
+        for name in result["medians"]
     ]
     verdicts = [
         f"target {wording(target)}: {times(reached)}, {verdict}"

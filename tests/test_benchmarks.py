@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from dataclasses import asdict
 from xml.etree import ElementTree
 
 import pytest
@@ -11,7 +10,7 @@ import pytest
 from benchmarks import load, report
 from benchmarks.machine import INTERPRETER, PROJECT
 from benchmarks.measures import Conversation, Http, Program
-from benchmarks.row import Row, Target, advantage, errors, judge
+from benchmarks.row import Row, Target, advantage, errors, judge, summarise
 from benchmarks.table import ROWS
 from support.services import require_program
 
@@ -26,13 +25,14 @@ def result_of(metric, ours, theirs, *, targets=(), our_errors=0):
         "gmploop": [{metric: value, "errors": our_errors} for value in ours],
         "uvloop": [{metric: value, "errors": 0} for value in theirs],
     }
-    return {"samples": samples, "targets": [asdict(target) for target in targets]}
+    return summarise(samples, targets)
 
 
 def test_ratios_are_taken_within_rounds():
     # The ratio of the medians would be 1.
     assert advantage(result_of("rate", [2, 4, 3], [1, 3, 6]), "uvloop") == pytest.approx(4 / 3)
-    assert advantage(result_of("p99", [2], [10]), "uvloop", "p99") == pytest.approx(5)
+    latencies = result_of("p99", [2], [10], targets=[Target(1, "uvloop", "p99")])
+    assert advantage(latencies, "uvloop", "p99") == pytest.approx(5)
 
 
 def test_a_target_needs_its_ratio_its_peer_and_no_errors():
@@ -62,6 +62,7 @@ def test_runs_merge_and_the_report_keeps_written_text(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
     rows = json.loads(saved.read_text())[INTERPRETER]
     assert list(rows) == ["http-hello", "echo-stream", "home-sleep-zero"]
+    assert len(saved.read_text().splitlines()) == len(rows) + 4  # Two pairs of braces.
     assert all(advantage(result, "asyncio") for result in rows.values())
 
     page.write_text(f"Before\n\n{report.BEGIN}\nStale\n{report.END}\n\nAfter\n")
@@ -86,7 +87,7 @@ def test_load_generators_count_wrong_answers(generator, path, wrong):
 
 def test_a_crashed_contender_is_recorded_as_failed():
     result = Row("row", "Row", Program("tasks:absent")).run(["asyncio"], rounds=2, seconds=0.1)
-    assert (result["samples"], result["failures"]) == ({}, {"asyncio": "exited"})
+    assert (result["medians"], result["failures"]) == ({}, {"asyncio": "exited"})
 
 
 def test_a_pattern_that_matches_nothing_is_refused():
