@@ -68,13 +68,46 @@ note_awaited: Callable[[Any, Any], None] = getattr(asyncio, "future_add_to_await
 note_woken: Callable[[Any, Any], None] = getattr(asyncio, "future_discard_from_awaited_by", _ignore)
 
 
-def foreign_tasks() -> "weakref.WeakSet[Any]":
-    """Return the set in which the C module keeps tasks of other classes. It does not export it."""
-    probe = ForeignFuture()
-    _asyncio._register_task(probe)
-    on_death: Any = weakref.getweakrefs(probe)[0].__callback__
-    _asyncio._unregister_task(probe)
-    return on_death.__defaults__[0]()  # type: ignore[no-any-return]
+class _ProbeTask:
+    """The least that `asyncio.all_tasks` takes for a task. It is its own loop."""
+
+    def get_loop(self) -> object:
+        return self
+
+    def done(self) -> bool:
+        return False
+
+
+def _find_foreign_tasks() -> "weakref.WeakSet[Any] | None":
+    """The C module does not export the set, so follow a task's weak reference back to it."""
+    probe = _ProbeTask()
+    with contextlib.suppress(AttributeError, LookupError, TypeError):
+        _asyncio._register_task(probe)
+        on_death: Any = weakref.getweakrefs(probe)[0].__callback__
+        _asyncio._unregister_task(probe)
+        found = on_death.__defaults__[0]()
+        if isinstance(found, weakref.WeakSet) and _is_walked_by_all_tasks(found):
+            return found
+    return None
+
+
+def _is_walked_by_all_tasks(tasks: "weakref.WeakSet[Any]") -> bool:
+    probe, original = _ProbeTask(), type(tasks)
+
+    class WithProbe(weakref.WeakSet[Any]):
+        def __iter__(self) -> Iterator[Any]:
+            yield from super().__iter__()
+            yield probe
+
+    tasks.__class__ = WithProbe
+    try:
+        return probe in _asyncio.all_tasks(probe)
+    finally:
+        tasks.__class__ = original
+
+
+FOREIGN_TASKS = _find_foreign_tasks() if CURRENT_TASK_PER_THREAD else None
+"""Where the C module keeps tasks of other classes. None before 3.14, or if it was not found."""
 
 
 def claim_future(yielded: Any) -> bool:
@@ -116,7 +149,9 @@ def is_awaited_by_the_loop(task: Any) -> bool:
 
 
 def has_its_c_classes() -> bool:
-    """False if the program has put the Python versions of Task and Future in their place."""
+    """Say whether Task and Future are the C module's, and it keeps tasks where we expect."""
+    if CURRENT_TASK_PER_THREAD and FOREIGN_TASKS is None:
+        return False  # `asyncio.all_tasks` would miss the tasks that other threads make.
     tasks = _asyncio.tasks
     return tasks.Task is tasks._CTask and _futures.Future is _futures._CFuture
 

@@ -256,7 +256,7 @@ def test_all_tasks_walks_the_set_of_foreign_tasks():
         def done(self):
             return False
 
-    task, tasks = Foreign(), internals.foreign_tasks()
+    task, tasks = Foreign(), internals.FOREIGN_TASKS
     assert isinstance(tasks, weakref.WeakSet)
     tasks.add(task)
     assert asyncio.all_tasks(task) == {task}
