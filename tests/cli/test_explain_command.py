@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gmploop.compat.runtime import runs_in_parallel
+from support.build import IN_PARALLEL
 from support.commands import command, write
 
 SHOP = """
@@ -96,12 +96,12 @@ def test_table_gives_line_name_chain_and_fix(explain):
     assert "reached through: count (shop.py:10) -> bump (shop.py:7)" in lines
     assert any(line.startswith("to free it: ") for line in lines)
     assert "HEAD" not in done.stdout
-    assert ("Python code runs on one core" in done.stdout) is not runs_in_parallel()
+    assert ("Python code runs on one core" in done.stdout) is not IN_PARALLEL
 
 
 def test_it_says_what_this_interpreter_will_do(explain):
     rows = rows_of(explain("shop:app", "--json"))
-    assert rows["GET /price"]["runs"] == ("workers" if runs_in_parallel() else "home")
+    assert rows["GET /price"]["runs"] == ("workers" if IN_PARALLEL else "home")
     whole = sys.version_info >= (3, 14)
     assert rows["GET /nap"]["runs"] == ("workers" if whole else "handler on workers")
 
@@ -149,9 +149,7 @@ def test_it_says_when_only_the_end_of_a_handler_leaves(explain):
 
 def test_it_says_what_holds_isolated_code_at_home(explain):
     row = rows_of(explain("shop:app", "--json"))["GET /price"]
-    assert row["held_by"] == (
-        "" if runs_in_parallel() else "pure Python gains nothing with the GIL"
-    )
+    assert row["held_by"] == ("" if IN_PARALLEL else "pure Python gains nothing with the GIL")
 
 
 @pytest.mark.parametrize("target", ["shop", "shop.py"])

@@ -9,9 +9,9 @@ import weakref
 import pytest
 
 import gmploop
-from gmploop.compat import runtime
+from support.build import parallel_only
 
-pytestmark = pytest.mark.skipif(not runtime.runs_in_parallel(), reason="the GIL guards counts")
+pytestmark = parallel_only
 
 SOURCE = """
 TABLE = [1, 2, 3]

@@ -7,11 +7,9 @@ import sysconfig
 
 import pytest
 
-from gmploop.compat.runtime import runs_in_parallel
+from support.build import IN_PARALLEL, parallel_only
 from support.commands import ONE_CORE, complaints, environment, program, write
 from support.services import require_program
-
-in_parallel = pytest.mark.skipif(not runs_in_parallel(), reason="needs free-threaded Python")
 
 TWO_LOOPS = """
     import asyncio, gmploop
@@ -22,16 +20,16 @@ TWO_LOOPS = """
 
 def test_one_line_says_why_python_code_has_one_core(tmp_path):
     lines = program(tmp_path, TWO_LOOPS).stderr.splitlines()
-    assert [line.startswith(ONE_CORE) for line in lines] == ([] if runs_in_parallel() else [True])
+    assert [line.startswith(ONE_CORE) for line in lines] == ([] if IN_PARALLEL else [True])
 
 
-@in_parallel
+@parallel_only
 def test_gil_turned_on_at_the_start(tmp_path):
     (line,) = program(tmp_path, TWO_LOOPS, PYTHON_GIL="1").stderr.splitlines()
     assert "turned on by PYTHON_GIL" in line
 
 
-@in_parallel
+@parallel_only
 def test_gil_turned_on_by_an_import_while_the_loop_runs(tmp_path):
     source = """
         #include <Python.h>
@@ -176,14 +174,14 @@ SATURATED = """
 """
 
 
-@in_parallel
+@parallel_only
 def test_one_hint_names_the_route_and_line_that_saturate_home(tmp_path):
     (line,) = program(tmp_path, SATURATED, GMPLOOP_PROCS="4").stdout.splitlines()
     assert "GET /heavy stays home: program.py:16 writes the global total" in line
 
 
 def test_no_hint_where_no_other_core_could_help(tmp_path):
-    procs = "1" if runs_in_parallel() else "4"
+    procs = "1" if IN_PARALLEL else "4"
     assert program(tmp_path, SATURATED, GMPLOOP_PROCS=procs).stdout == ""
 
 

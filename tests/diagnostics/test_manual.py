@@ -28,6 +28,7 @@ import gmploop
 from gmploop.compat import runtime
 from gmploop.diagnostics import snapshot
 from gmploop.diagnostics.rows import Row
+from support.build import IN_PARALLEL
 from support.commands import command, environment, fetch, program, write
 from support.services import HOST, free_port, nginx, require_library, server_process
 
@@ -128,7 +129,7 @@ def test_command_prints_what_is_shown(page, text, tmp_path):
             text=True,
         )
         assert done.returncode == 0, done.stdout
-        if runtime.runs_in_parallel():  # Which is where the manual's output is from.
+        if IN_PARALLEL:  # Which is where the manual's output is from.
             parts = (re.escape(part.strip("\n")) for part in shown.split("..."))
             assert re.fullmatch(".*".join(parts), done.stdout.strip(), re.DOTALL), done.stdout
 

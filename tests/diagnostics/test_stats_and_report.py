@@ -14,6 +14,7 @@ from aiohttp import web
 
 import gmploop
 from gmploop.diagnostics.snapshot import Latency
+from support.build import IN_PARALLEL
 from support.commands import environment, fetch
 from support.services import HOST, free_port, require_library, server_process
 
@@ -152,5 +153,5 @@ def test_prometheus_example():
     assert values["gmploop_home_awake_seconds"][0] > 0
     assert len(values["gmploop_threads"]) == 6
     assert values["gmploop_latency_seconds"] == sorted(values["gmploop_latency_seconds"])
-    if gmploop.compat.runtime.runs_in_parallel():
+    if IN_PARALLEL:
         assert sum(values["gmploop_p_steps"]) >= 4
