@@ -27,14 +27,10 @@ venv_from_path() {
 }
 
 venv_from_conda() {
-    local version=$1 package=python=$1
+    local version=$1 build=*_cp${1/./} # The build's name says whether it is free-threaded.
     [[ -n $conda ]] || return
-    case $version in
-        *t) package=python-freethreading=${version%t} ;;
-        3.11 | 3.12) ;;
-        *) package=python-gil=$version ;;
-    esac
-    conda_create "$envs/$version" "$package" pip
+    [[ $version != 3.1[12] ]] || build=*_cpython
+    conda_create "$envs/$version" "python=${version%t}.*=$build" pip
 }
 
 venv_from_uv() {
@@ -67,6 +63,23 @@ prepare() {
         cp pyproject.toml "$stamp"
     fi
     PATH=$envs/$version/bin:$PATH
+}
+
+# lay_over GROUP: after `prepare`, have $python find a group's versions before the installed ones.
+lay_over() {
+    local folder=${python%/bin/python}/groups/$1
+    if ! cmp -s pyproject.toml "$folder.installed"; then
+        say "Installing the '$1' dependencies"
+        rm -rf "$folder"
+        pip_install --target "$folder" --group "$1"
+        cp pyproject.toml "$folder.installed"
+    fi
+    export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
+}
+
+# prepare_tests VERSION: `prepare` with all that the tests can use on that build.
+prepare_tests() {
+    if [[ $1 == *t ]]; then prepare "$1" test; else prepare "$1" test-with-gil; fi
 }
 
 pip_install() {
