@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import weakref
-from asyncio import constants, events, format_helpers, futures, selector_events, unix_events
+from asyncio import constants, events, format_helpers, futures, mixins, selector_events, unix_events
 from asyncio.log import logger
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -38,6 +38,19 @@ DatagramTransport: Any = vars(selector_events)["_SelectorDatagramTransport"]
 ThreadSafeHandle: Any = getattr(events, "_ThreadSafeHandle", asyncio.Handle)
 # The public name warns from 3.14 on, and neither is left in 3.16.
 DefaultPolicy: Any = vars(unix_events).get("_UnixDefaultEventLoopPolicy", object)
+
+BOUND_CLASSES: tuple[type, ...] = (
+    asyncio.Future,
+    _futures._PyFuture,
+    vars(mixins)["_LoopBoundMixin"],  # Queues, locks and events.
+    asyncio.TaskGroup,
+    asyncio.BaseTransport,
+    asyncio.AbstractServer,
+    asyncio.StreamReader,
+    asyncio.StreamWriter,
+    asyncio.subprocess.Process,
+)
+"""asyncio's classes whose instances only their loop's thread may use."""
 
 running_loop: Callable[[], Any] = _events._get_running_loop
 set_running_loop: Callable[[Any], None] = _events._set_running_loop

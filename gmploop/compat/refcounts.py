@@ -1,7 +1,8 @@
-"""Keeps threads from fighting over the reference counts of objects that they all use.
+"""What depends on how CPython counts references.
 
 Without the GIL, each use of an object that another thread made is an atomic write to that object.
-Two cores that loop over one shared number are slower than one. With the GIL, this does nothing.
+Two cores that loop over one shared number are slower than one. `defer` and `share_constants`
+prevent that. With the GIL, they do nothing.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import contextlib
 import functools
 import marshal
 import sys
+import weakref
 from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType
 
@@ -58,3 +60,15 @@ def _has_counted_constants(code: CodeType) -> bool:
         else type(each) in (int, float, str, bytes) and not sys._is_immortal(each)
         for each in code.co_consts
     )
+
+
+def are_unshared(containers: list[object], others: int) -> bool:
+    """Say whether nested containers can only be reached through the first, the outermost.
+
+    Beside this list, the first may have `others` references, and each of the rest only one.
+    """
+    own = max(map(sys.getrefcount, [[]]))  # What a count includes of the list and of the call.
+    first, *rest = map(sys.getrefcount, containers)
+    if first > own + others or max(rest, default=0) > own + 1:
+        return False
+    return not any(map(weakref.getweakrefcount, containers))

@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.io import tls
+from gmploop.compat.tls_contexts import shows_no_callbacks
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.permit import Permit
@@ -137,7 +137,7 @@ class Listener:
             self._scheduler.home.post(self._first_step(client))
 
     def _start_free(self, client: Client) -> bool:
-        if (permit := self.service.permit) is None or not tls.may_shake_hands_away(self._tls):
+        if (permit := self.service.permit) is None or not shows_no_callbacks(self._tls):
             return False
         self.count(client)
         g = self.new_g(permit)

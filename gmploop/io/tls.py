@@ -6,12 +6,12 @@ reader's turn. A context with callbacks runs the application's code, so its hand
 
 from __future__ import annotations
 
-import gc
 from asyncio import sslproto
 from functools import partial
 from types import MethodType
 from typing import Any
 
+from gmploop.compat.tls_contexts import has_no_callbacks, is_stock
 from gmploop.io.transports import scratch
 from gmploop.placement.hops import Hop
 from gmploop.scheduler.permit import Permit
@@ -22,38 +22,12 @@ _OPEN = _stock.SSLProtocolState.WRAPPED
 _LARGEST_RECORD = 16384  # Bytes. No read of a TLS object returns more, and no write takes fewer.
 
 
-def _is_stock(context: Any) -> bool:
-    """Say whether open connections with this context run none of the application's code."""
-    used = type(context), context.sslobject_class, context.sslsocket_class
-    return (
-        all(getattr(cls, "__module__", None) == "ssl" for cls in used)
-        and not any(map(callable, vars(context).copy().values()))
-        and context._msg_callback is None
-    )
-
-
-def may_shake_hands_away(context: Any) -> bool:
-    """Say whether a context, if there is one, shows no callback. Any thread may ask."""
-    return context is None or (
-        isinstance(context, _stock.ssl.SSLContext)
-        and _is_stock(context)
-        and context.sni_callback is None
-    )
-
-
-def has_no_callbacks(context: Any) -> bool:
-    """Also find callbacks for pre-shared keys, which have no getter. This pauses all threads."""
-    return may_shake_hands_away(context) and not any(
-        callable(each) and each is not type(context) for each in gc.get_referents(context)
-    )
-
-
 def may_leave_home(transport: Any) -> bool:
     """Say whether an open connection, with or without TLS, runs no callback of its context."""
     if (tls := transport.get_extra_info("ssl_object")) is None:
         return True
     contexts = transport.get_extra_info("sslcontext"), tls.context  # SNI may have chosen another.
-    return type(tls).__module__ == "ssl" and all(map(_is_stock, contexts))
+    return type(tls).__module__ == "ssl" and all(map(is_stock, contexts))
 
 
 class _Handshake(Permit):

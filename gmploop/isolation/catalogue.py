@@ -18,6 +18,7 @@ from typing import Any
 
 from gmploop import registry
 from gmploop.compat import versions
+from gmploop.compat.asyncio_internals import BOUND_CLASSES
 from gmploop.isolation.facts import classes, marks
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.rules import Continuation, Kind, Library, LiveRequest, Refusal, Result, Rule
@@ -49,6 +50,13 @@ _BY_IDENTITY = (
     types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType,
     functools.partial, classes.CACHED_FUNCTION,
 )  # fmt: skip
+
+ASYNC_LIBRARIES = frozenset({
+    "aiofiles", "aiohttp", "aiokafka", "aiomcache", "aiomysql", "aiopg", "aioredis", "aiosqlite",
+    "aio_pika", "anyio", "asyncmy", "asyncpg", "httpcore", "httpx", "motor", "psycopg",
+    "psycopg_pool", "redis", "sqlalchemy", "websockets",
+})  # fmt: skip
+"""Their classes with `async` methods are bound to home, whether or not a table says so."""
 
 INSTALL = "install a version in that range"
 
@@ -319,7 +327,15 @@ def function_with(code: types.CodeType, namespace: dict[str, Any]) -> object:
 
 
 def is_home_bound(cls: type) -> bool:
-    return any(id(base) in _home_bound for base in classes.mro(cls))
+    """Whether only the loop's thread may use instances, whatever the user vouches."""
+    return issubclass(cls, BOUND_CLASSES) or any(
+        id(base) in _home_bound
+        or (
+            classes.module_of(base).partition(".")[0] in ASYNC_LIBRARIES
+            and classes.has_coroutines(base)
+        )
+        for base in classes.mro(cls)
+    )
 
 
 def kind_of(cls: type) -> Kind | None:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.domain.guards import Source, always, is_fixed
-from gmploop.isolation.domain.shared import MAXIMUM_GIVEN, Budget, Path, TooLargeError, Watch
+from gmploop.isolation.domain.shared import Path, Watch
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Value
 from gmploop.isolation.facts import reach, rebinding, survey
+from gmploop.isolation.facts.graphs import MAXIMUM_GIVEN, Budget, TooLargeError
 from gmploop.isolation.interpret import bytecode, calls, escapes, live, operations
 from gmploop.isolation.rules import Effect
 from gmploop.isolation.verdict import Level, Reason, Verdict, never

@@ -6,19 +6,20 @@ import gc
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 from types import CodeType, CoroutineType, FunctionType, MethodDescriptorType
 from typing import Any, NamedTuple
 
+from gmploop.compat import refcounts
 from gmploop.isolation import catalogue, judges
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.guards import CHANGING, always
-from gmploop.isolation.domain.shared import TooLargeError
 from gmploop.isolation.domain.values import NOTHING, NULL, SCALAR, Arguments, Value
 from gmploop.isolation.facts import awaits, classes, plain, rebinding
 from gmploop.isolation.facts.awaits import Slot, Wait
 from gmploop.isolation.facts.classes import MISSING
-from gmploop.isolation.facts.plain import Data
+from gmploop.isolation.facts.graphs import TooLargeError
 from gmploop.isolation.interpret import attributes, bytecode, functions, interpreter, live
 from gmploop.isolation.judges import Variants
 from gmploop.isolation.rules import Call, Effect, LiveRequest
@@ -88,6 +89,22 @@ class Paused(NamedTuple):
     """Those of a library's wrapper, which has one value in the list."""
 
 
+class Data(Enum):
+    """The sorts of plain data that no other code can change."""
+
+    IMMUTABLE = auto()
+    UNSHARED = auto()
+
+
+def _private_data(holder: list[Any], others: int) -> Data | None:
+    containers = plain.containers_in(holder[0], _LARGEST_VALUE)
+    if containers is None:
+        return None
+    if not plain.can_change(containers):
+        return Data.IMMUTABLE
+    return Data.UNSHARED if refcounts.are_unshared(containers, others + 1) else None
+
+
 class Scene:
     """The live values of a chain of frames, and the key that tells it from other chains."""
 
@@ -108,10 +125,8 @@ class Scene:
         elif request := catalogue.live_request(cls):
             setting, value = request.parts(holder[0])
             sort = request, setting
-        else:
-            sort = plain.classify(holder, others, _LARGEST_VALUE)
-            if sort in (Data.PLAIN, Data.OTHER):
-                sort, value = cls, holder[0]
+        elif (sort := _private_data(holder, others)) is None:
+            sort, value = cls, holder[0]
         self.values.append(value)
         self.sorts.append(sort)
 

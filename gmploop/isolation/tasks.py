@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 from gmploop.isolation import catalogue, judges
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.guards import CHANGING, Guards, Source, always
-from gmploop.isolation.domain.shared import TooLargeError
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Value, join
 from gmploop.isolation.facts import classes, finalisers, marks, reach
 from gmploop.isolation.facts.classes import MISSING
+from gmploop.isolation.facts.graphs import TooLargeError
 from gmploop.isolation.interpret import bytecode, calls, functions, live, operations
 from gmploop.isolation.judges import Conclusion, Variants
 from gmploop.isolation.verdict import NOT_JUDGED, Level, Verdict, never

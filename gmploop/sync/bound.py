@@ -5,7 +5,6 @@ dictionary or record. It is no proof, and runs none of the application's code.
 """
 
 import asyncio
-from asyncio import mixins
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -20,14 +19,10 @@ from types import (
 )
 from typing import Any
 
+from gmploop.compat.asyncio_internals import BOUND_CLASSES
+
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
-_BOUND = (
-    asyncio.Future,
-    asyncio.BaseTransport,
-    asyncio.TaskGroup,
-    vars(mixins)["_LoopBoundMixin"],  # Queues, locks and events.
-)
 # The modules whose objects are not looked into.
 _OPAQUE = frozenset({"builtins", "gmploop.sync.channels", "gmploop.sync.locks", "gmploop.loop"})
 _MOST_OBJECTS = 32
@@ -39,9 +34,9 @@ def bound_object_in(item: object) -> str:
     found = [item]
     for holder in islice(found, _MOST_OBJECTS):
         cls = type(holder)
-        if issubclass(cls, _BOUND):
+        if issubclass(cls, BOUND_CLASSES):
             return cls.__qualname__
-        with suppress(RuntimeError, ValueError):  # A collection that changes, or an empty cell.
+        try:
             for part in islice(_parts_of(holder, cls), _MOST_PARTS):
                 if type(part) in SCALARS:
                     continue
@@ -49,6 +44,8 @@ def bound_object_in(item: object) -> str:
                     found.append(part)
                 elif cls.__module__ != "builtins":  # As a client session or a connection does.
                     return cls.__qualname__
+        except (RuntimeError, ValueError):  # A collection that changes, or an empty cell.
+            continue
     return ""
 
 

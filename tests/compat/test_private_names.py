@@ -48,7 +48,7 @@ OVERRIDDEN = {
 ASYNCIO = {
     "asyncio": "_enter_task _leave_task _register_task _unregister_task",
     "events": "_get_running_loop _set_running_loop" + since(14, "_ThreadSafeHandle"),
-    "futures": "_CFuture _copy_future_state _get_loop _set_result_unless_cancelled",
+    "futures": "_CFuture _PyFuture _copy_future_state _get_loop _set_result_unless_cancelled",
     "tasks": "_CTask",
     "base_events": "_format_handle _run_until_complete_cb",
     "format_helpers": "_format_callback_source",

@@ -13,47 +13,26 @@ has been taken away.
 from __future__ import annotations
 
 import datetime
-import gc
 from _thread import RLock
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
-from itertools import chain, compress, repeat
-from operator import attrgetter, is_
-from types import MappingProxyType, MemberDescriptorType, MethodType
+from operator import attrgetter
+from types import MethodType
 from typing import Any
 
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.guards import CHANGING, Source
-from gmploop.isolation.facts import classes, marks
-from gmploop.isolation.facts.classes import MISSING
-
-MAXIMUM_OBJECTS = 250_000
-"""The most objects that one walk may visit, at some tens of nanoseconds each."""
-_STEP_COST, _LEVEL_COST = 40, 100
-"""What a step, and one type on one level of a nested structure, cost beside their objects."""
-
-MAXIMUM_GIVEN = 2_000_000
-"""The same for a task's arguments. At home the task itself would take longer over them."""
-
-PLAIN_CONTAINERS = frozenset(classes.CONTAINERS)
-
-
-class TooLargeError(Exception):
-    pass
-
-
-class Budget:
-    """How many more objects a walk may visit."""
-
-    def __init__(self, objects: int = MAXIMUM_OBJECTS) -> None:
-        self.left = objects
-
-    def spend(self, objects: int) -> None:
-        self.left -= objects
-        if self.left < 0:
-            raise TooLargeError
+from gmploop.isolation.facts import classes, graphs, marks
+from gmploop.isolation.facts.graphs import (
+    MAXIMUM_OBJECTS,
+    STEP_COST,
+    Budget,
+    TooLargeError,
+    Walk,
+    distinct,
+    of_type,
+)
 
 
 class Step(Enum):
@@ -72,135 +51,54 @@ class Step(Enum):
     """The same, through the attributes of instances as well."""
 
 
-def of_type(objects: list[Any], cls: type) -> list[Any]:
-    if len(objects) == 1:
-        return objects if type(objects[0]) is cls else []
-    return list(compress(objects, map(is_, map(type, objects), repeat(cls))))
-
-
-def distinct(objects: list[Any]) -> dict[int, Any]:
-    return dict(zip(map(id, objects), objects, strict=True))
-
-
 def _unmarked(objects: list[Any]) -> list[Any]:
     if not marks.any_declared(objects):
         return objects
     return [each for each in objects if not marks.is_declared(each)]
 
 
-def _items(base: Any, step: Step, objects: list[Any], budget: Budget) -> list[Any]:
-    size = sum(map(base.__len__, objects))
-    if len(objects) > 1 and size > 8 * len(objects):  # Only then is it worth finding repeats.
-        objects = list(distinct(objects).values())
-        size = sum(map(base.__len__, objects))
-    budget.spend(max(size, len(objects)))
-    view = dict.values if base is dict and step is Step.VALUES else base.__iter__
-    return list(chain.from_iterable(map(view, objects)))
-
-
-def _slot(slot: Any, objects: list[Any], budget: Budget) -> list[Any]:
-    budget.spend(len(objects))
-    found: list[Any] = []
-    values = map(slot.__get__, objects)
-    while True:
-        with suppress(AttributeError):  # It is empty in one object. Go on with the next.
-            found += values
-            return found
-        budget.spend(_STEP_COST)
-
-
-def _entries(key: object, objects: list[Any], budget: Budget) -> list[Any]:
-    budget.spend(len(objects))
-    return list(map(dict.get, objects, repeat(key), repeat(MISSING)))
-
-
-def _behind_proxies(proxies: list[Any], budget: Budget) -> list[Any]:
-    """This stops every thread for a moment, and nothing else shows what a proxy is over."""
-    return gc.get_referents(*proxies) if proxies else []
-
-
-def _attributes(cls: type, objects: list[Any], budget: Budget) -> list[Any]:
-    found: list[Any] = []
-    for base in classes.mro(cls)[:-1]:
-        members = classes.namespace_of(base).copy()
-        budget.spend(_LEVEL_COST + 2 * len(members))
-        for name, member in members.items():
-            is_slot = type(member) is MemberDescriptorType and name != "__dict__"
-            if is_slot or (base is BaseException and name == "args"):
-                found += _slot(member, objects, budget)
-    namespace = classes.find(cls, "__dict__")
-    if type(namespace) not in classes.SLOTS:
-        return found
-    return found + _items(dict, Step.VALUES, _slot(namespace, objects, budget), budget)
-
-
-def contents(cls: type, objects: list[Any], budget: Budget) -> list[Any]:
-    """All that these containers of one type hold."""
-    if cls is MappingProxyType:
-        return _behind_proxies(objects, budget)
-    base = cls if catalogue.is_record(cls) else classes.container_base(cls)
-    found = _items(base, Step.KEYS, objects, budget) if base else []
-    return found + _items(base, Step.VALUES, objects, budget) if base is dict else found
-
-
-def unseen(objects: list[Any], seen: set[int], budget: Budget) -> list[Any]:
-    """One of each of these objects that a walk through a nested structure has not met yet."""
-    budget.spend(_LEVEL_COST + len(objects))
-    fresh = distinct(objects)
-    for key in seen.intersection(fresh):
-        del fresh[key]
-    seen.update(fresh)
-    return list(fresh.values())
-
-
-def _inside(step: Step, cls: type, holders: list[Any], budget: Budget) -> list[Any]:
-    found = contents(cls, holders, budget)
-    has_attributes = step is Step.GRAPH and cls not in PLAIN_CONTAINERS
+def enter(walk: Walk, step: Step, cls: type, objects: list[Any]) -> None:
+    """Have a walk go on through these objects of one type, if they are data."""
+    is_container = cls in graphs.PLAIN_CONTAINERS
+    if not is_container and (catalogue.is_scalar(cls) or catalogue.is_known_by_identity(cls)):
+        return
+    holders = walk.unseen(_unmarked(objects))
+    walk.add(graphs.contents(cls, holders, walk.budget))
+    has_attributes = step is Step.GRAPH and not is_container
     if has_attributes and catalogue.is_ordinary(cls) and not classes.is_enum(cls):
-        found += _attributes(cls, holders, budget)
-    return found
+        walk.add(graphs.attributes(cls, holders, walk.budget))
 
 
-def below(step: Step, level: list[Any], budget: Budget) -> list[Any]:
+def _below(step: Step, objects: list[Any], budget: Budget) -> list[Any]:
     """These objects and all that is in them, to any depth. One scalar stands for all its type."""
     found: list[Any] = []
-    seen: set[int] = set()
-    while level:
-        following: list[Any] = []
-        samples = dict(zip(map(type, level), level, strict=True))
-        for cls, sample in samples.items():
-            if cls in catalogue.simple_scalars:
-                found.append(sample)
-                continue
-            budget.spend(_LEVEL_COST + (len(samples) > 1) * len(level) // 2)
-            objects = of_type(level, cls) if len(samples) > 1 else level
-            found += objects
-            if cls in PLAIN_CONTAINERS or not (
-                catalogue.is_scalar(cls) or catalogue.is_known_by_identity(cls)
-            ):
-                following += _inside(step, cls, unseen(_unmarked(objects), seen, budget), budget)
-        level = following
-    return found
+    walk = Walk(objects, budget)
+    for cls, group in walk.by_type():
+        found += group
+        enter(walk, step, cls, group)
+    return found + walk.scalars
 
 
 def _stepper(cls: type, step: Step, key: Any) -> Callable[[list[Any], Budget], list[Any]]:
     """The function that takes a step from objects of one type."""
     if step is Step.KEY:
-        return partial(_entries, key)
+        return partial(graphs.entries, key)
     if step is Step.REFERENTS:
-        return _behind_proxies
+        return graphs.behind_proxies
     if step in (Step.NESTED, Step.GRAPH):
-        return partial(below, step)
+        return partial(_below, step)
     if step is not Step.ATTRIBUTE:
-        return partial(_items, classes.container_base(cls), step)
+        return partial(graphs.items, classes.container_base(cls), values=step is Step.VALUES)
     slot = classes.find(cls, key)
     if type(slot) in classes.SLOTS:
-        return partial(_slot, slot)
+        return partial(graphs.in_slot, slot)
     namespace = classes.find(cls, "__dict__")
-    return lambda objects, budget: _entries(key, _slot(namespace, objects, budget), budget)
+    return lambda objects, budget: graphs.entries(
+        key, graphs.in_slot(namespace, objects, budget), budget
+    )
 
 
-def survey(objects: list[Any], budget: Budget) -> tuple[list[type], list[Any]]:
+def sort_out(objects: list[Any], budget: Budget) -> tuple[list[type], list[Any]]:
     """Sort objects into the types of those that are data, and those known by identity.
 
     Scalars are left out: any path may lead to them.
@@ -211,7 +109,7 @@ def survey(objects: list[Any], budget: Budget) -> tuple[list[type], list[Any]]:
     for cls in dict.fromkeys(map(type, data)):
         if cls in catalogue.simple_scalars:
             continue
-        budget.spend(_STEP_COST)
+        budget.spend(STEP_COST)
         if cls is datetime.datetime or cls is datetime.time:
             budget.spend(2 * len(data))
             zones = map(type, map(attrgetter("tzinfo"), of_type(data, cls)))
@@ -223,7 +121,7 @@ def survey(objects: list[Any], budget: Budget) -> tuple[list[type], list[Any]]:
         elif not catalogue.is_scalar(cls):
             types.append(cls)
     pinned = list(distinct(pinned).values())
-    budget.spend(_STEP_COST * len(pinned))
+    budget.spend(STEP_COST * len(pinned))
     return types, pinned
 
 
@@ -246,7 +144,7 @@ class Path:
         """Dropped when the analysis ends, as is `pinned`, so that a verdict keeps no data alive."""
         self.fixed = fixed
         """Whether nothing can ever change what lies here."""
-        self.types, self.pinned = survey(objects, Budget(3 * limit))
+        self.types, self.pinned = sort_out(objects, Budget(3 * limit))
         """The types of the data here, and the objects here that are known by identity."""
         self.is_held = False
         """Whether the code may hold one of the objects here while it waits."""
@@ -257,7 +155,7 @@ class Path:
         """The step from the parent: the type that it starts at, its sort, and its name or key."""
         self.children: dict[tuple[type, Step, Any], Path] = {}
         self.depth = 0
-        self._step: Callable[[list[Any], Budget], list[Any]] = _behind_proxies
+        self._step: Callable[[list[Any], Budget], list[Any]] = graphs.behind_proxies
         self._allowed = frozenset(self.types).union(catalogue.simple_scalars.copy())
         self._identities = frozenset(map(_identity, self.pinned))
 
@@ -315,7 +213,7 @@ class Path:
         """
         present = set(map(type, objects))
         if exactly or not present <= self._allowed:
-            types, pinned = survey(objects, budget)
+            types, pinned = sort_out(objects, budget)
             if not self._allowed.issuperset(types):
                 return False
             if pinned and not self._identities.issuperset(map(_identity, pinned)):
@@ -330,7 +228,7 @@ class Path:
                 is_mixed = len(present) > 1 or cls not in present
                 budget.spend(is_mixed * len(objects))
                 by_type[cls] = _unmarked(of_type(objects, cls) if is_mixed else objects)
-            budget.spend(_STEP_COST)
+            budget.spend(STEP_COST)
             if not child.admits(child._step(by_type[cls], budget), budget, exactly, held):
                 return False
         return not self.overflowed

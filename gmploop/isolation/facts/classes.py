@@ -167,6 +167,11 @@ def is_async(function: object) -> bool:
     return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
 
 
+def has_coroutines(cls: type) -> bool:
+    """Whether the class itself, and not a base, defines an `async` method."""
+    return any(map(is_async, list(namespace_of(cls).values())))
+
+
 def container_base(cls: type) -> type | None:
     return next((base for base in CONTAINERS if inherits(cls, base)), None)
 

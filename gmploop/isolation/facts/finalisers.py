@@ -21,11 +21,13 @@ from types import (
 from typing import Any
 
 from gmploop.isolation import catalogue
+from gmploop.isolation.domain import shared
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.guards import Watcher, always
-from gmploop.isolation.domain.shared import Budget, Step, TooLargeError, below, of_type, unseen
+from gmploop.isolation.domain.shared import Step
 from gmploop.isolation.domain.values import Constant, Shared, Value
-from gmploop.isolation.facts import classes, reach, rebinding
+from gmploop.isolation.facts import classes, rebinding
+from gmploop.isolation.facts.graphs import Budget, TooLargeError, Walk
 from gmploop.isolation.interpret import bytecode, live, lookup
 
 _STORES = ("store", "store_cell", "delete_cell")
@@ -35,7 +37,7 @@ _NEVER_WEAKLY_HELD = (dict, list, tuple)
 def refuse_among(analysis: Analysis, given: Value) -> None:
     """A task may hold the last reference to an argument, even to one that it never uses."""
     for atom in given:
-        if type(atom) is not Shared or reach.is_home_bound(atom.cls):
+        if type(atom) is not Shared or catalogue.is_home_bound(atom.cls):
             continue
         _, is_applications = lookup.find(analysis, atom.cls, "__del__")
         if atom.cls in (GeneratorType, AsyncGeneratorType) or is_applications:
@@ -89,21 +91,17 @@ def _inside(function: Any) -> list[Any]:
     return [function.__self__]
 
 
-def may_run(level: list[Any]) -> bool:
+def may_run(objects: list[Any]) -> bool:
     """Whether freeing these objects might run any code. If in doubt, it might."""
-    budget, seen = Budget(), set[int]()
+    walk = Walk(objects, Budget())
     try:
-        while not set(map(type, level)) <= catalogue.simple_scalars:
-            found, level = below(Step.GRAPH, level, budget), []
-            for cls in set(map(type, found)) - catalogue.simple_scalars:
-                if cls in _NEVER_WEAKLY_HELD or cls is ModuleType or classes.inherits(cls, type):
-                    continue
-                budget.spend(len(found))
-                objects = unseen(of_type(found, cls), seen, budget)
-                if cls in (FunctionType, MethodType, BuiltinFunctionType):
-                    level += chain.from_iterable(map(_inside, objects))
-                elif _is_opaque(cls) or _has_callback(objects):
+        for cls, group in walk.by_type():
+            if cls in (FunctionType, MethodType, BuiltinFunctionType):
+                walk.add(chain.from_iterable(map(_inside, walk.unseen(group))))
+            elif cls is not ModuleType and not classes.inherits(cls, type):
+                if cls not in _NEVER_WEAKLY_HELD and (_is_opaque(cls) or _has_callback(group)):
                     return True
+                shared.enter(walk, Step.GRAPH, cls, group)
     except TooLargeError:
         return True
     return False

@@ -9,7 +9,7 @@ import functools
 import gc
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from types import (
@@ -25,20 +25,15 @@ from typing import Any
 
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.guards import Guards
-from gmploop.isolation.domain.shared import Budget, TooLargeError, contents
 from gmploop.isolation.facts import classes, marks, rebinding
 from gmploop.isolation.facts.classes import MISSING
+from gmploop.isolation.facts.graphs import Budget, TooLargeError, contents
 from gmploop.isolation.interpret import bytecode
 from gmploop.isolation.interpret.bytecode import Instruction
 from gmploop.isolation.rules import Effect, Rule
 from gmploop.isolation.verdict import Reason
 
 _MAXIMUM_OBJECTS = 50_000
-_ASYNC_LIBRARIES = frozenset({
-    "aiofiles", "aiohttp", "aiokafka", "aiomcache", "aiomysql", "aiopg", "aioredis", "aiosqlite",
-    "aio_pika", "anyio", "asyncmy", "asyncpg", "httpcore", "httpx", "motor", "psycopg",
-    "psycopg_pool", "redis", "sqlalchemy", "websockets",
-})  # fmt: skip
 _WRAPPERS = (MethodType, functools.partial, CoroutineType, property, classmethod, staticmethod)
 _NAMING = ("global", "attribute", "method")
 _FIX = (
@@ -48,28 +43,12 @@ _FIX = (
 Place = tuple[CodeType, int] | None
 
 
-def _has_coroutines(namespace: Mapping[str, Any]) -> bool:
-    return any(map(classes.is_async, list(namespace.values())))
-
-
-def is_home_bound(cls: type) -> bool:
-    if catalogue.is_home_bound(cls):
-        return True
-    return any(
-        classes.module_of(base).partition(".")[0] in _ASYNC_LIBRARIES
-        and _has_coroutines(classes.namespace_of(base))
-        for base in classes.mro(cls)
-    )
-
-
 def _can_be_awaited(target: object) -> bool:
     """Whether a thread-safe object may run coroutines, which the search does not look into."""
     if type(target) in (ModuleType, FunctionType, *_WRAPPERS):
         return True
     cls = target if classes.is_class(target) else type(target)
-    return is_home_bound(cls) or any(
-        _has_coroutines(classes.namespace_of(base)) for base in classes.mro(cls)
-    )
+    return catalogue.is_home_bound(cls) or any(map(classes.has_coroutines, classes.mro(cls)))
 
 
 def is_blocking(frame: FrameType) -> bool:
@@ -189,7 +168,7 @@ class Search:
                 self.uses_task |= _can_be_awaited(target)
             elif kind is not None and (kind.threadsafe or kind.by_identity):
                 self.uses_task |= any(Effect.USES_TASK in r.effects for r in kind.methods.values())
-            elif is_home_bound(type(target)):
+            elif catalogue.is_home_bound(type(target)):
                 what = classes.with_article(classes.name_of(type(target)))
                 why = f"uses {name}, {what} that is bound to home"
                 file, line = (place[0].co_filename, bytecode.line_at(*place)) if place else ("", 0)
@@ -215,7 +194,7 @@ class Search:
         elif cls is ModuleType or classes.is_class(target):
             self._holders.append((target, name, place, set()))
             if cls is not ModuleType and catalogue.is_library(classes.module_of(target)):
-                self.uses_task |= is_home_bound(target)
+                self.uses_task |= catalogue.is_home_bound(target)
         else:
             self.enters_data = True
             with suppress(TooLargeError, RuntimeError):  # Another thread may be changing it.
@@ -230,7 +209,7 @@ class Search:
         values = {
             name: classes.cell_contents(cell) for name, cell in classes.closure_of(function).items()
         }
-        if catalogue.is_library(module) or module.partition(".")[0] in _ASYNC_LIBRARIES:
+        if catalogue.is_library(module) or module.partition(".")[0] in catalogue.ASYNC_LIBRARIES:
             self.uses_task |= not classes.is_standard(module) or module.startswith("asyncio")
             for name, value in values.items():
                 if type(value) is FunctionType:

@@ -15,13 +15,14 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from inspect import CO_COROUTINE
-from itertools import chain
+from itertools import chain, islice
 from operator import attrgetter
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from gmploop.isolation import catalogue
 from gmploop.isolation.facts import classes
+from gmploop.isolation.facts.graphs import Budget, Walk
 
 T = TypeVar("T")
 Namespace = dict[str, Any]
@@ -190,13 +191,11 @@ def _all_functions() -> list[FunctionType]:
     found = [each for each in gc.get_referrers(vars(builtins)) if type(each) is FunctionType]
     if os.walk in found:
         return found
-    level: list[Any] = [sys.modules]  # `gc.freeze()` hides objects, but not what they refer to.
-    seen: dict[int, Any] = {}
-    while level:
-        new = {id(each): each for each in filter(_may_hold, level) if id(each) not in seen}
-        seen |= new
-        level = gc.get_referents(*new.values())
-    return found + [each for each in seen.values() if type(each) is FunctionType]
+    # `gc.freeze()` hides objects, but not what they refer to.
+    walk = Walk([sys.modules], Budget(sys.maxsize))
+    for level in walk.levels():
+        walk.add(gc.get_referents(*walk.unseen(list(filter(_may_hold, level)))))
+    return found + [each for each in walk.seen.values() if type(each) is FunctionType]
 
 
 def _may_hold(target: object) -> bool:
@@ -272,16 +271,17 @@ def _cells(function: FunctionType) -> list[CellType]:
 def contents(namespace: Namespace) -> Contents:
     """Search what lies near the top of a namespace: in classes, closures, objects and tables."""
     found, module = Contents([], set(), set()), namespace.get("__name__")
-    level = [value for name, value in namespace.copy().items() if name != "__builtins__"]
-    seen, patcher = {id(namespace)}, namespace_named("unittest.mock").get("_patch")
-    for _ in range(_SEARCH_DEPTH):
+    values = [value for name, value in namespace.copy().items() if name != "__builtins__"]
+    walk, patcher = (
+        Walk(values, Budget(sys.maxsize)),
+        namespace_named("unittest.mock").get("_patch"),
+    )
+    walk.unseen([namespace])
+    for level in islice(walk.levels(), _SEARCH_DEPTH):
         following: list[Any] = []
         holders: list[Any] = []
-        for each in filter(_may_hold, level):
+        for each in walk.unseen(list(filter(_may_hold, level))):
             cls = type(each)
-            if cls is ModuleType or id(each) in seen:
-                continue
-            seen.add(id(each))
             if cls is FunctionType:
                 found.functions.extend([each] * (each.__globals__ is namespace))
                 following += (*_cells(each), each.__defaults__, each.__kwdefaults__, vars(each))
@@ -291,13 +291,14 @@ def contents(namespace: Namespace) -> Contents:
             elif cls is patcher:
                 found.patched.add(vars(each).get("attribute"))
                 following.append(vars(each).get("additional_patchers"))
-            elif cls not in classes.SLOTS:
+            elif cls is not ModuleType and cls not in classes.SLOTS:
                 is_large = cls in classes.CONTAINERS and len(each) > _SEARCH_WIDTH
                 holders += [] if is_large else [each]
         following += gc.get_referents(*holders)  # One call, since each stops every thread.
-        level = following[: len(namespace) + 10 * _SEARCH_WIDTH]
+        del following[len(namespace) + 10 * _SEARCH_WIDTH :]
+        walk.add(following)
         counts: dict[int, int] = defaultdict(int)
-        for key in map(classes.identity, filter(classes.is_namespace, level)):
+        for key in map(classes.identity, filter(classes.is_namespace, following)):
             counts[key] += 1
         for key in map(id, map(type, holders)):  # Every instance refers to its own class.
             counts[key] -= 1

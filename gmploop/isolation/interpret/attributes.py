@@ -26,7 +26,7 @@ from gmploop.isolation.domain.values import (
     join,
     only,
 )
-from gmploop.isolation.facts import classes, marks, reach, rebinding
+from gmploop.isolation.facts import classes, marks, rebinding
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.interpret import assignments, calls, escapes, live, lookup, operations
 from gmploop.isolation.rules import Call, Kind
@@ -59,7 +59,7 @@ def _require_understood(analysis: Analysis, atom: Atom) -> None:
     name, what = atom.path.name, classes.name_of(atom.cls)
     if atom.cls is classes.Unknown:
         what = "thing whose class has a metaclass"
-    fix = _FIX_FOR_HOME_BOUND if reach.is_home_bound(atom.cls) else DECLARE
+    fix = _FIX_FOR_HOME_BOUND if catalogue.is_home_bound(atom.cls) else DECLARE
     analysis.refuse(name, f"uses the shared {name}, {classes.with_article(what)}", fix)
 
 

@@ -12,14 +12,7 @@ from typing import Any, NoReturn
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.analysis import DECLARE, Analysis
 from gmploop.isolation.domain.guards import Source
-from gmploop.isolation.domain.shared import (
-    MAXIMUM_GIVEN,
-    MAXIMUM_OBJECTS,
-    Path,
-    Step,
-    TooLargeError,
-    of_type,
-)
+from gmploop.isolation.domain.shared import Path, Step
 from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
@@ -35,6 +28,7 @@ from gmploop.isolation.domain.values import (
 )
 from gmploop.isolation.facts import classes, marks, rebinding
 from gmploop.isolation.facts.classes import MISSING
+from gmploop.isolation.facts.graphs import MAXIMUM_GIVEN, MAXIMUM_OBJECTS, TooLargeError, of_type
 from gmploop.isolation.interpret import attributes
 from gmploop.isolation.rules import Call, Kind
 

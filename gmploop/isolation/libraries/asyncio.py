@@ -28,7 +28,6 @@ from gmploop.isolation.rules import (
     Rule,
     each,
     hook,
-    qualified,
 )
 
 WAITS = CONVERTS.but(awaitable=True)
@@ -275,13 +274,4 @@ LIBRARY = Library(
         "contextvars:ContextVar": CONTEXT_VARIABLE,
         "concurrent.futures.thread:ThreadPoolExecutor": Kind("a thread pool", threadsafe=True),
     },
-    home_bound=(
-        *qualified(
-            "Queue Lock Event Condition Semaphore Barrier Future TaskGroup StreamReader"
-            " StreamWriter BaseTransport AbstractServer",
-            "asyncio",
-        ),
-        "asyncio.futures:_PyFuture",
-        "asyncio.subprocess:Process",
-    ),
 )  # fmt: skip

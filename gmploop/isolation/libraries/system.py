@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from gmploop.io import tls
+from gmploop.compat.tls_contexts import has_no_callbacks, shows_no_callbacks
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.values import Constant, Own, Value
@@ -130,8 +130,8 @@ def use_tls_context(analysis: Analysis, live: object) -> None:
         return
     analysis.memory["TLS", id(live)] = True
     may_get_keys = rebinding.is_mentioned("set_psk_client_callback")
-    check = partial(tls.has_no_callbacks if may_get_keys else tls.may_shake_hands_away, live)
-    if not tls.has_no_callbacks(live):
+    check = partial(has_no_callbacks if may_get_keys else shows_no_callbacks, live)
+    if not has_no_callbacks(live):
         why = "uses a TLS context that may call the application's code"
         analysis.refuse("a TLS context", why, "remove the context's callbacks")
     analysis.guards.check(check)

@@ -105,7 +105,8 @@ return parts, item.model_dump_json(), item in {item}
 ## recursive, generic, tagged and root models
 import pytest
 pytest.importorskip("pydantic", "2.13")  # Before that, RootModel[...] passes for pydantic's own.
-__name__ = "isolation.programs"  # pydantic looks a generic model's module up.
+# pydantic stores a generic model in its module, so whatever imports that could get hold of one.
+sys.modules[__name__] = types.ModuleType(__name__)
 T = TypeVar("T")
 class Leaf(BaseModel):
     kind: Literal["leaf"]
@@ -115,6 +116,7 @@ class Tree(BaseModel):
 class Page(BaseModel, Generic[T]):
     items: list[T]
 Trees, Numbers = Page[Tree], RootModel[list[int]]
+del sys.modules[__name__]
 ---
 page = Trees(items=[{"kind": "tree", "parts": [{"kind": "leaf"}]}])
 return page.model_dump(), Numbers([1]).root
