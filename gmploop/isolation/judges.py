@@ -13,7 +13,7 @@ from gmploop.isolation.domain.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.domain.guards import Source, always, is_fixed
 from gmploop.isolation.domain.shared import Path, Watch
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Value
-from gmploop.isolation.facts import reach, rebinding, survey
+from gmploop.isolation.facts import reach, survey
 from gmploop.isolation.facts.graphs import MAXIMUM_GIVEN, Budget, TooLargeError
 from gmploop.isolation.interpret import bytecode, calls, escapes, live, operations
 from gmploop.isolation.rules import Effect
@@ -168,7 +168,7 @@ def _judge(analysis: Analysis, run: Callable[[Analysis], None], one_context: boo
             analysis.refuse("Python", UNKNOWN_BYTECODE, "")
         with analysis.off_the_clock():
             catalogue.refresh()
-            rebinding.survey_application()
+            survey.refresh()
         analysis.guards.check(survey.guard())
         analysis.settle(partial(run, analysis))
         analysis.blocking.check(analysis)

@@ -99,6 +99,15 @@ class Rule:
     def but(self, **changes: Any) -> Rule:
         return replace(self, **changes)
 
+    def after(self, action: Callable[[Call], object]) -> Rule:
+        """The same rule, which does this to each call before it works out the result."""
+
+        def returns(call: Call) -> Value:
+            action(call)
+            return self.returns(call)
+
+        return self.but(returns=returns)
+
 
 def hook(returns: Result, **settings: Any) -> Rule:
     """A rule that looks at nothing and calls nothing, except as `returns` does."""

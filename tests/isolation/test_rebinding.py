@@ -249,7 +249,7 @@ def test_a_closure_is_known_after_its_code_was_copied(later, level):
 
 def test_the_survey_keeps_nothing_alive():
     program = load(f"{LIMITS}def change(name): setattr(Limits, name, 1)\n")
-    rebinding.survey_namespace(vars(program), program.change.__code__)
+    survey.include(vars(program), program.change.__code__)
     assert rebinding.is_rebound_on_class(program.Limits, "low")
     references = [weakref.ref(each) for each in (program, program.Limits, program.change)]
     del program

@@ -6,12 +6,14 @@ again until a pass stores nothing new in a cell that the same pass had already r
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from itertools import count
 from time import thread_time
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from gmploop.isolation.domain.guards import Guards, Source
 from gmploop.isolation.domain.shared import Path
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
     from gmploop.isolation.interpret.interpreter import Frame
 
 A = TypeVar("A", bound=Atom)
+P = ParamSpec("P")
+T = TypeVar("T")
 
 MAXIMUM_PASSES = 30
 MAXIMUM_STEPS = 200_000
@@ -56,6 +60,30 @@ class OffenceError(Exception):
 
     def __init__(self, reason: Reason) -> None:
         self.reason = reason
+
+
+def once(
+    key: Callable[..., Hashable] = lambda *arguments: arguments,
+) -> Callable[[Callable[Concatenate[Analysis, P], T]], Callable[Concatenate[Analysis, P], T]]:
+    """Run a function once in each analysis for each key, and keep what it gives.
+
+    `key` is given the arguments that follow the analysis. Live objects must go by their `id`.
+    """
+
+    def decorate(
+        work: Callable[Concatenate[Analysis, P], T],
+    ) -> Callable[Concatenate[Analysis, P], T]:
+        @wraps(work)
+        def remembered(analysis: Analysis, /, *arguments: P.args, **named: P.kwargs) -> T:
+            results: dict[Hashable, T] = analysis._results[work]
+            entry = key(*arguments, **named)
+            if entry not in results:
+                results[entry] = work(analysis, *arguments, **named)
+            return results[entry]
+
+        return remembered
+
+    return decorate
 
 
 class Analysis:
@@ -97,11 +125,13 @@ class Analysis:
         """How often the heap has grown. While this stays the same, so does any look into it."""
         self.current_pass = 0
         self.unsettled = False
-        self.memory: dict[object, Any] = {}
-        """Whatever is made once in an analysis, by key."""
+        self._results: dict[object, dict[Hashable, Any]] = defaultdict(dict)
+        """What each function that is marked `once` has given, by key."""
+        self._atoms: dict[type[Atom], dict[Hashable, Any]] = defaultdict(dict)
+        """The atoms of each class, by key."""
         self.carried: dict[object, Cell] = {}
         """The cells that rules have asked for, by key."""
-        self.this_pass: dict[Hashable, Any] = {}
+        self.this_pass: dict[Hashable, bool] = {}
         """Flags for this pass: the calls under way, and the objects whose fields were all read."""
         self.returned: dict[object, Value] = {}
         """The results of the calls made so far in this pass."""
@@ -132,8 +162,8 @@ class Analysis:
         """Abstract values form cycles, which would keep objects until the next collection."""
         for path in self.paths():
             path.objects, path.pinned = [], []
-        for made in self.memory.values():
-            if isinstance(made, Atom):
+        for atoms in self._atoms.values():
+            for made in atoms.values():
                 vars(made).clear()
         vars(self).clear()
 
@@ -175,6 +205,11 @@ class Analysis:
         """The cell with this key, for what a rule must carry from one pass to the next."""
         return self.carried.setdefault(key, Cell())
 
+    @once()
+    def cells(self, key: Hashable, count: int) -> list[Cell]:
+        """Cells for the interpreter's own use. The code is not taken to hold what is in them."""
+        return [Cell() for _ in range(count)]
+
     def read(self, cell: Cell) -> Value:
         cell.read_in = self.current_pass
         return cell.value
@@ -215,9 +250,9 @@ class Analysis:
 
     def atom(self, cls: type[A], key: Hashable, /, **attributes: object) -> A:
         """The atom with this key, made with these attributes if it is new."""
-        made: A | None = self.memory.get((cls, key))
+        made: A | None = self._atoms[cls].get(key)
         if made is None:
-            made = self.memory[cls, key] = cls(next(self._serials))
+            made = self._atoms[cls][key] = cls(next(self._serials))
             vars(made).update(attributes)
         return made
 
@@ -266,13 +301,11 @@ class Analysis:
         self.store(made.items, value | contents)
         return value
 
+    @once()
     def literal(self, value: str | bool | None) -> Value:
-        made: Value | None = self.memory.get((Literal, value, "value"))
-        if made is None:
-            made = only(self.atom(Literal, value, value=value))
-            self.memory[Literal, value, "value"] = made
-            self._literals |= made
-            self.scalars |= made
+        made = only(self.atom(Literal, value, value=value))
+        self._literals |= made
+        self.scalars |= made
         return made
 
     def constant(self, target: object) -> Constant:

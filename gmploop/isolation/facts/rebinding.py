@@ -24,9 +24,6 @@ from gmploop.isolation.interpret.bytecode import Instruction
 _PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 _INSTANCES = (Receiver.INSTANCE, Receiver.UNKNOWN)
 
-survey_application = survey.refresh
-survey_namespace = survey.include
-
 
 def resolve(listing: list[Instruction], index: int, namespace: Namespace) -> Any:
     """The live object that a dotted name, or a local alias of one, stands for."""
@@ -108,12 +105,6 @@ def is_mentioned(*names: str) -> bool:
             for source, codes in _naming(*names).items()
             for code in codes
         )
-
-
-def is_assigned_beside(name: str, other: str) -> bool:
-    """Whether code that assigns to this attribute of anything also uses the other name."""
-    with survey.lock:
-        return any(store.name for store in _stores(_naming(other), name))
 
 
 # Globals, and the attributes of functions and classes.

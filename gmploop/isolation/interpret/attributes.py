@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain import kinds
-from gmploop.isolation.domain.analysis import DECLARE, Analysis
+from gmploop.isolation.domain.analysis import DECLARE, Analysis, once
 from gmploop.isolation.domain.shared import Step
 from gmploop.isolation.domain.values import (
     NOTHING,
@@ -146,12 +146,14 @@ def special(analysis: Analysis, atom: Atom, name: str) -> Value | None:
     return analysis.method(atom, name)
 
 
+@once(id)
+def _members_of(analysis: Analysis, cls: type) -> tuple[object, ...]:
+    return tuple(classes.find(cls, "_member_map_").values())
+
+
 def enum_members(analysis: Analysis, cls: type) -> Value:
-    name = classes.name_of(cls)
-    everyone = analysis.memory.setdefault(
-        ("members", id(cls)), tuple(classes.find(cls, "_member_map_").values())
-    )
-    return operations.elements(analysis, live.constant(analysis, everyone, name))
+    members = live.constant(analysis, _members_of(analysis, cls), classes.name_of(cls))
+    return operations.elements(analysis, members)
 
 
 def get(analysis: Analysis, value: Value, name: str, to_call: bool = False) -> Value:

@@ -18,7 +18,7 @@ from enum import Enum, auto
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, cast
 
-from gmploop.isolation.domain.values import Constant, Method, Native, Value
+from gmploop.isolation.domain.values import Constant, Method, Native
 from gmploop.isolation.interpret import bytecode
 from gmploop.isolation.rules import Call, Effect, Rule
 
@@ -71,21 +71,15 @@ _FIX = (
 def blocks(rule: Rule, act: Act | Callable[[Call], Act]) -> Rule:
     """The rule for a call that blocks, and says what it does meanwhile."""
 
-    def returns(call: Call) -> Value:
+    def note(call: Call) -> None:
         call.analysis.blocking.note_act(call, act if isinstance(act, Act) else act(call))
-        return rule.returns(call)
 
-    return rule.but(returns=returns, effects=rule.effects | Effect.BLOCKS)
+    return rule.after(note).but(effects=rule.effects | Effect.BLOCKS)
 
 
 def waits(rule: Rule) -> Rule:
     """The rule for a call whose `await` ends the step: it suspends, or waits for the network."""
-
-    def returns(call: Call) -> Value:
-        call.analysis.blocking.note_wait(call.analysis)
-        return rule.returns(call)
-
-    return rule.but(returns=returns)
+    return rule.after(lambda call: call.analysis.blocking.note_wait(call.analysis))
 
 
 @dataclass
@@ -272,15 +266,9 @@ class _Paths:
             block = program.blocks[offset]
             states, passed = self._follow_block(code, block, state, later)
             raised |= passed
-            last = block.instructions[-1].name if block.instructions else ""
-            if last == "return":
+            if block.instructions and block.instructions[-1].name == "return":
                 returned |= states
-            targets = [
-                each.argument[0] for each in block.instructions if each.name in bytecode.JUMPS
-            ]
-            if block.following is not None and last not in bytecode.ENDS:
-                targets.append(block.following)
-            flows = {(target, each) for target in targets for each in states}
+            flows = {(target, each) for target in block.successors() for each in states}
             if block.handler:
                 flows |= {(block.handler.target, each) for each in passed}
             pending += sorted(flows - reached, key=str)

@@ -42,6 +42,12 @@ class Block:
     instructions: list[Instruction] = field(default_factory=list)
     following: int | None = None
 
+    def successors(self) -> set[int]:
+        """The blocks that may come next, if no exception is raised."""
+        targets = {each.argument[0] for each in self.instructions if each.name in JUMPS}
+        ends = self.instructions and self.instructions[-1].name in ENDS
+        return targets if ends or self.following is None else targets | {self.following}
+
 
 class Program(NamedTuple):
     variables: tuple[str, ...]
@@ -53,10 +59,7 @@ class Program(NamedTuple):
         pending, seen = list(starts), set[int]()
         while pending:
             block = self.blocks[pending.pop()]
-            targets = {each.argument[0] for each in block.instructions if each.name in JUMPS}
-            ends = block.instructions and block.instructions[-1].name in ENDS
-            if block.following is not None and not ends:
-                targets.add(block.following)
+            targets = block.successors()
             if block.handler:
                 targets.add(block.handler.target)
             pending += targets - seen

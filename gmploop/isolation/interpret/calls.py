@@ -20,7 +20,6 @@ from gmploop.isolation.domain.values import (
     Arguments,
     Atom,
     Bound,
-    Cell,
     Closure,
     Constant,
     Method,
@@ -91,7 +90,7 @@ def _call_once(
 ) -> Value:
     """Call something that may be given to itself as a callback, and stop if nothing is new."""
     key = "calling", atom, analysis.site(), arguments.everything()
-    result = analysis.memory.setdefault(key, Cell())
+    (result,) = analysis.cells(key, 1)
     if key in analysis.this_pass:
         return analysis.read(result)
     # Without this, callbacks that are given each other would be tried in every order.

@@ -21,7 +21,7 @@ from gmploop.isolation.domain.values import (
     join,
     only,
 )
-from gmploop.isolation.facts import classes, rebinding
+from gmploop.isolation.facts import classes, survey
 from gmploop.isolation.interpret import interpreter, live
 
 _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -35,7 +35,7 @@ def interpretable(analysis: Analysis, target: FunctionType) -> Closure:
         function.code = code = analysis.guards.attribute(target, "__code__")
         analysis.functions.append(target)
         with analysis.off_the_clock():
-            rebinding.survey_namespace(function.namespace, code)
+            survey.include(function.namespace, code)
         function.cells = tuple(
             existing_variable(
                 analysis,
@@ -52,7 +52,7 @@ def from_frame(
 ) -> Closure:
     """The function of a live frame. Its free variables are arguments, from `first` in `values`."""
     with analysis.off_the_clock():
-        rebinding.survey_namespace(namespace, code)
+        survey.include(namespace, code)
     cells = []
     for index, name in enumerate(code.co_freevars, first):
         is_set = values[index] is not classes.MISSING
@@ -116,9 +116,7 @@ def run(analysis: Analysis, function: Closure, parameters: list[Value]) -> Value
     active = next((frame for frame in frames if frame.function is function), None)
     site = (id(frames[-1].code), frames[-1].offset) if frames else None
     context = active.context if active else (function, site)
-    if context not in analysis.memory:
-        analysis.memory[context] = [Cell() for _ in range(len(parameters) + 1)]
-    result, *recursive = analysis.memory[context]
+    result, *recursive = analysis.cells(context, len(parameters) + 1)
     if active:
         analysis.tiny = False
         for cell, value in zip(recursive, parameters, strict=True):

@@ -10,7 +10,7 @@ from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleTy
 from typing import Any, NoReturn
 
 from gmploop.isolation import catalogue
-from gmploop.isolation.domain.analysis import DECLARE, Analysis
+from gmploop.isolation.domain.analysis import DECLARE, Analysis, once
 from gmploop.isolation.domain.guards import Source
 from gmploop.isolation.domain.shared import Path, Step
 from gmploop.isolation.domain.values import (
@@ -49,12 +49,10 @@ def is_vouched(atom: Atom) -> bool:
     return type(atom) is Own and atom.kind is _VOUCHED
 
 
+@once()
 def _representative(analysis: Analysis, kind: Kind) -> Value:
     """The one atom that stands for every existing instance of a thread-safe kind."""
-    if kind not in analysis.memory:
-        analysis.memory[kind] = analysis.container(SCALAR, "existing", kind)
-    value: Value = analysis.memory[kind]
-    return value
+    return analysis.container(SCALAR, "existing", kind)
 
 
 def _is_described_method(method: Any) -> bool:
@@ -126,35 +124,32 @@ def constant(analysis: Analysis, target: Any, name: str) -> Value:
         return SLICE
     if catalogue.is_known_by_identity(cls):
         return _pinned(analysis, target, name)
-    key = "constant", id(target)
-    if key not in analysis.memory:
-        path = Path(name, [target], fixed=True)
-        analysis.roots.append((path, None))
-        analysis.memory[key] = _atoms(analysis, path) or SCALAR
-    value: Value = analysis.memory[key]
-    return value
+    return _constant_data(analysis, target, name)
 
 
+@once(lambda target, name: id(target))
+def _constant_data(analysis: Analysis, target: object, name: str) -> Value:
+    path = Path(name, [target], fixed=True)
+    analysis.roots.append((path, None))
+    return _atoms(analysis, path) or SCALAR
+
+
+@once(lambda key, source, name: key)
 def variable(analysis: Analysis, key: tuple[int, str], source: Source, name: str) -> Value:
     """The value of a name that some function assigns to."""
-    if key not in analysis.memory:
-        analysis.reads(name, f"reads {name}, which a function assigns to", "assign it only once")
-        path = Path(name, [source()], fixed=False)
-        analysis.roots.append((path, source))
-        analysis.memory[key] = _atoms(analysis, path) | SCALAR
-    value: Value = analysis.memory[key]
-    return value
+    analysis.reads(name, f"reads {name}, which a function assigns to", "assign it only once")
+    path = Path(name, [source()], fixed=False)
+    analysis.roots.append((path, source))
+    return _atoms(analysis, path) | SCALAR
 
 
+@once(lambda key, source, name: key)
 def inherited(analysis: Analysis, key: object, source: Source, name: str) -> Value:
     """A value that each task gets from its creator, and that nobody else can replace."""
-    if key not in analysis.memory:
-        path = Path(name, [source()], fixed=True)
-        analysis.roots.append((path, source))
-        analysis.context_roots.append((path, source))
-        analysis.memory[key] = _atoms(analysis, path) | SCALAR
-    value: Value = analysis.memory[key]
-    return value
+    path = Path(name, [source()], fixed=True)
+    analysis.roots.append((path, source))
+    analysis.context_roots.append((path, source))
+    return _atoms(analysis, path) | SCALAR
 
 
 def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed: bool) -> Value:
@@ -183,38 +178,30 @@ def _is_library_namespace(namespace: dict[str, Any]) -> bool:
     return type(name) is str and catalogue.is_library(name)
 
 
+@once(lambda namespace, name: (id(namespace), name))
 def global_name(analysis: Analysis, namespace: dict[str, Any], name: str) -> Value:
-    key = id(namespace), name, "global"
-    if key not in analysis.memory:
-        value = entry(analysis, namespace, name)
-        if name not in namespace:
-            builtins = namespace.get("__builtins__", sys.modules["builtins"])
-            builtins = vars(builtins) if type(builtins) is ModuleType else builtins
-            value |= entry(analysis, builtins, name)
-        if not value:
-            analysis.refuse(name, f"uses the name {name}, which is not defined yet", "define it")
-        analysis.memory[key] = value
-    found: Value = analysis.memory[key]
-    return found
-
-
-def free_variable(analysis: Analysis, function: FunctionType, index: int) -> Value:
-    code, key = function.__code__, (id(function), index, "free")
-    if key not in analysis.memory:
-        name, source = code.co_freevars[index], analysis.guards.closure_variable(function, index)
-        if source() is MISSING or is_rebound_variable(analysis, code, name):
-            analysis.memory[key] = variable(analysis, (id(function), f"<{name}>"), source, name)
-        else:
-            analysis.memory[key] = constant(analysis, analysis.guards.value(source), name)
-    value: Value = analysis.memory[key]
+    value = entry(analysis, namespace, name)
+    if name not in namespace:
+        builtins = namespace.get("__builtins__", sys.modules["builtins"])
+        builtins = vars(builtins) if type(builtins) is ModuleType else builtins
+        value |= entry(analysis, builtins, name)
+    if not value:
+        analysis.refuse(name, f"uses the name {name}, which is not defined yet", "define it")
     return value
 
 
+@once()
+def free_variable(analysis: Analysis, function: FunctionType, index: int) -> Value:
+    code = function.__code__
+    name, source = code.co_freevars[index], analysis.guards.closure_variable(function, index)
+    if source() is MISSING or is_rebound_variable(analysis, code, name):
+        return variable(analysis, (id(function), f"<{name}>"), source, name)
+    return constant(analysis, analysis.guards.value(source), name)
+
+
+@once(lambda code, name: (id(code), name))
 def is_rebound_variable(analysis: Analysis, code: CodeType, name: str) -> bool:
-    key = id(code), name, "rebound"
-    if key not in analysis.memory:
-        analysis.memory[key] = rebinding.is_rebound_variable(code, name)
-    return bool(analysis.memory[key])
+    return rebinding.is_rebound_variable(code, name)
 
 
 def _child(analysis: Analysis, path: Path, cls: type, step: Step, key: Any, fixed: bool) -> Path:
@@ -230,21 +217,18 @@ def refuse_large(analysis: Analysis, name: str) -> NoReturn:
     analysis.refuse(name, why, "if nothing writes it, declare it with gmploop.threadsafe()")
 
 
+@once()
 def has_custom_keys(analysis: Analysis, atom: Shared) -> bool:
     """Whether a look-up in these dictionaries may run the application's `__eq__`.
 
     No guard watches this, since every key would have to be checked for each look-up of one.
     """
-    key = "custom keys", atom
-    if key not in analysis.memory:
-        keys = chain.from_iterable(map(dict.keys, of_type(atom.path.objects, atom.cls)))
-        analysis.spend(_SURVEY_COST)
-        analysis.memory[key] = any(
-            catalogue.is_application_class(cls)
-            and type(classes.find(cls, "__eq__")) is FunctionType
-            for cls in set(map(type, islice(keys, MAXIMUM_OBJECTS)))
-        )
-    return bool(analysis.memory[key])
+    keys = chain.from_iterable(map(dict.keys, of_type(atom.path.objects, atom.cls)))
+    analysis.spend(_SURVEY_COST)
+    return any(
+        catalogue.is_application_class(cls) and type(classes.find(cls, "__eq__")) is FunctionType
+        for cls in set(map(type, islice(keys, MAXIMUM_OBJECTS)))
+    )
 
 
 def _owner(analysis: Analysis, path: Path, cls: type) -> Path:
@@ -272,12 +256,9 @@ def _transitive(analysis: Analysis, path: Path, cls: type, step: Step) -> Path:
     return child
 
 
+@once(lambda atom, step, key=None: (atom, step, key))
 def follow(analysis: Analysis, atom: Shared, step: Step, key: Any = None) -> Value:
     """Take one step into shared data."""
-    memo = atom, step, key
-    if memo in analysis.memory:
-        known: Value = analysis.memory[memo]
-        return known
     if step in _TRANSITIVE_STEPS:
         path = _transitive(analysis, atom.path, atom.cls, step)
         value = _atoms(analysis, path)
@@ -292,8 +273,7 @@ def follow(analysis: Analysis, atom: Shared, step: Step, key: Any = None) -> Val
         )
     if not path.fixed:
         analysis.reads(atom.path.name)
-    analysis.memory[memo] = value = value | SCALAR
-    return value
+    return value | SCALAR
 
 
 def _with_bounded_path(analysis: Analysis, atom: Shared) -> Shared:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from gmploop.isolation import catalogue
-from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.domain.values import SOME_CLASS, Atom, Constant, Own, Value, join, only
 from gmploop.isolation.facts import classes
 from gmploop.isolation.facts.classes import MISSING
@@ -40,11 +40,9 @@ def has_fields(atom: Atom) -> bool:
     return cls is not None and cls not in classes.CONTAINERS and not classes.is_enum(cls)
 
 
+@once(id)
 def is_ordinary(analysis: Analysis, cls: object) -> bool:
-    key = "ordinary", id(cls)
-    if key not in analysis.memory:
-        analysis.memory[key] = classes.is_class(cls) and catalogue.is_ordinary(cls)
-    return bool(analysis.memory[key])
+    return classes.is_class(cls) and catalogue.is_ordinary(cls)
 
 
 def _is_copied_by_enum(cls: type, name: str, found: object) -> bool:
@@ -53,36 +51,28 @@ def _is_copied_by_enum(cls: type, name: str, found: object) -> bool:
     return is_special and classes.is_enum(cls) and classes.module_of(found) in ("enum", "builtins")
 
 
+@once(lambda cls, name, after=None: (id(cls), name, id(after)))
 def find(analysis: Analysis, cls: type, name: str, after: type | None = None) -> tuple[Any, bool]:
     """A class attribute, and whether it is the application's. `after` searches as `super` does."""
-    key = "find", id(cls), name, id(after)
-    if key not in analysis.memory:
-        bases = classes.mro(cls)
-        analysis.memory[key] = MISSING, False
-        for base in bases[bases.index(after) + 1 :] if after else bases:
-            names, sealed = classes.namespace_of(base), classes.is_sealed(base)
-            found = names.get(name, MISSING) if sealed else analysis.guards.item(names, name)
-            if found is not MISSING:
-                patched = not sealed and callable(found) and not catalogue.is_genuine(found)
-                is_own = catalogue.is_application_class(base)
-                is_own = is_own and not _is_copied_by_enum(base, name, found)
-                analysis.memory[key] = found, patched or is_own
-                break
-    known: tuple[Any, bool] = analysis.memory[key]
-    return known
+    bases = classes.mro(cls)
+    for base in bases[bases.index(after) + 1 :] if after else bases:
+        names, sealed = classes.namespace_of(base), classes.is_sealed(base)
+        found = names.get(name, MISSING) if sealed else analysis.guards.item(names, name)
+        if found is not MISSING:
+            patched = not sealed and callable(found) and not catalogue.is_genuine(found)
+            is_own = catalogue.is_application_class(base)
+            return found, patched or (is_own and not _is_copied_by_enum(base, name, found))
+    return MISSING, False
 
 
+@once(id)
 def declared(analysis: Analysis, cls: type) -> list[str]:
     """The names that the application defines in a class and its bases."""
-    key = "declared", id(cls)
-    if key not in analysis.memory:
-        bases = filter(catalogue.is_application_class, classes.mro(cls))
-        namespaces = list(map(classes.namespace_of, bases))
-        for names in namespaces:
-            analysis.guards.size(names)
-        analysis.memory[key] = sorted({n for each in namespaces for n in each if type(n) is str})
-    found: list[str] = analysis.memory[key]
-    return found
+    bases = filter(catalogue.is_application_class, classes.mro(cls))
+    namespaces = list(map(classes.namespace_of, bases))
+    for names in namespaces:
+        analysis.guards.size(names)
+    return sorted({name for each in namespaces for name in each if type(name) is str})
 
 
 def overrides(analysis: Analysis, cls: type) -> list[str]:

@@ -8,8 +8,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 from gmploop.isolation import catalogue
-from gmploop.isolation.domain.analysis import Analysis
-from gmploop.isolation.domain.values import Value
+from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.facts import classes
 from gmploop.isolation.rules import Call, Refusal, Rule
 
@@ -82,18 +81,15 @@ def refuse(analysis: Analysis, name: str, patch: object) -> NoReturn:
     analysis.refuse(name, f"relies on {name}, which is monkeypatched", "remove the patch")
 
 
+@once(lambda cls, package="": id(cls))
 def found_in(analysis: Analysis, cls: type, package: str = "") -> dict[str, object]:
     """The patches in a class and its library bases, by full name. Rely on there being no others."""
-    key = "patches", id(cls)
-    if key not in analysis.memory:
-        analysis.memory[key] = {
-            f"{classes.name_of(base)}.{name}": patch
-            for base in classes.mro(cls)
-            if not classes.is_sealed(base) and classes.module_of(base) not in _ABSTRACT
-            for name, patch in _rely_on(analysis, base, package).patches.items()
-        }
-    found: dict[str, object] = analysis.memory[key]
-    return found
+    return {
+        f"{classes.name_of(base)}.{name}": patch
+        for base in classes.mro(cls)
+        if not classes.is_sealed(base) and classes.module_of(base) not in _ABSTRACT
+        for name, patch in _rely_on(analysis, base, package).patches.items()
+    }
 
 
 def watch(analysis: Analysis, cls: type, package: str = "") -> None:
@@ -105,15 +101,17 @@ def watch(analysis: Analysis, cls: type, package: str = "") -> None:
 def watch_modules(analysis: Analysis, *names: str) -> None:
     """Rely on these modules, those below them and their classes holding only library code."""
     for name in names:
-        if ("watched", name) in analysis.memory:
-            continue
-        analysis.memory["watched", name] = True
-        if name not in sys.modules:
-            analysis.guards.item(sys.modules, name)
-        for found, module in sys.modules.copy().items():
-            is_below = f"{found}.".startswith(f"{name}.") and type(module) is ModuleType
-            if is_below and (found == name or classes.name_of(module) == found):  # Not an alias.
-                _watch_module(analysis, module, name.partition(".")[0])
+        _watch_package(analysis, name)
+
+
+@once()
+def _watch_package(analysis: Analysis, name: str) -> None:
+    if name not in sys.modules:
+        analysis.guards.item(sys.modules, name)
+    for found, module in sys.modules.copy().items():
+        is_below = f"{found}.".startswith(f"{name}.") and type(module) is ModuleType
+        if is_below and (found == name or classes.name_of(module) == found):  # Not an alias.
+            _watch_module(analysis, module, name.partition(".")[0])
 
 
 def _watch_module(analysis: Analysis, module: ModuleType, package: str) -> None:
@@ -131,12 +129,11 @@ def _names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
+@once()
 def _watch_function(analysis: Analysis, function: FunctionType, depth: int) -> None:
     """Rely on the functions and classes that a library's function names, also in other modules."""
-    key = "watched", id(function)
-    if depth <= analysis.memory.get(key, 0):
+    if not depth:
         return
-    analysis.memory[key] = depth
     names, own = sorted(_names_in(function.__code__)), function.__globals__
     modules = [own[name] for name in names if type(own.get(name)) is ModuleType]
     for namespace in (own, *map(vars, modules)):
@@ -160,12 +157,8 @@ def _watch_member(analysis: Analysis, name: str, member: Any, depth: int) -> Non
 def watched(functions: Mapping[str, Rule | Refusal]) -> dict[str, Rule | Refusal]:
     """The same rules, for functions that may be written in Python and so patched from below."""
 
-    def watching(rule: Rule) -> Rule:
-        def returns(call: Call) -> Value:
-            if type(call.target) is FunctionType:
-                _watch_function(call.analysis, call.target, _DEPTH)
-            return rule.returns(call)
+    def watch_call(call: Call) -> None:
+        if type(call.target) is FunctionType:
+            _watch_function(call.analysis, call.target, _DEPTH)
 
-        return rule.but(returns=returns)
-
-    return {name: watching(e) if type(e) is Rule else e for name, e in functions.items()}
+    return {name: e.after(watch_call) if type(e) is Rule else e for name, e in functions.items()}

@@ -17,7 +17,6 @@ from gmploop.isolation.domain.values import (
     Arguments,
     Atom,
     Bound,
-    Cell,
     Constant,
     Own,
     Shared,
@@ -133,9 +132,7 @@ def _run_methods(analysis: Analysis, atom: Atom, cls: type, how: Look, others: V
             found |= _fields(analysis, atom, cls)
             continue
         key = "special", atom, name
-        if key not in analysis.memory:
-            analysis.memory[key] = Cell(), Cell()
-        given, result = analysis.memory[key]
+        given, result = analysis.cells(key, 2)
         if name not in _WITHOUT_OPERAND:
             analysis.store(given, others)
         if key not in analysis.returned and not _is_view(cls, name):

@@ -16,7 +16,7 @@ from gmploop.isolation.interpret import calls, escapes, live, operations, patche
 from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through
-from gmploop.isolation.libraries.process import use_sockets
+from gmploop.isolation.libraries.settings import use_sockets
 from gmploop.isolation.results import CONVERTS, INERT, PUTS, held, holding
 from gmploop.isolation.rules import (
     Call,

@@ -4,7 +4,7 @@ from typing import Any
 
 from gmploop.isolation import results
 from gmploop.isolation.domain import kinds
-from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
@@ -42,14 +42,10 @@ def _rely_on_environment(analysis: Analysis, environment: Any) -> None:
     calls.call_with(analysis, live.constant(analysis, autoescape, "autoescape"), SCALAR)
 
 
+@once(lambda environment, name: (id(environment), name))
 def _load(analysis: Analysis, environment: Any, name: str) -> Value:
-    key = "template", id(environment), name
-    if key not in analysis.memory:
-        _rely_on_environment(analysis, environment)
-        template = loading.load(analysis, environment, name)
-        analysis.memory[key] = live.constant(analysis, template, name)
-    found: Value = analysis.memory[key]
-    return found
+    _rely_on_environment(analysis, environment)
+    return live.constant(analysis, loading.load(analysis, environment, name), name)
 
 
 def _require_strings(call: Call, value: Value, what: str) -> list[str]:

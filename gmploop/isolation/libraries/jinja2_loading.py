@@ -14,7 +14,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from gmploop.isolation import catalogue
-from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import patches
 
@@ -84,11 +84,10 @@ def _used_in_compiling(environment: Any, source: str) -> Iterator[object]:
                 yield from environment.policies["json.dumps_kwargs"].values()
 
 
+@once(lambda environment, *others: (id(environment), others))
 def compile_apart(analysis: Analysis, environment: Any, source: str, *origin: str | None) -> Any:
     """A template like the one that this source would give now. `origin` is its name and file."""
-    key, name = ("compiled", id(environment), source, origin), str((*origin, "a template")[0])
-    if key in analysis.memory:
-        return analysis.memory[key]
+    name = str((*origin, "a template")[0])
     for settings in vars(environment), environment.filters, environment.tests, environment.policies:
         analysis.guards.contents(settings)
     patches.watch_modules(Analysis(analysis.subject), "jinja2")  # Too many to guard as well.
@@ -101,9 +100,7 @@ def compile_apart(analysis: Analysis, environment: Any, source: str, *origin: st
     if own:
         why = f"compiles {name}, which may run {classes.name_of(own[0])}"
         analysis.refuse(name, why, _AT_START_UP)
-    made = environment.template_class.from_code(environment, code, environment.make_globals(None))
-    analysis.memory[key] = made
-    return made
+    return environment.template_class.from_code(environment, code, environment.make_globals(None))
 
 
 def _read(environment: Any, name: str) -> tuple[str, str | None] | None:
@@ -138,17 +135,15 @@ def load(analysis: Analysis, environment: Any, name: str) -> Any:
     return compile_apart(analysis, environment, found[0], name, found[1])
 
 
+@once()
 def default_environments(analysis: Analysis) -> list[Any]:
     """Those that `Template(source)` may use: any that it has made before, or a new one."""
-    if "default environments" not in analysis.memory:
-        cls = catalogue.locate("jinja2.environment:Environment")
-        cache = catalogue.locate("jinja2.environment:get_spontaneous_environment")
-        made = cache.cache_info().misses
-        analysis.guards.check(lambda: cache.cache_info().misses == made)
-        for name in ("FILTERS", "TESTS", "NAMESPACE", "POLICIES"):
-            analysis.guards.contents(catalogue.locate(f"jinja2.environment:DEFAULT_{name}"))
-        patches.watch(analysis, cls)
-        earlier = [each for each in gc.get_referents(cache) if type(each) is cls]
-        analysis.memory["default environments"] = [*earlier, cls()]
-    found: list[Any] = analysis.memory["default environments"]
-    return found
+    cls = catalogue.locate("jinja2.environment:Environment")
+    cache = catalogue.locate("jinja2.environment:get_spontaneous_environment")
+    made = cache.cache_info().misses
+    analysis.guards.check(lambda: cache.cache_info().misses == made)
+    for name in ("FILTERS", "TESTS", "NAMESPACE", "POLICIES"):
+        analysis.guards.contents(catalogue.locate(f"jinja2.environment:DEFAULT_{name}"))
+    patches.watch(analysis, cls)
+    earlier = [each for each in gc.get_referents(cache) if type(each) is cls]
+    return [*earlier, cls()]

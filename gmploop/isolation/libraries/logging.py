@@ -7,11 +7,11 @@ from typing import Any
 
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain import kinds
-from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Constant, Value, join, only
 from gmploop.isolation.facts import classes, marks
 from gmploop.isolation.interpret import attributes, calls, live, lookup, patches, special_methods
-from gmploop.isolation.libraries import settings
+from gmploop.isolation.libraries import logging_setup, settings
 from gmploop.isolation.results import PURE
 from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook
 
@@ -96,7 +96,7 @@ def _require_stock(analysis: Analysis, cls: type) -> None:
 def _emit(analysis: Analysis, loggers: list[Any], given: Value) -> None:
     """Interpret the way of one record through any of these loggers."""
     guards, record = analysis.guards, analysis.plain(given, "record") - SCALAR
-    settings.read_logging(analysis)
+    logging_setup.read(analysis)
     factory = guards.item(vars(logging), "_logRecordFactory")
     if factory is not logging.LogRecord:
         function = live.constant(analysis, factory, "the log record factory")
@@ -146,16 +146,20 @@ def _is_bare(logger: object) -> bool:
     return type(logger) is logging.PlaceHolder
 
 
+@once()
+def _members(analysis: Analysis, names: tuple[str, ...]) -> list[str]:
+    family = _Family(names)
+    analysis.guards.check(family)
+    return sorted(family.members)
+
+
 def emit_through(analysis: Analysis, *logger_names: str) -> None:
     """Judge what a library logs through these loggers, and through all those below them."""
     key = "emitted", logger_names
     if key in analysis.returned:
         return
     analysis.returned[key] = NOTHING
-    if key not in analysis.memory:
-        analysis.memory[key] = _Family(logger_names)
-        analysis.guards.check(analysis.memory[key])
-    members = sorted(analysis.memory[key].members)
+    members = _members(analysis, logger_names)
     loggers = [_nearest(analysis, name) for name in members]
     loggers += [_above(analysis, name) for name in logger_names if name not in members]
     _emit(analysis, loggers, SCALAR)
@@ -174,7 +178,7 @@ def warn_through(analysis: Analysis) -> None:
 
 
 def _level(call: Call) -> Value:
-    settings.read_logging(call.analysis)
+    logging_setup.read(call.analysis)
     return SCALAR
 
 

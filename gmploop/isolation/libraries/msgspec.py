@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any, ForwardRef, get_args, get_origin
 
 from gmploop.isolation import catalogue, results
-from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
@@ -107,6 +107,13 @@ def _require_settled(
         _require_settled(analysis, part, namespace, seen)
 
 
+@once(id)
+def _describe(analysis: Analysis, annotation: object) -> tuple[Any, object]:
+    """msgspec's account of a type, and the annotation, so that no other takes its identity."""
+    _require_settled(analysis, annotation, {}, {})
+    return catalogue.locate("msgspec.inspect:type_info")(annotation), annotation
+
+
 class Decoding:
     """One call that decodes. `loose` is what a part of no declared type may be."""
 
@@ -115,12 +122,7 @@ class Decoding:
         self.instances: dict[int, Value] = {}
 
     def of_type(self, annotation: object) -> Value:
-        key = "msgspec", id(annotation)
-        if key not in self.analysis.memory:
-            _require_settled(self.analysis, annotation, {}, {})
-            describe = catalogue.locate("msgspec.inspect:type_info")
-            self.analysis.memory[key] = describe(annotation), annotation
-        return self._run(self.analysis.memory[key][0])
+        return self._run(_describe(self.analysis, annotation)[0])
 
     def _run(self, info: Any) -> Value:
         analysis, kind = self.analysis, type(info).__name__

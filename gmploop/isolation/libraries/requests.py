@@ -6,7 +6,7 @@ from gmploop.isolation import results
 from gmploop.isolation.domain.values import Atom, Own, Value
 from gmploop.isolation.interpret import lookup
 from gmploop.isolation.interpret.blocking import Act, blocks
-from gmploop.isolation.libraries import process, system
+from gmploop.isolation.libraries import settings, system
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.rules import Call, Kind, Library, Rule, each
@@ -28,8 +28,8 @@ def _lacks_no_proxy(call: Call, proxies: Atom) -> bool:
 def _send(call: Call) -> Value:
     analysis = call.analysis
     results.forbid_callbacks(call)
-    process.use_sockets(analysis, "http.client", "requests", "urllib3")
-    process.read_environment(analysis)
+    settings.use_sockets(analysis, "http.client", "requests", "urllib3")
+    settings.read_environment(analysis)
     emit_through(analysis, "urllib3", "charset_normalizer", "py.warnings")
     for proxies in call.arguments.get(None, "proxies") - analysis.scalars:
         if not _lacks_no_proxy(call, proxies):

@@ -3,25 +3,25 @@
 Code that depends on one is a reader, if the application has a function that can change it.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from types import CodeType
 
-from gmploop.isolation.domain.analysis import Analysis
-from gmploop.isolation.domain.values import Value
-from gmploop.isolation.facts import survey
-from gmploop.isolation.interpret import bytecode
-from gmploop.isolation.interpret.bytecode import Instruction
-from gmploop.isolation.rules import Call, Rule
+from gmploop.isolation.domain.analysis import Analysis, once
+from gmploop.isolation.facts import rebinding, survey
+from gmploop.isolation.interpret import bytecode, patches
+from gmploop.isolation.rules import Rule
 
-_LOG_SETTERS = ("disable", "setLevel", "setFormatter", "setStream", "setLogRecordFactory")
-_LOG_LISTS = ("addHandler", "removeHandler", "addFilter", "removeFilter")
-_LOG_FIELDS = ("disabled", "propagate", "level", "handlers", "filters")
-_NAMING = ("global", "attribute", "constant", "load", "load_cell")
+_ENVIRONMENT = ("environ", "environb", "putenv", "unsetenv")
+_CONSULTED = re.compile(r"(?i).*_proxy|TZ|SSL.*|.*_CA_BUNDLE|NETRC|HOME")
+"""The variables that the time zone, TLS and the HTTP clients depend on."""
+_CHANGES = frozenset({"update", "clear", "pop", "popitem", "setdefault", "__setitem__"})
+_KEEPS = frozenset({"store", "store_cell", "store_global", "set_attribute", "return"})
+_STORES = frozenset({"set_item", "delete_item"})
 
 
-def _packages(analysis: Analysis) -> frozenset[Hashable]:
+def running_packages(analysis: Analysis) -> frozenset[Hashable]:
     """Those of the code that is running. An access log, for one, is written outside any frame."""
     namespaces = [frame.function.namespace for frame in analysis.frames]
     return frozenset(map(survey.package_of, namespaces) if namespaces else ["__main__"])
@@ -29,22 +29,24 @@ def _packages(analysis: Analysis) -> frozenset[Hashable]:
 
 def naming(analysis: Analysis, *names: str) -> list[CodeType]:
     """The functions that use any of these names, in the application that is being analysed."""
-    packages = _packages(analysis)
-    key = "naming", packages, names
-    if key not in analysis.memory:
-        with survey.lock:
-            analysis.memory[key] = [
-                code
-                for scope in survey.circle_of(packages)
-                for source, allowed in scope.items()
-                for code in source.naming(names)
-                if code in allowed and code.co_name != "<module>"
-            ]
-    found: list[CodeType] = analysis.memory[key]
-    return found
+    return _naming(analysis, running_packages(analysis), names)
 
 
-def _note(analysis: Analysis, setting: str, changer: CodeType) -> None:
+@once()
+def _naming(
+    analysis: Analysis, packages: frozenset[Hashable], names: tuple[str, ...]
+) -> list[CodeType]:
+    with survey.lock:
+        return [
+            code
+            for scope in survey.circle_of(packages)
+            for source, allowed in scope.items()
+            for code in source.naming(names)
+            if code in allowed and code.co_name != "<module>"
+        ]
+
+
+def note_change(analysis: Analysis, setting: str, changer: CodeType) -> None:
     why = f"depends on {setting}, which {changer.co_qualname} may change"
     analysis.reads(setting, why, "set it once, as the program is imported")
 
@@ -60,81 +62,79 @@ class Setting:
 
     def read(self, analysis: Analysis) -> None:
         for code in self.can_change(analysis)[:1]:
-            _note(analysis, self.name, code)
+            note_change(analysis, self.name, code)
 
     def under(self, rule: Rule) -> Rule:
         """The rule for a function that also reads this setting."""
-
-        def returns(call: Call) -> Value:
-            self.read(call.analysis)
-            return rule.returns(call)
-
-        return rule.but(returns=returns)
+        return rule.after(lambda call: self.read(call.analysis))
 
 
 LOCAL_TIME = Setting("the time zone or locale", "tzset setlocale")
 DIGITS = Setting("the longest integer", "set_int_max_str_digits")
 
 
-# Nearly every program sets logging up in some function, and a line that is logged meanwhile may
-# just as well have come before or after. Only a change that is undone again can lose a line.
+# The environment, and the settings that any package in the process may change.
 
 
-def _operand(code: CodeType, listing: list[Instruction]) -> Hashable:
-    """The first name or string in these instructions, which stands for the object."""
-    for operation, argument, _ in listing:
-        if operation in ("load", "load_cell"):
-            return str(bytecode.decode(code).variables[argument])
-        if operation in _NAMING and type(argument) is str:
-            return str(argument)
-    return None
+def _depend_on(analysis: Analysis, name: str) -> None:
+    why = f"depends on {name}, which the application can change"
+    analysis.reads(name, why, "set it only at the top level of a module")
 
 
-def _log_changes(code: CodeType) -> Iterator[tuple[Hashable, Instruction]]:
-    """Each change that a function makes to logging. Those of one setting have the same key."""
-    listing = bytecode.instructions(code)
-    for index, instruction in enumerate(listing):
-        operation, name, _ = instruction
-        if operation not in ("global", "attribute", "method", "set_attribute"):
+def _changes_environment(code: CodeType) -> bool:
+    """Whether this code may change one of the variables that are consulted."""
+    listing = [each for each in bytecode.instructions(code) if each.name != "null"]
+    starts = [position[::2] for position in code.co_positions()]
+    # An assignment to an item begins where its container does.
+    assigned = {starts[each.offset // 2] for each in listing if each.name in _STORES}
+    for index, (operation, name, offset) in enumerate(listing):
+        if operation not in ("global", "attribute", "method") or name not in _ENVIRONMENT:
             continue
-        owner = None if operation == "global" else _operand(code, listing[:index][::-1])
-        if operation == "set_attribute":
-            if name in _LOG_FIELDS and owner != "self":
-                yield (owner, "setLevel" if name == "level" else name), instruction
-        elif name in _LOG_LISTS:
-            yield (owner, _operand(code, listing[index + 1 :])), instruction
-        elif name in _LOG_SETTERS and (name != "disable" or owner in (None, "logging")):
-            yield (owner, name), instruction
+        if name in ("putenv", "unsetenv"):
+            return True
+        following, key = listing[index + 1], None
+        if following.name in _KEEPS or "patch" in code.co_names:
+            return True
+        if following.name in ("method", "attribute"):
+            if following.argument not in _CHANGES:
+                continue
+            key = listing[index + 2].argument if listing[index + 2].name == "constant" else None
+        elif starts[offset // 2] not in assigned:
+            continue
+        elif following.name == "constant" and listing[index + 2].name in _STORES:
+            key = following.argument
+        if following.argument == "update" or type(key) is not str or _CONSULTED.fullmatch(key):
+            return True
+    return False
 
 
-def _repeats(code: CodeType, places: list[Instruction]) -> bool:
-    """Whether one run of a function may pass two of these places."""
-    ahead = bytecode.decode(code).ahead
-    return any(len({one, *places} & {one, *ahead(one.offset)}) > 1 for one in places)
+def _has_changes(source: survey.Source) -> bool:
+    codes = [code for code in source.naming(_ENVIRONMENT) if code.co_name != "<module>"]
+    return any(map(_changes_environment, codes))
 
 
-def _undoes_logging(analysis: Analysis) -> CodeType | None:
-    """A function that may change one setting twice, or that shares the job with another."""
-    changes: dict[Hashable, dict[CodeType, list[Instruction]]] = defaultdict(dict)
-    for code in naming(analysis, *_LOG_SETTERS, *_LOG_LISTS, *_LOG_FIELDS):
-        for key, place in _log_changes(code):
-            changes[key].setdefault(code, []).append(place)
-    for places in changes.values():
-        for code in places:
-            if len(places) > 1 or _repeats(code, places[code]):
-                return code
-    for name in {code.co_name for places in changes.values() for code in places}:
-        for caller in naming(analysis, name):
-            uses = [each for each in bytecode.instructions(caller) if each.argument == name]
-            if not name.startswith("__") and _repeats(caller, uses):
-                return caller
-    return None
+def read_environment(analysis: Analysis) -> None:
+    """For a library that finds its proxies, its certificates or the time zone there.
+
+    Many installed tools can set any variable, so only the packages that make this call count.
+    """
+    calling = {survey.package_of(frame.function.namespace) for frame in analysis.frames}
+    with survey.lock:
+        sources = survey.sources.values()
+        own = [each for each in sources if not each.is_installed or each.package in calling]
+        changes = any(source.recall(_has_changes) for source in own)
+    if changes:
+        _depend_on(analysis, "os.environ")
 
 
-def read_logging(analysis: Analysis) -> None:
-    """Note that the code depends on the levels, handlers and filters of loggers."""
-    key = "logging", _packages(analysis)
-    if key not in analysis.memory and analysis.reading is None:
-        analysis.memory[key] = True
-        if (code := _undoes_logging(analysis)) is not None:
-            _note(analysis, "how logging is set up", code)
+def read_time_zone(analysis: Analysis) -> None:
+    if rebinding.is_mentioned("tzset"):
+        _depend_on(analysis, "the time zone")
+    read_environment(analysis)
+
+
+def use_sockets(analysis: Analysis, *modules: str) -> None:
+    """Rely on sockets and TLS being the standard library's, and on these modules above them."""
+    patches.watch_modules(analysis, "socket", "ssl", *modules)
+    if rebinding.is_mentioned("setdefaulttimeout"):
+        _depend_on(analysis, "the default timeout of sockets")

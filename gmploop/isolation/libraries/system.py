@@ -6,12 +6,12 @@ from functools import partial
 
 from gmploop.compat.tls_contexts import has_no_callbacks, shows_no_callbacks
 from gmploop.isolation import catalogue, results
-from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.domain.values import Constant, Own, Value
 from gmploop.isolation.facts import classes, rebinding
 from gmploop.isolation.interpret import calls
 from gmploop.isolation.interpret.blocking import Act, blocks
-from gmploop.isolation.libraries import codecs, process
+from gmploop.isolation.libraries import codecs, settings
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, Result, Rule, each, hook
@@ -22,17 +22,8 @@ _WRITES = Refusal("changes the file system, which all tasks share", "leave it at
 _PROCESS = Refusal("changes the state of the whole process", "leave it at home")
 
 
-def _local_time(call: Call) -> Value:
-    process.read_time_zone(call.analysis)
-    return results.scalar(call)
-
-
 def _through(rule: Rule, *modules: str) -> Rule:
-    def returns(call: Call) -> Value:
-        process.use_sockets(call.analysis, *modules)
-        return rule.returns(call)
-
-    return rule.but(returns=returns)
+    return rule.after(lambda call: settings.use_sockets(call.analysis, *modules))
 
 
 # Files.
@@ -124,11 +115,9 @@ THREAD_QUEUE = Kind(
 # Sockets and TLS.
 
 
+@once(id)
 def use_tls_context(analysis: Analysis, live: object) -> None:
     """Rely on an existing context having no callbacks, which would get the library's objects."""
-    if ("TLS", id(live)) in analysis.memory:
-        return
-    analysis.memory["TLS", id(live)] = True
     may_get_keys = rebinding.is_mentioned("set_psk_client_callback")
     check = partial(has_no_callbacks if may_get_keys else shows_no_callbacks, live)
     if not has_no_callbacks(live):
@@ -191,7 +180,7 @@ TLS_CONTEXT = Kind(
 
 
 def _new_context(call: Call) -> Value:
-    process.read_environment(call.analysis)
+    settings.read_environment(call.analysis)
     return TLS_CONTEXT(call)
 
 
@@ -265,7 +254,7 @@ def _open_url(call: Call) -> Value:
         name = classes.name_of(handler)
         if catalogue.is_application_class(type(handler)) or "Auth" in name or "Cookie" in name:
             call.analysis.refuse(name, f"opens a URL through the installed {name}")
-    process.read_environment(call.analysis)
+    settings.read_environment(call.analysis)
     return HTTP_RESPONSE(call)
 
 
@@ -275,7 +264,7 @@ def _size_of(call: Call) -> Value:
     return results.scalar_or_default(call)
 
 
-_LOCAL_TIME = _CLOCK.but(returns=_local_time)
+_LOCAL_TIME = _CLOCK.after(lambda call: settings.read_time_zone(call.analysis))
 _URLOPEN = _through(blocks(Rule(_open_url), _act_of_urlopen), "http.client", "urllib.request")
 _CONNECTION = _through(Rule(HTTP_CONNECTION), "http.client")
 _LOOK_UPS = "getaddrinfo getnameinfo gethostbyname gethostbyname_ex gethostbyaddr getfqdn"

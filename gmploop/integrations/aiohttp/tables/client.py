@@ -11,7 +11,7 @@ from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries.asyncio import WAITS, use_network
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through
-from gmploop.isolation.libraries.process import read_environment
+from gmploop.isolation.libraries.settings import read_environment
 from gmploop.isolation.libraries.streams import READER
 from gmploop.isolation.libraries.system import use_tls_context
 from gmploop.isolation.results import INERT, held, holding

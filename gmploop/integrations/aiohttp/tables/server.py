@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from gmploop.integrations.aiohttp.versions import READ_AGAINST
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain import kinds
-from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
@@ -56,9 +56,14 @@ class Route(NamedTuple):
     """The request's own dictionary, if the request is a live one."""
 
 
+@once()
+def _routes(analysis: Analysis) -> list[Route]:
+    """Those that the analysis has entered. The last is the current one."""
+    return []
+
+
 def _route(call: Call) -> Route:
-    route: Route = call.analysis.memory["route"]
-    return route
+    return _routes(call.analysis)[-1]
 
 
 def _logging(returns: Result) -> Result:
@@ -387,7 +392,8 @@ def _json_response(call: Call) -> Value:
 
 def enter(analysis: Analysis, route: Route) -> Value:
     """Begin the analysis of a request, and give the request."""
-    analysis.memory["route"], analysis.apps = route, route.apps
+    _routes(analysis).append(route)
+    analysis.apps = route.apps
     request = analysis.own("request", kind=REQUEST)
     request.is_frozen = route.alone  # Code at home may have given it attributes too.
     return only(request)
@@ -400,7 +406,7 @@ def _live_parts(request: Any) -> tuple[tuple[Any, ...], object]:
 
 
 def _enter_live(analysis: Analysis, apps: tuple[Any, ...], state: Value, name: str) -> Value:
-    earlier = analysis.memory.get("route", Route(None, apps))
+    earlier = (_routes(analysis) or [Route(None, apps)])[-1]
     if earlier.apps != apps:
         analysis.refuse(name, "holds the requests of several applications")
     return enter(analysis, Route(None, apps, state=earlier.state | state))
