@@ -5,10 +5,9 @@ import sys
 if sys.platform == "win32":
     raise ImportError("gmploop needs a Unix system such as Linux or macOS, and this is Windows.")
 
-from gmploop.diagnostics.report import report
-from gmploop.diagnostics.statistics import stats
 from gmploop.loop import Loop
 from gmploop.policy import GMPPolicy, new_event_loop, run
+from gmploop.reports import report, stats
 from gmploop.sync.channels import Chan, ChanClosed, ChanEmpty, ChanFull
 from gmploop.sync.explicit import at_home, go, parallel, threadsafe
 from gmploop.sync.locks import Lock

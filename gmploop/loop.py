@@ -1,42 +1,30 @@
-"""The loop: tasks, servers and executors, placed where they may run."""
+"""The loop. It adds sockets, servers and diagnostics to `TaskLoop`, which builds on `BaseLoop`."""
 
 from __future__ import annotations
 
 import asyncio
 import socket
-import threading
 import time
 import weakref
-from asyncio import Future, Task, futures, tasks
-from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import BuiltinFunctionType, NoneType
-from typing import Any, TypeVar
+from typing import Any
 
 from gmploop import integrations
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat.runtime import choose_procs, is_being_inspected
 from gmploop.diagnostics.observer import Observer
 from gmploop.io import tls
-from gmploop.io.base_loop import BaseLoop, from_caller
-from gmploop.io.executor import Job, follow
 from gmploop.io.listeners import Listener
 from gmploop.io.services import Service
+from gmploop.io.task_loop import TaskLoop
 from gmploop.io.transports import DatagramTransport, SocketTransport
-from gmploop.placement import all_tasks
-from gmploop.placement.decision import Decision, cost_rule_is_on
-from gmploop.placement.spreading import Placement
-from gmploop.scheduler.g import G
-
-T = TypeVar("T")
 
 
-class Loop(BaseLoop):
+class Loop(TaskLoop):
     """An asyncio event loop that runs isolated code on `procs` threads, and the rest at home."""
 
-    __slots__ = ("_plain",)
-    _default_executor: Any
     _overrides_nothing = True
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -47,20 +35,13 @@ class Loop(BaseLoop):
 
     def __init__(self, procs: int | None = None) -> None:
         self._closed = True
-        cost_rule_is_on()  # A bad setting is refused before any descriptor is opened.
-        super().__init__(choose_procs(procs))
+        super().__init__(choose_procs(procs), integrations.prepare_for_threads)
         self.scheduler.is_stock = self.is_stock
         self._is_inspected = False  # Written by home. Listeners read it.
-        self.decision = Decision(self.scheduler, integrations.prepare_libraries)
-        self.placement = Placement(self.scheduler, self.decision)
-        self._plain = self.placement.plain
-        self._choosing_executor = threading.RLock()  # Guards writes to `_default_executor`.
-        self.jobs: set[Job] = set()  # The default executor's. Guarded by its atomic operations.
         self.listeners: dict[socket.socket, Listener] = {}  # Home's.
         self.services: weakref.WeakSet[Service] = weakref.WeakSet()  # Home's.
-        all_tasks.install()
         try:
-            self.observer = Observer(self)
+            self.observer = Observer(self, self.services)
         except ValueError:  # A bad setting.
             self.close()
             raise
@@ -72,7 +53,8 @@ class Loop(BaseLoop):
 
     def close(self) -> None:
         super().close()
-        self.listeners.clear()
+        while self.listeners:
+            self.listeners.popitem()[1].service.listeners.clear()
         if hasattr(self, "observer"):
             self.observer.close()
 
@@ -84,7 +66,7 @@ class Loop(BaseLoop):
             self._task_factory is None
             and not self._is_inspected
             and type(self._default_executor) in (NoneType, ThreadPoolExecutor)
-            and not self._stepping.in_charge
+            and not self._manual_selector.in_charge
             and internals.has_its_c_classes()
             and type(time.monotonic) is BuiltinFunctionType
             and type(self).time is _STOCK_TIME
@@ -92,80 +74,7 @@ class Loop(BaseLoop):
             and _CALLED_ANYWHERE.isdisjoint(vars(self).copy())
         )
 
-    # Tasks.
-
-    def create_future(self) -> Future[Any]:
-        return futures.Future(loop=self)  # Looked up each time, since programs replace it.
-
-    def create_task(self, coro: Any, **options: Any) -> Task[Any]:
-        g = self._here.g
-        if g is not self._home and not (g.tasks_inside and internals.CURRENT_TASK_PER_THREAD):
-            self._note_task_in(g)
-        if not (options and options.get("eager_start")):
-            if options and options.get("context") is not None:
-                return self.create_staying_task(coro, **options)
-            if id(getattr(coro, "cr_code", None)) not in self._plain:
-                self.placement.announce(coro)
-        if self._checked or self._task_factory is not None:
-            return from_caller(super().create_task(coro, **options))
-        return tasks.Task(coro, loop=self, **options)
-
-    def create_staying_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> Task[T]:
-        """Make a task that placement leaves alone."""
-        self._note_task_in(self._here.g)
-        task: Task[T] = from_caller(super().create_task(coro, **options))
-        self.placement.staying.add(task)
-        try:
-            return task
-        finally:
-            del task  # The traceback of an eager task's error leads to this frame.
-
-    def _note_task_in(self, g: G) -> None:
-        g.note_task()
-        if not internals.CURRENT_TASK_PER_THREAD:
-            self.scheduler.send_home()
-
-    def set_task_factory(self, factory: Any) -> None:
-        if factory is not None and self._here.g is self._home:
-            self.scheduler.recall(lambda g: g.permit is not None)
-        super().set_task_factory(factory)
-
-    # Executors.
-
-    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: object) -> Future[T]:
-        if self._checked:
-            self._check_closed()
-            self._check_callback(func, "run_in_executor")
-        pool = self._find_default_executor() if executor is None else executor
-        if self._here.m is None:
-            job = pool.submit(func, *args)
-        else:
-            with internals.passing_for_no_daemon():
-                job = pool.submit(func, *args)
-        if executor is None:
-            self.jobs.add(job)
-            job.add_done_callback(self.jobs.discard)
-        if (g := self._here.g) is self._home:
-            return futures.wrap_future(job, loop=self)
-        future = self.create_future()
-        follow(job, future, g)
-        return future
-
-    def _find_default_executor(self) -> Any:
-        self._check_default_executor()
-        if self._default_executor is None:
-            with self._choosing_executor:
-                if self._default_executor is None:
-                    self._default_executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
-        return self._default_executor
-
-    def set_default_executor(self, executor: Any) -> None:
-        if type(executor) is not ThreadPoolExecutor and self._here.g is self._home:
-            self.scheduler.recall(lambda g: g.permit is not None)  # Its `submit` has no verdict.
-        with self._choosing_executor:
-            super().set_default_executor(executor)
-
-    # Sockets and subprocesses.
+    # Sockets, servers and subprocesses.
 
     def _make_socket_transport(
         self, sock: socket.socket, protocol: object, waiter: object = None, **options: Any
@@ -199,9 +108,16 @@ class Loop(BaseLoop):
             await tls.prepare_for_handshake(self.scheduler, context)
         await super()._accept_connection2(factory, sock, extra, context, *args, **options)
 
+    def service_for(self, factory: Any) -> Service:
+        """Return the service for a protocol factory. A server's sockets share one."""
+        service = next((s for s in self.services if s.factory is factory and s.fits_here()), None)
+        service = service or integrations.adopt(self, factory)
+        self.services.add(service)
+        return service
+
     def _start_serving(self, factory: Any, sock: socket.socket, *args: Any, **options: Any) -> None:
         if self._here.g is self._home:
-            service_for = partial(integrations.service_for, self, factory)
+            service_for = partial(self.service_for, factory)
             self.listeners[sock] = Listener(self, service_for, sock, *args, **options)
         else:  # The server and its connections belong to this G.
             super()._start_serving(factory, sock, *args, **options)

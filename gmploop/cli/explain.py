@@ -12,7 +12,7 @@ import warnings
 from types import FunctionType
 from typing import Any
 
-from gmploop.cli import guesses, targets
+from gmploop.cli import guesses, targets, webapps
 from gmploop.cli.errors import UsageError, blame, suggest
 from gmploop.diagnostics.rows import Report, Row, notes_on_interpreter, row_for_task
 from gmploop.diagnostics.text import printable
@@ -87,8 +87,6 @@ def _judge(runner: asyncio.Runner, arguments: argparse.Namespace) -> Report:
     if is_task:
         rows, notes = _judge_tasks(loop, target)
     else:
-        from gmploop.cli import webapps  # Here, because it needs aiohttp.
-
         rows, notes = runner.run(
             webapps.judge(loop, app, held.options, startup=not arguments.no_startup)
         )

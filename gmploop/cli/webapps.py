@@ -1,67 +1,37 @@
-"""Sets an aiohttp app up as `web.run_app` would, and asks the loop's own adapter about it."""
+"""Sets a web app up without serving it, and asks the loop where each of its routes would run."""
 
 from __future__ import annotations
 
-import sys
-from dataclasses import replace
 from typing import Any
-
-import aiohttp
-from aiohttp import web
 
 from gmploop import integrations
 from gmploop.cli.errors import blame
 from gmploop.diagnostics.rows import Row, row_for_entry
-from gmploop.integrations.aiohttp import routes
-from gmploop.io.services import HomeService
-from gmploop.isolation import Reason
+from gmploop.io.services import HomeService, Service
 from gmploop.loop import Loop
 
-_BYPASS = Reason(
-    "",
-    0,
-    "aiofastnet",
-    f"is installed, so aiohttp {aiohttp.__version__} serves with it and bypasses the loop",
-    fix="uninstall aiofastnet",
-)
+_SKIPPED = "Start-up was skipped. Routes that use what it stores may be judged wrongly."
 
 
 async def judge(
     loop: Loop, app: Any, options: dict[str, Any], *, startup: bool
 ) -> tuple[list[Row], list[str]]:
-    """Return the rows and the notes of a report on an app or an `AppRunner`."""
-    runner = app if isinstance(app, web.AppRunner) else web.AppRunner(app, **options)
-    notes = []
-    if not startup:
-        for signal in runner.app.on_startup, runner.app.on_shutdown, runner.app.on_cleanup:
-            signal.clear()
-        notes.append("Start-up was skipped. Routes that use what it stores may be judged wrongly.")
-    if "aiofastnet" in sys.modules:
-        notes.append("aiofastnet is in use. Servers that it makes bypass the loop, and stay home.")
+    """Return the rows and the notes of a report on an app."""
+    preview = integrations.preview(app, options, startup=startup)
+    notes = preview.notes if startup else [_SKIPPED, *preview.notes]
     try:
         with blame("starting the app", "--no-startup skips that"):
-            await runner.setup()
-        return _rows(loop, runner), notes
+            factory = await preview.start()
+        return _rows(loop.service_for(factory), preview), notes
     finally:
         with blame("stopping the app"):
-            await runner.cleanup()
+            await preview.stop()
 
 
-def _rows(loop: Loop, runner: web.AppRunner) -> list[Row]:
-    service = integrations.service_for(loop, runner.server)
-    if _serves_with_aiofastnet():
-        reason = _BYPASS
-    elif isinstance(service, HomeService):
-        reason = service.reason
-    else:
-        return [row_for_entry(entry, loop.decision) for entry in service.entries()]
-    row = Row("(any request)", "home", "home", reason)
-    try:
-        return [replace(row, name=routes.name_of(route)) for route, _ in routes.walk(runner.app)]
-    except AttributeError:  # A custom router need not list its routes.
-        return [row]
-
-
-def _serves_with_aiofastnet() -> bool:
-    server = [module for name, module in sys.modules.copy().items() if "aiohttp.web" in name]
-    return any(vars(module).get("aiofastnet") is not None for module in server)
+def _rows(service: Service, preview: integrations.Preview) -> list[Row]:
+    reason = preview.bypass() or (service.reason if isinstance(service, HomeService) else None)
+    if reason is None:
+        return [row_for_entry(entry, service.loop.decision) for entry in service.entries()]
+    return [
+        Row(name, "home", "home", reason) for name in preview.route_names() or ["(any request)"]
+    ]

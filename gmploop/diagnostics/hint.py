@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from gmploop.compat import runtime
 from gmploop.diagnostics.text import printable
 from gmploop.placement import granting
 from gmploop.placement.decision import is_allowed
-from gmploop.scheduler.scheduler import logger
+from gmploop.scheduler.scheduler import Scheduler, logger
 
 if TYPE_CHECKING:
     from gmploop.diagnostics.home_time import HomeTime
-    from gmploop.io.services import Entry
-    from gmploop.loop import Loop
+    from gmploop.io.services import Entry, Service
 
 SATURATED_SECONDS = 2.0
 _LOOKS = 8  # Within SATURATED_SECONDS.
@@ -25,8 +25,11 @@ _TO_BLAME = 0.05  # The least share of the time that a route must take to be nam
 class Hint:
     """The monitor finds that home is saturated. Home, which owns the verdicts, finds the cause."""
 
-    def __init__(self, loop: Loop, home_time: HomeTime) -> None:
-        self._loop = loop
+    def __init__(
+        self, scheduler: Scheduler, services: Collection[Service], home_time: HomeTime
+    ) -> None:
+        self._scheduler = scheduler
+        self._services = services
         self._home_time = home_time
         # The monitor's.
         self._next_look = 0.0
@@ -40,12 +43,12 @@ class Hint:
     def tick(self, now: float) -> bool:
         if now >= self._next_look and not self._given:
             self._next_look = now + SATURATED_SECONDS / _LOOKS
-            if self._loop.services and runtime.runs_in_parallel():
+            if self._services and runtime.runs_in_parallel():
                 self._look(now)
         return False
 
     def _look(self, now: float) -> None:
-        scheduler = self._loop.scheduler
+        scheduler = self._scheduler
         totals = now, self._home_time.working(now), sum(p.load.busy_time for p in scheduler.ps)
         seconds, at_home, away = (new - old for new, old in zip(totals, self._start, strict=True))
         spare = seconds * (scheduler.procs - 1)
@@ -62,7 +65,7 @@ class Hint:
     def _entries(self) -> dict[tuple[int, int], Entry]:
         return {
             (id(service), index): entry
-            for service in list(self._loop.services)
+            for service in list(self._services)
             for index, entry in enumerate(service.judged_entries())
         }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, ClassVar
 
 from gmploop.diagnostics import schedtrace
@@ -17,7 +17,8 @@ from gmploop.diagnostics.timeline import traced
 
 if TYPE_CHECKING:
     from gmploop.diagnostics.trespass import TrespassCheck
-    from gmploop.loop import Loop
+    from gmploop.io.services import Service
+    from gmploop.io.task_loop import TaskLoop
     from gmploop.scheduler.trace import Trace
 
 
@@ -27,7 +28,7 @@ class Observer:
     trace: ClassVar[Trace | None] = None
     """The timeline of every loop that is made from now on."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: TaskLoop, services: Collection[Service]) -> None:
         self._loop = loop
         self._scheduler = scheduler = loop.scheduler
         self.home_time = HomeTime(scheduler.home)
@@ -37,8 +38,8 @@ class Observer:
             self.home_time.tick,
             self._cores.tick,
             self._stalls.tick,
-            Hint(loop, self.home_time).tick,
-            *schedtrace.duties_for(loop),
+            Hint(scheduler, services, self.home_time).tick,
+            *schedtrace.duties_for(loop, self.home_time),
         ]
         self._check: TrespassCheck | None = None
         # The scheduler's `run_round`, without and with the debug check and the trace around it.

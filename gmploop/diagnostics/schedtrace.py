@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gmploop.compat import runtime
-from gmploop.diagnostics.statistics import stats
 
 if TYPE_CHECKING:
+    from gmploop.diagnostics.home_time import HomeTime
     from gmploop.diagnostics.snapshot import Stats
-    from gmploop.loop import Loop
+    from gmploop.io.task_loop import TaskLoop
 
 _LONGEST_PERIOD = 24 * 3600 * 1000
 
@@ -22,15 +23,17 @@ def period() -> float | None:
     return milliseconds and milliseconds / 1000
 
 
-def duties_for(loop: Loop) -> list[Callable[[float], bool]]:
-    return [_Printer(loop, seconds).tick] if (seconds := period()) else []
+def duties_for(loop: TaskLoop, home_time: HomeTime) -> list[Callable[[float], bool]]:
+    return [_Printer(loop, home_time, seconds).tick] if (seconds := period()) else []
 
 
 class _Printer:
     """Belongs to the monitor, so the lines keep coming while home is blocked."""
 
-    def __init__(self, loop: Loop, seconds: float) -> None:
-        self._loop = loop
+    def __init__(self, loop: TaskLoop, home_time: HomeTime, seconds: float) -> None:
+        from gmploop.diagnostics.snapshot import take_snapshot  # Its records are slow to define.
+
+        self._take_snapshot = partial(take_snapshot, loop, home_time)
         self._seconds = seconds
         self._due = 0.0
         self._last: Stats | None = None
@@ -39,7 +42,7 @@ class _Printer:
         if now >= self._due:
             late = now - self._due > self._seconds
             self._due = (now if late else self._due) + self._seconds
-            last, self._last = self._last, stats(self._loop)
+            last, self._last = self._last, self._take_snapshot()
             sys.stderr.write(_line(self._last, last) + "\n")
             sys.stderr.flush()
         return True  # Or the monitor would sleep while the loop is idle.

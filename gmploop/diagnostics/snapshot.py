@@ -8,11 +8,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import accumulate
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gmploop.compat import runtime
 
 if TYPE_CHECKING:
+    from gmploop.diagnostics.home_time import HomeTime
+    from gmploop.io.task_loop import TaskLoop
     from gmploop.scheduler.p import P
 
 
@@ -84,11 +86,11 @@ class Stats:
     latency: Latency
 
 
-def take_snapshot(loop: Any) -> Stats:
+def take_snapshot(loop: TaskLoop, home_time: HomeTime) -> Stats:
     scheduler, now = loop.scheduler, monotonic()
     ps = [*scheduler.ps]
     of_ps = tuple(_of_p(p, idle=p in scheduler.idle) for p in ps)
-    run_time = now - loop.observer.home_time.started if loop.is_running() else 0.0
+    run_time = now - home_time.started if loop.is_running() else 0.0
     return Stats(
         procs=scheduler.procs,
         parallel=runtime.runs_in_parallel(),
@@ -100,7 +102,7 @@ def take_snapshot(loop: Any) -> Stats:
         waiting_for_thread=scheduler.blocked.count_waiting() + scheduler.busy.count_waiting(),
         ps=of_ps,
         threads=_of_threads(loop),
-        home=_of_home(loop, now, run_time),
+        home=_of_home(loop, home_time, now, run_time),
         latency=_latency(ps),
     )
 
@@ -111,7 +113,7 @@ def _of_p(p: P, *, idle: bool) -> PStats:
     )
 
 
-def _of_threads(loop: Any) -> ThreadStats:
+def _of_threads(loop: TaskLoop) -> ThreadStats:
     scheduler = loop.scheduler
     parked = [m.p in scheduler.idle for m in scheduler.ms.copy() if m.has_p]
     return ThreadStats(
@@ -124,8 +126,8 @@ def _of_threads(loop: Any) -> ThreadStats:
     )
 
 
-def _of_home(loop: Any, now: float, run_time: float) -> HomeStats:
-    home, time = loop.scheduler.home, loop.observer.home_time
+def _of_home(loop: TaskLoop, time: HomeTime, now: float, run_time: float) -> HomeStats:
+    home = loop.scheduler.home
     queue = sum(handle is not None for handle in home.ready.copy())
     if run_time <= 0:
         return HomeStats(queue, home.rounds, 0.0, 0.0, 0.0)

@@ -1,54 +1,81 @@
-"""One package for each framework that gmploop knows. None is imported before its framework is."""
+"""What gmploop knows of frameworks and clients: one package for each, behind `Integration`.
+
+To add one, write its package and list it in `_ALL`. `import gmploop` imports that package's
+`__init__`, which must therefore import neither its framework nor the analyser until it is called.
+"""
 
 from __future__ import annotations
 
-import functools
-import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gmploop import registry
-from gmploop.compat import versions
-from gmploop.io.services import HomeService, Service
+from gmploop.integrations import aiohttp
+from gmploop.io.services import Service
+from gmploop.io.task_loop import TaskLoop
 
 if TYPE_CHECKING:
-    from gmploop.loop import Loop
-
-_TABLES = "gmploop.integrations.aiohttp.tables"
-registry.tables.update(
-    aiohttp=(f"{_TABLES}.server", f"{_TABLES}.client"), aiohttp_jinja2=(f"{_TABLES}.templates",)
-)
+    from gmploop.isolation import Reason
 
 
-def service_for(loop: Loop, factory: Any) -> Service:
-    service = next((s for s in loop.services if s.factory is factory and s.fits_here()), None)
-    service = service or _new_service(loop, factory)
-    loop.services.add(service)
-    return service
+class Integration(Protocol):
+    """The names that a package's `__init__` defines. A client adopts no server and has no apps."""
+
+    TABLES: Mapping[str, tuple[str, ...]]
+    """For each package, the modules whose `LIBRARY` describes it to the analyser."""
+
+    def adopt(self, loop: TaskLoop, factory: Any) -> Service | None:
+        """Return a service for a protocol factory, if that is one of the framework's servers."""
+
+    def prepare_for_threads(self) -> None:
+        """Make the library safe for several threads, if it is in use.
+
+        This is called whenever code is about to leave home, so it must be quick after the first.
+        """
+
+    def preview(self, app: object, options: dict[str, Any], *, startup: bool) -> Preview | None:
+        """Return a preview for `gmploop explain`, if this is one of the framework's apps.
+
+        `options` are those that the program would serve with. Without `startup`, the app's own
+        code for starting and stopping is skipped.
+        """
 
 
-def _new_service(loop: Loop, factory: Any) -> Service:
-    if getattr(sys.modules.get("aiohttp.web_server"), "Server", None) not in type(factory).__mro__:
-        return Service(loop, factory)
-    from gmploop.integrations.aiohttp import originals
+class Preview(Protocol):
+    """An app that is set up as if to serve, without listening."""
 
-    if why := originals.obstacle():
-        return HomeService(loop, factory, why, "use versions that gmploop knows, without patches")
-    from gmploop.integrations.aiohttp import web_service
+    notes: list[str]
+    """Sentences for the end of the report."""
 
-    return web_service.adopt(loop, factory)
+    async def start(self) -> Any:
+        """Set the app up, and return the protocol factory that it would give the loop."""
+
+    async def stop(self) -> None:
+        """Undo `start`, even if that failed."""
+
+    def bypass(self) -> Reason | None:
+        """Say why the app's connections would not go through the loop, if they would not."""
+
+    def route_names(self) -> list[str]:
+        """For a server that stays home as a whole. Empty if its routes cannot be listed."""
 
 
-def prepare_libraries() -> None:
-    """Make the libraries in use safe for several threads. Call this before code leaves home."""
-    if "aiohttp.client_proto" in sys.modules:
-        _prepare_aiohttp()
+_ALL: tuple[Integration, ...] = (aiohttp,)
+
+for _each in _ALL:
+    registry.tables.update(_each.TABLES)
 
 
-@functools.cache
-def _prepare_aiohttp() -> None:
-    from gmploop.integrations.aiohttp.versions import AIOHTTP
+def adopt(loop: TaskLoop, factory: Any) -> Service:
+    services = (each.adopt(loop, factory) for each in _ALL)
+    return next(filter(None, services), None) or Service(loop, factory)
 
-    if not versions.unread(AIOHTTP):  # No code that uses another version is let out.
-        from gmploop.integrations.aiohttp import parsers
 
-        parsers.install()
+def prepare_for_threads() -> None:
+    for each in _ALL:
+        each.prepare_for_threads()
+
+
+def preview(app: object, options: dict[str, Any], *, startup: bool) -> Preview:
+    """`app` must be one of a framework that is listed here."""
+    return next(filter(None, (each.preview(app, options, startup=startup) for each in _ALL)))

@@ -54,12 +54,12 @@ class BaseLoop(_Stock):
         self._generator_owners: weakref.WeakValueDictionary[int, G] = weakref.WeakValueDictionary()
         self._current = _Current()
         self._queue = ReadyQueue(self.scheduler)
-        self._stepping = Selector(self.scheduler)
+        self._manual_selector = Selector(self.scheduler)
         try:
-            super().__init__(self._stepping)  # type: ignore[arg-type]
+            super().__init__(self._manual_selector)  # type: ignore[arg-type]
         except BaseException:  # Out of descriptors, most likely.
             self._closed = True
-            self._stepping.close()
+            self._manual_selector.close()
             raise
         self._home.quiet_watches = len(self._home.watches)
 
@@ -98,7 +98,7 @@ class BaseLoop(_Stock):
             super()._run_once()
 
     def _run_until_stopped(self) -> None:
-        self._stepping.in_charge = False
+        self._manual_selector.in_charge = False
         steps_before = self._steps_away()
         self.scheduler.run(lambda: self.time())  # The method may be replaced meanwhile.
         # Without the GIL, an object that home drops is not freed until the thread that made it runs

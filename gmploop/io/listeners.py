@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import socket
-import threading
 from asyncio import trsock
 from asyncio.log import logger
 from collections.abc import Callable
@@ -15,24 +14,24 @@ from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat.tls_contexts import shows_no_callbacks
+from gmploop.io.clients import Client, Clients
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.permit import Permit
 
 if TYPE_CHECKING:
     from gmploop.io.services import Service
-    from gmploop.loop import Loop
+    from gmploop.io.task_loop import TaskLoop
 
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
-_TRIES = 4  # A verdict may be stale again by the time that it is used.
 
 
 class Listener:
-    """One listening socket. It moves to a P as soon as its connections can start free."""
+    """One listening socket. It moves to a P as soon as its connections can start on Ps."""
 
     def __init__(
         self,
-        loop: Loop,
+        loop: TaskLoop,
         service_for: Callable[[], Service],
         sock: socket.socket,
         sslcontext: object = None,
@@ -53,22 +52,25 @@ class Listener:
         self._context = context or copy_context()
         self.service = self._context.copy().run(service_for)
         self._g: G = self._scheduler.home  # Written by home.
-        self._closing = threading.RLock()
-        self.closed = False  # Set by home, under _closing.
-        # The reference counts of a connection that no handler has seen. Home's.
-        self.holders: list[int] | None = None
+        self._clients = Clients(self._scheduler, server)
+        self._make_protocol = self.service.protocol_maker()
         self.service.prepare()
         self._context.copy().run(self._listen)
+        self.service.listeners.append(self)
+
+    @property
+    def closed(self) -> bool:
+        return self._clients.closed
 
     def close(self) -> None:
         """Bring the socket home, for good. Its connections go on where they are."""
         has_left = self._g is not self._scheduler.home
         if has_left:
             self._scheduler.recall(lambda g: g is self._g)  # Its steps only accept.
-        with self._closing:
-            self.closed = True
+        self._clients.close()
+        self.service.listeners.remove(self)
         if has_left and self._loop.is_running() and not self._tls:
-            # Home may have outrun the listener: asyncio would be serving these clients by now.
+            # The listener may have lagged behind home. asyncio would have accepted these by now.
             with contextlib.suppress(OSError):
                 self._take_backlog()
 
@@ -77,7 +79,7 @@ class Listener:
         return G(self._scheduler, permit, p=self._scheduler.next_p(), origin=self)
 
     def leave_if_it_may(self) -> None:
-        """For home. A listener that is resting stays."""
+        """For home. A listener that has paused for lack of resources stays."""
         scheduler = self._scheduler
         may_leave = self._g is scheduler.home and self._may_leave()
         if may_leave and self._loop.remove_reader(self._socket.fileno()):
@@ -86,7 +88,7 @@ class Listener:
             scheduler.set_free(self._g)
 
     def _may_leave(self) -> bool:
-        """For home: say whether connections can start free, and prepare for that."""
+        """For home: say whether connections can start on Ps, and prepare for that."""
         has_permit = self.service.permit is not None and not self.closed
         return has_permit and self._loop.decision.get_ready()
 
@@ -100,7 +102,7 @@ class Listener:
         except OSError as error:
             if error.errno not in _OUT_OF_RESOURCES:
                 raise
-            self._rest(error)
+            self._pause(error)
         if self._g is self._scheduler.home:
             self.leave_if_it_may()
 
@@ -118,28 +120,28 @@ class Listener:
                     "%r got a new connection from %r: %r", self._server, address, connection
                 )
             connection.setblocking(False)
-            client = Client(self, connection, address)
+            client = Client(self._clients, connection, address)
             if self._g is not home:
-                self.count(client)
+                self._clients.add(client)
             if self._scheduler.here.g is home:
                 self._place(client)
-            elif not (self._loop.is_stock() and self._start_free(client)):
+            elif not (self._scheduler.is_stock() and self._start_on_a_p(client)):
                 home.call(self._place, client)
 
     def _place(self, client: Client) -> None:
         """For home: start a connection where its verdict says, once there is one."""
         client.tries -= 1
         if client.tries and not self.closed and (wait := self.service.review()) is not None:
-            self.count(client)
+            self._clients.add(client)
             wait.add_done_callback(lambda _: self._place(client))
-        elif not (client.tries and self._may_leave() and self._start_free(client)):
+        elif not (client.tries and self._may_leave() and self._start_on_a_p(client)):
             client.tries = 0
             self._scheduler.home.post(self._first_step(client))
 
-    def _start_free(self, client: Client) -> bool:
+    def _start_on_a_p(self, client: Client) -> bool:
         if (permit := self.service.permit) is None or not shows_no_callbacks(self._tls):
             return False
-        self.count(client)
+        self._clients.add(client)
         g = self.new_g(permit)
         g.post(self._first_step(client))
         self._scheduler.set_free(g)
@@ -148,8 +150,8 @@ class Listener:
     def _first_step(self, client: Client) -> AnyHandle:
         return make_handle(self._loop, self._connect, (client,), self._context.copy())
 
-    def _rest(self, error: OSError) -> None:
-        """The socket stays readable, so it would be polled without pause."""
+    def _pause(self, error: OSError) -> None:
+        """Stop accepting for a while. The socket stays readable, so polling it would spin."""
         self._loop.remove_reader(self._socket.fileno())
         self._loop.call_later(internals.ACCEPT_RETRY_DELAY, self._listen)
         report = {
@@ -166,85 +168,25 @@ class Listener:
             return
         if client.ended or (self.closed and not client.counted):
             connection.close()  # Like those that were still in the backlog.
-            self.forget(client)
+            self._clients.remove(client)
             return
         extra = {"peername": client.address}
         server = client if internals.CURRENT_TASK_PER_THREAD and self._server else self._server
         options: dict[str, Any] = {"context": copy_context()} if self._has_context else {}
-        if self._tls or loop.get_debug() or not loop.is_stock():
-            factory = partial(self.service.make_protocol, self)
+        if self._tls or loop.get_debug() or not self._scheduler.is_stock():
+            factory = partial(self._make_protocol, self)
             arguments = factory, connection, extra, self._tls, server, *self._timeouts
             setting_up = internals.set_up_connection(loop, *arguments, **options)
             task = loop.create_task(setting_up, **options)
-            task.add_done_callback(lambda _: None if client.transport else self.forget(client))
+            task.add_done_callback(
+                lambda _: None if client.transport else self._clients.remove(client)
+            )
             return
         try:
-            protocol = self.service.make_protocol(self)
+            protocol = self._make_protocol(self)
             internals.make_transport(
                 loop, connection, protocol, extra=extra, server=server, **options
             )
         except Exception:  # asyncio reports these only in debug mode.
             connection.close()
-            self.forget(client)
-
-    # The server's clients. Closing it counts them, and its waiters belong to home.
-
-    def count(self, client: Client) -> None:
-        if self._server and not client.counted:
-            client.counted = True
-            internals.clients_of(self._server).add(client)
-
-    def forget(self, client: Client) -> None:
-        if not client.counted:
-            return
-        client.counted, home = False, self._scheduler.home
-        if self._scheduler.here.g is home:
-            internals.detach_client(self._server, client)
-            return
-        with self._closing:
-            if not self.closed:
-                internals.clients_of(self._server).discard(client)
-                return
-        home.call(internals.detach_client, self._server, client)
-
-
-class Client:
-    """An accepted socket. It stands between its server and its transport, as each for the other.
-
-    So a server that closes waits for a connection that has yet to start on a P. The fields belong
-    to the G that has the connection. Home also sets `ended` and then reads `transport`, while that
-    G does the reverse.
-    """
-
-    __slots__ = (
-        "__weakref__", "address", "counted", "ended", "listener", "socket", "transport", "tries",
-    )  # fmt: skip
-
-    def __init__(self, listener: Listener, sock: socket.socket, address: object) -> None:
-        self.listener = listener
-        self.socket = sock
-        self.address = address
-        self.transport: Any = None
-        self.tries = _TRIES
-        self.counted = self.ended = False
-
-    def _attach(self, transport: Any) -> None:
-        assert self.counted or not self.listener.closed  # As asyncio's server does.
-        self.listener.count(self)
-        self.transport = transport
-        if self.ended:
-            transport.owner.call(transport.close)
-
-    def _detach(self, transport: object) -> None:
-        self.transport = None
-        self.listener.forget(self)
-
-    def close(self) -> None:
-        self.ended = True
-        if (transport := self.transport) is not None:
-            transport.close()
-
-    def abort(self) -> None:
-        self.ended = True
-        if (transport := self.transport) is not None:
-            transport.abort()
+            self._clients.remove(client)

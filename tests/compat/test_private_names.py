@@ -15,7 +15,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 import gmploop
 from gmploop.compat import asyncio_internals as internals
-from gmploop.integrations.aiohttp import connection, prompt, web_service
+from gmploop.integrations.aiohttp import adopted_server, connection, prompt
 from gmploop.io.tls import TlsProtocol
 from gmploop.io.transports import DatagramTransport, SocketTransport
 from gmploop.scheduler import handles
@@ -42,7 +42,7 @@ OVERRIDDEN = {
     handles.TimerHandle: "_cancelled _callback _args",
     connection.RequestHandler: "_handle_request _keepalive_handle",
     prompt.RequestHandler: "_handle_request _keepalive_handle _next_keepalive_close_time _waiter",
-    web_service.Server: "",
+    adopted_server.Server: "",
 }
 
 ASYNCIO = {

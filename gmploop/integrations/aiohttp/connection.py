@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import sys
-import weakref
 from collections.abc import Callable, Coroutine, Iterator
 from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from aiohttp.streams import EMPTY_PAYLOAD
-
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import runtime
 from gmploop.integrations.aiohttp import replies
+from gmploop.integrations.aiohttp.holders import Baseline, count_references
 from gmploop.integrations.aiohttp.routes import Handler, Route
 from gmploop.io import tls
 from gmploop.placement import granting
 from gmploop.placement.hops import Hop, metered
-from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.permit import Permit
@@ -31,37 +27,43 @@ if TYPE_CHECKING:
 
 Handling = Coroutine[Any, Any, Any]
 
-_FREE_MOVES = 32  # A connection may leave home so often before it has to show that this pays.
-_STREAK = 16  # So many isolated requests in a row show it too.
-_METER_EVERY = 32
+_FREE_MOVES = 32  # A connection may leave home this many times before the cost is weighed.
+_STREAK = 16  # After this many isolated requests in a row, the cost is not weighed either.
+_METER_EVERY = 32  # At home, a route's first requests are timed, and then one in this many.
 _TRIES = 4  # A verdict may be stale again by the time that it is used.
-_FREEING_TIME = 0.004  # Seconds to wait for garbage to be freed.
-_PATIENCE = 3  # How many requests may wait for that, after a stay on a P.
+_GARBAGE_WAITS = 3  # After a stay on a P, this many requests may wait for its garbage to be freed.
 
 
 class RequestHandler(replies.RequestHandler):
     __slots__ = (
+        "_gmp_baseline",
         "_gmp_g",
         "_gmp_here",
         "_gmp_listener",
         "_gmp_moves",
-        "_gmp_patience",
         "_gmp_permit",
         "_gmp_service",
         "_gmp_streak",
+        "_gmp_waits_left",
     )  # fmt: skip
 
     def __init__(
-        self, manager: Any, service: WebService, listener: Listener, **options: Any
+        self,
+        manager: Any,
+        service: WebService,
+        listener: Listener,
+        baseline: Baseline,
+        **options: Any,
     ) -> None:
         super().__init__(manager, **options)
         self._gmp_brief = service.replies_briefly
         self._gmp_service = service
         self._gmp_listener = listener
+        self._gmp_baseline = baseline
         self._gmp_here = here = service.loop.scheduler.here
-        self._gmp_g: G = here.g  # Has the connection, or had it. Written by home, as it undocks.
-        self._gmp_permit: Permit | None = None  # Of the route whose terms its G has taken on.
-        self._gmp_patience = 0 if here.m is None else _PATIENCE
+        self._gmp_g: G = here.g  # The last G to have the connection. Home writes it in `_undock`.
+        self._gmp_permit: Permit | None = None  # The route's permit that its G last took on.
+        self._gmp_waits_left = 0 if here.m is None else _GARBAGE_WAITS
         self._gmp_moves = self._gmp_streak = 0
 
     def is_here(self) -> bool:
@@ -78,20 +80,20 @@ class RequestHandler(replies.RequestHandler):
         """Return the coroutine for a request. aiohttp makes a Task of it at once."""
         service = self._gmp_service
         route, chain = service.base, handler
-        if handler is self._request_handler:  # Or the request could not be parsed.
-            route, chain = service.router.resolve(request, handler)
+        if handler is self._request_handler:  # It is another if the request could not be parsed.
+            route, chain = service.dispatcher.resolve(request, handler)
         g = self._gmp_here.g
-        if self._gmp_listener.holders is None and self._sets_the_measure():
+        if self._gmp_baseline.counts is None and self._can_set_baseline():
             return self._place(route, request, start_time, chain)
         if g.permit is None:
             return self._handle_from_home(route, request, start_time, chain)
         if route.permit is self._gmp_permit is not None:
             return super()._handle_request(request, start_time, chain)
-        return self._handle_on_other_terms(route, request, start_time, chain)
+        return self._handle_with_other_permit(route, request, start_time, chain)
 
     # Away from home.
 
-    def _handle_on_other_terms(
+    def _handle_with_other_permit(
         self, route: Route, request: Any, start_time: Any, chain: Handler, tries: int = _TRIES
     ) -> Handling:
         g, m = self._gmp_here.g, self._gmp_here.m
@@ -112,7 +114,7 @@ class RequestHandler(replies.RequestHandler):
     async def _after_verdict(
         self, route: Route, request: Any, start_time: Any, chain: Handler, tries: int
     ) -> Any:
-        """Wait here. Garbage of earlier requests could keep a docked connection from leaving."""
+        """Wait on the P. At home, garbage of earlier requests could keep the connection there."""
         g, home = self._gmp_here.g, self._gmp_service.loop.scheduler.home
 
         def ask(wake: AnyHandle) -> None:
@@ -123,7 +125,7 @@ class RequestHandler(replies.RequestHandler):
 
         with self._not_reading():
             await Hop(home.call, ask)
-        return await self._handle_on_other_terms(route, request, start_time, chain, tries)
+        return await self._handle_with_other_permit(route, request, start_time, chain, tries)
 
     async def _in_next_step(
         self, route: Route, request: Any, start_time: Any, chain: Handler, *, dock: bool = False
@@ -165,20 +167,31 @@ class RequestHandler(replies.RequestHandler):
         scheduler.send_home()
         with self._not_reading():
             await Hop(scheduler.run_in_next_step)
-            if self._gmp_listener.holders is None and self._sets_the_measure():
-                await self._has_no_other_holders(request)
-            for _ in range(_TRIES):
-                if (wait := route.review()) is not None:
-                    await asyncio.shield(wait)
-                    continue
-                if not (self._may_leave(route) and await self._has_no_other_holders(request)):
-                    break
-                await Hop(self._undock, route)
-                if self._gmp_here.g is not scheduler.home:  # Or the P has refused the permit.
-                    break
+            await self._try_to_leave(route, request)
         if self._gmp_here.g is scheduler.home:
             return await self._handle_at_home(route, request, start_time, chain)
         return await super()._handle_request(request, start_time, chain)
+
+    async def _try_to_leave(self, route: Route, request: Any) -> None:
+        scheduler, baseline = self._gmp_service.loop.scheduler, self._gmp_baseline
+        count = partial(count_references, self, request)
+        if baseline.counts is None and self._can_set_baseline():
+            baseline.record(count())
+        for _ in range(_TRIES):
+            if (wait := route.review()) is not None:
+                await asyncio.shield(wait)
+                continue
+            if not self._may_leave(route):
+                return
+            if not baseline.record(count()):
+                if not self._gmp_waits_left:
+                    return
+                self._gmp_waits_left -= 1  # Requests that were served on a P may not be freed yet.
+                if not await baseline.wait_to_reach(count, scheduler):
+                    return
+            await Hop(self._undock, route)
+            if self._gmp_here.g is not scheduler.home:  # It is back if the P refused the permit.
+                return
 
     @contextlib.contextmanager
     def _not_reading(self) -> Iterator[None]:
@@ -193,59 +206,29 @@ class RequestHandler(replies.RequestHandler):
         finally:
             socket.resume_reading()
 
-    def _sets_the_measure(self) -> bool:
+    def _can_set_baseline(self) -> bool:
+        """No handler has seen a connection before its first request."""
         return internals.CURRENT_TASK_PER_THREAD and self._request_count == 1
 
     def _may_leave(self, route: Route) -> bool:
         if route.permit is None or self._gmp_service.server.stopping or self._messages:
             return False
-        if self.transport is None or self._gmp_listener.holders is None:
+        if self.transport is None or self._gmp_baseline.counts is None:
             return False
         # A connection that will stay away makes one trip for many requests.
         will_stay = self._gmp_moves < _FREE_MOVES or self._gmp_streak >= _STREAK
         is_trip_free = will_stay and runtime.runs_in_parallel()
         return route.should_leave(is_trip_free=is_trip_free) and tls.may_leave_home(self.transport)
 
-    async def _has_no_other_holders(self, request: Any) -> bool:
-        """Say whether only aiohttp and asyncio refer to the connection's objects.
-
-        A handler at home may have stored them anywhere. No analysis can follow it there, but the
-        objects have more references than those of a connection that no handler has seen.
-        """
-        if self._counts_are_least(request):
-            return True
-        if not self._gmp_patience:
-            return False
-        self._gmp_patience -= 1  # Requests that were served on a P may linger.
-        scheduler = self._gmp_service.loop.scheduler
-        deadline = monotonic() + _FREEING_TIME
-        while monotonic() < deadline:
-            scheduler.free_garbage()
-            scheduler.threads.stir()
-            await asyncio.sleep(_FREEING_TIME / 4)
-            if self._counts_are_least(request):
-                return True
-        return False
-
-    def _counts_are_least(self, request: Any) -> bool:
-        if self.transport is None or self._task_handler is None:
-            return False
-        objects = (self, self._task_handler, *internals.layers_of(self.transport))
-        counts = [sys.getrefcount(each) + weakref.getweakrefcount(each) for each in objects]
-        counts[0] -= (request._payload is not EMPTY_PAYLOAD) + (self._keepalive_handle is not None)
-        listener = self._gmp_listener
-        listener.holders = list(map(min, listener.holders or counts, counts))
-        return counts == listener.holders
-
     def _undock(self, route: Route, wake: AnyHandle) -> None:
         scheduler = self._gmp_service.loop.scheduler
-        if route.permit is None or self._gmp_service.server.stopping:  # Since it was asked.
+        if route.permit is None or self._gmp_service.server.stopping:  # It changed meanwhile.
             scheduler.home.post(wake)
             return
         g = self._gmp_g = self._gmp_listener.new_g(route.permit)
         self._gmp_permit = route.permit
         self._gmp_moves += 1
-        self._gmp_patience = _PATIENCE
+        self._gmp_waits_left = _GARBAGE_WAITS
         internals.layers_of(self.transport)[-1].hand_to(g)
         if self._keepalive_handle is not None:  # aiohttp sets a new one after the request.
             self._keepalive_handle.cancel()

@@ -13,7 +13,8 @@ from aiohttp import client, web
 
 from gmploop import isolation
 from gmploop.integrations.aiohttp import judging, stand_ins
-from gmploop.io.services import Judgement, Service
+from gmploop.io.judgement import Judgement
+from gmploop.io.services import Service
 from gmploop.isolation import Verdict
 from gmploop.placement import leaving
 from gmploop.placement.excursion import Excursion

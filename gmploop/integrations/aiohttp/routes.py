@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from asyncio import Future
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from functools import cached_property, partial, update_wrapper
 from typing import TYPE_CHECKING, Any
-
-from aiohttp.web_urldispatcher import PrefixedSubAppResource
 
 from gmploop import isolation
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import refcounts
 from gmploop.integrations.aiohttp import judging, stand_ins
+from gmploop.integrations.aiohttp.apps import Apps, middlewares_of
 from gmploop.integrations.aiohttp.excursions import Excursions
-from gmploop.integrations.aiohttp.originals import is_aiohttps_own
-from gmploop.io.services import Entry, Judgement
+from gmploop.io.judgement import Judgement
+from gmploop.io.services import Entry
 from gmploop.isolation import Verdict
 from gmploop.placement.decision import is_allowed
 from gmploop.scheduler.cost import Cost
@@ -25,9 +24,9 @@ if TYPE_CHECKING:
     from gmploop.integrations.aiohttp.web_service import WebService
 
 Handler = Callable[[Any], Awaitable[Any]]
-Apps = tuple[Any, ...]
 
-# So many routes are judged at their first request. Others, once they have cost home a few verdicts.
+# This many routes are judged at their first request. Any others are judged once they have taken
+# as much of home's time as a few verdicts would.
 _JUDGED_ON_SIGHT = 32
 _WORTH_A_VERDICT = 0.01  # Seconds.
 
@@ -50,14 +49,14 @@ class Route:
         self.seconds_at_home = 0.0  # An estimate, from a sample of the requests.
         self.chain: Handler = _chain(handler, handler, middlewares_of(apps))
         self.home_chain: Handler = self.chain
-        self._whole: Permit | None = None  # What the verdict on the whole route allows.
-        self._is_wanted = False
-        self._may_send_handler = False  # Without its connection.
+        self._whole_permit: Permit | None = None  # What the verdict on the whole route allows.
+        self._has_asked = False  # For a verdict.
+        self._may_send_handler = False  # Whether the handler may leave without its connection.
 
     @cached_property
     def _judgement(self) -> Judgement:
         service, apps = self._service, self._apps
-        self._is_wanted = True
+        self._has_asked = True
         service.judged.append(self)
         judge = partial(judging.judge_route, self.handler, apps=apps, **self._surroundings)
         judge = partial(judge, middlewares=middlewares_of(apps))
@@ -69,7 +68,7 @@ class Route:
 
     def review(self) -> Future[None] | None:
         """Keep the verdicts up to date. Return what a request should wait for, if anything."""
-        is_cold = not self._is_wanted and self.seconds_at_home < _WORTH_A_VERDICT
+        is_cold = not self._has_asked and self.seconds_at_home < _WORTH_A_VERDICT
         is_skipped = is_cold and len(self._service.judged) > _JUDGED_ON_SIGHT
         wait = None if is_skipped else self._judgement.review()
         self.stays_home = wait is None and self.permit is None
@@ -84,21 +83,23 @@ class Route:
         )
 
     def _judged(self, verdict: Verdict | None) -> None:
-        self._whole, service = None, self._service
+        self._whole_permit, service = None, self._service
         if verdict is not None:
             free = internals.CURRENT_TASK_PER_THREAD and is_allowed(verdict)
             if free and not (decision := service.loop.decision).obstacle(verdict):
-                self._whole = permit = decision.permit_for(verdict, self.cost, service.context)
+                self._whole_permit = permit = decision.permit_for(
+                    verdict, self.cost, service.context
+                )
                 permit.lasting = frozenset([permit] if verdict.spawns else [])
                 refcounts.defer(self, self.cost, self.chain, permit)
-            self.uses_connection = verdict.uses_connection  # There has been no permit meanwhile.
+            self.uses_connection = verdict.uses_connection  # `permit` is None until `_choose`.
             # A handler that blocks should leave even when its connection has to stay.
             self._may_send_handler = bool(self.handler) and (verdict.may_block or not free)
         self._choose()
 
     def _choose(self) -> None:
         """Settle what leaves home: the connection, the handler alone, or nothing."""
-        permit, chain = self._whole, self.chain
+        permit, chain = self._whole_permit, self.chain
         if self._may_send_handler:
             middlewares, alone = middlewares_of(self._apps), self._excursions.judgement.verdict
             stand_in = self._excursions.stand_in()
@@ -137,17 +138,10 @@ class Route:
 
 
 class HomeRoute(Route):
-    """Stands for code that has not been judged."""
+    """Stands for a handler that was put in after the server started, and so has no verdict."""
 
     def review(self) -> None:
         self.stays_home = True
-
-
-def middlewares_of(apps: Apps) -> list[Any]:
-    """Outermost first, with those that aiohttp adds itself."""
-    if not apps or not apps[0]._run_middlewares:
-        return []
-    return [each for app in apps for each, _ in reversed(app._middlewares_handlers)]
 
 
 def _chain(inner: Handler, handler: Any, middlewares: list[Any]) -> Handler:
@@ -155,37 +149,3 @@ def _chain(inner: Handler, handler: Any, middlewares: list[Any]) -> Handler:
     for middleware in reversed(middlewares):
         inner = handler = update_wrapper(partial(middleware, handler=inner), handler)
     return inner
-
-
-def walk(app: Any, outer: Apps = ()) -> Iterator[tuple[Any, Apps]]:
-    """Yield each route with the apps around it, outermost first, and None for each app's 404."""
-    apps = (*outer, app)
-    yield None, apps
-    for resource in app.router.resources():
-        if isinstance(resource, PrefixedSubAppResource):
-            yield from walk(resource._app, apps)
-        else:
-            for route in resource:
-                yield route, apps
-
-
-def name_of(route: Any) -> str:
-    return f"{route.method} {route.resource.canonical}" if route else "(no route)"
-
-
-def routes_as_stock(app: Any) -> bool:
-    """Say whether finding a request's route runs aiohttp's code alone, and never suspends."""
-    if app._has_legacy_middlewares or not is_aiohttps_own(app.router.resolve):
-        return False
-    for resource in app.router.resources():
-        rule = getattr(resource, "_rule", None)
-        hooks = (
-            resource.resolve,
-            getattr(resource, "_match", resource.resolve),
-            rule.match if rule else resource.resolve,
-        )
-        if not all(map(is_aiohttps_own, hooks)):
-            return False
-        if isinstance(resource, PrefixedSubAppResource) and not routes_as_stock(resource._app):
-            return False
-    return True

@@ -97,7 +97,7 @@ LIBRARY = Library(
             holding(FUTURE, _go), sends_away=True, effects=Effect.USES_TASK
         ),
         "gmploop.sync.explicit:at_home": hook(_at_home, sends_away=True, awaitable=True),
-        "gmploop.diagnostics.statistics:stats": results.FRESH.but(effects=Effect.VARIES),
+        "gmploop.reports:stats": results.FRESH.but(effects=Effect.VARIES),
     },
     instances={
         "gmploop.sync.channels:Chan": CHANNEL,

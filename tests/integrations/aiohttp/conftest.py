@@ -10,7 +10,7 @@ def _only_results_on_an_unknown_aiohttp(request):
 
 @pytest.fixture(autouse=True)
 def _patience_with_a_busy_machine(monkeypatch):
-    monkeypatch.setattr("gmploop.io.services._PATIENCE", 20)
+    monkeypatch.setattr("gmploop.io.judgement._LONGEST_WAIT", 20)
 
 
 @pytest.fixture(scope="module")

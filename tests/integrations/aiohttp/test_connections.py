@@ -43,7 +43,7 @@ async def visit(request):
 
 @pytest.fixture(autouse=True)
 def _patient_undocking(monkeypatch):
-    monkeypatch.setattr("gmploop.integrations.aiohttp.connection._FREEING_TIME", 0.2)
+    monkeypatch.setattr("gmploop.integrations.aiohttp.holders._FREEING_TIME", 0.2)
 
 
 def exchange(port, data, *, half_close=False):

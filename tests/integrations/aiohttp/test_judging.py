@@ -45,7 +45,7 @@ async def block(request):
 
 @pytest.fixture(autouse=True)
 def _no_rest(monkeypatch):
-    monkeypatch.setattr("gmploop.io.services._REST", 0)
+    monkeypatch.setattr("gmploop.io.judgement._REST", 0)
 
 
 @pytest.fixture

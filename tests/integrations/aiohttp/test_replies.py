@@ -6,13 +6,13 @@ import re
 import pytest
 from aiohttp import web, web_response
 from aiohttp.abc import AbstractAccessLogger
-from webtools import app_with, serving
+from webtools import app_with, serving, shortcuts_only
 
 import gmploop
 from gmploop.integrations.aiohttp import replies
 from support.services import HOST
 
-pytestmark = pytest.mark.skipif(not replies.KNOWN, reason="this aiohttp has not been read")
+pytestmark = shortcuts_only
 
 
 def changed(change):

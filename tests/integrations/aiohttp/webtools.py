@@ -4,21 +4,25 @@ import asyncio
 import concurrent.futures
 import contextlib
 import http.client
+import re
 import sys
 import threading
 
+import aiohttp
 import pytest
 from aiohttp import web
 
-from gmploop.compat import runtime, versions
-from gmploop.integrations.aiohttp.versions import READ_AGAINST
 from support.loops import on_gmploop
 from support.services import HOST
 
-is_known = not versions.unread(READ_AGAINST)
+AIOHTTP = tuple(map(int, re.findall(r"\d+", aiohttp.__version__)[:3]))
+is_known = (3, 13) <= AIOHTTP <= (3, 14, 5)
 known_only = pytest.mark.skipif(not is_known, reason="this aiohttp has not been read")
+shortcuts_only = pytest.mark.skipif(
+    AIOHTTP != (3, 14, 5), reason="the shortcuts need aiohttp 3.14.5"
+)
 parallel_only = pytest.mark.skipif(
-    not runtime.runs_in_parallel(), reason="Python code runs on one core here"
+    sys.version_info < (3, 14) or sys._is_gil_enabled(), reason="Python code runs on one core here"
 )
 free_connections_only = pytest.mark.skipif(
     sys.version_info < (3, 14), reason="connections stay at home before 3.14"

@@ -13,7 +13,7 @@ from gmploop.integrations.aiohttp.routes import Handler, Route
 _MOST_FIXED = 4096
 
 
-class Router:
+class Dispatcher:
     def __init__(self, app: Any, routes: dict[object, Route], base: Route, unknown: Route) -> None:
         self._app = app
         self._resolve = None if app is None else app._router.resolve
@@ -28,7 +28,7 @@ class Router:
     def resolve(self, request: Any, handler: Handler) -> tuple[Route, Handler]:
         """Do what `Application._handle` does before the middlewares, and return what comes next.
 
-        In its rare cases that is `handler`, which starts from the beginning.
+        In rare cases what comes next is `handler`, aiohttp's own, which resolves the request again.
         """
         app = self._app
         if app is None:
@@ -50,7 +50,7 @@ class Router:
             app._router.resolve(request).send(None)
         except StopIteration as found:
             match = found.value
-        except Exception:  # It comes again, where aiohttp expects it.
+        except Exception:  # `handler` raises it again, where aiohttp expects it.
             return self._base, handler
         match.add_app(app)
         route = self._routes.get(match._route)

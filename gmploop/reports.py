@@ -1,21 +1,30 @@
-"""`gmploop.report()`. Its records are slow to define, so the first call imports them."""
+"""`stats()` and `report()`. Their records are slow to define, so the first call imports them."""
 
 from __future__ import annotations
 
 import asyncio
 from typing import TYPE_CHECKING
 
-from gmploop.diagnostics.statistics import own_loop
+from gmploop.loop import Loop
 
 if TYPE_CHECKING:
     from gmploop.diagnostics.rows import Report
+    from gmploop.diagnostics.snapshot import Stats
+
+
+def stats(loop: asyncio.AbstractEventLoop | None = None) -> Stats:
+    """Return a snapshot of a gmploop loop, by default the running one. Any thread may call this."""
+    from gmploop.diagnostics.snapshot import take_snapshot
+
+    chosen = _own_loop(loop, "stats")
+    return take_snapshot(chosen, chosen.observer.home_time)
 
 
 def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
     """Say where the running loop's routes and tasks run, those with most time at home first."""
     from gmploop.diagnostics.rows import Report, notes_on_interpreter, row_for_entry, row_for_task
 
-    chosen = own_loop(loop, "report")
+    chosen = _own_loop(loop, "report")
     scheduler = chosen.scheduler
     if chosen.is_running() and not scheduler.is_home_thread():
         raise RuntimeError("gmploop.report() must be called at home: use gmploop.at_home()")
@@ -31,3 +40,14 @@ def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
     ]
     rows.sort(key=lambda row: -(row.seconds_at_home or 0.0))
     return Report(tuple(rows), notes_on_interpreter(scheduler.procs))
+
+
+def _own_loop(loop: asyncio.AbstractEventLoop | None, caller: str) -> Loop:
+    """Return the given loop, or else the running one. It must be gmploop's."""
+    chosen = asyncio.get_running_loop() if loop is None else loop
+    if not isinstance(chosen, Loop):
+        kind = type(chosen)
+        raise RuntimeError(
+            f"gmploop.{caller}() needs a gmploop loop, not {kind.__module__}.{kind.__qualname__}"
+        )
+    return chosen
