@@ -7,8 +7,8 @@ import textwrap
 
 import pytest
 
-from gmploop.compat import runtime
 from support import commands
+from support.build import IN_PARALLEL
 
 pytestmark = pytest.mark.gmploop_only
 
@@ -55,7 +55,7 @@ def test_pyinstrument_sees_the_tasks(run):
             gmploop.run(crunch_all())
         print(" burn " in profiler.output_text())
     """
-    assert run(source, PYTHON_GIL="0" if runtime.runs_in_parallel() else "1").stdout == "True\n"
+    assert run(source, PYTHON_GIL="0" if IN_PARALLEL else "1").stdout == "True\n"
 
 
 def test_pdb_stops_at_a_breakpoint_in_every_task(tmp_path):

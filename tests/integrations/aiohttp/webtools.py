@@ -12,6 +12,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from support.build import parallel_only as parallel_only
 from support.loops import on_gmploop
 from support.services import HOST
 
@@ -20,9 +21,6 @@ is_known = (3, 13) <= AIOHTTP <= (3, 14, 5)
 known_only = pytest.mark.skipif(not is_known, reason="this aiohttp has not been read")
 shortcuts_only = pytest.mark.skipif(
     AIOHTTP != (3, 14, 5), reason="the shortcuts need aiohttp 3.14.5"
-)
-parallel_only = pytest.mark.skipif(
-    sys.version_info < (3, 14) or sys._is_gil_enabled(), reason="Python code runs on one core here"
 )
 free_connections_only = pytest.mark.skipif(
     sys.version_info < (3, 14), reason="connections stay at home before 3.14"
