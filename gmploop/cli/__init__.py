@@ -1,4 +1,4 @@
-"""The `gmploop` command."""
+"""The `gmploop` command. Its subcommands are in `run` and `explain`."""
 
 import argparse
 import os
@@ -9,7 +9,7 @@ from gmploop.cli import explain, run
 from gmploop.cli.errors import UsageError
 from gmploop.compat import runtime
 from gmploop.diagnostics import schedtrace
-from gmploop.diagnostics.text import printable
+from gmploop.diagnostics.escaping import printable
 from gmploop.placement.decision import cost_rule_is_on
 
 
@@ -45,7 +45,7 @@ def main() -> int:
         command.set_defaults(command=module.main)
     try:
         arguments = parser.parse_args()
-        _settle_environment(arguments.procs)
+        _prepare_environment(arguments.procs)
         status: int = arguments.command(arguments)
     except UsageError as error:
         print(f"gmploop: {printable(str(error))}", file=sys.stderr)
@@ -61,7 +61,7 @@ def _procs(text: str) -> int:
         raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}") from None
 
 
-def _settle_environment(procs: int | None) -> None:
+def _prepare_environment(procs: int | None) -> None:
     """Through the environment, `--procs` also reaches loops that the program asks for itself."""
     if procs is not None:
         os.environ["GMPLOOP_PROCS"] = str(procs)

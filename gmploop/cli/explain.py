@@ -12,10 +12,12 @@ import warnings
 from types import FunctionType
 from typing import Any
 
-from gmploop.cli import guesses, targets, webapps
+from gmploop.cli import webapps
 from gmploop.cli.errors import UsageError, blame, suggest
+from gmploop.cli.explain_guesses import arguments_for, is_app, makes_an_app, with_callees
+from gmploop.cli.explain_target import CapturedApp, capturing_run_app, load, run_until_run_app
+from gmploop.diagnostics.escaping import printable
 from gmploop.diagnostics.rows import Report, Row, notes_on_interpreter, row_for_task
-from gmploop.diagnostics.text import printable
 from gmploop.loop import Loop
 
 SUMMARY = "say which routes or tasks run in parallel, and what keeps the others home"
@@ -78,39 +80,39 @@ def _judge(runner: asyncio.Runner, arguments: argparse.Namespace) -> Report:
     loop, name = runner.get_loop(), arguments.target
     assert isinstance(loop, Loop)
     asyncio.set_event_loop(loop)
-    with targets.apps_held_back() as held:
-        target: Any = targets.load(name) if ":" in name else targets.run_until_served(name, held)
+    with capturing_run_app() as captured:
+        target: Any = load(name) if ":" in name else run_until_run_app(name, captured)
         is_task = inspect.iscoroutinefunction(target) and not (
-            arguments.factory or guesses.makes_an_app(target)
+            arguments.factory or makes_an_app(target)
         )
-        app = None if is_task else _make_app(runner, target, name, held)
+        app = None if is_task else _make_app(runner, target, name, captured)
     if is_task:
         rows, notes = _judge_tasks(loop, target)
     else:
         rows, notes = runner.run(
-            webapps.judge(loop, app, held.options, startup=not arguments.no_startup)
+            webapps.judge(loop, app, captured.options, startup=not arguments.no_startup)
         )
     return Report(tuple(rows), (*notes, *notes_on_interpreter(loop.scheduler.procs)))
 
 
-def _make_app(runner: asyncio.Runner, target: Any, name: str, held: targets.HeldApp) -> object:
+def _make_app(runner: asyncio.Runner, target: Any, name: str, captured: CapturedApp) -> object:
     async def wait_for(awaitable: Any) -> object:
         return await awaitable
 
     made = target
     with blame(f"calling {name}"):
-        if callable(target) and not guesses.is_app(target):
-            if (given := guesses.arguments_for(target)) is not None:
+        if callable(target) and not is_app(target):
+            if (given := arguments_for(target)) is not None:
                 made = target(*given)
             elif inspect.isroutine(target):
                 raise UsageError(
                     f"{name} needs arguments: name a function or a script that supplies them"
                 )
         if made is None:
-            made = held.app
+            made = captured.app
         if inspect.isawaitable(made):
             made = runner.run(wait_for(made))
-    if not guesses.is_app(made):
+    if not is_app(made):
         verb = "is" if made is target else "gave a result"
         raise UsageError(f"{name} {verb} of type {type(made).__qualname__}; explain takes {_KINDS}")
     return made
@@ -119,7 +121,7 @@ def _make_app(runner: asyncio.Runner, target: Any, name: str, held: targets.Held
 def _judge_tasks(loop: Loop, root: Any) -> tuple[list[Row], list[str]]:
     from gmploop import isolation
 
-    functions = guesses.with_callees(root) if type(root) is FunctionType else [root]
+    functions = with_callees(root) if type(root) is FunctionType else [root]
     rows = [
         row_for_task(
             getattr(function, "__qualname__", type(function).__qualname__),

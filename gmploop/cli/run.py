@@ -7,7 +7,7 @@ import signal
 import sys
 from types import TracebackType
 
-from gmploop.cli import programs
+from gmploop.cli import main_module
 from gmploop.cli.errors import UsageError
 from gmploop.compat import asyncio_internals as internals
 from gmploop.diagnostics.observer import Observer
@@ -31,14 +31,14 @@ def main(arguments: argparse.Namespace) -> int:
         raise UsageError("run needs a script, or -m and a module (see gmploop run --help)")
     if internals.DefaultPolicy is object:
         raise UsageError("this Python has no default loop to replace: call gmploop.run()")
-    # The class, and not an instance, because test runners reset the policy.
+    # Patch the policy's class, not an instance, because test runners reset the policy.
     internals.DefaultPolicy._loop_factory = Loop
     if arguments.trace is not None:
-        _record(arguments.trace, words[0])
+        _start_trace(arguments.trace, words[0])
     sys.argv[:] = words
     if arguments.module is not None:
-        programs.search_first(os.getcwd())
-    find = programs.find_script if arguments.module is None else programs.find_module
+        main_module.set_import_folder(os.getcwd())
+    find = main_module.find_script if arguments.module is None else main_module.find_module
     try:
         find(words[0]).run()
     except (UsageError, SystemExit):
@@ -49,7 +49,7 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _record(path: str, program: str) -> None:
+def _start_trace(path: str, program: str) -> None:
     """Trace every loop, and write the trace to a file when the process ends."""
     from gmploop.scheduler.trace import Trace
 
@@ -68,7 +68,7 @@ def _record(path: str, program: str) -> None:
             return
         try:
             with file:
-                if os.getpid() == process:  # And not the child of a fork.
+                if os.getpid() == process:  # A forked child must not write it too.
                     trace.write(file)
         except OSError as error:
             print(f"gmploop: cannot write the trace to {path}: {error.strerror}", file=sys.stderr)
@@ -78,7 +78,7 @@ def _record(path: str, program: str) -> None:
         write()
         signal.raise_signal(number)
 
-    # Its default action skips exit handlers, and it is how a server is usually stopped.
+    # Servers are usually stopped with SIGTERM, whose default action skips exit handlers.
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         signal.signal(signal.SIGTERM, write_and_die)
 
@@ -93,7 +93,7 @@ def _hide_own_frames() -> None:
         while entry is not None:
             file = entry.tb_frame.f_code.co_filename
             entry = entry.tb_next
-            if file == programs.__file__:
+            if file == main_module.__file__:
                 first = entry
         hook(kind, error.with_traceback(first), first)
 

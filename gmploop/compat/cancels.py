@@ -1,4 +1,4 @@
-"""Reads and intercepts the cancellations of a Task that takes no steps of its own."""
+"""Reads and intercepts the cancellations of a Task whose coroutine gmploop steps in its place."""
 
 from __future__ import annotations
 
@@ -22,38 +22,38 @@ def awaiters_of(task: Any) -> Iterator[object]:
         yield getattr(callback, "__self__", None)
 
 
-class _Tripwire:
-    """Stands in the place of a Task's cancellation message, which `Task.cancel` replaces."""
+class _CancelDetector:
+    """Stored as a Task's cancellation message. `Task.cancel` overwrites that, so `__del__` runs."""
 
-    __slots__ = ("task", "tripped")
+    __slots__ = ("on_cancel", "task")
 
-    def __init__(self, task: Any, tripped: Callable[[object], object] | None) -> None:
+    def __init__(self, task: Any, on_cancel: Callable[[object], object] | None) -> None:
         self.task = task
-        self.tripped = tripped
+        self.on_cancel = on_cancel
 
     def __del__(self) -> None:
-        # If the message is still this wire, it was not replaced: the task itself is garbage.
-        if self.tripped is not None and (message := self.task._cancel_message) is not self:
-            watch(self.task, self.tripped)
-            self.tripped(message)
+        # If the message is still this object, it was not replaced: the task itself is garbage.
+        if self.on_cancel is not None and (message := self.task._cancel_message) is not self:
+            watch(self.task, self.on_cancel)
+            self.on_cancel(message)
 
 
-def watch(task: Any, tripped: Callable[[object], object]) -> None:
-    """Have asyncio's own `cancel` call `tripped(message)`.
+def watch(task: Any, on_cancel: Callable[[object], object]) -> None:
+    """Have asyncio's own `cancel` call `on_cancel(message)`.
 
     Overriding the method on the instance is not enough: `call_later(1, task.cancel)` may have
     looked it up earlier, and `Task.cancel(task)` never does.
     """
-    task._cancel_message = _Tripwire(task, tripped)
+    task._cancel_message = _CancelDetector(task, on_cancel)
 
 
 def stop_watching(task: Any) -> None:
-    if type(wire := task._cancel_message) is _Tripwire:
-        wire.tripped = task._cancel_message = None
+    if type(detector := task._cancel_message) is _CancelDetector:
+        detector.on_cancel = task._cancel_message = None
 
 
 def count(task: Any) -> bool:
-    """Add one to `cancelling()` without tripping the wire. False if the task is done."""
+    """Add one to `cancelling()` without calling `on_cancel`. False if the task is done."""
     return asyncio.Task.cancel(task, task._cancel_message)
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 _PART = re.compile(r"([A-Za-z][\w.-]*) (\d+(?:\.\d+)*)(?: to (\d+(?:\.\d+)*))?")
 _OUR_OWN = "this version"
-"""What is said of gmploop's own code, which needs no check."""
+"""The statement of versions for gmploop's own code, which needs no check."""
 _IMPORTED_AS = {"attrs": "attr", "pillow": "PIL", "pyjwt": "jwt", "pyyaml": "yaml"}
 
 
@@ -92,7 +92,7 @@ def installed(part: Range) -> str | None:
     module = sys.modules.get(part.module)
     if module is None:
         return None
-    names = object.__getattribute__(module, "__dict__")  # Any other look would load a lazy module.
+    names = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module.
     version, file = names.get("__version__"), names.get("__file__")
     if type(version) is str:
         return version

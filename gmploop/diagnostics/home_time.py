@@ -1,4 +1,4 @@
-"""How home has spent the current run of its loop."""
+"""Measures how long the home thread has worked, waited and slept in the loop's current run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Connects the diagnostics to one loop: to its monitor's ticks, and to its rounds."""
+"""Connects the diagnostics to one loop.
+
+The warnings run on the monitor thread: each has a `tick(now)`, which returns True if the monitor
+must keep ticking while the loop is idle. The timeline and the verdict check wrap `run_round`, the
+scheduler's function that runs one batch of ready callbacks.
+"""
 
 from __future__ import annotations
 
@@ -9,55 +14,55 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, ClassVar
 
 from gmploop.diagnostics import schedtrace
-from gmploop.diagnostics.cores import CoreWatch
-from gmploop.diagnostics.hint import Hint
+from gmploop.diagnostics.gil_warning import GilWarning
 from gmploop.diagnostics.home_time import HomeTime
-from gmploop.diagnostics.stalls import StallWatch
+from gmploop.diagnostics.saturation_warning import SaturationWarning
+from gmploop.diagnostics.stall_warning import StallWarning
 from gmploop.diagnostics.timeline import traced
 
 if TYPE_CHECKING:
-    from gmploop.diagnostics.trespass import TrespassCheck
+    from gmploop.diagnostics.verdict_check import VerdictCheck
     from gmploop.io.services import Service
     from gmploop.io.task_loop import TaskLoop
     from gmploop.scheduler.trace import Trace
 
 
 class Observer:
-    """Belongs to home, except for `_tick`."""
+    """The monitor calls `_tick`. Everything else runs at home."""
 
     trace: ClassVar[Trace | None] = None
-    """The timeline of every loop that is made from now on."""
+    """Set by `gmploop run --trace`. Every loop that is made afterwards records its steps here."""
 
     def __init__(self, loop: TaskLoop, services: Collection[Service]) -> None:
         self._loop = loop
         self._scheduler = scheduler = loop.scheduler
         self.home_time = HomeTime(scheduler.home)
-        self._cores = CoreWatch()
-        self._stalls = StallWatch(scheduler.home)
+        self._gil_warning = GilWarning()
+        self._stall_warning = StallWarning(scheduler.home)
         self._duties: list[Callable[[float], bool]] = [
             self.home_time.tick,
-            self._cores.tick,
-            self._stalls.tick,
-            Hint(scheduler, services, self.home_time).tick,
+            self._gil_warning.tick,
+            self._stall_warning.tick,
+            SaturationWarning(scheduler, services, self.home_time).tick,
             *schedtrace.duties_for(loop, self.home_time),
         ]
-        self._check: TrespassCheck | None = None
+        self._check: VerdictCheck | None = None
         # The scheduler's `run_round`, without and with the debug check and the trace around it.
         self._plain_round = scheduler.run_round
         self._wrapped_round = scheduler.run_round  # The monitor reads it.
-        self._wrapping_due = True  # Set by the monitor as it asks for that, and cleared by home.
+        self._wrapping_due = True  # The monitor sets it when it asks home to wrap. Home clears it.
         scheduler.trace = self.trace
         scheduler.monitor.duties.append(self._tick)
 
     def before_run(self) -> None:
         self.home_time.restart()
-        self._stalls.native_thread = threading.get_native_id()
-        self._cores.look()
+        self._stall_warning.native_thread = threading.get_native_id()
+        self._gil_warning.check()
         self._wrap_rounds()
 
     def close(self) -> None:
         if self.home_time.started:
-            self._cores.look()
+            self._gil_warning.check()
         self._end_check()
 
     def _tick(self, now: float) -> bool:
@@ -66,7 +71,7 @@ class Observer:
             self._scheduler.home.call(self._wrap_rounds)
         needed = False
         for duty in self._duties:
-            # The application's log filters run here. The monitor must outlive their errors.
+            # The application's log filters run here. Their errors must not end the monitor.
             with contextlib.suppress(Exception):
                 needed |= duty(now)
         return needed
@@ -79,9 +84,9 @@ class Observer:
         if not self._loop.get_debug():
             self._end_check()
         elif sys.version_info >= (3, 12):
-            from gmploop.diagnostics.trespass import TrespassCheck
+            from gmploop.diagnostics.verdict_check import VerdictCheck
 
-            self._check = self._check or TrespassCheck(scheduler)
+            self._check = self._check or VerdictCheck(scheduler)
             run_round = self._check.around(run_round)
         if scheduler.trace is not None:
             run_round = traced(run_round, scheduler.trace, scheduler.home)

@@ -1,4 +1,4 @@
-"""Where each route, protocol and task runs, and why. `gmploop explain` prints the same."""
+"""The records of `gmploop.report()` and `gmploop explain`: where code runs, and why."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import runtime
-from gmploop.diagnostics import cores, layout
+from gmploop.diagnostics import gil_warning, report_text
 from gmploop.isolation import catalogue
 from gmploop.placement.decision import NOT_ISOLATED, Decision
 
@@ -46,7 +46,7 @@ class Report:
         return asdict(self)
 
     def __str__(self) -> str:
-        return layout.describe(self)
+        return report_text.describe(self)
 
 
 def row_for_entry(entry: Entry, decision: Decision, *, timed: bool = False) -> Row:
@@ -94,5 +94,8 @@ def _notes_on_gil(procs: int) -> tuple[str, ...]:
     if runtime.runs_in_parallel():
         return (f"This Python is free-threaded, so isolated code runs in parallel: procs={procs}.",)
     if internals.CURRENT_TASK_PER_THREAD:
-        return (cores.limitation(),)
-    return cores.limitation(), "Before Python 3.14, code that needs the current task stays home."
+        return (gil_warning.limitation(),)
+    return (
+        gil_warning.limitation(),
+        "Before Python 3.14, code that needs the current task stays home.",
+    )

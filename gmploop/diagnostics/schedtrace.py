@@ -28,7 +28,7 @@ def duties_for(loop: TaskLoop, home_time: HomeTime) -> list[Callable[[float], bo
 
 
 class _Printer:
-    """Belongs to the monitor, so the lines keep coming while home is blocked."""
+    """Runs on the monitor thread, so the lines keep coming while home is blocked."""
 
     def __init__(self, loop: TaskLoop, home_time: HomeTime, seconds: float) -> None:
         from gmploop.diagnostics.snapshot import take_snapshot  # Its records are slow to define.
@@ -45,7 +45,7 @@ class _Printer:
             last, self._last = self._last, self._take_snapshot()
             sys.stderr.write(_line(self._last, last) + "\n")
             sys.stderr.flush()
-        return True  # Or the monitor would sleep while the loop is idle.
+        return True  # Otherwise the monitor would sleep while the loop is idle.
 
 
 def _line(now: Stats, last: Stats | None) -> str:

@@ -1,6 +1,6 @@
 """A frozen snapshot of a loop's scheduler.
 
-The counters are read without locks while their owners go on, so two of them may be a step apart.
+The counters are read without locks while other threads update them, so they may disagree slightly.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Adds home's steps to a trace. Ms record their own."""
+"""Records home's steps for `gmploop run --trace`. Worker threads record their own."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def traced(run_round: Callable[[Any], None], trace: Trace, home: Home) -> Callab
 
 
 class _TimedQueue:
-    """Stands in for a FIFO during one round. A step lasts until the next handle is taken."""
+    """Wraps the ready queue for one round. A step lasts until the next handle is taken."""
 
     def __init__(self, ready: Ready, trace: Trace) -> None:
         self._ready = ready

@@ -7,6 +7,8 @@ from functools import partial
 from typing import Generic, Self, TypeVar
 
 from gmploop.sync.bound import SCALARS, bound_object_in
+from gmploop.sync.caller import scheduler_if_away
+from gmploop.sync.late_cancellation import come_home
 from gmploop.sync.parking import (
     CLOSED,
     NOT_READY,
@@ -17,8 +19,6 @@ from gmploop.sync.parking import (
     park_task,
     park_thread,
 )
-from gmploop.sync.postponing import come_home
-from gmploop.sync.wakeup import scheduler_if_away
 
 T = TypeVar("T")
 
@@ -51,8 +51,8 @@ class Chan(Generic[T]):
         if capacity < 0:
             raise ValueError(f"capacity must be 0 or more, not {capacity}")
         self._capacity = capacity
-        # The class of such an object. It needs no lock: any sender sets it before it sends the
-        # item, and nobody clears it.
+        # The class name of a bound object that was sent, if any. It needs no lock: a sender sets
+        # it before sending the item, and nobody clears it.
         self._bound = ""
         self._lock = threading.Lock()  # Guards every field below.
         self._buffer: deque[T] = deque()

@@ -1,4 +1,7 @@
-"""The user's word in place of a proof, for code that shares state on purpose."""
+"""`go`, `parallel`, `threadsafe` and `at_home`: the program says where its code may run.
+
+The first three override the analyser, for code that shares state on purpose.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from gmploop.placement.task_driver import TaskDriver
 from gmploop.scheduler.g import G
 from gmploop.scheduler.scheduler import logger
 from gmploop.sync.bound import bound_object_in
-from gmploop.sync.postponing import come_home
+from gmploop.sync.late_cancellation import come_home
 
 T = TypeVar("T")
 Marked = TypeVar("Marked", bound=Callable[..., object])
@@ -81,24 +84,27 @@ async def at_home(coro: Coroutine[Any, Any, T]) -> T:
     loop = asyncio.get_running_loop()
     if not isinstance(loop, Loop) or loop.scheduler.here.g is loop.scheduler.home:
         return await coro
-    errand = _Errand(loop, coro)
-    loop.scheduler.home.call(errand.begin)
-    result: T = await errand
+    remote = _TaskAtHome(loop, coro)
+    loop.scheduler.home.call(remote.begin)
+    result: T = await remote
     if bound_object_in(result):
         await come_home()
     return result
 
 
-class _Errand(asyncio.Future[Any]):
-    """A G's view of a task at home. As with a task, cancelling it only asks."""
+class _TaskAtHome(asyncio.Future[Any]):
+    """The future by which code away from home awaits a task at home.
+
+    `cancel` passes the request on to the task, and the future ends when the task does.
+    """
 
     def __init__(self, loop: Loop, coro: Coroutine[Any, Any, Any]) -> None:
         super().__init__(loop=loop)
         self._gmploop = loop
         self._caller: G = loop.scheduler.here.g
         self._coro = coro
-        self._task: asyncio.Task[Any] | None = None  # Home's.
-        self._cancelled_with: tuple[object] | None = None  # The caller's. Holds the message.
+        self._task: asyncio.Task[Any] | None = None  # Used only at home.
+        self._cancelled_with: tuple[object] | None = None  # The message. Used only by the caller.
 
     def begin(self) -> None:
         self._task = self._gmploop.create_staying_task(self._coro)

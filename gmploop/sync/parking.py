@@ -2,7 +2,7 @@
 
 A waiter puts a ticket in the queue of every operation it waits for. Whoever settles it first
 decides the outcome: a peer, `close`, the timeout, or the waiter itself when it gives up. The item
-changes hands in that same act, so the waiter always learns what really happened.
+is handed over in the same step, so the waiter always learns what really happened.
 
 Lock order: channel locks by ascending `id`, then one waiter's lock. A waiter is woken under a
 channel's lock, so that the peer keeps its item if the waiter's loop turns out to be closed.
@@ -18,8 +18,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from gmploop.sync.postponing import postpone, postponed
-from gmploop.sync.wakeup import post_here, task_here
+from gmploop.sync.caller import post_here, task_here
+from gmploop.sync.late_cancellation import postpone, postponed
 
 
 class Status(enum.Enum):
@@ -71,8 +71,8 @@ class Waiter:
         with self._lock:
             outcome = self._outcome = self._outcome or GAVE_UP
         for index, lock, queue, _, _ in operations:
-            # Looking first saves a lock, and keeps a garbage-collected coroutine from asking for
-            # one that its thread holds. Nobody else adds this ticket, so "absent" is final.
+            # Test before locking: the collector may close a waiting coroutine on a thread that
+            # holds this lock already. Nobody else adds this ticket, so if it is gone it stays gone.
             if (self, index) in queue:
                 with lock:
                     queue.pop((self, index), None)
@@ -134,7 +134,7 @@ async def park_task(
     """
     task = task_here()
     while task in postponed:
-        # Let it land first, or a quick peer could win every race and postpone it for ever.
+        # Take the postponed cancellation first, or a quick peer could postpone it for ever.
         await asyncio.sleep(0)
     earlier_requests = task.cancelling() if task else 0
     loop = asyncio.get_running_loop()
@@ -172,14 +172,15 @@ def park_thread(operations: Sequence[Operation], timeout: float | None) -> Outco
     """Perform one of the operations, blocking until one is ready or the timeout passes."""
     check_timeout(timeout)
     _refuse_loop_thread()
-    gate = threading.Lock()
-    gate.acquire()
-    waiter = Waiter(gate.release)
+    woken = threading.Lock()
+    woken.acquire()
+    waiter = Waiter(woken.release)
     try:
         outcome = attempt(operations, waiter)
         if outcome is not GAVE_UP:
             return outcome
-        gate.acquire(timeout=-1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX))
+        seconds = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
+        woken.acquire(timeout=seconds)
     finally:
         outcome = waiter.leave(operations)
     return outcome

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from gmploop.sync.channels import Chan, send_error
+from gmploop.sync.late_cancellation import come_home
 from gmploop.sync.parking import (
     CLOSED,
     GAVE_UP,
@@ -16,7 +17,6 @@ from gmploop.sync.parking import (
     park_task,
     park_thread,
 )
-from gmploop.sync.postponing import come_home
 
 T = TypeVar("T")
 

@@ -127,8 +127,8 @@ def test_monitor_outlives_a_log_filter_that_raises(tmp_path):
 SATURATED = """
     import asyncio, http.client, logging, sys, time, gmploop
     from aiohttp import web
-    from gmploop.diagnostics import hint
-    hint.SATURATED_SECONDS = 0.4
+    from gmploop.diagnostics import saturation_warning
+    saturation_warning.SATURATED_SECONDS = 0.4
     hints, total = [], 0
     logging.getLogger("gmploop").addFilter(
         lambda record: "saturated" in record.msg and hints.append(record.getMessage())

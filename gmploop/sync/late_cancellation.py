@@ -1,14 +1,14 @@
 """Postpones a cancellation that comes too late to stop an operation, until the task's next wait.
 
-If it were raised at once, the task would lose the item that it has received, or take one that it
-has sent for undelivered.
+If it were raised at once, the task would lose the item that it has received, or believe that an
+item it has sent was not delivered.
 """
 
 import asyncio
 from typing import Any
 
 from gmploop.compat import cancels
-from gmploop.sync.wakeup import post_here, scheduler_if_away, task_here
+from gmploop.sync.caller import post_here, scheduler_if_away, task_here
 
 # Tasks whose cancellation is about to be delivered again. Guarded by the set's own atomic
 # operations; an entry is touched only where its task runs.

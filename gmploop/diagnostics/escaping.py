@@ -1,4 +1,4 @@
-"""Keeps names from the application as plain text in logs and terminals."""
+"""Escapes the application's names, so that they cannot forge log lines or drive a terminal."""
 
 
 def printable(text: str) -> str:

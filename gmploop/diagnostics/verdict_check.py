@@ -15,7 +15,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from gmploop.diagnostics.text import printable
+from gmploop.diagnostics.escaping import printable
 from gmploop.scheduler.scheduler import logger
 
 if TYPE_CHECKING:
@@ -28,23 +28,23 @@ _monitoring: Any = vars(sys)["monitoring"]
 _EVENTS = _monitoring.events.PY_START, _monitoring.events.PY_RESUME
 _UNRESERVED_TOOLS = 4, 3
 
-# These call hooks of the process, such as log handlers, importers and `__repr__`, for debug mode's
-# own messages too. No verdict could cover that.
-_GO_BETWEENS = (
+# These modules call the application's hooks, such as log handlers, importers and `__repr__`, even
+# for debug mode's own messages. No verdict could cover such calls, so they are not reported.
+_HOOK_CALLERS = (
     "logging", "importlib._bootstrap", "reprlib", "traceback", "warnings", "_py_warnings",
     "asyncio.format_helpers", "gmploop.isolation.judges",
 )  # fmt: skip
 
 
 class _ThisThread(threading.local):
-    check: TrespassCheck | None = None  # Set while an M is in a round of a checked loop.
+    check: VerdictCheck | None = None  # Set while an M is in a round of a checked loop.
 
 
 _this_thread = _ThisThread()
 
 
-class _Events:
-    """The process's subscription, kept for as long as any loop needs it."""
+class _Subscription:
+    """The process's use of `sys.monitoring`, kept for as long as any loop needs it."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -77,7 +77,7 @@ class _Events:
                 _monitoring.free_tool_id(self._tool)
 
 
-_events = _Events()
+_subscription = _Subscription()
 
 
 def _claim(tool: int) -> bool:
@@ -90,7 +90,7 @@ def _claim(tool: int) -> bool:
 def _on_entry(
     is_library_code: Callable[[CodeType], bool], files: dict[str, bool], code: CodeType, _: int
 ) -> object:
-    """`files` remembers the answers. Its atomic operations guard it."""
+    """`files` caches `is_library_code` by file name. Its atomic operations guard it."""
     if (library := files.get(code.co_filename)) is None:
         library = files[code.co_filename] = is_library_code(code)
     if library:
@@ -100,7 +100,7 @@ def _on_entry(
     return None
 
 
-class TrespassCheck:
+class VerdictCheck:
     """Reports to one loop's exception handler, once for each function."""
 
     def __init__(self, scheduler: Scheduler) -> None:
@@ -132,14 +132,14 @@ class TrespassCheck:
     def _join(self) -> None:
         with self._lock:
             if not (self._joined or self._closed):
-                _events.join()
+                _subscription.join()
                 self._joined = True
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             if self._joined:
-                _events.leave()
+                _subscription.leave()
 
     def inspect(self, code: CodeType) -> None:
         here = self._scheduler.here
@@ -151,7 +151,7 @@ class TrespassCheck:
         if code in self._reported or any(permit.covers(code) for permit in permits):
             return
         frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-        if any(frame.f_globals.get("__name__") in _GO_BETWEENS for frame in frames):
+        if any(frame.f_globals.get("__name__") in _HOOK_CALLERS for frame in frames):
             return
         with self._lock:
             if code in self._reported:

@@ -1,4 +1,4 @@
-"""The one hint: which route keeps home saturated while the Ps have nothing to do."""
+"""Warns, once for a loop, of the route that keeps home saturated while the Ps are idle."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from gmploop.compat import runtime
-from gmploop.diagnostics.text import printable
+from gmploop.diagnostics.escaping import printable
 from gmploop.placement import granting
 from gmploop.placement.decision import is_allowed
 from gmploop.scheduler.scheduler import Scheduler, logger
@@ -16,14 +16,18 @@ if TYPE_CHECKING:
     from gmploop.io.services import Entry, Service
 
 SATURATED_SECONDS = 2.0
-_LOOKS = 8  # Within SATURATED_SECONDS.
-_SATURATED = 0.8  # The least share of the time for which a saturated home works.
-_IDLE = 0.5  # Idle Ps use less than this share of the cores that home leaves them.
-_TO_BLAME = 0.05  # The least share of the time that a route must take to be named.
+_CHECKS = 8  # How often the load is checked within SATURATED_SECONDS.
+_SATURATED = 0.8  # Home is saturated if it works for at least this share of the time.
+_IDLE = 0.5  # The Ps are idle if they use less than this share of the other cores.
+_SIGNIFICANT = 0.05  # A route is named only if it takes at least this share of the time.
 
 
-class Hint:
-    """The monitor finds that home is saturated. Home, which owns the verdicts, finds the cause."""
+class SaturationWarning:
+    """The monitor detects saturation. Home, which owns the verdicts, then finds the route.
+
+    Home must stay saturated for a whole window. The route named is the one that took most time
+    in the second half of that window.
+    """
 
     def __init__(
         self, scheduler: Scheduler, services: Collection[Service], home_time: HomeTime
@@ -31,36 +35,36 @@ class Hint:
         self._scheduler = scheduler
         self._services = services
         self._home_time = home_time
-        # The monitor's.
-        self._next_look = 0.0
+        # Only the monitor uses these four.
+        self._next_check = 0.0
         self._start = (0.0, 0.0, 0.0)  # The time, and the seconds worked at home and on Ps by then.
         self._halfway = False
-        self._patience = SATURATED_SECONDS
-        # Home's. The monitor reads `_given` too, and at worst looks once more than it need.
+        self._window = SATURATED_SECONDS
+        # Home writes these two. A stale `_warned` only costs the monitor one more check.
         self._before: dict[tuple[int, int], float] = {}  # Each route's seconds at home, halfway.
-        self._given = False
+        self._warned = False
 
     def tick(self, now: float) -> bool:
-        if now >= self._next_look and not self._given:
-            self._next_look = now + SATURATED_SECONDS / _LOOKS
+        if now >= self._next_check and not self._warned:
+            self._next_check = now + SATURATED_SECONDS / _CHECKS
             if self._services and runtime.runs_in_parallel():
-                self._look(now)
+                self._check_load(now)
         return False
 
-    def _look(self, now: float) -> None:
+    def _check_load(self, now: float) -> None:
         scheduler = self._scheduler
         totals = now, self._home_time.working(now), sum(p.load.busy_time for p in scheduler.ps)
         seconds, at_home, away = (new - old for new, old in zip(totals, self._start, strict=True))
         spare = seconds * (scheduler.procs - 1)
         if at_home < seconds * _SATURATED or away >= spare * _IDLE or scheduler.busy.running:
             self._start, self._halfway = totals, False
-        elif not self._halfway and seconds >= self._patience / 2:
+        elif not self._halfway and seconds >= self._window / 2:
             self._halfway = True
             scheduler.home.call(self._note_times)
-        elif seconds >= self._patience:
+        elif seconds >= self._window:
             self._start, self._halfway = totals, False
-            self._patience *= 2  # If no route is to blame, there is no hurry to ask again.
-            scheduler.home.call(self._blame, seconds / 2)
+            self._window *= 2  # If no route is found, check less often.
+            scheduler.home.call(self._warn_of_busiest_route, seconds / 2)
 
     def _entries(self) -> dict[tuple[int, int], Entry]:
         return {
@@ -72,16 +76,16 @@ class Hint:
     def _note_times(self) -> None:
         self._before = {key: entry.seconds_at_home for key, entry in self._entries().items()}
 
-    def _blame(self, seconds: float) -> None:
-        suspects = [
+    def _warn_of_busiest_route(self, seconds: float) -> None:
+        candidates = [
             (entry.seconds_at_home - self._before.get(key, 0.0), entry.name, entry.verdict.reason)
             for key, entry in self._entries().items()
             if entry.verdict.reason is not None and not is_allowed(entry.verdict)
         ]
-        if suspects and not self._given:
-            spent, name, reason = max(suspects, key=lambda suspect: suspect[0])
-            if spent >= seconds * _TO_BLAME:
-                self._given = True
+        if candidates and not self._warned:
+            spent, name, reason = max(candidates, key=lambda each: each[0])
+            if spent >= seconds * _SIGNIFICANT:
+                self._warned = True
                 logger.warning(
                     "gmploop: one core is saturated while others idle. %s stays home: %s",
                     printable(name),

@@ -28,8 +28,8 @@ class Program:
         exec(self.code, vars(module))
 
 
-def search_first(folder: str) -> None:
-    """Put a folder where Python put that of the `gmploop` command."""
+def set_import_folder(folder: str) -> None:
+    """Replace `sys.path[0]`, which Python has set for the `gmploop` command itself."""
     if not sys.flags.safe_path:
         sys.path[0] = folder
 
@@ -39,7 +39,7 @@ def find_script(name: str) -> Program:
     if (finder := pkgutil.get_importer(path)) is not None:  # A folder or a zip file.
         if (spec := finder.find_spec("__main__")) is None:
             raise UsageError(f"{name} has no __main__ module")
-        search_first(path)
+        set_import_folder(path)
         if sys.flags.safe_path:  # Python adds this path even then.
             sys.path.insert(0, path)
         return _from_spec(spec)
@@ -48,20 +48,20 @@ def find_script(name: str) -> Program:
             source = file.read()
     except OSError as error:
         raise UsageError(f"cannot open {name}: {error.strerror}") from None
-    search_first(os.path.dirname(os.path.realpath(path)))
+    set_import_folder(os.path.dirname(os.path.realpath(path)))
     loader: Any
     if path.endswith(".pyc"):
         loader = SourcelessFileLoader("__main__", path)
         code = loader.get_code("__main__")
     else:
         loader = SourceFileLoader("__main__", path)
-        # Without the GIL, threads share the constants of loaded code freely. See `refcounts`.
+        # Constants of unmarshalled code have no reference counts to contend for. See `refcounts`.
         code = marshal.loads(marshal.dumps(compile(source, path, "exec", dont_inherit=True)))
     return Program(code, {"__file__": path, "__loader__": loader})
 
 
 def find_module(name: str) -> Program:
-    sys.argv[0] = "-m"  # Which is what the packages around the module see.
+    sys.argv[0] = "-m"  # As with `python -m`, while the parent packages are imported.
     spec = _find(name)
     if spec.submodule_search_locations is not None:
         spec = _find(f"{name}.__main__")

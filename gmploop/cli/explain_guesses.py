@@ -1,4 +1,4 @@
-"""Guesses what a target is, and what it uses, without running it."""
+"""Guesses what the target of `gmploop explain` is, and what it calls, without running it."""
 
 import dis
 import inspect
@@ -8,9 +8,9 @@ from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from gmploop.diagnostics import sources
+from gmploop.diagnostics import source_files
 
-_SERVING = {"TCPSite", "UnixSite", "SockSite", "create_server", "serve_forever"}
+_SERVER_NAMES = {"TCPSite", "UnixSite", "SockSite", "create_server", "serve_forever"}
 
 
 def is_app(value: object) -> bool:
@@ -26,20 +26,20 @@ def arguments_for(factory: Any) -> list[object] | None:
         return None
     variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
     needed = [p.name for p in parameters if p.default is p.empty and p.kind not in variadic]
-    if needed == ["argv"]:  # As `python -m aiohttp.web` has it.
+    if needed == ["argv"]:  # `python -m aiohttp.web` calls a factory with its arguments.
         return [[]]
     return None if needed else []
 
 
 def makes_an_app(function: Any) -> bool:
-    """Guess whether an `async def` is a factory. Any other might never end, so it is not run."""
+    """Guess whether an `async def` returns an app. Only those are run: others might never end."""
     function = inspect.unwrap(function)
     if type(function) is not FunctionType or arguments_for(function) is None:
         return False
     functions = with_callees(function)
     names = {name for each in functions for name in names_in(each.__code__)}
-    apps = any(is_app(value) for each in functions for value in _named_by(each))
-    if not (apps or "Application" in names) or names & _SERVING:
+    apps = any(is_app(value) for each in functions for value in _globals_used_by(each))
+    if not (apps or "Application" in names) or names & _SERVER_NAMES:
         return False
     return any(
         after.opname == "RETURN_VALUE" and before.opname != "LOAD_CONST"
@@ -51,10 +51,10 @@ def with_callees(root: FunctionType) -> list[FunctionType]:
     """Return a function, and those of the application that it names, directly or not."""
     found, package = [root], _package_of(root)
     for function in found:
-        for value in _named_by(function):
+        for value in _globals_used_by(function):
             if type(value) is FunctionType and value not in found:
                 file = value.__code__.co_filename
-                if _package_of(value) == package or sources.is_applications(file):
+                if _package_of(value) == package or source_files.is_application_file(file):
                     found.append(value)
     return found
 
@@ -63,7 +63,7 @@ def _package_of(function: FunctionType) -> str:
     return str(function.__module__).partition(".")[0]
 
 
-def _named_by(function: FunctionType) -> list[object]:
+def _globals_used_by(function: FunctionType) -> list[object]:
     names = dict.fromkeys(names_in(function.__code__))
     values = [function.__globals__.get(name) for name in names]
     modules = [vars(value) for value in values if type(value) is ModuleType]

@@ -1,4 +1,4 @@
-"""Lays a report out as text."""
+"""Lays a report out as text: a table, the reasons why code stays home, and notes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from gmploop.diagnostics.text import printable
+from gmploop.diagnostics.escaping import printable
 
 if TYPE_CHECKING:
     from gmploop.diagnostics.rows import Report, Row
@@ -22,18 +22,19 @@ _MEANINGS = {
 def describe(report: Report) -> str:
     by_name = {row.name: row for row in report.rows}
     rows = [row for row in report.rows if not _repeats_get(row, by_name)]
-    held: dict[Reason, list[str]] = {}
+    names_by_reason: dict[Reason, list[str]] = {}
     for row in rows:
         if row.verdict == "home" and row.reason is not None:
-            held.setdefault(row.reason, []).append(row.name)
+            names_by_reason.setdefault(row.reason, []).append(row.name)
     places = {row.runs for row in rows}
     notes = [f'"{place}": {meaning}.' for place, meaning in _MEANINGS.items() if place in places]
-    blocks = [_table(rows), *map(_reason, held, held.values()), [*notes, *report.notes]]
+    reasons = map(_reason, names_by_reason, names_by_reason.values())
+    blocks = [_table(rows), *reasons, [*notes, *report.notes]]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in blocks)
 
 
 def _repeats_get(row: Row, by_name: dict[str, Row]) -> bool:
-    """aiohttp adds a HEAD route beside each GET."""
+    """Say whether a row is the unused HEAD route that aiohttp adds beside each GET."""
     method, _, path = row.name.partition(" ")
     twin = by_name.get(f"GET {path}") if method == "HEAD" and not row.seconds_at_home else None
     return twin is not None and (twin.runs, twin.reason) == (row.runs, row.reason)

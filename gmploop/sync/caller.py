@@ -1,4 +1,4 @@
-"""How any thread gets a callback run beside a waiting task."""
+"""Where the calling code runs: its task, whether it is at home, and how to call back to it."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""Names what holds home up: a line that blocks it, or a reader that it waits for."""
+"""Warns, once for each place, of code that stalls the home thread.
+
+That is either a blocking call at home, or a long step on a worker that reads shared data, which
+home must wait for.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,8 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from gmploop.diagnostics import sources
-from gmploop.diagnostics.text import printable
+from gmploop.diagnostics import source_files
+from gmploop.diagnostics.escaping import printable
 from gmploop.scheduler.scheduler import logger
 
 if TYPE_CHECKING:
@@ -22,8 +26,8 @@ _Place = tuple[str, int, str]  # A file, a line and a function.
 _reported: set[_Place | str] = set()  # Guarded by its atomic operations.
 
 
-class StallWatch:
-    """Belongs to the monitor."""
+class StallWarning:
+    """Runs on the monitor thread. Home is blocked if its CPU clock stops within one round."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -31,12 +35,12 @@ class StallWatch:
         self._round = -1  # Home's round at the last tick.
         self._ticked = 0.0  # The time of that tick.
         self._still_since = 0.0  # 0 unless home's CPU clock is standing still.
-        self._place: _Place | None = None  # Where home was then. It must be seen there twice.
+        self._place: _Place | None = None  # Where home was blocked. Reported if seen twice.
 
     def tick(self, now: float) -> bool:
         home = self._home
         if home.waits_for_steps:
-            self._look_at_readers(now)
+            self._check_readers(now)
         if home.parked_since or home.waits_for_steps or home.clock is None:
             self._round, self._still_since = -1, 0.0
             return False
@@ -46,28 +50,28 @@ class StallWatch:
             self._still_since = 0.0
             return False
         if not self._still_since:
-            self._still_since, self._place = last, self._look()
+            self._still_since, self._place = last, self._blocked_line()
         elif now - self._still_since >= STALL_SECONDS:
-            before, self._place = self._place, self._look()
+            before, self._place = self._place, self._blocked_line()
             if before is not None and before == self._place:
-                _report(before)
+                _report_blocking(before)
             self._still_since = now
         return True
 
-    def _look_at_readers(self, now: float) -> None:
+    def _check_readers(self, now: float) -> None:
         for m in self._home.scheduler.ms.copy():
             permit = m.permit
             if m.in_step and permit and permit.reads and now - m.started > STUCK_SECONDS:
                 # Only a thread that is blocked has frames that are safe to walk.
                 blocked = m.lane is self._home.scheduler.blocked
-                place = _applications_line(sys._current_frames().get(m.thread)) if blocked else None
+                place = _application_line(sys._current_frames().get(m.thread)) if blocked else None
                 _report_reader(permit.cost.name, place)
 
-    def _look(self) -> _Place | None:
-        """Only a thread that is blocked has frames that are safe to walk."""
+    def _blocked_line(self) -> _Place | None:
+        """Find where home is blocked. If it only waits for a CPU, its frames are unsafe to walk."""
         if _waits_for_a_cpu(self.native_thread):
             return None
-        return _applications_line(sys._current_frames().get(self._home.thread))
+        return _application_line(sys._current_frames().get(self._home.thread))
 
 
 def _waits_for_a_cpu(native_thread: int) -> bool:
@@ -79,25 +83,25 @@ def _waits_for_a_cpu(native_thread: int) -> bool:
     return status.rpartition(b")")[2].startswith(b" R")  # The state follows the thread's name.
 
 
-def _applications_line(frame: FrameType | None) -> _Place | None:
+def _application_line(frame: FrameType | None) -> _Place | None:
     """Find the innermost line of this step that is in no library.
 
     An installed application looks like a library. There, take the innermost coroutine.
     """
     installed = coroutine = None
-    while frame is not None and not sources.is_gmploops(file := frame.f_code.co_filename):
+    while frame is not None and not source_files.is_gmploop_file(file := frame.f_code.co_filename):
         place = file, frame.f_lineno, frame.f_code.co_qualname
-        if sources.is_installed(file):
+        if source_files.is_installed_file(file):
             installed = place
             if coroutine is None and frame.f_code.co_flags & inspect.CO_COROUTINE:
                 coroutine = place
-        elif sources.is_applications(file):
+        elif source_files.is_application_file(file):
             return place
         frame = frame.f_back
     return coroutine or installed
 
 
-def _report(place: _Place) -> None:
+def _report_blocking(place: _Place) -> None:
     if place not in _reported:
         _reported.add(place)
         file, line, function = place
