@@ -7,20 +7,28 @@ mutable object makes the verdict READING. Changing one, or anything that is not 
 the analysis with HOME. All that was assumed on the way becomes a guard, which `Verdict.holds`
 checks again. `judges.conclude` drives this, and is the place to start.
 
-The modules, in an order for reading:
+At the top:
 
-1. The terms: `verdict`, `values` (abstract values), `rules` (the format of a table), `guards`,
-   and `analysis` (the state of one run).
-2. The way in: `judges`. Then `tasks`, `routes` and `rest`, for a new coroutine, a server's route,
-   and the remainder of a suspended coroutine.
-3. The interpreter: `bytecode` and `interpreter`. An instruction's meaning is in `calls`,
-   `functions`, `attributes`, `assignments`, `operations` or `looks`; `live` makes abstract values
-   of existing objects; and `escapes` checks what leaves the code. These recurse as Python does, so
-   they import one another, as modules, and use one another only inside functions.
-4. Facts about the live program, which interpret nothing: `classes`, `lookup`, `shared`, `plain`,
-   `finalisers`, `rebinding`, `patches` and `awaits`.
-5. The tables: `libraries`, which `catalogue` indexes, and their parts in `results` and `kinds`.
-6. The user's word in place of a proof: `marks`, `vouching` and `reach`.
+- `verdict` is the answer. `judges` runs one analysis, and `variants` keeps verdicts for reuse.
+- One module for each question: `tasks` (a new coroutine), `trusted` (one given to `go()`),
+  `servers` (a protocol) and `rest` (the remainder of a suspended coroutine).
+- `rules` is the format of a library's table, `results` has its common parts, and `catalogue` finds
+  the entry for a live object.
+
+The folders:
+
+- `facts/` reads the live program, and interprets nothing. Code: `bytecode`, `awaits`,
+  `coroutines`, `blocked`. Objects: `classes`, `graphs` (the walker), `plain`, `finalisers`. What
+  the application can rebind: `rebinding`, built on `survey`, `stores` and `tracing`. What the user
+  has vouched for: `marks`, `reach`.
+- `domain/` is what an analysis works with: abstract `values` and the language's own `kinds`, paths
+  into `shared` data, `guards`, and `analysis`, the state of one run.
+- `interpret/` runs code on those values. `interpreter` steps through a frame, and an instruction's
+  meaning is in `calls`, `functions`, `attributes`, `assignments`, `operations`, `special_methods`
+  or `vouching`. `live` and `lookup` bring in existing objects and classes. `escapes`, `blocking`
+  and `patches` check what leaves the code, its blocking calls, and monkeypatches. These recurse as
+  Python does, so they import one another as modules, and use one another only inside functions.
+- `libraries/` has the tables. Those of a framework are with its integration.
 """
 
 from gmploop.isolation.catalogue import register
@@ -30,7 +38,8 @@ from gmploop.isolation.facts.survey import note_running_modules
 from gmploop.isolation.judges import judge_function
 from gmploop.isolation.rest import application_frames, judge_rest, may_leave
 from gmploop.isolation.servers import judge_protocol
-from gmploop.isolation.tasks import judge_task, judge_trusted
+from gmploop.isolation.tasks import judge_task
+from gmploop.isolation.trusted import judge_trusted
 from gmploop.isolation.verdict import NOT_JUDGED, Level, Reason, Verdict
 
 __all__ = [

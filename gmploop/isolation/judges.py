@@ -1,11 +1,11 @@
-"""Runs an analysis to its verdict, and keeps verdicts for values that are alike."""
+"""Runs an analysis to its verdict, and turns what it assumed into guards."""
 
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
-from types import CodeType, FrameType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from gmploop.isolation import catalogue
@@ -13,20 +13,14 @@ from gmploop.isolation.domain.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.domain.guards import Source, always, is_fixed
 from gmploop.isolation.domain.shared import Path, Watch
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Value
-from gmploop.isolation.facts import reach, survey
+from gmploop.isolation.facts import blocked, bytecode, survey
 from gmploop.isolation.facts.graphs import MAXIMUM_GIVEN, Budget, TooLargeError
-from gmploop.isolation.interpret import bytecode, calls, escapes, live, operations
+from gmploop.isolation.interpret import calls, escapes, live, operations
 from gmploop.isolation.rules import Effect
 from gmploop.isolation.verdict import Level, Reason, Verdict, never
 
-_MAXIMUM_CACHED = 4096
-_MAXIMUM_VARIANTS = 16
 _QUICK_LOOK = 2048
-"""As many objects as are always worth checking."""
-
-# An analysis costs as much as a hundred look-ups. Code that keeps needing new ones must earn them.
-_PRICE_OF_AN_ANALYSIS, _CREDIT_FOR_A_HIT, _CREDIT_FOR_A_MISS = 64, 4, 1
-_MAXIMUM_CREDIT = _PRICE_OF_AN_ANALYSIS * _MAXIMUM_VARIANTS
+"""Checking this many objects is always cheap enough."""
 
 UNKNOWN_BYTECODE = "runs on an interpreter whose bytecode is not known"
 
@@ -42,27 +36,27 @@ def at_home(code: CodeType | None, why: str, fix: str = VOUCH, name: str = "") -
     return Verdict(Level.HOME, Reason(code.co_filename, code.co_firstlineno, name, why, fix=fix))
 
 
-def alone(source: Source) -> Source:
-    """The list of the one object that a source gives."""
+def _listing(source: Source) -> Source:
+    """A source of the list of the one object that this source gives."""
     return lambda: [source()]
 
 
 def _guard_paths(analysis: Analysis, *, one_context: bool) -> None:
     """Make the verdict rest on the types in shared data."""
     guards, starts = analysis.guards, []
-    inherited = {path: alone(source) for path, source in analysis.context_roots}
+    inherited = {path: _listing(source) for path, source in analysis.context_roots}
     for root, source in analysis.roots:
         if source is not None:
             if one_context or root not in inherited:
-                starts.append((root, alone(source)))
+                starts.append((root, _listing(source)))
             continue
         (target,) = root.objects
         if root.types and not is_fixed(type(target)):
-            starts.append((root, alone(guards.source_of(target))))
+            starts.append((root, _listing(guards.source_of(target))))
             continue
-        for path in root.unsettled():
+        for path in root.guard_starts():
             starts.append(
-                (path, alone(guards.source_of(target)) if path is root else always(path.objects))
+                (path, _listing(guards.source_of(target)) if path is root else always(path.objects))
             )
     # What one task holds of its own context is for its own guard to watch.
     in_context = Watch(() if one_context else inherited.items(), for_holders=False)
@@ -90,15 +84,9 @@ def _seal(analysis: Analysis) -> None:
     guards.seal()
 
 
-def can_change(root: Path) -> bool:
+def _can_change(root: Path) -> bool:
     """Whether the code relies on anything mutable below the start of this path."""
     return any(not path.fixed for path in root.walk())
-
-
-def _blocks_at(lines: set[tuple[int, int]], trusts: bool, frame: FrameType) -> bool:
-    if (id(frame.f_code), frame.f_lineno) in lines or (trusts and reach.is_blocking(frame)):
-        return True
-    return bool(lines) and frame.f_globals.get("__name__") in catalogue.blocking_modules
 
 
 def _covers(codes: dict[int, CodeType], trusts: bool, code: CodeType) -> bool:
@@ -118,11 +106,11 @@ def _verdict(analysis: Analysis) -> Verdict:
         uses_request_state=Effect.USES_REQUEST_STATE in effects,
         spawns=Effect.SPAWNS in effects,
         tiny=analysis.tiny,
-        shares_arguments=any(map(can_change, (*arguments, *inherited))),
+        shares_arguments=any(map(_can_change, (*arguments, *inherited))),
         uses_context=bool(inherited),
         functions=weakref.WeakSet(analysis.functions),
         holds=analysis.guards.hold,
-        blocks_at=partial(_blocks_at, analysis.blocking.lines, analysis.trusts),
+        blocks_at=partial(blocked.is_blocked, analysis.blocking.lines, analysis.trusts),
         covers=partial(_covers, analysis.codes, analysis.trusts),
     )
 
@@ -156,7 +144,7 @@ def fits(values: list[Any], known: Conclusion) -> bool:
 def watch_given(known: Conclusion, given: list[tuple[Path, Source]]) -> Callable[[], bool]:
     """The check of what one task was given, and of its context."""
     given = given + [(path, always(source())) for path, source in known.context]
-    watch = Watch((path, alone(source)) for path, source in given if can_change(path))
+    watch = Watch((path, _listing(source)) for path, source in given if _can_change(path))
     is_held = any(path.is_held for root, _ in given for path in root.walk())
     return never if is_held and not watch() else watch
 
@@ -201,76 +189,6 @@ def conclude(
             return Conclusion(verdict, [*analysis.argument_roots.items()], analysis.context_roots)
         finally:
             analysis.close()
-
-
-def remember(cache: dict[Any, Any], key: Hashable, entry: object) -> None:
-    """Single dictionary operations guard a cache. A lost entry is only worked out again."""
-    if len(cache) >= _MAXIMUM_CACHED:
-        cache.clear()
-    cache[key] = entry
-
-
-class Variants:
-    """The verdicts on some code, each for values like those that it was reached with.
-
-    Any thread may use it. Its fields are replaced whole, and a lost update costs only time.
-    """
-
-    def __init__(self, code: CodeType, subject: object, *, check_every: int = 1) -> None:
-        """`check_every` is for callers that check each verdict themselves before its use."""
-        self._check_every, self._uses = check_every, 0
-        self._code = code
-        self._subject = subject  # Keeps alive whatever the cache's key holds the identity of.
-        self._known: tuple[Conclusion, ...] = ()
-        self._credit = _MAXIMUM_CREDIT
-
-    def find(
-        self, values: list[Any], fits_large: Callable[[Conclusion], bool]
-    ) -> Conclusion | None:
-        """What is known for these values. For those that are slow to check, `fits_large` says.
-
-        Raises `TooLargeError` if checking them would cost more than the code itself.
-        """
-        for known in self._known:
-            verdict = known.verdict
-            is_home = verdict.level is Level.HOME
-            try:
-                if known.is_for(values, exactly=is_home):
-                    return self._use(known)
-            except TooLargeError:
-                if verdict.tiny:
-                    raise
-                if is_home or fits_large(known):
-                    return self._use(known)
-        return None
-
-    def _use(self, known: Conclusion) -> Conclusion | None:
-        self._uses += 1
-        if not self._uses % self._check_every and not known.verdict.holds():
-            self._known = tuple(other for other in self._known if other is not known)
-            return None
-        if self._credit < _MAXIMUM_CREDIT:
-            self._credit += _CREDIT_FOR_A_HIT
-        return known
-
-    def judge(
-        self,
-        values: list[Any],
-        run: Callable[[Analysis], None],
-        complete: Callable[[Conclusion], Conclusion] = lambda known: known,
-    ) -> Conclusion:
-        """Reach a new verdict for these values, and keep what `complete` makes of it."""
-        if self._credit < _PRICE_OF_AN_ANALYSIS:
-            self._credit += _CREDIT_FOR_A_MISS
-            return Conclusion(at_home(self._code, "meets other code or classes every time"), [], [])
-        self._credit -= _PRICE_OF_AN_ANALYSIS
-        verdict, paths, context = conclude(self._code, run, one_context=False)
-        # The key holds the type of each value, which is all there is to know of a fixed scalar.
-        scalars = catalogue.simple_scalars
-        paths = [(at, p) for at, p in paths if not p.fixed or type(values[at]) not in scalars]
-        known = complete(Conclusion(verdict, paths, context))
-        self._known = (*self._known[1 - _MAXIMUM_VARIANTS :], known)
-        return known
 
 
 def unwrap(target: Any) -> Any:

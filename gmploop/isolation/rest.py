@@ -16,13 +16,13 @@ from gmploop.isolation import catalogue, judges
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.guards import CHANGING, always
 from gmploop.isolation.domain.values import NOTHING, NULL, SCALAR, Arguments, Value
-from gmploop.isolation.facts import awaits, classes, plain, rebinding
+from gmploop.isolation.facts import awaits, bytecode, classes, plain, rebinding
 from gmploop.isolation.facts.awaits import Slot, Wait
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.facts.graphs import TooLargeError
-from gmploop.isolation.interpret import attributes, bytecode, functions, interpreter, live
-from gmploop.isolation.judges import Variants
+from gmploop.isolation.interpret import attributes, functions, interpreter, live
 from gmploop.isolation.rules import Call, Effect, LiveRequest
+from gmploop.isolation.variants import Variants, remember
 from gmploop.isolation.verdict import Level, Verdict
 
 _SUPPORTED = bytecode.SUPPORTED and sys.version_info >= (3, 14)
@@ -73,7 +73,7 @@ def _find_place(code: CodeType, offset: int) -> Place | None:
         waits = awaits.waits(code)
         wait = waits.get(offset) or waits.get(offset - 2)
         known = wait and _place(code, wait), code
-        judges.remember(_places, (id(code), offset), known)
+        remember(_places, (id(code), offset), known)
     return known[0]
 
 
@@ -256,7 +256,7 @@ def _run(scene: Scene, analysis: Analysis) -> None:
             analysis.refuse(path.name, f"reads {path.name}, which a function assigns to")
 
 
-def _fits(check: Callable[[], bool], kept_alive: list[object]) -> bool:
+def _fits(check: Callable[[], bool], _kept_alive: list[object]) -> bool:
     """Holding the frames' variables keeps their finalisers from running away from home."""
     return check()
 
@@ -317,7 +317,7 @@ def judge_rest(coro: object, value: object, *, references: int = 1) -> Verdict:
         variants = _scenes.get(key)
         if variants is None:
             variants = Variants(scene.frames[0].place.code, scene.frames, check_every=_CHECK_EVERY)
-            judges.remember(_scenes, key, variants)
+            remember(_scenes, key, variants)
         known = variants.find(scene.values, partial(judges.fits, scene.values))
     except (TooLargeError, *CHANGING):
         return _SLOW_TO_CHECK

@@ -1,33 +1,44 @@
-"""Judges a coroutine that has not started, with the arguments that its frame holds."""
+"""Judges a coroutine that has not started, with the arguments that its frame holds.
+
+Whoever runs a task keeps its arguments until it is back home. That settles where they are freed,
+but not when, so a task stays home if it could be the one to trigger a finaliser.
+"""
 
 from __future__ import annotations
 
-import gc
 import inspect
-import sys
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache, partial
-from operator import call, is_
-from types import CodeType, CoroutineType, FunctionType
+from operator import call
+from types import AsyncGeneratorType, CodeType, GeneratorType
 from typing import Any, NamedTuple
 
 from gmploop.isolation import catalogue, judges
 from gmploop.isolation.domain.analysis import Analysis
-from gmploop.isolation.domain.guards import CHANGING, Guards, Source, always
-from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Value, join
-from gmploop.isolation.facts import classes, finalisers, marks, reach
+from gmploop.isolation.domain.guards import CHANGING, always
+from gmploop.isolation.domain.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Constant,
+    Shared,
+    Value,
+    join,
+)
+from gmploop.isolation.facts import bytecode, coroutines, finalisers
 from gmploop.isolation.facts.classes import MISSING
+from gmploop.isolation.facts.coroutines import NewCoroutine
 from gmploop.isolation.facts.graphs import TooLargeError
-from gmploop.isolation.interpret import bytecode, calls, functions, live, operations
-from gmploop.isolation.judges import Conclusion, Variants
+from gmploop.isolation.interpret import calls, functions, live, lookup, operations
+from gmploop.isolation.judges import Conclusion
+from gmploop.isolation.variants import Variants, remember
 from gmploop.isolation.verdict import NOT_JUDGED, Level, Verdict, never
 
-_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-_MAXIMUM_VALUES = 256
-_MAXIMUM_WALKS = 4
-"""How often in a row the same large arguments are checked. They must then be large for the work."""
+_MAXIMUM_REPEATS = 4
+"""How often in a row the same large arguments are checked, before that is taken not to pay."""
 
 _NOT_NEW = judges.at_home(None, "is not a native coroutine that has yet to start", name="the task")
 _TOO_LARGE = judges.at_home(
@@ -41,61 +52,35 @@ _CHANGED = replace(
 )
 
 
-class Start(NamedTuple):
-    """A new coroutine. Its parameters, then its free variables, are in a list from `first` on."""
-
-    code: CodeType
-    namespace: dict[str, Any]
-    trusted: weakref.ref[FunctionType] | None
-    first: int
-    inner: dict[int, Start]
-    """The new coroutines among those values, by index."""
-
-
-def _parameters(code: CodeType) -> tuple[str, ...]:
-    count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _VARIADIC).bit_count()
-    return code.co_varnames[:count]
+def _refuse_finalisers(analysis: Analysis, given: Value) -> None:
+    """A task may hold the last reference to an argument, even to one that it never uses."""
+    for atom in given:
+        if type(atom) is not Shared or catalogue.is_home_bound(atom.cls):
+            continue
+        _, is_applications = lookup.find(analysis, atom.cls, "__del__")
+        if atom.cls in (GeneratorType, AsyncGeneratorType) or is_applications:
+            name = atom.path.name
+            analysis.refuse(name, f"may run the finaliser of {name}", "pass only its data")
 
 
-def _is_new(coro: Any) -> bool:
-    if type(coro) is not CoroutineType or coro.cr_suspended or coro.cr_running:
-        return False
-    return coro.cr_frame is not None
+def _refuse_finalisers_in_context(analysis: Analysis) -> None:
+    """Setting a context variable drops the value that the task inherited."""
+    for key, cell in list(analysis.carried.items()):
+        atom = key[-1] if type(key) is tuple else None
+        if type(atom) is Constant and type(atom.target) is ContextVar and cell.value:
+            variable = atom.target
+            has_finaliser = _holds_finaliser(variable)
+            analysis.guards.check(partial(_holds_finaliser, variable, has_finaliser))
+            # This makes it known that the verdict rests on the context.
+            live.inherited(analysis, ("set", atom), always(None), variable.name)
+            if has_finaliser:
+                why = f"may run a finaliser of what the context variable {variable.name} holds"
+                analysis.refuse(variable.name, why, "use another variable")
 
 
-def _trusted(code: CodeType, namespace: dict[str, Any], values: list[Any]) -> FunctionType | None:
-    """A frame does not show its function, and all of a decorator's wrappers have the same code."""
-    for function in marks.trusted_with(code):
-        cells = map(classes.cell_contents, reversed(function.__closure__ or ()))
-        if function.__globals__ is namespace and all(map(is_, cells, reversed(values))):
-            return function
-    return None
-
-
-def _read(coro: Any, values: list[Any], key: list[object]) -> Start:
-    """Add a new coroutine's values to the list, and what tells it from others to the key."""
-    frame = coro.cr_frame
-    code, namespace, variables = frame.f_code, frame.f_globals, frame.f_locals
-    if code.co_flags & inspect.CO_VARKEYWORDS or code.co_freevars:
-        own = [variables[name] for name in _parameters(code)]
-        if code.co_flags & inspect.CO_VARKEYWORDS:
-            own[-1] = tuple(own[-1].values())
-        own += [variables.get(name, MISSING) for name in code.co_freevars]
-    else:
-        own = list(variables.values())
-    if sys.version_info < (3, 13):
-        variables.clear()  # It is a copy, which would keep the arguments for the frame's life.
-    trusted = _trusted(code, namespace, own) if marks.any_trusted() else None
-    start = Start(code, namespace, trusted and weakref.ref(trusted), len(values), {})
-    types = list(map(type, own))
-    values += own
-    key += id(code), id(namespace), id(trusted), *types
-    if CoroutineType in types and len(values) < _MAXIMUM_VALUES:
-        for index, value in enumerate(own[: len(_parameters(code))], start.first):
-            if _is_new(value):
-                key.append(index)
-                start.inner[index] = _read(value, values, key)
-    return start
+def _holds_finaliser(variable: ContextVar[Any], expected: bool = True) -> bool:
+    """Whether the variable's value may have a finaliser, or if not `expected`, has none."""
+    return finalisers.may_run([variable.get(None)]) == expected
 
 
 def _as_arguments(analysis: Analysis, code: CodeType, parameters: list[Value]) -> Arguments:
@@ -110,16 +95,16 @@ def _as_arguments(analysis: Analysis, code: CodeType, parameters: list[Value]) -
     )
 
 
-def _make(analysis: Analysis, start: Start, values: list[Any]) -> Value:
+def _interpret_call(analysis: Analysis, start: NewCoroutine, values: list[Any]) -> Value:
     """Interpret the call that made a coroutine."""
     code, namespace = start.code, start.namespace
     parameters = [
-        _make(analysis, start.inner[index], values)
+        _interpret_call(analysis, start.inner[index], values)
         if index in start.inner
         else live.argument(analysis, index, values[index], name, fixed=True)
-        for index, name in enumerate(_parameters(code), start.first)
+        for index, name in enumerate(bytecode.parameters(code), start.first)
     ]
-    finalisers.refuse_among(analysis, join(parameters))
+    _refuse_finalisers(analysis, join(parameters))
     if code.co_flags & inspect.CO_VARKEYWORDS:
         given = operations.elements(analysis, parameters[-1])
         parameters[-1] = analysis.dictionary(SCALAR, given, start.first)
@@ -136,14 +121,14 @@ def _make(analysis: Analysis, start: Start, values: list[Any]) -> Value:
     return calls.call(analysis, called, _as_arguments(analysis, code, parameters))
 
 
-def _run(start: Start, values: list[Any], analysis: Analysis) -> None:
-    judges.finish(analysis, operations.wait(analysis, _make(analysis, start, values)))
-    finalisers.refuse_in_context(analysis)
+def _run(start: NewCoroutine, values: list[Any], analysis: Analysis) -> None:
+    judges.finish(analysis, operations.wait(analysis, _interpret_call(analysis, start, values)))
+    _refuse_finalisers_in_context(analysis)
 
 
-def _dropped(start: Start, *, all_of_them: bool = False) -> list[int]:
+def _dropped(start: NewCoroutine, *, all_of_them: bool = False) -> list[int]:
     """The indexes of the values that a task may let go of before it ends."""
-    code, names = start.code, _parameters(start.code)
+    code, names = start.code, bytecode.parameters(start.code)
     replaced = names + code.co_freevars if all_of_them else finalisers.replaced(code, names)
     indexes = [start.first + (names + code.co_freevars).index(name) for name in replaced]
     for inner in start.inner.values():
@@ -151,25 +136,11 @@ def _dropped(start: Start, *, all_of_them: bool = False) -> list[int]:
     return [index for index in indexes if index not in start.inner]
 
 
-def _cells(start: Start, values: list[Any], coro: Any) -> dict[int, Source]:
-    """What fetches each free variable from its cell, by index."""
-    found: dict[int, Source] = {}
-    if start.code.co_freevars:
-        # Only the collector shows a frame's function, which comes first. It stops every thread.
-        function = next(each for each in gc.get_referents(coro) if type(each) is FunctionType)
-        first = start.first + len(_parameters(start.code))
-        for index, cell in enumerate(function.__closure__ or (), first):
-            found[index] = partial(classes.cell_contents, cell)
-    for index, inner in start.inner.items():
-        found |= _cells(inner, values, values[index])
-    return found
-
-
 def _guard(known: Conclusion, coro: object) -> Callable[[], bool]:
     values: list[Any] = []
-    start = _read(coro, values, [])
+    start = coroutines.read(coro, values, [])
     is_rebound = not all(path.fixed for _, path in known.arguments)
-    cells = _cells(start, values, coro) if is_rebound else {}
+    cells = coroutines.cells(start, values, coro) if is_rebound else {}
     given = [(p, always(values[at]) if p.fixed else cells[at]) for at, p in known.arguments]
     return judges.watch_given(known, given)
 
@@ -180,29 +151,31 @@ def _with_guard(known: Conclusion) -> Conclusion:
     return known._replace(verdict=replace(known.verdict, guard=partial(_guard, known)))
 
 
-class _Walk(NamedTuple):
+class _LastCheck(NamedTuple):
+    """The latest task whose large arguments were checked against a verdict."""
+
     coro: weakref.ref[Any]
     identities: list[int]
     repeats: int
 
 
 # By the identity of a verdict. Entries are replaced whole, and a lost one costs only time.
-_walks: dict[int, _Walk] = {}
+_last_checks: dict[int, _LastCheck] = {}
 
 
 def _fits_large(coro: Any, values: list[Any], known: Conclusion) -> bool:
     """Check large arguments, but only once for tasks that are started together on the same ones."""
     identities = [id(values[index]) for index, _ in known.arguments]
-    last, repeats = _walks.get(id(known.verdict)), 0
+    last, repeats = _last_checks.get(id(known.verdict)), 0
     if last is not None and last.identities == identities:
-        if _is_new(last.coro()) and last.coro() is not coro:
+        if coroutines.is_new(last.coro()) and last.coro() is not coro:
             return True
         repeats = last.repeats + 1
-        if repeats > _MAXIMUM_WALKS:
+        if repeats > _MAXIMUM_REPEATS:
             raise TooLargeError
     if not judges.fits(values, known):
         return False
-    judges.remember(_walks, id(known.verdict), _Walk(weakref.ref(coro), identities, repeats))
+    remember(_last_checks, id(known.verdict), _LastCheck(weakref.ref(coro), identities, repeats))
     return True
 
 
@@ -219,16 +192,16 @@ def judge_task(coro: object, analyse: Callable[[Callable[[], Any]], Any] = call)
     If no verdict is known, `analyse` is given the work. It may have that done on another thread,
     and return None if it takes too long. The verdict is then there for a later task.
     """
-    if not _is_new(coro):
+    if not coroutines.is_new(coro):
         return _NOT_NEW
     values: list[Any] = []
     parts: list[object] = []
     try:
-        start, key = _read(coro, values, parts), tuple(parts)
+        start, key = coroutines.read(coro, values, parts), tuple(parts)
         entry = _tasks.get(key)
         if entry is None:
             entry = Variants(start.code, start), cache(partial(_dropped, start))
-            judges.remember(_tasks, key, entry)
+            remember(_tasks, key, entry)
         variants, dropped = entry
         known = variants.find(values, partial(_fits_large, coro, values))
         if known is None:
@@ -248,68 +221,3 @@ def judge_task(coro: object, analyse: Callable[[Callable[[], Any]], Any] = call)
     except CHANGING:
         return _CHANGED
     return known.verdict
-
-
-def _search(search: reach.Search, start: Start, values: list[Any]) -> None:
-    code = start.code
-    given = dict(zip(_parameters(code) + code.co_freevars, values[start.first :], strict=False))
-    for index, inner in start.inner.items():
-        del given[code.co_varnames[index - start.first]]
-        _search(search, inner, values)
-    if catalogue.is_analysed(code, start.namespace):
-        search.add_code(code, start.namespace, given)
-    else:
-        function = catalogue.function_with(code, start.namespace)
-        search.uses_task |= function is MISSING
-        for name, value in {code.co_name: function, **given}.items():
-            search.add(value, name, (code, 0))
-
-
-def _covers_anything(code: CodeType) -> bool:
-    return True
-
-
-def _is_alike(cls: type) -> bool:
-    """Whether a search finds the same in every instance."""
-    kind = catalogue.kind_of(cls)
-    return cls in catalogue.simple_scalars or (kind is not None and kind.threadsafe)
-
-
-_vouched: dict[tuple[object, ...], tuple[Verdict, Guards, Start]] = {}
-_ON_TRUST = Verdict(
-    Level.PRIVATE,
-    may_block=True,
-    releases_gil=True,
-    spawns=True,
-    blocks_at=reach.is_blocking,
-    covers=_covers_anything,
-)
-_ON_TRUST_IN_A_TASK = replace(_ON_TRUST, uses_task=True)
-
-
-def judge_trusted(coro: Any) -> Verdict:
-    """Take the user's word for a coroutine, unless it can reach an object that is bound to home."""
-    if not _is_new(coro):
-        return _ON_TRUST_IN_A_TASK
-    if not bytecode.SUPPORTED:
-        return judges.at_home(coro.cr_code, judges.UNKNOWN_BYTECODE, "")
-    values: list[Any] = []
-    parts: list[object] = []
-    start, key = _read(coro, values, parts), tuple(parts)
-    known = _vouched.get(key)
-    if known is not None and known[1].hold():
-        return known[0]
-    with judges.lock:
-        catalogue.refresh()
-        guards = Guards()
-        search = reach.Search(guards)
-        _search(search, start, values)
-        reason = search.run()
-        guards.identity(start.trusted and start.trusted())
-        guards.seal()
-    if reason is not None:
-        return Verdict(Level.HOME, reason)
-    verdict = _ON_TRUST_IN_A_TASK if search.uses_task else _ON_TRUST
-    if not search.enters_data and all(map(_is_alike, map(type, values))):
-        judges.remember(_vouched, key, (verdict, guards, start))
-    return verdict

@@ -5,6 +5,8 @@ import codecs
 import contextvars
 import gc
 import itertools
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -12,7 +14,6 @@ import pytest
 from gmploop import isolation
 from gmploop.isolation import Level, judges
 from gmploop.isolation.domain import analysis
-from gmploop.isolation.interpret import bytecode
 from isolation.programs import cases, judge, judge_handler, judge_text, load
 
 
@@ -391,9 +392,37 @@ def test_hidden_calls_mean_home(source):
     assert judge_text(source).level is Level.HOME
 
 
-def test_go_stays_home_on_unknown_bytecode(monkeypatch):
-    monkeypatch.setattr(bytecode, "SUPPORTED", False)
-    assert judge(load("---\npass\n").subject(), isolation.judge_trusted).level is Level.HOME
+ON_A_FUTURE_PYTHON = """
+import asyncio, collections.abc, opcode, sys, threading, gmploop
+version, sys.version_info = sys.version_info, (3, 99, 0)
+opcode._nb_ops.append(("NB_NEW", "??"))
+del opcode.opmap["DELETE_NAME"]
+import gmploop.isolation
+sys.version_info = version
+
+async def where():
+    return threading.get_ident()
+
+class Foreign(collections.abc.Coroutine):
+    throw = __await__ = None
+    def send(self, value):
+        raise StopIteration(threading.get_ident())
+
+async def main():
+    threads = await asyncio.gather(gmploop.go(where()), gmploop.go(Foreign()), where())
+    assert set(threads) == {threading.get_ident()}
+
+gmploop.run(main())
+assert gmploop.isolation.judge_trusted(Foreign()).level is gmploop.isolation.Level.HOME
+assert not gmploop.isolation.facts.bytecode._programs
+"""
+
+
+def test_go_stays_home_and_decodes_nothing_on_an_unknown_python():
+    command = [sys.executable, "-c", ON_A_FUTURE_PYTHON]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "bytecode is not known" in done.stderr
 
 
 @pytest.mark.parametrize(

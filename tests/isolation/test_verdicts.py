@@ -14,7 +14,7 @@ from aiohttp import web
 from gmploop import isolation
 from gmploop.integrations.aiohttp.judging import judge_route
 from gmploop.isolation import Level, results
-from gmploop.isolation.interpret import bytecode
+from gmploop.isolation.facts import bytecode
 from gmploop.isolation.rules import Library
 from isolation.programs import cases, checked, discard, judge, judge_handler, judge_text, load
 

@@ -5,9 +5,8 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from gmploop.isolation import catalogue
-from gmploop.isolation.facts import classes, plain
-from gmploop.isolation.interpret import bytecode
-from gmploop.isolation.interpret.bytecode import Instruction
+from gmploop.isolation.facts import bytecode, classes, plain
+from gmploop.isolation.facts.bytecode import Instruction
 
 _COPIED = frozenset({"__name__", "__qualname__", "__module__", "__doc__"})
 _READERS = ("getattr", "hasattr")

@@ -32,8 +32,8 @@ from gmploop.isolation.domain.values import (
     Value,
     only,
 )
+from gmploop.isolation.facts import bytecode
 from gmploop.isolation.facts.classes import is_installed
-from gmploop.isolation.interpret import bytecode
 from gmploop.isolation.interpret.blocking import BlockingCalls
 from gmploop.isolation.rules import Effect, Kind
 from gmploop.isolation.verdict import Reason
@@ -122,7 +122,7 @@ class Analysis:
         """The work done so far, which `MAXIMUM_STEPS` caps."""
         self._deadline = thread_time() + MAXIMUM_SECONDS
         self.writes = 0
-        """How often the heap has grown. While this stays the same, so does any look into it."""
+        """How often the heap has grown. What was read from it is valid while this is the same."""
         self.current_pass = 0
         self.unsettled = False
         self._results: dict[object, dict[Hashable, Any]] = defaultdict(dict)

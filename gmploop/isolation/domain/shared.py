@@ -192,9 +192,9 @@ class Path:
         for child in self.children.values():
             yield from child.walk()
 
-    def unsettled(self) -> Iterator[Path]:
-        """The last paths, from a constant on, that lead to the same objects for ever."""
-        # A frozen instance can still be changed by reflection: cheap to notice in a few.
+    def guard_starts(self) -> Iterator[Path]:
+        """Where guards must start: the last paths from a constant whose objects never change."""
+        # Reflection can still change a frozen instance. A single one is cheap to check.
         if any(
             not child.fixed or (child.edge[1] is Step.ATTRIBUTE and len(child.objects) == 1)
             for child in self.children.values()
@@ -202,7 +202,7 @@ class Path:
             yield self
         else:
             for child in self.children.values():
-                yield from child.unsettled()
+                yield from child.guard_starts()
 
     def admits(
         self, objects: list[Any], budget: Budget, exactly: bool = False, held: Held | None = None
@@ -234,7 +234,7 @@ class Path:
         return not self.overflowed
 
     def _keeps(self, objects: list[Any], present: set[type], budget: Budget, held: Held) -> bool:
-        """Whether all that was ever seen here still is. An `id` is only reused once it is free."""
+        """Whether every object that an earlier check saw here is still here, going by `id`."""
         now: list[int] = []
         for cls in present - catalogue.simple_scalars:
             budget.spend(2 * len(objects))
@@ -260,7 +260,7 @@ class Watch:
         """Each source gives the list of the objects at its path."""
         self._starts = list(starts)
         self._limit = max((path.limit for path, _ in self._starts), default=0)
-        self._lock = RLock()  # Guards _held, which must never go back to an older look.
+        self._lock = RLock()  # Guards _held, so that no older check overwrites a newer.
         self._held: Held | None = {} if for_holders else None
 
     def __bool__(self) -> bool:

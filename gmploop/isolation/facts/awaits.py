@@ -6,7 +6,7 @@ from enum import Enum, auto
 from types import CodeType
 from typing import NamedTuple, TypeVar
 
-from gmploop.isolation.interpret import bytecode
+from gmploop.isolation.facts import bytecode
 
 T = TypeVar("T")
 

@@ -204,4 +204,4 @@ def is_immutable_class(cls: type) -> bool:
         return find(cls, "__dict__") is MISSING
     from gmploop.isolation.facts import rebinding  # It needs this module.
 
-    return is_frozen_dataclass(cls) and not rebinding.is_thawed(cls)
+    return is_frozen_dataclass(cls) and not rebinding.has_assigned_fields(cls)

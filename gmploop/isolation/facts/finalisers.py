@@ -1,20 +1,12 @@
-"""Keeps a task at home if it could drop the last reference to an object with a finaliser.
-
-Whoever runs a task keeps what it was given until it is back home. That only hides where those
-objects die, and not when, so it is not enough for what the code lets go of midway.
-"""
+"""Tells what some code may let go of, and whether freeing an object may run a finaliser."""
 
 import inspect
 import weakref
-from contextvars import ContextVar
-from functools import partial
 from itertools import chain
 from types import (
-    AsyncGeneratorType,
     BuiltinFunctionType,
     CodeType,
     FunctionType,
-    GeneratorType,
     MethodType,
     ModuleType,
 )
@@ -22,46 +14,13 @@ from typing import Any
 
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain import shared
-from gmploop.isolation.domain.analysis import Analysis
-from gmploop.isolation.domain.guards import Watcher, always
+from gmploop.isolation.domain.guards import Watcher
 from gmploop.isolation.domain.shared import Step
-from gmploop.isolation.domain.values import Constant, Shared, Value
-from gmploop.isolation.facts import classes, rebinding
+from gmploop.isolation.facts import bytecode, classes, rebinding
 from gmploop.isolation.facts.graphs import Budget, TooLargeError, Walk
-from gmploop.isolation.interpret import bytecode, live, lookup
 
 _STORES = ("store", "store_cell", "delete_cell")
 _NEVER_WEAKLY_HELD = (dict, list, tuple)
-
-
-def refuse_among(analysis: Analysis, given: Value) -> None:
-    """A task may hold the last reference to an argument, even to one that it never uses."""
-    for atom in given:
-        if type(atom) is not Shared or catalogue.is_home_bound(atom.cls):
-            continue
-        _, is_applications = lookup.find(analysis, atom.cls, "__del__")
-        if atom.cls in (GeneratorType, AsyncGeneratorType) or is_applications:
-            name = atom.path.name
-            analysis.refuse(name, f"may run the finaliser of {name}", "pass only its data")
-
-
-def refuse_in_context(analysis: Analysis) -> None:
-    """Setting a context variable drops the value that the task inherited."""
-    for key, cell in list(analysis.carried.items()):
-        atom = key[-1] if type(key) is tuple else None
-        if type(atom) is Constant and type(atom.target) is ContextVar and cell.value:
-            variable = atom.target
-            is_harmless = _is_harmless(variable)
-            analysis.guards.check(partial(_is_harmless, variable, is_harmless))
-            # This makes it known that the verdict rests on the context.
-            live.inherited(analysis, ("set", atom), always(None), variable.name)
-            if not is_harmless:
-                why = f"may run a finaliser of what the context variable {variable.name} holds"
-                analysis.refuse(variable.name, why, "use another variable")
-
-
-def _is_harmless(variable: ContextVar[Any], expected: bool = True) -> bool:
-    return may_run([variable.get(None)]) != expected
 
 
 def replaced(code: CodeType, parameters: tuple[str, ...]) -> tuple[str, ...]:
@@ -84,7 +43,7 @@ def _has_callback(objects: list[Any]) -> bool:
     )
 
 
-def _inside(function: Any) -> list[Any]:
+def _held_by(function: Any) -> list[Any]:
     if type(function) is FunctionType:
         cells = map(classes.cell_contents, function.__closure__ or ())
         return [*cells, function.__defaults__, function.__kwdefaults__]
@@ -97,7 +56,7 @@ def may_run(objects: list[Any]) -> bool:
     try:
         for cls, group in walk.by_type():
             if cls in (FunctionType, MethodType, BuiltinFunctionType):
-                walk.add(chain.from_iterable(map(_inside, walk.unseen(group))))
+                walk.add(chain.from_iterable(map(_held_by, walk.unseen(group))))
             elif cls is not ModuleType and not classes.inherits(cls, type):
                 if cls not in _NEVER_WEAKLY_HELD and (_is_opaque(cls) or _has_callback(group)):
                     return True

@@ -15,7 +15,6 @@ from contextvars import ContextVar
 from types import (
     CodeType,
     CoroutineType,
-    FrameType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -25,17 +24,15 @@ from typing import Any
 
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.guards import Guards
-from gmploop.isolation.facts import classes, marks, rebinding
+from gmploop.isolation.facts import bytecode, classes, marks
+from gmploop.isolation.facts.bytecode import Instruction
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.facts.graphs import Budget, TooLargeError, contents
-from gmploop.isolation.interpret import bytecode
-from gmploop.isolation.interpret.bytecode import Instruction
 from gmploop.isolation.rules import Effect, Rule
 from gmploop.isolation.verdict import Reason
 
 _MAXIMUM_OBJECTS = 50_000
 _WRAPPERS = (MethodType, functools.partial, CoroutineType, property, classmethod, staticmethod)
-_NAMING = ("global", "attribute", "method")
 _FIX = (
     "run the call on the loop's thread with `await gmploop.at_home(...)`, make the object inside "
     "the task, or use a gmploop.Chan or gmploop.Lock"
@@ -49,20 +46,6 @@ def _can_be_awaited(target: object) -> bool:
         return True
     cls = target if classes.is_class(target) else type(target)
     return catalogue.is_home_bound(cls) or any(map(classes.has_coroutines, classes.mro(cls)))
-
-
-def is_blocking(frame: FrameType) -> bool:
-    """Whether a frame of code that was not analysed is at a line that names a blocking call."""
-    code, namespace = frame.f_code, frame.f_globals
-    if namespace.get("__name__") in catalogue.blocking_modules:
-        return True
-    listing = bytecode.instructions(code)
-    for index, (operation, _, offset) in enumerate(listing):
-        if operation in _NAMING and bytecode.line_at(code, offset) == frame.f_lineno:
-            rule = catalogue.rule_for(rebinding.resolve(listing, index, namespace))
-            if type(rule) is Rule and Effect.BLOCKS in rule.effects:
-                return True
-    return False
 
 
 def _is_key(cls: type) -> bool:

@@ -15,32 +15,13 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from gmploop.isolation import catalogue
-from gmploop.isolation.facts import classes, stores, survey
+from gmploop.isolation.facts import bytecode, classes, stores, survey
+from gmploop.isolation.facts.bytecode import Instruction
 from gmploop.isolation.facts.stores import Receiver, Store
 from gmploop.isolation.facts.survey import Namespace, Scope, Source
-from gmploop.isolation.interpret import bytecode
-from gmploop.isolation.interpret.bytecode import Instruction
 
 _PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 _INSTANCES = (Receiver.INSTANCE, Receiver.UNKNOWN)
-
-
-def resolve(listing: list[Instruction], index: int, namespace: Namespace) -> Any:
-    """The live object that a dotted name, or a local alias of one, stands for."""
-    operation, argument, _ = listing[index]
-    if operation == "global":
-        return namespace.get(argument, classes.MISSING)
-    if operation in ("attribute", "method"):
-        owner = resolve(listing, index - 1, namespace)
-        if type(owner) is ModuleType:
-            return vars(owner).get(argument, classes.MISSING)
-        if classes.is_class(owner):
-            return classes.find(owner, argument)
-    if operation == "load":
-        for earlier in range(index - 1, 0, -1):
-            if listing[earlier][:2] == ("store", argument):
-                return resolve(listing, earlier - 1, namespace)
-    return classes.MISSING
 
 
 # The code that may still run.
@@ -59,7 +40,7 @@ def _after(_: Source, code: CodeType, offset: int) -> list[Instruction]:
     return bytecode.decode(code).ahead(offset)
 
 
-def _yet_to_come(source: Source, body: CodeType, found: list[Store]) -> list[Store]:
+def _stores_ahead(source: Source, body: CodeType, found: list[Store]) -> list[Store]:
     """Those of a module body's stores to one name that lie ahead, unless one just defines it."""
     ahead = {each.offset: each for each in _ahead(source, body)}
     stores = [store for store in found if store.offset in ahead]
@@ -90,7 +71,7 @@ def _stores(scope: Scope, name: str) -> Iterator[Store]:
             if code in allowed and (not is_body or _ahead(source, code)):
                 by_name = stores.findings(source, code).stores
                 for found in filter(None, (by_name.get(name), by_name.get(None))):
-                    yield from _yet_to_come(source, code, found) if is_body else found
+                    yield from _stores_ahead(source, code, found) if is_body else found
 
 
 def _naming(*names: str) -> Scope:
@@ -157,14 +138,14 @@ def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool
     members, helpers = survey.circle_of(owner.packages)
     if any(name in source.recall(_prepared_patches) for source in members):
         return True
-    is_vague = False
+    has_unknown_store = False
     for store in _stores(members, name):
         is_unknown = store.receiver is Receiver.UNKNOWN
         if owner.may_be(store.receiver, store.identity) or (
             is_unknown and (not targets or (is_setting and store.name))
         ):
             return True
-        is_vague |= is_unknown
+        has_unknown_store |= is_unknown
     outsiders = survey.recall(_outsiders, owner.packages)
     if any(
         store.receiver is Receiver.EXACT and store.identity in owner.identities
@@ -173,13 +154,16 @@ def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool
         return True
     if not targets:
         return False
-    is_vague = is_vague or any(each.receiver is Receiver.UNKNOWN for each in _stores(helpers, name))
-    if is_vague and (key := (owner, classes.name_of(targets[0]))) not in survey.memory:
+    has_unknown_store = has_unknown_store or any(
+        each.receiver is Receiver.UNKNOWN for each in _stores(helpers, name)
+    )
+    if has_unknown_store and (key := (owner, classes.name_of(targets[0]))) not in survey.memory:
         survey.memory[key] = _is_passed_around(owner, targets, members)
-    return is_vague and bool(survey.memory[key])
+    return has_unknown_store and bool(survey.memory[key])
 
 
-def _contents(source: Source) -> tuple[set[int], set[str]]:
+def _search_data(source: Source) -> tuple[set[int], set[str]]:
+    """What `survey.contents` finds, without the functions, which must not be kept alive."""
     _, held, patched = survey.contents(source.namespace())
     return held, patched
 
@@ -187,7 +171,7 @@ def _contents(source: Source) -> tuple[set[int], set[str]]:
 def _prepared_patches(source: Source) -> set[str]:
     """The names in the module's `mock.patch` objects, which may be started at any time."""
     uses_mock = not {"mock", "patch", "unittest"}.isdisjoint(source.namespace())
-    return source.recall(_contents)[1] if uses_mock else set()
+    return source.recall(_search_data)[1] if uses_mock else set()
 
 
 def _is_passed_around(owner: _Owner, targets: list[Any], members: Scope) -> bool:
@@ -195,7 +179,7 @@ def _is_passed_around(owner: _Owner, targets: list[Any], members: Scope) -> bool
     identities = owner.identities
     names = {classes.name_of(each).rpartition(".")[2] for each in targets} | stores.INDIRECTION
     for source in members:
-        if not identities.isdisjoint(source.recall(_contents)[0]):
+        if not identities.isdisjoint(source.recall(_search_data)[0]):
             return True
         names.update(
             name
@@ -267,50 +251,55 @@ def _namespaces_for(cls: type) -> Iterator[Namespace]:
     yield from map(Source.namespace, reversed(survey.recall(_named, module)))
 
 
-def _homes(cls: type) -> list[Namespace]:
+def _defining_namespaces(cls: type) -> list[Namespace]:
     """The namespace that has a class under its name. There is none if a function made the class."""
     first, *path = classes.qualified_name(cls).split(".")
-    homes = (each for each in _namespaces_for(cls) if stores.locate(each.get(first), path) is cls)
-    return list(islice(homes, 1))
+    namespaces = (
+        each for each in _namespaces_for(cls) if stores.locate(each.get(first), path) is cls
+    )
+    return list(islice(namespaces, 1))
 
 
 def _packages_of(bases: list[type]) -> frozenset[Hashable]:
-    homes = [home for cls in bases for home in _homes(cls) or _namespaces_for(cls)]
-    return frozenset(map(survey.package_of, filter(None, homes)))
+    namespaces = [
+        each for cls in bases for each in _defining_namespaces(cls) or _namespaces_for(cls)
+    ]
+    return frozenset(map(survey.package_of, filter(None, namespaces)))
 
 
-def _applications(cls: type) -> list[type]:
+def _application_bases(cls: type) -> list[type]:
     """A class and its bases, without the libraries'."""
     bases = list(filter(catalogue.is_application_class, classes.mro(cls)))
     for base in bases:  # If `exec` made the class, only its methods lead to its namespace.
         for member in classes.namespace_of(base).copy().values():
             if type(member) is FunctionType and id(member.__globals__) not in survey.sources:
                 survey.include(member.__globals__)
-    return [each for each in bases if not any(map(survey.is_library, _homes(each)))]
+    return [each for each in bases if not any(map(survey.is_library, _defining_namespaces(each)))]
 
 
 def is_rebound_on_class(cls: type, name: str, *, directly: bool = False) -> bool:
     """A class that is read `directly`, and not through an instance, may be used as a namespace."""
     with survey.lock:
-        if not (bases := _applications(cls)):
+        if not (bases := _application_bases(cls)):
             return False
-        packages = _packages_of(bases + _applications(type(cls)))
+        packages = _packages_of(bases + _application_bases(type(cls)))
         owner = _Owner.of(packages, map(id, bases), type(cls))
         is_setting = directly and _is_setting(name, classes.find(cls, name))
-        return _is_stored(owner, name, bases * all(map(_homes, bases)), is_setting=is_setting)
+        named = bases if all(map(_defining_namespaces, bases)) else []
+        return _is_stored(owner, name, named, is_setting=is_setting)
 
 
 # The attributes of instances that are otherwise immutable.
 
 
-def is_thawed(cls: type) -> bool:
+def has_assigned_fields(cls: type) -> bool:
     """Whether the application can change a field of this frozen dataclass."""
-    key = is_thawed, id(cls), classes.name_of(cls)
+    key = has_assigned_fields, id(cls), classes.name_of(cls)
     if (known := survey.memory.get(key)) is not None:  # A guard asks too, and must not wait.
         return bool(known)
     types = {id(None), *map(id, classes.mro(cls))}
     with survey.lock:
-        members = survey.circle_of(_packages_of(_applications(cls))).members
+        members = survey.circle_of(_packages_of(_application_bases(cls))).members
         survey.memory[key] = found = any(
             store.is_forced and store.receiver in _INSTANCES and store.identity in types
             for name in classes.find(cls, "__dataclass_fields__")

@@ -17,11 +17,10 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, cast
 
 from gmploop.isolation import catalogue
-from gmploop.isolation.facts import classes
+from gmploop.isolation.facts import bytecode, classes
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.facts.survey import Source
 from gmploop.isolation.facts.tracing import UNKNOWN, Expression, Trace
-from gmploop.isolation.interpret import bytecode
 
 
 def _words(text: str) -> frozenset[str]:
@@ -157,7 +156,6 @@ class _Reader:
         self._outer: _Reader | None = None
 
     def read(self) -> Findings:
-        is_class_body = not bytecode.is_function(self.code) and self.code.co_name != "<module>"
         for offset, (event, *parts) in self.trace.events:
             self._offset = offset
             if event == "call":
@@ -168,7 +166,7 @@ class _Reader:
                 self._store(self.targets(parts[0]), parts[1])
             elif event == "set_item":
                 self._store_in(self.targets(parts[0]), self._name(parts[1]))
-            elif event == "store_global" and not is_class_body:
+            elif event == "store_global" and not bytecode.is_class_body(self.code):
                 self._store(self.globals, parts[0])
         return self.found
 

@@ -332,7 +332,7 @@ def _values(source: Source) -> set[int]:
 
 
 def _imported_by(source: Source) -> set[int]:
-    return set(map(_home_of, source.namespace().copy().values()))
+    return set(map(_namespace_id, source.namespace().copy().values()))
 
 
 def circle_of(packages: frozenset[Hashable]) -> Circle:
@@ -367,7 +367,7 @@ def _find_circle(packages: frozenset[Hashable]) -> Circle:
     return Circle(members, helpers)
 
 
-def _home_of(value: object) -> int:
+def _namespace_id(value: object) -> int:
     """The identity of the namespace of a module, or of a function's globals."""
     if type(value) is FunctionType:
         return id(value.__globals__)

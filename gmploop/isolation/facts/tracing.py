@@ -5,7 +5,7 @@ from itertools import zip_longest
 from types import CodeType
 from typing import Any
 
-from gmploop.isolation.interpret import bytecode
+from gmploop.isolation.facts import bytecode
 
 Expression = tuple[Any, ...]
 """A word, such as "global", "attribute" or "call", and then the parts."""
@@ -49,19 +49,16 @@ class Trace:
         for start, block in self._program.blocks.items():
             self._stack, name = self._entries.pop(start, []), ""
             for name, argument, self._offset in block.instructions:
+                self._step(name, argument)
                 if name in bytecode.JUMPS and name != "loop":
-                    self._step(name, argument)
                     self._flow(argument[0])
-                else:
-                    self._step(name, argument)
             if block.following is not None and name not in bytecode.ENDS:
                 self._flow(block.following)
 
     def defines_method(self, code: CodeType) -> bool:
         """Whether this is a class's body, which defines that function without a decorator."""
         values = self.values.get(code.co_name, ())
-        is_class = not bytecode.is_function(self._code) and self._code.co_name != "<module>"
-        return is_class and any(each[0] == "function" for each in values)
+        return bytecode.is_class_body(self._code) and any(each[0] == "function" for each in values)
 
     def _flow(self, target: int) -> None:
         """Only the top of a stack matters, so stacks are lined up from there."""

@@ -19,7 +19,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, cast
 
 from gmploop.isolation.domain.values import Constant, Method, Native
-from gmploop.isolation.interpret import bytecode
+from gmploop.isolation.facts import bytecode
 from gmploop.isolation.rules import Call, Effect, Rule
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ class BlockingCalls:
             _Paths(analysis, self._instructions).follow_all([*entered, *resumed])
 
 
-class _Done(NamedTuple):
+class _LastCall(NamedTuple):
     """The last blocking call of a step so far."""
 
     act: Act
@@ -188,8 +188,8 @@ class _Done(NamedTuple):
 class _Outcome(NamedTuple):
     """How a step may stand after a call of some code."""
 
-    returned: frozenset[_Done]
-    raised: frozenset[_Done]
+    returned: frozenset[_LastCall]
+    raised: frozenset[_LastCall]
 
 
 class _Place(NamedTuple):
@@ -199,13 +199,13 @@ class _Place(NamedTuple):
     offset: int
 
 
-_FRESH = _Done(Act.NOTHING, "")
+_NO_CALL = _LastCall(Act.NOTHING, "")
 _NEVER = _Outcome(frozenset(), frozenset())
 
 
-def _acts(instruction: _Instruction) -> list[_Done]:
+def _acts(instruction: _Instruction) -> list[_LastCall]:
     return [
-        _Done(act, name)
+        _LastCall(act, name)
         for name, acts in instruction.acts.items()
         for act in Act
         if act in (acts or {Act.REQUEST}) and act is not Act.NOTHING
@@ -219,11 +219,11 @@ class _Paths:
         self._analysis, self._noted = analysis, noted
         self._blocking = self._reaching(lambda instruction: bool(_acts(instruction)))
         self._waiting = self._reaching(lambda instruction: instruction.waits)
-        self._outcomes: dict[tuple[int, _Done, bool], _Outcome] = {}
-        self._visited: set[tuple[int, _Done, bool]] = set()
+        self._outcomes: dict[tuple[int, _LastCall, bool], _Outcome] = {}
+        self._visited: set[tuple[int, _LastCall, bool]] = set()
         self._places: list[_Place] = []
         """The calls that led here."""
-        self._heeds_waits = True
+        self._waits_end_steps = True
 
     def _reaching(self, is_wanted: Callable[[_Instruction], bool]) -> set[int]:
         """The code that has such an instruction, or calls code that does."""
@@ -242,16 +242,16 @@ class _Paths:
     def follow_all(self, outermost: list[int]) -> None:
         """Go round until the outcomes of recursive calls are settled."""
         outermost = [code for code in outermost if code in self._blocking]
-        self._heeds_waits = len(outermost) == 1  # One may be awaited in the middle of another.
+        self._waits_end_steps = len(outermost) == 1  # One may be awaited in the middle of another.
         before = None
-        while before != (now := (self._outcomes.copy(), self._heeds_waits)):
-            before, states = now, {_FRESH}
+        while before != (now := (self._outcomes.copy(), self._waits_end_steps)):
+            before, states = now, {_NO_CALL}
             self._visited.clear()
             for code in outermost:
                 outcomes = [self._follow(code, state, False) for state in sorted(states, key=str)]
                 states = states.union(*(each.raised for each in outcomes))
 
-    def _follow(self, code: int, start: _Done, later: bool) -> _Outcome:
+    def _follow(self, code: int, start: _LastCall, later: bool) -> _Outcome:
         """`later` is for code that may run at another time than where it is made."""
         key = code, start, later
         if key in self._visited:
@@ -277,8 +277,8 @@ class _Paths:
         return outcome
 
     def _follow_block(
-        self, code: int, block: bytecode.Block, start: _Done, later: bool
-    ) -> tuple[set[_Done], set[_Done]]:
+        self, code: int, block: bytecode.Block, start: _LastCall, later: bool
+    ) -> tuple[set[_LastCall], set[_LastCall]]:
         """The states at the end of a block, and those in which an exception may leave it."""
         states, passed, noted = {start}, {start}, self._noted[code]
         listing = block.instructions
@@ -298,29 +298,29 @@ class _Paths:
         operation: str,
         awaited: bool,
         later: bool,
-        states: set[_Done],
-        passed: set[_Done],
-    ) -> set[_Done]:
+        states: set[_LastCall],
+        passed: set[_LastCall],
+    ) -> set[_LastCall]:
         """The states after one instruction. Those that it passes through are added to `passed`."""
 
-        def after(choice: _Done | int, states: set[_Done], later: bool) -> set[_Done]:
-            if isinstance(choice, _Done):
+        def after(choice: _LastCall | int, states: set[_LastCall], later: bool) -> set[_LastCall]:
+            if isinstance(choice, _LastCall):
                 return {self._add(state, choice, later) for state in sorted(states, key=str)}
             flags = self._analysis.codes[choice].co_flags
             later |= bool(flags & _GENERATES or (flags & inspect.CO_COROUTINE and not awaited))
             if choice not in self._blocking and (later or choice not in self._waiting):
                 return states
-            self._heeds_waits &= not later
+            self._waits_end_steps &= not later
             outcomes = [self._follow(choice, state, later) for state in sorted(states, key=str)]
             passed.update(*(each.raised for each in outcomes))
             return set().union(*(each.raised if later else each.returned for each in outcomes))
 
-        once: list[_Done | int] = []
-        choices: list[_Done | int] = [*_acts(instruction), *instruction.callees]
+        once: list[_LastCall | int] = []
+        choices: list[_LastCall | int] = [*_acts(instruction), *instruction.callees]
         for choice in choices:
-            if isinstance(choice, _Done):
+            if isinstance(choice, _LastCall):
                 repeats = choice.name in instruction.repeated
-                self._heeds_waits &= not repeats
+                self._waits_end_steps &= not repeats
             else:
                 repeats = choice in instruction.repeated or operation not in _CALL_ONCE
             if repeats:
@@ -328,18 +328,18 @@ class _Paths:
             else:
                 once.append(choice)
         outcomes = [after(choice, states, later) for choice in once]
-        if instruction.waits and awaited and self._heeds_waits:
-            outcomes.append({_FRESH} if states else states)
+        if instruction.waits and awaited and self._waits_end_steps:
+            outcomes.append({_NO_CALL} if states else states)
         return set().union(*outcomes) if outcomes else states
 
-    def _add(self, earlier: _Done, call: _Done, later: bool) -> _Done:
+    def _add(self, earlier: _LastCall, call: _LastCall, later: bool) -> _LastCall:
         if later and call.act is Act.SEND:  # Its caller may receive between any two of them.
             call = call._replace(act=Act.SEND_WHOLE)
-        if earlier is not _FRESH and earlier.act not in _FOLLOWS[call.act]:
+        if earlier is not _NO_CALL and earlier.act not in _FOLLOWS[call.act]:
             self._refuse(earlier, call)
         return call
 
-    def _refuse(self, earlier: _Done, call: _Done) -> NoReturn:
+    def _refuse(self, earlier: _LastCall, call: _LastCall) -> NoReturn:
         self._analysis.frames[:] = cast("list[Frame]", self._places)
         why = (
             f"may block in {earlier.name} and then in {call.name}, and asyncio runs nothing between"

@@ -29,11 +29,10 @@ from gmploop.isolation.domain.values import (
     join,
     only,
 )
-from gmploop.isolation.facts import survey
+from gmploop.isolation.facts import bytecode, survey
 from gmploop.isolation.interpret import (
     assignments,
     attributes,
-    bytecode,
     calls,
     live,
     lookup,

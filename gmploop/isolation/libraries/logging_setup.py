@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterator
 from types import CodeType
 
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.interpret import bytecode
-from gmploop.isolation.interpret.bytecode import Instruction
+from gmploop.isolation.facts import bytecode
+from gmploop.isolation.facts.bytecode import Instruction
 from gmploop.isolation.libraries import settings
 
 _LOG_SETTERS = ("disable", "setLevel", "setFormatter", "setStream", "setLogRecordFactory")

@@ -8,7 +8,7 @@ from gmploop.isolation.libraries.copying import deep_copy
 from gmploop.isolation.rules import Call, Look, hook
 
 ABSENT = hook(lambda call: NOTHING, tiny=True)
-"""A special method that a class lacks. Where a value may be several things, some use is in vain."""
+"""A special method that a class lacks. It gives nothing, since the real call would raise."""
 
 
 def instances_of(value: Value, base: type) -> Value:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from types import CodeType
 
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.facts import rebinding, survey
-from gmploop.isolation.interpret import bytecode, patches
+from gmploop.isolation.facts import bytecode, rebinding, survey
+from gmploop.isolation.interpret import patches
 from gmploop.isolation.rules import Rule
 
 _ENVIRONMENT = ("environ", "environb", "putenv", "unsetenv")

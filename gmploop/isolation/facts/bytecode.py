@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 VERSION = sys.version_info[:2]
 SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 15)
+"""If not, nothing here may be called. Importing this module must still succeed."""
 
 Operation = tuple[str, Any]
 
@@ -90,7 +91,7 @@ _BINARY: list[Operation] = [
     ("get_item", None)
     if symbol == "[]"
     else ("binary", (_OPERATORS[symbol.rstrip("=")], symbol.endswith("=")))
-    for _, symbol in vars(opcode).get("_nb_ops", ())
+    for _, symbol in (vars(opcode)["_nb_ops"] if SUPPORTED else ())
 ]
 ITERATOR_SLOTS = 2 if VERSION >= (3, 15) else 1
 _NULL: Operation = ("null", None)
@@ -219,8 +220,9 @@ _COMPUTED: dict[str, Callable[[CodeType, int], list[Operation]]] = {
     "MAKE_FUNCTION": _make_function,
     "GET_ITER": _get_iterator,
 }
-_CACHE, _EXTENDED = opcode.opmap["CACHE"], opcode.opmap["EXTENDED_ARG"]
-_STORES = [opcode.opmap[name] for name in _NAMED if name.startswith(("STORE", "DELETE"))]
+_ASSIGNING = ("set_attribute", "delete_attribute", "store_global")
+_CACHE, _EXTENDED = opcode.opmap.get("CACHE"), opcode.opmap.get("EXTENDED_ARG")
+_STORES = [op for name, op in opcode.opmap.items() if _NAMED.get(name) in _ASSIGNING]
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
@@ -367,6 +369,10 @@ def imports(code: CodeType) -> bool:
 def is_function(code: CodeType) -> bool:
     """Whether this is a function's code, and not the body of a module or a class."""
     return bool(code.co_flags & inspect.CO_OPTIMIZED)
+
+
+def is_class_body(code: CodeType) -> bool:
+    return not is_function(code) and code.co_name != "<module>"
 
 
 def parameters(code: CodeType) -> tuple[str, ...]:
