@@ -11,6 +11,7 @@ from typing import Any
 from gmploop.diagnostics import source_files
 
 _SERVER_NAMES = {"TCPSite", "UnixSite", "SockSite", "create_server", "serve_forever"}
+_CONSTANT_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
 
 
 def is_app(value: object) -> bool:
@@ -42,7 +43,7 @@ def makes_an_app(function: Any) -> bool:
     if not (apps or "Application" in names) or names & _SERVER_NAMES:
         return False
     return any(
-        after.opname == "RETURN_VALUE" and before.opname != "LOAD_CONST"
+        after.opname == "RETURN_VALUE" and before.opname not in _CONSTANT_LOADS
         for before, after in pairwise(dis.get_instructions(function))
     )
 

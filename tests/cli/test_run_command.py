@@ -227,7 +227,15 @@ def test_trace_keeps_only_the_latest_events(tmp_path, monkeypatch):
 def test_the_system_knows_the_names_of_worker_threads(tmp_path):
     source = """
         import asyncio, pathlib, gmploop
-        print(gmploop.run(asyncio.to_thread(pathlib.Path("/proc/thread-self/comm").read_text)))
+
+        async def name_of_thread():
+            await asyncio.sleep(0.001)
+            return pathlib.Path("/proc/thread-self/comm").read_text()
+
+        async def main():
+            print(await gmploop.go(name_of_thread()))
+
+        gmploop.run(main())
     """
     assert program(tmp_path, source).stdout.startswith("gmploop-")
 
