@@ -118,6 +118,8 @@ async def tally(numbers):
 
 
 async def test_report_puts_the_route_with_most_time_at_home_first():
+    # Before the server starts, or home would not wait for a slow verdict on these tasks.
+    await asyncio.gather(tally(10), tally(10))
     app = web.Application()
     app.add_routes([web.get("/free", free), web.post("/unused", count), web.get("/count", count)])
     runner = web.AppRunner(app)
@@ -128,7 +130,6 @@ async def test_report_puts_the_route_with_most_time_at_home_first():
         session.get("/count") as response,
     ):
         await response.read()
-    await asyncio.gather(tally(10), tally(10))
     report = gmploop.report()
     await runner.cleanup()
 
