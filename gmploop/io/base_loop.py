@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import weakref
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -52,6 +53,8 @@ class BaseLoop(_Stock):
         self._checked = False  # Closed or in debug mode, so that calls take the stock path.
         # By the generator's id. Guarded by the dictionary's atomic operations.
         self._generator_owners: weakref.WeakValueDictionary[int, G] = weakref.WeakValueDictionary()
+        # Contexts for the exception handler. Guarded by deque's atomic operations; only home takes.
+        self._reports: deque[dict[str, Any]] = deque()
         self._current = _Current()
         self._queue = ReadyQueue(self.scheduler)
         self._manual_selector = Selector(self.scheduler)
@@ -109,6 +112,7 @@ class BaseLoop(_Stock):
             with contextlib.suppress(RuntimeError):  # No thread can be started.
                 ender.start()
                 ender.join()
+        self._pass_reports_on()
 
     def _steps_away(self) -> int:
         return sum(p.load.steps for p in self.scheduler.ps)
@@ -128,6 +132,7 @@ class BaseLoop(_Stock):
         finally:
             if not sys.is_finalizing():  # The threads are frozen by then, locks in hand.
                 self.scheduler.close()
+                self._pass_reports_on()
 
     def set_debug(self, enabled: bool) -> None:
         super().set_debug(enabled)
@@ -272,9 +277,16 @@ class BaseLoop(_Stock):
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         if self._here.g is self._home or self._closed:
             super().call_exception_handler(context)
+        elif self._here.g is self.scheduler.outside:  # Not in a handle: the run may be ending.
+            self._reports.append(context)
+            self.call_soon(self._pass_reports_on)
         else:  # The G comes along, since the context holds its objects.
             self.call_soon(super().call_exception_handler, context)
             self.scheduler.send_home()
+
+    def _pass_reports_on(self) -> None:
+        while self._reports:
+            super().call_exception_handler(self._reports.popleft())
 
     def _generator_started_away(self, generator: AsyncGenerator[Any, Any]) -> None:
         self._generator_owners[id(generator)] = self._here.g

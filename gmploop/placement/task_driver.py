@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import sys
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import partial
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
 from gmploop.placement.driver import Driver
+from gmploop.placement.task_locals import TaskLocals
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle, raise_error
 from gmploop.scheduler.home import HomeAlarm
@@ -45,8 +45,8 @@ class TaskDriver(Driver):
         # Cleared once, on letting go of the Task. Whoever cancels reads it.
         self._own_step: Callable[[], object] | None = own_step
         self._passed_on_by: Sequence[asyncio.Task[Any]] = ()  # The parent's.
-        # The task's arguments and context variables, so that no worker is the last to drop one.
-        self._given = _arguments_of(coro), context.copy()
+        self._locals = TaskLocals(coro, is_judged=site is not None)
+        self._inherited = context.copy()  # So that no worker is the last to drop a value.
         cancels.watch(task, self._cancelled_directly)
         # asyncio's C code looks the method up on the instance too.
         task.cancel = partial(self._cancel, task)  # type: ignore[method-assign]
@@ -112,10 +112,12 @@ class TaskDriver(Driver):
     def advance(self, error: BaseException | None) -> None:
         """Back at home, the Task's own steps are quicker, and keep a CancelledError whole."""
         try:
-            if self.g.current() is self.scheduler.home and self._task_would_throw(error):
+            if self.g.current() is self.scheduler.home and self._may_hand_back(error):
                 self._hand_back(error)
             else:
+                self._locals.begin_step()
                 super().advance(error)
+                self._locals.end_step(has_children=self.g.tasks_inside or bool(self.g.successor))
         finally:
             del error
 
@@ -132,6 +134,12 @@ class TaskDriver(Driver):
                 cancels.set_message(task, self.cancel_message)  # A cancelled `gather` reads it.
             del task, own_step
 
+    def _may_hand_back(self, error: BaseException | None) -> bool:
+        """A Task that ended by itself would not wait for workers to free its locals."""
+        if error is None and self._locals.may_hold_a_resource(self.coro):
+            return False
+        return self._task_would_throw(error)
+
     def _task_would_throw(self, error: BaseException | None) -> bool:
         """Say whether the Task's own step would throw just this error, or likewise none."""
         if not cancels.is_due(self.task):
@@ -139,6 +147,8 @@ class TaskDriver(Driver):
         return type(error) is asyncio.CancelledError and len(error.args) < 2
 
     def conclude(self, result: object, error: BaseException | None) -> None:
+        if error is None:  # Or its traceback has them.
+            self._locals.wait_until_freed()
         self._let_go()
         cancels.set_message(self.task, self.cancel_message)
         # A Task refuses these calls; the Future that it is does not.
@@ -155,7 +165,8 @@ class TaskDriver(Driver):
     def _let_go(self) -> None:
         cancels.stop_watching(self.task)
         self.cancel_alarm()
-        del self.task.cancel, self.task.get_coro, self._given
+        del self.task.cancel, self.task.get_coro, self._inherited
+        self._locals.let_go()
         assert self.g.permit is not None
         self.g.permit.holds = bool  # It refers to the arguments too.
         self._own_step, self._passed_on_by = None, ()
@@ -166,12 +177,3 @@ class TaskDriver(Driver):
 def _cancelled_awaiters(task: asyncio.Task[Any]) -> list[asyncio.Task[Any]]:
     owners = [each.task if isinstance(each, Driver) else each for each in cancels.awaiters_of(task)]
     return [each for each in owners if isinstance(each, asyncio.Task) and each.cancelling()]
-
-
-def _arguments_of(coro: Any) -> list[object]:
-    frame = getattr(coro, "cr_frame", None)
-    variables = {} if frame is None else frame.f_locals
-    arguments = list(variables.values())
-    if sys.version_info < (3, 13):
-        variables.clear()  # It is a copy, which would keep the arguments for the frame's life.
-    return arguments

@@ -22,6 +22,8 @@ _LONGEST_TICK = 0.01
 _HOME_ONLY_TICK = 0.025
 _SLOW_STEP = 0.0002  # While a step is younger, its P's other Gs can wait for it.
 _QUIET_SECONDS = 0.2  # After this long without work, the monitor gives its thread back.
+_STIR_EVERY = 0.005  # Seconds.
+_MOST_STIRRED = 16  # Idle threads, each time.
 
 
 class Monitor:
@@ -82,7 +84,7 @@ class Monitor:
     def _watch(self) -> None:
         scheduler = self._scheduler
         progress, active, needed = -1, monotonic(), [False]
-        busy = self._busy
+        busy, stirred = self._busy, active
         while self._wanted and busy is self._busy:
             self._often = bool(scheduler.ms) or any(needed) or self._tick == _SHORTEST_TICK
             if self._nudge.wait(self._tick if self._often else _HOME_ONLY_TICK):
@@ -101,6 +103,9 @@ class Monitor:
                         break
                     self.asleep = False
                 active = now
+            if now - stirred > _STIR_EVERY:
+                stirred = now
+                scheduler.threads.stir(_MOST_STIRRED)
         scheduler.free_garbage()
 
     def _watch_ps(self, now: float) -> bool:

@@ -41,7 +41,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import refcounts
-from gmploop.scheduler import finalizers, forking, handles, stopping
+from gmploop.scheduler import finalizers, forking, handles, stopping, threads
 from gmploop.scheduler.balance import SHORTEST_BACKLOG, worth_stealing
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
@@ -68,11 +68,12 @@ _pick = random.Random().randrange  # Not the module's generator, which a program
 
 
 class Here(threading.local):
-    """What the calling thread is running. A thread that is not an M speaks for home."""
+    """What the calling thread is running. The program's own threads speak for home."""
 
-    def __init__(self, home: Home) -> None:
-        self.g: G = home
-        self.ready: Ready = home.ready
+    def __init__(self, home: Home, outside: finalizers.Outside) -> None:
+        g = outside if threads.is_from(home.scheduler.threads) else home
+        self.g: G = g
+        self.ready: Ready = g.ready
         self.m: M | None = None
         self.task: Any = None  # The task whose coroutine is being driven, if any.
 
@@ -115,7 +116,8 @@ class Scheduler:
         self.busy = Lane(self.enqueue, procs + SPARE_BUSY_THREADS)
         self.monitor = Monitor(self)
         self.home = Home(self)
-        self.here = Here(self.home)
+        self.outside = finalizers.Outside(self.home)
+        self.here = Here(self.home, self.outside)
         forking.schedulers.add(self)
 
     # Making work known. Any thread may call these.
@@ -217,7 +219,7 @@ class Scheduler:
 
     def cut_short(self) -> None:
         """End this step as soon as the current handle returns."""
-        if (m := self.here.m) is not None:
+        if (m := self.here.m) is not None and self.here.ready is m.ready:
             m.cut_short()
 
     def run_in_next_step(self, handle: AnyHandle) -> None:
@@ -259,6 +261,7 @@ class Scheduler:
             self.idle.add(p)
             finalizers.install()
             refcounts.defer(self, self.loop, self.home, self.here, self.turns, self.monitor)
+            refcounts.defer(self.outside, self.outside.ready)
             refcounts.defer(self.queue, self.idle, self.searching, p, p.poller, p.poller.watches)
             return p
 
@@ -268,8 +271,7 @@ class Scheduler:
 
     def free_garbage(self) -> None:
         """Without the GIL, an object that another thread drops is freed when its maker runs."""
-        for p in self.ps:
-            p.poller.wake()
+        self.threads.stir()
 
     def progress(self) -> int:
         return self.home.rounds + sum(p.load.steps for p in self.ps)

@@ -34,7 +34,8 @@ class Search:
         self._p = p
         self._sweep = sweep
         self.now = monotonic()  # As the last step or poll ended.
-        self.polled = 0.0
+        self.polled = 0.0  # Other threads read it as a hint.
+        self._worked = self.now  # When its last step ended.
         self._ticks = 0  # How often it has looked at the queues.
         self._runnext_streak = 0
         self._compared = 0.0  # When it last compared its load with its peers'.
@@ -45,6 +46,7 @@ class Search:
     def find_runnable(self) -> G | Sweep | None:
         """Return a QUEUED G or a sweep, parking until there is one. None if the M should end."""
         p, scheduler, sweep = self._p, self._scheduler, self._sweep
+        self._worked = self.now
         while True:
             if p.alarms.earliest <= self.now:
                 p.ring_alarms()
@@ -154,7 +156,8 @@ class Search:
         self._poll(min(max(p.alarms.earliest - started, 0), threads.IDLE_SECONDS))
         p.load.note(self.polled, parked=False)
         self._rested = self.polled - started
-        return self._rested < threads.IDLE_SECONDS or p.has_gs() or bool(self._scheduler.queue)
+        has_expired = self.now - self._worked >= threads.IDLE_SECONDS
+        return not has_expired or p.has_gs() or bool(self._scheduler.queue)
 
     def _poll(self, timeout: float) -> int:
         p = self._p

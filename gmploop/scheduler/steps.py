@@ -43,7 +43,7 @@ def execute(m: M, work: G | Sweep) -> None:
 
 
 def _run(m: M, g: G, ready_since: float, sweep_for: float) -> None:
-    scheduler, admission = m.scheduler, m.admission
+    scheduler, admission, here = m.scheduler, m.admission, m.scheduler.here
     cpu_time = thread_time() if sweep_for else 0.0
     m.begin_step(g)
     began, steps = m.started, 1
@@ -55,7 +55,7 @@ def _run(m: M, g: G, ready_since: float, sweep_for: float) -> None:
             scheduler.home.call(raise_error, error)
     elapsed = monotonic() - m.started
     m.end_step()
-    scheduler.here.g = scheduler.home
+    here.g, here.ready = scheduler.outside, scheduler.outside.ready
     admission.end_reading()
     m.sweep.send_replies()
     now = m.search.now = monotonic()
@@ -72,6 +72,7 @@ def _run_steps(m: M, g: G, until: float) -> int:
     here, turns = scheduler.here, scheduler.turns
     in_order = g.ordered is not None  # Then it gets one round, and home keeps its timers.
     now, steps = m.started, 0
+    here.g, here.ready = g, ready
     while True:
         steps += 1
         here.g = m.g = g

@@ -1,20 +1,32 @@
-"""A cache of OS threads. Ms, the monitor and the analysis all draw on it."""
+"""A cache of OS threads. Ms, the monitor and the analysis all draw on it.
+
+Without the GIL, an object that another thread drops is not freed until the thread that made it runs
+Python code. So a thread that sleeps keeps files open and buffers locked, unless it is stirred.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import resource
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from gmploop.scheduler.bell import Bell
+from gmploop.scheduler.clock import monotonic
+
+if TYPE_CHECKING:
+    from gmploop.scheduler.m import M
 
 IDLE_SECONDS = 3.0
-_STIRRED = 4
+MAKERS_FREE = "t" in sys.abiflags  # The mark of a free-threaded build.
+_LONGEST_FREEING = 0.05  # Seconds that one thread waits for others to free their objects.
 
 _LARGEST_STACK = 512 << 20  # Bytes of address space. Only the pages in use take memory.
 
@@ -27,7 +39,8 @@ class ThreadCache:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._idle: dict[_Thread, None] = {}  # Guarded by _lock.
+        self._idle: dict[CachedThread, None] = {}  # Guarded by _lock.
+        self._working: set[CachedThread] = set()  # Guarded by its atomic operations.
         self._closed = False  # Guarded by _lock.
 
     def idle_count(self) -> int:
@@ -40,7 +53,7 @@ class ThreadCache:
         if thread is not None:
             thread.give(job, done)
             return True
-        thread = _Thread(self)
+        thread = CachedThread(self)
         thread.give(job, done)
         try:
             with _stack_of_the_main_thread():
@@ -49,12 +62,15 @@ class ThreadCache:
             return False
         return True
 
-    def stir(self) -> None:
-        """Have the threads that went idle last run for a moment."""
+    def stir(self, most_idle: int | None = None) -> None:
+        """Have the parked Ms and the idle threads free what others have dropped."""
+        if not MAKERS_FREE:
+            return
         with self._lock:
-            stirred = [self._idle.popitem()[0] for _ in range(min(len(self._idle), _STIRRED))]
-        for thread in stirred:
-            thread.give(int, None)
+            idle = list(self._idle)
+        idle.sort(key=attrgetter("stirred"))
+        for thread in [*filter(CachedThread.is_parked, self._working.copy()), *idle[:most_idle]]:
+            thread.stir()
 
     def end_idle_threads(self) -> None:
         with self._lock:
@@ -74,51 +90,112 @@ class ThreadCache:
         """In the child of a fork, only the calling thread is left."""
         global _sizing
         self._lock, self._idle, _sizing = threading.RLock(), {}, threading.RLock()
+        self._working = set()
 
-    def _put_back(self, thread: _Thread) -> bool:
+    def _put_back(self, thread: CachedThread) -> bool:
         with self._lock:
             if not self._closed:
                 self._idle[thread] = None
             return not self._closed
 
-    def _expire(self, thread: _Thread) -> bool:
+    def _expire(self, thread: CachedThread) -> bool:
         with self._lock:
             return self._idle.pop(thread, False) is None
 
 
-class _Thread(threading.Thread):
+class CachedThread(threading.Thread):
     def __init__(self, cache: ThreadCache) -> None:
         super().__init__(name=f"gmploop-{next(_numbers)}", daemon=True)
         self._cache = cache
-        self._given = Bell()
-        # Both are handed over through _given.
+        self._bell = Bell()
+        self._is_given = False  # Set by `give`, after these two. The thread clears it.
         self._job: Callable[[], object] | None = None
         self._done: Callable[[], object] | None = None
+        # Only the thread writes these two. Others read them as hints.
+        self.m: M | None = None
+        self.woke = 0.0  # When its last sleep ended.
+        self.stirred = 0.0  # A hint. Anyone writes it.
 
     def give(self, job: Callable[[], object] | None, done: Callable[[], object] | None) -> None:
         self._job, self._done = job, done
-        self._given.ring()
+        self._is_given = True
+        self._bell.ring()
+
+    def is_parked(self) -> bool:
+        return (m := self.m) is not None and m.p in m.scheduler.idle
+
+    def stir(self) -> None:
+        """End its present or next sleep, whether as an M or in the cache."""
+        self.stirred = monotonic()
+        self._bell.ring()
+        if (m := self.m) is not None:
+            m.p.poller.wake()
+
+    def may_sleep_since(self, moment: float) -> bool:
+        if (m := self.m) is not None:
+            return not m.in_step and m.search.polled < moment
+        return self.woke < moment and self not in self._cache._working and self.is_alive()
 
     def run(self) -> None:
         if sys.version_info < (3, 14):  # Later versions tell the OS the name themselves.
             with contextlib.suppress(OSError), open("/proc/thread-self/comm", "w") as file:
                 file.write(self.name)
-        while True:
-            if not self._given.wait(IDLE_SECONDS):
-                if self._cache._expire(self):
-                    return
-                self._given.wait()  # Somebody picked this thread just now.
+        this.thread = self
+        while self._wait_for_job():
             if self._job is None or not self._work(self._job, self._done):
                 return
 
+    def _wait_for_job(self) -> bool:
+        """False if the thread has expired."""
+        until = monotonic() + IDLE_SECONDS
+        while not self._is_given:
+            left = until - monotonic()
+            if left <= 0 and self._cache._expire(self):
+                return False
+            self._bell.wait(left if left > 0 else None)  # None: somebody has just picked it.
+            self.woke = monotonic()
+        self._is_given = False
+        return True
+
     def _work(self, job: Callable[[], object], done: Callable[[], object] | None) -> bool:
         self._job = self._done = None
+        self._cache._working.add(self)
         try:
             job()
+            self._cache._working.discard(self)
             return self._cache._put_back(self)
         finally:
             if done is not None:
                 done()
+
+
+class _This(threading.local):
+    thread: CachedThread | None = None  # None on a thread that no cache has started.
+
+
+this = _This()
+
+
+def is_from(cache: ThreadCache) -> bool:
+    """Say whether the calling thread is one of this cache's."""
+    return this.thread is not None and this.thread._cache is cache
+
+
+def run_as(m: M | None) -> None:
+    """Note which M the calling thread is, if any."""
+    if this.thread is not None:
+        this.thread.m = m
+
+
+def wait_for_frees(makers: Iterable[CachedThread | None], dropped: float) -> None:
+    """Have these threads free what was dropped by that time. One in a step does so by itself."""
+    asleep = [each for each in makers if each is not None and each.may_sleep_since(dropped)]
+    for thread in asleep:
+        thread.stir()
+    deadline = monotonic() + _LONGEST_FREEING
+    for thread in asleep:
+        while thread.may_sleep_since(dropped) and monotonic() < deadline:
+            os.sched_yield()
 
 
 class CpuClock:

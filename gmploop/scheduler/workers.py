@@ -83,14 +83,17 @@ class Workers:
     def thread_set_up(self, m: M) -> Iterator[None]:
         scheduler, here = self._scheduler, self._scheduler.here
         m.thread, m.clock = threading.get_ident(), threads.CpuClock()
-        here.m, here.ready = m, m.ready
+        before = here.g, here.ready
+        here.m, here.g, here.ready = m, scheduler.outside, scheduler.outside.ready
+        threads.run_as(m)
         finalizers.this_thread.scheduler = scheduler
         try:
             with self._enter_loop():
                 yield
         finally:
             finalizers.this_thread.scheduler = None
-            here.m, here.ready, here.g = None, scheduler.home.ready, scheduler.home
+            threads.run_as(None)
+            here.m, (here.g, here.ready) = None, before
 
     def end_m(self, m: M) -> None:
         scheduler = self._scheduler

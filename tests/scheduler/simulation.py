@@ -311,6 +311,9 @@ def _stand_ins(world):
 
         end_idle_threads = close
 
+        def stir(self, most_idle=None):
+            pass
+
     class CpuClock:
         def stood_still(self, seconds):
             return world.random.random() < 0.7

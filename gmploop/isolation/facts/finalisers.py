@@ -2,6 +2,7 @@
 
 import inspect
 import weakref
+from functools import lru_cache
 from itertools import chain
 from types import (
     BuiltinFunctionType,
@@ -33,6 +34,12 @@ def replaced(code: CodeType, parameters: tuple[str, ...]) -> tuple[str, ...]:
     if code.co_flags & inspect.CO_VARKEYWORDS:
         stored.add(parameters[-1])
     return tuple(filter(stored.__contains__, parameters))
+
+
+@lru_cache(maxsize=1024)
+def replaced_parameters(code: CodeType) -> tuple[str, ...]:
+    """The same, among all of a function's parameters."""
+    return replaced(code, bytecode.parameters(code))
 
 
 def _has_callback(objects: list[Any]) -> bool:

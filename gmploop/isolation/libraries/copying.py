@@ -63,6 +63,13 @@ def deep_copy(call: Call) -> Value:
     return made | analysis.plain(made)
 
 
+def _deep_copy_without_memo(call: Call) -> Value:
+    """What a memo holds is returned in place of a copy."""
+    if call.arguments.get(1, "memo"):
+        call.analysis.refuse("deepcopy", "gives deepcopy a memo", "leave the memo out")
+    return deep_copy(call)
+
+
 def _copy(call: Call) -> Value:
     analysis, made = call.analysis, SCALAR
     for atom in call.first - analysis.scalars:
@@ -95,7 +102,7 @@ LIBRARY = Library(
     read_against="CPython 3.11 to 3.15",
     functions={
         "copy:copy": hook(_copy),
-        "copy:deepcopy": hook(deep_copy, mutates=(1, "memo")),
+        "copy:deepcopy": hook(_deep_copy_without_memo),
         **each("asdict astuple", hook(_as_dict), "dataclasses"),
         **each("replace _replace", hook(_replace), "dataclasses"),
         "pickle:dumps": hook(_pickled),
