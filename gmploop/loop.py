@@ -102,11 +102,17 @@ class Loop(TaskLoop):
         return layer._app_transport
 
     async def _accept_connection2(
-        self, factory: Any, sock: Any, extra: Any, context: Any = None, *args: Any, **options: Any
+        self,
+        factory: Any,
+        sock: Any,
+        extra: Any,
+        tls_context: Any = None,
+        *args: Any,
+        **options: Any,
     ) -> None:
-        if context is not None:
-            await tls.prepare_for_handshake(self.scheduler, context)
-        await super()._accept_connection2(factory, sock, extra, context, *args, **options)
+        if tls_context is not None:
+            await tls.prepare_for_handshake(self.scheduler, tls_context)
+        await super()._accept_connection2(factory, sock, extra, tls_context, *args, **options)
 
     def service_for(self, factory: Any) -> Service:
         """Return the service for a protocol factory. A server's sockets share one."""
