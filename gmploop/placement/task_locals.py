@@ -22,13 +22,14 @@ _HOLDERS_OF_A_FRAME = 3  # Two lists, and the call that counts.
 class TaskLocals:
     """Belongs to whoever has the task's G."""
 
-    __slots__ = ("_dropped", "_frames", "_in_step", "_kept", "_makers")
+    __slots__ = ("_again", "_dropped", "_frames", "_kept", "_makers")
 
     def __init__(self, coro: Any, *, is_judged: bool) -> None:
         self._kept: list[object] = []  # Arguments, so that no worker is the last to drop one.
         self._frames: list[FrameType] = []  # The coroutine's, then those of any that it was given.
-        # The same. Without a reference of this thread's, the count of an ended one would be vague.
-        self._in_step: list[FrameType] = []
+        # The same, by references of a worker's. They keep the count of an ended frame exact, and
+        # when home drops them it gives up the frame, so that a traceback can free it anywhere.
+        self._again: list[FrameType] = []
         self._makers: set[threads.CachedThread | None] = set()  # They may have locals to free.
         self._dropped = inf  # When the locals were, if that is known.
         self._add(coro, is_judged)
@@ -52,11 +53,11 @@ class TaskLocals:
     def begin_step(self) -> None:
         if self._frames:
             self._makers.add(threads.this.thread)
-            self._in_step = self._frames.copy()
+            self._again[:] = self._frames
 
     def end_step(self, *, has_children: bool = False) -> None:
         """Empty the frames that nothing else holds: no coroutine, no traceback, not the program."""
-        frames = self._in_step
+        frames = self._again
         callers: list[int] = []  # The ids of the frames that emptied ones still refer to.
         for index in reversed(range(len(frames))):
             holders = _HOLDERS_OF_A_FRAME + callers.count(id(frames[index]))
@@ -69,17 +70,22 @@ class TaskLocals:
                     self._dropped = monotonic()
         if has_children:  # They may run the other coroutines.
             del self._frames[1:]
-        frames.clear()
+        frames[:] = self._frames
 
     def wait_until_freed(self) -> None:
         """Call this when the coroutine has returned."""
         self.end_step()
-        self._frames.clear()
+        self._drop_frames()
         if self._makers:
             threads.wait_for_frees(self._makers, min(self._dropped, monotonic()))
 
     def let_go(self) -> None:
-        self._frames, self._in_step, self._kept = [], [], []
+        self._drop_frames()
+        self._kept.clear()
+
+    def _drop_frames(self) -> None:
+        self._frames.clear()
+        self._again.clear()
 
     def may_hold_a_resource(self, coro: Any) -> bool:
         """Say whether a local is something like a file, which a worker may have made."""

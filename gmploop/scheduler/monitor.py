@@ -105,7 +105,8 @@ class Monitor:
                 active = now
             if now - stirred > _STIR_EVERY:
                 stirred = now
-                scheduler.threads.stir(_MOST_STIRRED)
+                if scheduler.threads.stir(_MOST_STIRRED) and scheduler.ps and scheduler.home.parked:
+                    scheduler.home.poller().wake()  # What they free may hold objects of home's.
         scheduler.free_garbage()
 
     def _watch_ps(self, now: float) -> bool:

@@ -62,15 +62,17 @@ class ThreadCache:
             return False
         return True
 
-    def stir(self, most_idle: int | None = None) -> None:
-        """Have the parked Ms and the idle threads free what others have dropped."""
+    def stir(self, most_idle: int | None = None) -> bool:
+        """Have parked Ms and idle threads free what others have dropped. False without any."""
         if not MAKERS_FREE:
-            return
+            return False
         with self._lock:
             idle = list(self._idle)
         idle.sort(key=attrgetter("stirred"))
-        for thread in [*filter(CachedThread.is_parked, self._working.copy()), *idle[:most_idle]]:
+        asleep = [*filter(CachedThread.is_parked, self._working.copy()), *idle[:most_idle]]
+        for thread in asleep:
             thread.stir()
+        return bool(asleep)
 
     def end_idle_threads(self) -> None:
         with self._lock:

@@ -127,6 +127,26 @@ def test_a_result_is_freed_although_its_maker_sleeps(pause):
     gmploop.run(main())
 
 
+def test_the_locals_in_a_traceback_are_freed_while_home_sleeps():
+    async def job(buffer):
+        view = memoryview(buffer)
+        raise ValueError(len(view))
+
+    def watch(buffer):
+        deadline = time.monotonic() + PATIENCE
+        while is_locked(buffer) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return is_locked(buffer)
+
+    async def main():
+        buffer = bytearray(8)
+        await asyncio.gather(job(buffer), job(buffer), return_exceptions=True)
+        assert_left_home(job)
+        assert not await asyncio.to_thread(watch, buffer)
+
+    gmploop.run(main())
+
+
 def test_threads_that_are_stirred_still_expire(monkeypatch):
     monkeypatch.setattr(threads, "IDLE_SECONDS", 0.1)
 
