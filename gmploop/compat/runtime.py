@@ -4,17 +4,28 @@ import contextlib
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 MAX_PROCS = 1024
 
 _gil_is_on: Callable[[], bool] = getattr(sys, "_is_gil_enabled", lambda: True)
+_kept_answers: list[bool] = []  # Guarded by its atomic operations.
 
 
 def runs_in_parallel() -> bool:
     """Say whether Python code can use several cores. Any import may turn the GIL back on."""
-    return sys.version_info >= (3, 14) and not _gil_is_on()
+    return sys.version_info >= (3, 14) and (not _gil_is_on() or any(_kept_answers))
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Keep that answer as it is. The GIL is on for a moment while any extension module loads."""
+    _kept_answers.append(answer := runs_in_parallel())
+    try:
+        yield
+    finally:
+        _kept_answers.remove(answer)
 
 
 def why_not_in_parallel() -> str:

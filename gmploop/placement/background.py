@@ -1,8 +1,14 @@
-"""Runs analyses on a thread of their own, and within a budget, so that home is not held up."""
+"""Runs analyses on a thread of their own, and within a budget, so that home is not held up.
+
+Home waits for a task's verdict only for as long as nobody could notice: while no timer is near, and
+nothing has come from a descriptor or another thread. After that the task runs at home, the analysis
+goes on, and its verdict is there for the next task.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -10,26 +16,41 @@ from contextvars import copy_context
 from functools import partial
 from math import inf
 from time import thread_time
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from gmploop.compat import asyncio_internals as internals
+from gmploop.compat import runtime
 from gmploop.scheduler import forking
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.clock import monotonic
+from gmploop.scheduler.handles import AnyHandle
 from gmploop.scheduler.scheduler import Scheduler
 
 T = TypeVar("T")
 
 _ALLOWANCE = 2.0  # Seconds of CPU time that a loop may spend on analysis in one go.
 _SHARE = 0.05  # Of the time that passes, by which the allowance grows back.
-_PATIENCE = 0.02  # Seconds for which home waits, if it has timers or descriptors to look after.
+
+# How long home waits, in seconds, if it has anything to look after.
+_MOMENT = 0.005
+_MOMENT_IF_BLOCKING = 0.05  # Code that blocks would hold home up too, if it stayed.
+_LONGEST_WAIT = 2.0
+_SHARE_OF_A_DELAY = 0.1  # Of the time until the earliest timer.
+
+
+class Waiting(NamedTuple):
+    """What decides how long home may wait for one task's verdict, beside home's own state."""
+
+    looks_blocking: Callable[[], bool]
+    earliest_timer: Callable[[], float]
+    """Of the timers that are set, but not yet in home's heap."""
 
 
 class _Job(Generic[T]):
     def __init__(self, work: Callable[[], T], future: asyncio.Future[T | None]) -> None:
         self.work: Callable[[], T] | None = partial(copy_context().run, work)
         self.future = future
-        self.outcome: T | Exception | None = None  # Handed to home through `ended`.
-        self.ended = Bell()
+        self.outcome: T | Exception | None = None  # Set before it leaves the queue.
 
     def settle(self) -> None:
         self.work = None  # It holds the program's objects, which must be freed at home.
@@ -49,42 +70,82 @@ class Judges:
         self._has_budget = has_budget
         self._lock = threading.Lock()
         self._jobs: deque[_Job[Any]] = deque()  # Guarded by _lock. The first is in progress.
-        self._has_begun = False  # Home's.
+        self._ended = Bell()  # Rings after each job.
+        # Home's. When it last gave work to an empty queue, and what it has had to look after since.
+        self._busy_since = 0.0
+        self._earliest_timer = inf
+        self._has_had_news = False
         # These two belong to whoever runs the first job.
         self._allowance = _ALLOWANCE
         self._counted_until = monotonic()
 
     def in_background(self, work: Callable[[], T]) -> asyncio.Future[T | None]:
         """For home, which goes on meanwhile. So a verdict may be stale when it arrives."""
+        _note_running_modules()
         return self._add(work).future
 
-    def while_waiting(self, work: Callable[[], T]) -> T | None:
-        """For home, if a task's first step is due. None if the work goes on in the background.
+    def load_analyser(self, waiting: Waiting) -> bool:
+        """For home, if a task's first step is due. False while the import goes on."""
+        if not _is_loaded():
+            if not self._jobs:
+                self._add(_load).future.cancel()
+            self._wait_for_jobs(waiting)
+        return _is_loaded()
 
-        The first analysis also reads the program's modules. Home waits for that as for an import.
-        """
-        home = self._scheduler.home
-        is_needed = len(home.watches) > 1 or home.timers.earliest() < inf
-        is_patient = not (self._has_begun and is_needed and self._has_budget)
-        if self._jobs and not is_patient:
+    def while_waiting(self, waiting: Waiting, work: Callable[[], T]) -> T | None:
+        """For home, if a task's first step is due. None if there is no outcome in time."""
+        if not self._wait_for_jobs(waiting):
             return None
-        job, deadline = self._add(work), inf if is_patient else monotonic() + _PATIENCE
+        _note_running_modules()
+        job = self._add(work)
         job.future.cancel()
-        home.wait_until(lambda: job.ended.wait(_PATIENCE / 4) or monotonic() > deadline)
-        if job.outcome is not None:
-            job.settle()
+        if not self._wait_for_jobs(waiting):
+            return None
+        job.settle()
         return None if isinstance(job.outcome, Exception) else job.outcome
 
-    def _add(self, work: Callable[[], T]) -> _Job[T]:
-        from gmploop import isolation  # Here, because many programs never need it.
+    def _wait_for_jobs(self, waiting: Waiting) -> bool:
+        """Say whether they have all ended."""
+        home = self._scheduler.home
+        with self._lock:
+            queued = len(home.ready)
 
-        isolation.note_running_modules()
-        job, self._has_begun = _Job(work, self._scheduler.loop.create_future()), True
+        def is_over() -> bool:
+            with self._lock:
+                if not self._jobs:
+                    return True
+                self._has_had_news |= len(home.ready) > queued
+            if (left := self._deadline(waiting) - monotonic()) > 0:
+                self._ended.wait(min(left, _MOMENT))
+            return left <= 0
+
+        home.wait_until(is_over)
+        return not self._jobs
+
+    def _deadline(self, waiting: Waiting) -> float:
+        """It counts from the first of the jobs, so that the waits of many tasks do not add up."""
+        home, since = self._scheduler.home, self._busy_since
+        timer = min(self._earliest_timer, home.timers.earliest(), waiting.earliest_timer())
+        self._earliest_timer, self._has_had_news = timer, self._has_had_news or home.has_events()
+        if not self._has_budget:
+            return inf
+        if self._has_had_news and not waiting.looks_blocking():  # Or home may have to serve it.
+            return since + _MOMENT
+        if timer == inf:
+            return inf
+        patience = min((timer - since) * _SHARE_OF_A_DELAY, _LONGEST_WAIT)
+        return since + max(patience, _MOMENT_IF_BLOCKING if waiting.looks_blocking() else _MOMENT)
+
+    def _add(self, work: Callable[[], T]) -> _Job[T]:
+        job = _Job(work, self._scheduler.loop.create_future())
         with self._lock:
             self._jobs.append(job)
             is_idle = len(self._jobs) == 1
-        if is_idle and not self._scheduler.threads.start(self._work):
-            self._work()
+        if is_idle:
+            self._busy_since, self._earliest_timer = monotonic(), inf
+            self._has_had_news = any(map(_is_from_a_thread, self._scheduler.home.ready.copy()))
+            if not self._scheduler.threads.start(self._work):
+                self._work()
         return job
 
     def _work(self) -> None:
@@ -95,8 +156,8 @@ class Judges:
             with self._lock:
                 self._jobs.popleft()
                 more = bool(self._jobs)
-            self._scheduler.home.call(job.settle)
-            job.ended.ring()
+                self._scheduler.home.call(job.settle)  # Here, or it could be taken for news.
+            self._ended.ring()
 
     def _run(self, job: _Job[T]) -> T | Exception | None:
         since, self._counted_until = self._counted_until, monotonic()
@@ -106,9 +167,30 @@ class Judges:
         assert job.work is not None
         started = thread_time()
         try:
-            with forking.lock:
+            with forking.lock, runtime.importing():
                 return job.work()
         except Exception as error:
             return error
         finally:
             self._allowance -= thread_time() - started
+
+
+def _is_from_a_thread(handle: AnyHandle) -> bool:
+    return bool(internals.arguments_of(handle, internals.run_unless_cancelled))
+
+
+def _is_loaded() -> bool:
+    """A module becomes an attribute of its package once its import has ended."""
+    return "isolation" in vars(sys.modules["gmploop"])
+
+
+def _load() -> None:
+    from gmploop import isolation  # Here, because many programs never need it.
+
+    isolation.judge_function(abs)  # The first analysis also reads the tables and the program.
+
+
+def _note_running_modules() -> None:
+    from gmploop import isolation
+
+    isolation.note_running_modules()

@@ -19,7 +19,6 @@ from gmploop.compat import asyncio_internals as internals
 from gmploop.placement.decision import Decision
 from gmploop.placement.sites import Site
 from gmploop.placement.task_driver import TaskDriver
-from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.home import Due
@@ -36,7 +35,6 @@ _HEAVY_WINDOW = 1024  # The same, once they are known to be heavy.
 _BRIDGE = 16  # So many cheap steps are worth taking along to keep two heavy ones in a batch.
 _CHEAP_ROUNDS = 12  # A task that has only yielded so many times, cheaply, goes back home.
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.0002, 0.005  # Seconds between looks at a round in progress.
-_NOTICEABLE = 0.002  # Seconds.
 _INSTANT = 1e-7  # Seconds. Enough to tell two times apart.
 _UNSEEN_CODE = compile("", "<unseen>", "exec")  # Only a permit that rests on trust covers it.
 
@@ -113,7 +111,7 @@ class Batches:
                 self._remove(handle)
                 continue
             token = internals.arguments_of(handle, self._resume)
-            driver = self._continue(*token) if token else self._begin(handle, bool(pending))
+            driver = self._continue(*token) if token else self._begin(handle, pending)
             if driver is None:
                 return False
             self._remove(handle)
@@ -145,16 +143,12 @@ class Batches:
         self._dispatch(driver, handles)
         return driver
 
-    def _begin(self, handle: AnyHandle, in_batch: bool) -> TaskDriver | None:
+    def _begin(self, handle: AnyHandle, pending: deque[TaskDriver]) -> TaskDriver | None:
         """Start the task whose first step this is. None if the handle has to run at home."""
         site = self._placement.site_started_by(handle)
-        if site is None or not self._is_worth_taking(site, in_batch=in_batch):
+        if site is None or not self._is_worth_taking(site, in_batch=bool(pending)):
             return None
-        started = monotonic()
-        driver = self._placement.take_over(handle, site, alone=not in_batch)
-        # Or timers that were set before an analysis would overtake those that are set after it.
-        if (lost := monotonic() - started) > _NOTICEABLE:
-            self._scheduler.home.timers.postpone(lost)
+        driver = self._placement.take_over(handle, site, pending)
         if driver is not None:
             self._dispatch(driver, [driver.next_step()])
         return driver
@@ -292,13 +286,10 @@ class Batches:
         return driver.alarm is not None
 
     def _take_due(self, driver: TaskDriver, starts: int, now: float) -> list[Due]:
-        assert driver.alarm is not None
-        postponed_by, driver.alarm = driver.alarm.postponed_by(), None
+        driver.alarm = None
         if not (driver.rounds_due or driver.g.wake(starts)):
             driver.in_order = False  # Another thread has woken it.
             return []
-        if postponed_by:
-            driver.g.timers.postpone(postponed_by)
         due = [(each._when, self._token(driver, [each])) for each in driver.g.timers.take_due(now)]
         self._go_on(driver, [])
         return due

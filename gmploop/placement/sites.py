@@ -1,29 +1,40 @@
-"""What is known of the tasks that one coroutine function makes."""
+"""What is known of the tasks that one coroutine function makes.
+
+A task such as `wait_for(job())` costs what `job` costs. So a function that is given coroutines has
+a site for each function that it wraps, which bears that function's name.
+"""
 
 from __future__ import annotations
 
-import opcode
-from types import CodeType
-from typing import TYPE_CHECKING
+import asyncio
+import sys
+from types import CodeType, CoroutineType
+from typing import TYPE_CHECKING, Any
 
-from gmploop.compat import asyncio_internals as internals
+from gmploop.placement.guesses import looks_trivial
 from gmploop.scheduler.cost import Cost
 
 if TYPE_CHECKING:
     from gmploop.isolation import Verdict
 
-_SLEEPING = frozenset({"asyncio", "sleep"})
-_LOOPS = {n for name, n in opcode.opmap.items() if "BACKWARD" in name and "INTERRUPT" not in name}
+_MOST_LAYERS = 4
+_WAIT_FOR = asyncio.wait_for.__code__
 
 
 class Site:
     """Any thread may update it without a lock. A lost update changes placement at most."""
 
-    def __init__(self, code: CodeType) -> None:
-        self.code = code  # Kept alive, because its id is the site's key.
+    def __init__(self, *codes: CodeType) -> None:
+        """Give the code of the task's own coroutine, and then of any that it wraps."""
+        self._codes = codes  # Kept alive, because their ids are the site's key.
+        working = [code for code in codes if not looks_trivial(code)]
+        self.code = (working or codes)[-1]
+        self.is_trivial = not working
+        # Whether its tasks may be given coroutines. That is learnt from the first of them.
+        self.wraps = len(codes) > 1 or codes[0] is _WAIT_FOR
         self.verdict: Verdict | None = None  # The latest, for reports.
+        self.looks_blocking: bool | None = None  # A guess, made when it is first needed.
         self.waits = False  # Whether one of its tasks has had timers or sockets of its own.
-        self.is_trivial = _looks_trivial(code) or code.co_filename.startswith(internals.FOLDER)
         self.forget()
 
     def forget(self) -> None:
@@ -33,11 +44,26 @@ class Site:
         self.strikes = 0  # Tasks in a row that could not leave home.
 
 
-def _looks_trivial(code: CodeType) -> bool:
-    """A guess that spares the analysis: the code has no loop, and calls nothing but `sleep`."""
-    return (
-        _SLEEPING.issuperset(code.co_names)
-        and not code.co_freevars
-        and not any(type(constant) is CodeType for constant in code.co_consts)
-        and _LOOPS.isdisjoint(code.co_code[::2])
-    )
+def layers_of(coro: Any) -> list[Any]:
+    """Return a new coroutine, those among its arguments, those among theirs, and so on."""
+    layers = [coro]
+    for layer in layers:
+        if len(layers) < _MOST_LAYERS:
+            layers += filter(_is_new, arguments_of(layer))
+    return layers[:_MOST_LAYERS]
+
+
+def _is_new(coro: Any) -> bool:
+    if type(coro) is not CoroutineType or coro.cr_suspended or coro.cr_running:
+        return False
+    return coro.cr_frame is not None
+
+
+def arguments_of(coro: Any) -> list[object]:
+    if not _is_new(coro):
+        return []
+    variables = coro.cr_frame.f_locals
+    arguments = list(variables.values())
+    if sys.version_info < (3, 13):
+        variables.clear()  # It is a copy, which would keep the arguments for the frame's life.
+    return arguments

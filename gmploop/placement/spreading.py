@@ -10,18 +10,21 @@ from __future__ import annotations
 import asyncio
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextvars import Context, copy_context
 from functools import partial
+from math import inf
 from operator import call
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
+from gmploop.placement.background import Waiting
 from gmploop.placement.batch import Batches
 from gmploop.placement.decision import Decision, is_allowed, judge_for_sharing
-from gmploop.placement.sites import Site
+from gmploop.placement.guesses import looks_blocking
+from gmploop.placement.sites import Site, arguments_of, layers_of
 from gmploop.placement.task_driver import TaskDriver
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
@@ -42,7 +45,7 @@ class Placement:
         self._scheduler = scheduler
         self._decision = decision
         # Each of these four is guarded by its own atomic operations.
-        self.sites: dict[int, Site] = {}  # By the id of the code object.
+        self.sites: dict[object, Site] = {}  # By the id of the code, or a tuple of several.
         self.plain: set[int] = set()  # The keys of the sites whose tasks get no marker.
         self.staying: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
         self._spread: weakref.WeakSet[G] = weakref.WeakSet()  # Of the tasks that batches took.
@@ -57,23 +60,34 @@ class Placement:
         if type(coro) is not CoroutineType:
             return
         scheduler = self._scheduler
-        site = self.site_of(coro.cr_code)
+        site = self._site_of_task(coro)
         if not self._decision.is_worth_trying(site):
-            self.plain.add(id(site.code))
+            if not site.wraps:
+                self.plain.add(id(site.code))
         elif scheduler.here.g is scheduler.home:
             scheduler.home.ready.append(self.marker)
         elif self._should_dock(site, coro):
             scheduler.here.ready.append(self.marker)
             scheduler.send_home()
 
-    def site_of(self, code: CodeType) -> Site:
-        site = self.sites.get(id(code))
+    def site_of(self, code: CodeType, *wrapped: CodeType) -> Site:
+        key = (id(code), *map(id, wrapped)) if wrapped else id(code)
+        site = self.sites.get(key)
         if site is None:
             if len(self.sites) >= _MOST_SITES:
                 self.plain.clear()
                 self.sites.clear()
-            site = self.sites[id(code)] = Site(code)
+            site = self.sites[key] = Site(code, *wrapped)
         return site
+
+    def _site_of_task(self, coro: Any) -> Site:
+        own = self.sites.get(id(coro.cr_code))
+        if own is not None and not own.wraps:
+            return own
+        codes = [layer.cr_code for layer in layers_of(coro)]
+        if own is None and len(codes) > 1:
+            self.site_of(coro.cr_code).wraps = True
+        return self.site_of(*codes)
 
     def _should_dock(self, site: Site, coro: Any) -> bool:
         """Only home spreads tasks. A task that makes some comes home, if cores are to spare."""
@@ -82,14 +96,21 @@ class Placement:
         spare = scheduler.idle or len(scheduler.ps) < scheduler.procs
         if g not in self._spread or not spare or g.watches:
             return False
-        return self._judge(site, coro, copy_context(), alone=True) is not None
+        return self._judge(site, coro, copy_context()) is not None
 
-    def _judge(self, site: Site, coro: Any, context: Context, *, alone: bool) -> Verdict | None:
-        """Return the coroutine's verdict, if it should leave."""
+    def _judge(
+        self, site: Site, coro: Any, context: Context, batch: Collection[TaskDriver] = ()
+    ) -> Verdict | None:
+        """Return the coroutine's verdict, if it should leave, alone or with the rest of a batch."""
+        analyse: Callable[[Callable[[], Any]], Any] = call
+        if self._scheduler.here.g is self._scheduler.home:
+            judges = self._decision.judges
+            waiting = Waiting(partial(_looks_blocking, site, coro), partial(_earliest_timer, batch))
+            if not judges.load_analyser(waiting):
+                return None
+            analyse = partial(judges.while_waiting, waiting)
         from gmploop import isolation  # Here, because many programs never need it.
 
-        at_home = self._scheduler.here.g is self._scheduler.home
-        analyse = self._decision.judges.while_waiting if at_home else call
         judge: Callable[[], Verdict] = partial(
             context.run, partial(isolation.judge_task, coro, analyse)
         )
@@ -98,7 +119,7 @@ class Placement:
             return None
         site.verdict = verdict
         # A cheap task is taken along in a batch, if that keeps the batch together.
-        if not self._decision.obstacle(verdict, alone=True) or (is_allowed(verdict) and not alone):
+        if not self._decision.obstacle(verdict, alone=True) or (is_allowed(verdict) and batch):
             site.strikes = 0
             return verdict
         site.strikes += 1
@@ -110,9 +131,11 @@ class Placement:
         task = None if handle is None else internals.task_of_first_step(handle)
         if task is None or type(coro := task.get_coro()) is not CoroutineType:
             return None
-        return self.site_of(coro.cr_code)
+        return self._site_of_task(coro)
 
-    def take_over(self, handle: AnyHandle, site: Site, *, alone: bool) -> TaskDriver | None:
+    def take_over(
+        self, handle: AnyHandle, site: Site, batch: Collection[TaskDriver]
+    ) -> TaskDriver | None:
         """Make a driver for the task that a handle would start, if the task may leave home."""
         scheduler = self._scheduler
         task = internals.task_of_first_step(handle)
@@ -126,7 +149,7 @@ class Placement:
         ):
             return None
         own_step, context = internals.call_of(handle)
-        verdict = self._judge(site, task.get_coro(), context, alone=alone)
+        verdict = self._judge(site, task.get_coro(), context, batch)
         if verdict is None or not self._decision.get_ready():
             return None
         site.probes += 1
@@ -162,7 +185,23 @@ class Placement:
         site = self.sites.get(id(code))
         if site is None:
             return
+        site = self.site_started_by(home.ready[0]) or site
         if not site.cost.is_heavy() and not site.is_trivial:
             site.forget()
             self.plain.discard(id(code))
         self._batches.run()
+
+
+def _looks_blocking(site: Site, coro: Any) -> bool:
+    if site.verdict is not None and is_allowed(site.verdict):
+        return site.verdict.may_block
+    if site.looks_blocking is None:
+        layers = layers_of(coro)
+        site.looks_blocking = any(looks_blocking(each, arguments_of(each)) for each in layers)
+    return site.looks_blocking
+
+
+def _earliest_timer(batch: Collection[TaskDriver]) -> float:
+    """Of those that a batch's steps have set. Home holds the G of each round that has run."""
+    held = [each.g for each in batch if each.round and each.round.ran and not each.round.dropped]
+    return min((g.timers.earliest() for g in held), default=inf)

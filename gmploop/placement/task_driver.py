@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from contextvars import Context
+from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
 from gmploop.placement.driver import Driver
+from gmploop.placement.sites import Site
 from gmploop.placement.task_locals import TaskLocals
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle, raise_error
 from gmploop.scheduler.home import HomeAlarm
 from gmploop.scheduler.interrupts import Interrupted
+from gmploop.scheduler.m import M
 from gmploop.scheduler.permit import Permit
+from gmploop.scheduler.threads import CpuClock
 
-if TYPE_CHECKING:
-    from gmploop.placement.sites import Site
+_GLANCE = 0.0002  # Seconds between looks at a step that is being cancelled.
+_STANDSTILL = 0.1  # Seconds without a CPU, after which such a step is taken to be stuck.
 
 
 class TaskDriver(Driver):
@@ -47,6 +53,7 @@ class TaskDriver(Driver):
         self._passed_on_by: Sequence[asyncio.Task[Any]] = ()  # The parent's.
         self._locals = TaskLocals(coro, is_judged=site is not None)
         self._inherited = context.copy()  # So that no worker is the last to drop a value.
+        self._must_end_cancelled = False  # The parent's. Set once `cancel` has said that it will.
         cancels.watch(task, self._cancelled_directly)
         # asyncio's C code looks the method up on the instance too.
         task.cancel = partial(self._cancel, task)  # type: ignore[method-assign]
@@ -79,14 +86,40 @@ class TaskDriver(Driver):
 
     def _cancel(self, task: asyncio.Task[Any], msg: object = None) -> bool:
         self.come_back()
+        if self.site is not None:
+            self._let_step_end()
         if self._own_step is None:
             return asyncio.Task.cancel(task, msg)
         if not cancels.count(task):
             return False
-        if self.g.current() is not self.scheduler.here.g:
+        if self.site is not None:
+            self._must_end_cancelled = True
+        elif self.g.current() is not self.scheduler.here.g:
             self._passed_on_by = _cancelled_awaiters(task)
         self.interrupt(msg)
         return True
+
+    def _let_step_end(self) -> None:
+        """On asyncio nobody can cancel a task in mid-step, and the step may be its last.
+
+        A step that has stopped computing is not waited for, since it may be waiting for home.
+        """
+        scheduler, g = self.scheduler, self.g
+        if self.round is not None or scheduler.here.g is not scheduler.home:
+            return
+        for m in scheduler.ms.copy() if g.is_running() else ():
+            if m.g is g and m.clock is not None:
+                scheduler.home.wait_until(partial(self._stops_computing, m, copy(m.clock)))
+        self.come_back()
+
+    def _stops_computing(self, m: M, clock: CpuClock) -> bool:
+        clock.stood_still(0)
+        until = monotonic() + _STANDSTILL
+        while monotonic() < until:
+            if not self.g.is_running() or m.lane is self.scheduler.blocked:
+                return True
+            time.sleep(_GLANCE)
+        return clock.stood_still(_STANDSTILL)
 
     def _cancelled_directly(self, message: object) -> None:
         self.come_back()
@@ -96,7 +129,10 @@ class TaskDriver(Driver):
         """On asyncio the step would have ended first, and dropping its result could lose an item.
 
         A task that awaits this one may have passed its own cancellation on. It gets that back.
+        A plain task whose `cancel` said True was in a blocking call, which is like an awaited one.
         """
+        if self._must_end_cancelled:
+            return False
         for task in self._passed_on_by:  # These run after this task ends, before its callbacks.
             self.scheduler.loop.call_soon(cancels.repeat, task, message)
         return True

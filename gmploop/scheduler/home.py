@@ -31,10 +31,10 @@ Due = tuple[float, AnyHandle]
 class HomeAlarm:
     """Stands in home's heap for the timers of a G that keeps asyncio's order. Belongs to home."""
 
-    __slots__ = ("_cancelled", "_set_for", "_when", "ring", "timers")
+    __slots__ = ("_cancelled", "_when", "ring", "timers")
 
     def __init__(self, when: float, ring: Callable[[float], list[Due]]) -> None:
-        self._when = self._set_for = when
+        self._when = when
         self._cancelled = False
         self.ring = ring  # Given the time, it returns a handle for each timer that is due.
         self.timers: Timers | None = None
@@ -43,9 +43,6 @@ class HomeAlarm:
         return False
 
     __gt__ = __lt__
-
-    def postponed_by(self) -> float:
-        return self._when - self._set_for
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -143,6 +140,10 @@ class Home(G):
             raise interrupts.Interrupted
         finally:
             self.waits_for_steps = False
+
+    def has_events(self) -> bool:
+        """Say whether any descriptor is ready. The next poll finds it again."""
+        return any(fd in self.watches for fd, _ in self._poller.poll(0, len(self.watches) + 1))
 
     def _park(self, timeout: float | None) -> None:
         scheduler = self.scheduler

@@ -37,11 +37,6 @@ class Timers:
         self.heap[:] = [(timer._when, timer) for _, timer in self.heap]
         heapify(self.heap)
 
-    def postpone(self, seconds: float) -> None:
-        for _, timer in self.heap:
-            timer._when += seconds
-        self.sort()
-
     def earliest(self) -> float:
         heap = self.heap
         while heap and heap[0][1]._cancelled:

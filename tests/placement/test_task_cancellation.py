@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 import traceback
 
 import pytest
@@ -248,3 +249,32 @@ async def test_a_cancellation_during_the_last_step_goes_back_to_the_task_that_pa
     with pytest.raises(asyncio.CancelledError, match="why"):
         await outer
     assert (inner.result(), outer.cancelling()) == (b"x", 1)
+
+
+async def computes_after_a_thread(seconds):
+    await asyncio.to_thread(time.sleep, 0.01)
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        spin(100)
+    return "done"
+
+
+async def test_cancel_is_too_late_once_the_last_step_has_begun():
+    task = await started(computes_after_a_thread(0.8))
+    await asyncio.sleep(0.3)
+    assert (task.cancel(), task.cancelling()) == (False, 0)
+    assert await task == "done"
+    assert_left_home(computes_after_a_thread)
+
+
+async def naps(seconds):
+    time.sleep(seconds)
+    return "done"
+
+
+@pytest.mark.gmploop_only
+async def test_a_task_in_a_blocking_call_is_cancelled_as_if_it_awaited_the_call():
+    task = await started(naps(1))
+    assert task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()

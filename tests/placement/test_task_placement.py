@@ -1,6 +1,7 @@
 """Which tasks leave home when cost decides, and what home can do meanwhile."""
 
 import asyncio
+import contextlib
 import hashlib
 import socket
 import threading
@@ -21,7 +22,9 @@ from spreading import (
 )
 
 import gmploop
+from gmploop import isolation
 from gmploop.compat.runtime import runs_in_parallel
+from gmploop.placement import background
 
 pytestmark = pytest.mark.gmploop_only
 without_the_gil = pytest.mark.skipif(not runs_in_parallel(), reason="Python code stays at home")
@@ -77,6 +80,88 @@ async def test_a_function_that_turns_heavy_leaves_again():
     before = gmploop.stats().steps_away
     await asyncio.gather(*[compute(300_000) for _ in range(24)])
     assert gmploop.stats().steps_away - before >= 8
+
+
+async def thread_after(rounds):
+    await asyncio.sleep(0.001)
+    spin(rounds)
+    return threading.get_ident()
+
+
+async def passing_on(coroutine):
+    return await coroutine
+
+
+async def calling(function, argument):
+    return await function(argument)
+
+
+def with_a_limit(coroutine):
+    return asyncio.wait_for(coroutine, 3600)
+
+
+@without_the_gil
+@needs_a_task_per_thread
+@pytest.mark.parametrize(
+    "wrap", [with_a_limit, passing_on, lambda each: with_a_limit(passing_on(each))]
+)
+async def test_a_wrapper_is_placed_and_reported_by_what_it_wraps(wrap):
+    await asyncio.gather(*[wrap(identity(number)) for number in range(50)])
+    assert not asyncio.get_running_loop().scheduler.ps
+    threads = await asyncio.gather(*[wrap(thread_after(50_000)) for _ in range(4)])
+    assert threading.get_ident() not in threads
+    assert {row.name for row in gmploop.report().rows} == {"task thread_after"}
+
+
+@without_the_gil
+async def test_a_task_that_only_calls_its_argument_leaves():
+    threads = await asyncio.gather(*[calling(thread_after, 50_000) for _ in range(4)])
+    assert threading.get_ident() not in threads
+
+
+@contextlib.asynccontextmanager
+async def a_timer():
+    timer = asyncio.get_running_loop().call_later(0.05, int)
+    yield
+    timer.cancel()
+
+
+@contextlib.asynccontextmanager
+async def a_socket():
+    near, far = socket.socketpair()
+    with near, far:
+        far.send(b"x")
+        asyncio.get_running_loop().add_reader(near, int)
+        yield
+        asyncio.get_running_loop().remove_reader(near)
+
+
+@contextlib.asynccontextmanager
+async def a_thread():
+    job = asyncio.get_running_loop().run_in_executor(None, time.sleep, 0.5)
+    yield
+    await job
+
+
+@pytest.mark.parametrize("duty", [a_timer, a_socket, a_thread])
+async def test_tasks_run_at_home_until_their_verdict_is_there(duty, monkeypatch):
+    async def hashing(size):
+        hashlib.pbkdf2_hmac("sha256", b"password", b"salt", size)
+        return threading.get_ident()
+
+    def held_up(judges, job, run=background.Judges._run):
+        analysed.append(may_analyse.wait(PATIENCE))
+        return run(judges, job)
+
+    may_analyse, analysed = threading.Event(), []
+    monkeypatch.setattr(background.Judges, "_run", held_up)
+    monkeypatch.setattr(isolation.tasks, "_tasks", {})
+    async with duty():
+        threads = await asyncio.gather(*[hashing(1000) for _ in range(40)])
+    assert (set(threads), analysed) == ({threading.get_ident()}, [])
+    may_analyse.set()
+    await asyncio.get_running_loop().decision.judges.in_background(int)
+    assert threading.get_ident() not in await asyncio.gather(hashing(1000), hashing(1000))
 
 
 async def by_socket(port):

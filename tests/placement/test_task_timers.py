@@ -4,7 +4,9 @@ import asyncio
 import time
 
 import pytest
-from spreading import assert_left_home, needs_a_task_per_thread, spin
+from spreading import assert_left_home, compute, needs_a_task_per_thread, spin
+
+from gmploop import isolation
 
 
 def work_for(seconds):
@@ -96,3 +98,17 @@ async def test_a_task_with_a_timer_is_woken_by_a_thread_and_leaves_no_timer_behi
     assert_left_home(waits_for_a_thread)
     if scheduler := getattr(asyncio.get_running_loop(), "scheduler", None):
         assert scheduler.home.timers.earliest() == float("inf")
+
+
+async def test_a_slow_analysis_moves_no_timer(monkeypatch):
+    def slowly(*arguments, judge=isolation.judge_task):
+        time.sleep(0.02)
+        return judge(*arguments)
+
+    monkeypatch.setattr(isolation, "judge_task", slowly)
+    loop = asyncio.get_running_loop()
+    timer = loop.call_at(when := loop.time() + 3600, int)
+    await asyncio.gather(compute(10), compute(10))
+    timer.cancel()
+    assert timer.when() == when
+    assert_left_home(compute)

@@ -1,0 +1,81 @@
+"""Quick guesses about code, made without the analyser. They say when to ask it, and never more."""
+
+from __future__ import annotations
+
+import dis
+import time
+from collections.abc import Iterable, Iterator
+from inspect import getattr_static
+from types import CodeType, CoroutineType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from gmploop.compat import asyncio_internals as internals
+
+_SLEEPING = frozenset({"asyncio", "sleep"})
+_BLOCKING_PACKAGES = frozenset({"http", "httpx", "requests", "socket", "urllib", "urllib3"})
+_MOST_FUNCTIONS = 32
+_MOST_OBJECTS = 16  # Of those that one function names.
+
+
+def looks_trivial(code: CodeType) -> bool:
+    """Say whether code is asyncio's own, or has no loop and calls nothing but `sleep`."""
+    if code.co_filename.startswith(internals.FOLDER):
+        return True
+    if not _SLEEPING.issuperset(code.co_names) or code.co_freevars or any(_inner_codes(code)):
+        return False
+    calls = sleeps = 0
+    for each in dis.get_instructions(code):
+        if "BACKWARD" in each.opname and "INTERRUPT" not in each.opname:
+            return False
+        calls += each.opname.startswith("CALL") and "INTRINSIC" not in each.opname
+        sleeps += each.argval == "sleep"
+    return calls <= sleeps
+
+
+def looks_blocking(coro: Any, arguments: Iterable[object]) -> bool:
+    """Say whether a new coroutine, or code near it, names `time.sleep` or a network client."""
+    functions = [(coro.cr_code, coro.cr_frame.f_globals, list(arguments))]
+    seen = {coro.cr_code}
+    for code, namespace, given in functions:
+        for value in _named_by(code, namespace, given):
+            if value is time.sleep or _package_of(value) in _BLOCKING_PACKAGES:
+                return True
+            if type(value) is FunctionType and value.__code__ not in seen:
+                seen.add(value.__code__)
+                if len(seen) <= _MOST_FUNCTIONS and not looks_trivial(value.__code__):
+                    functions.append((value.__code__, value.__globals__, [*given, *_cells(value)]))
+    return False
+
+
+def _inner_codes(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield constant
+            yield from _inner_codes(constant)
+
+
+def _named_by(code: CodeType, namespace: dict[str, Any], given: list[object]) -> list[object]:
+    """The given objects and the code's globals, with those of their attributes that it names."""
+    names = dict.fromkeys(name for each in (code, *_inner_codes(code)) for name in each.co_names)
+    found = [each for each in (*map(namespace.get, names), *given) if each is not None]
+    owners = [each for each in found if type(each) not in (FunctionType, CoroutineType, int, str)]
+    found += [getattr_static(each, name, None) for each in owners[:_MOST_OBJECTS] for name in names]
+    return [each.__func__ if type(each) is MethodType else each for each in found]
+
+
+def _cells(function: FunctionType) -> Iterator[object]:
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # It is empty.
+            continue
+
+
+def _package_of(value: object) -> str:
+    if type(value) is ModuleType:
+        name = vars(value).get("__name__")
+    elif type(value) is FunctionType:
+        name = value.__module__
+    else:
+        name = getattr_static(value, "__module__", None)
+    return name.partition(".")[0] if type(name) is str else ""
