@@ -8,8 +8,10 @@ goes on, and its verdict is there for the next task.
 from __future__ import annotations
 
 import asyncio
+import atexit
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
@@ -24,7 +26,9 @@ from gmploop.scheduler import forking
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.handles import AnyHandle
+from gmploop.scheduler.home import HomeAlarm
 from gmploop.scheduler.scheduler import Scheduler
+from gmploop.scheduler.timers import Timers
 
 T = TypeVar("T")
 
@@ -33,17 +37,18 @@ _SHARE = 0.05  # Of the time that passes, by which the allowance grows back.
 
 # How long home waits, in seconds, if it has anything to look after.
 _MOMENT = 0.005
-_MOMENT_IF_BLOCKING = 0.05  # Code that blocks would hold home up too, if it stayed.
-_LONGEST_WAIT = 2.0
+_MOMENT_IF_BLOCKING = 0.05
+_LONGEST_WAIT = 5.0
 _SHARE_OF_A_DELAY = 0.1  # Of the time until the earliest timer.
+_TOP_OF_A_HEAP = 63
 
 
 class Waiting(NamedTuple):
     """What decides how long home may wait for one task's verdict, beside home's own state."""
 
     looks_blocking: Callable[[], bool]
-    earliest_timer: Callable[[], float]
-    """Of the timers that are set, but not yet in home's heap."""
+    other_timers: Callable[[], list[Timers]]
+    """Those that are set, but not yet in home's heap."""
 
 
 class _Job(Generic[T]):
@@ -104,6 +109,12 @@ class Judges:
         job.settle()
         return None if isinstance(job.outcome, Exception) else job.outcome
 
+    def finish(self) -> None:
+        """Let the jobs end, if they soon do."""
+        until = monotonic() + _LONGEST_WAIT
+        while self._jobs and not self._scheduler.forked and monotonic() < until:
+            self._ended.wait(_MOMENT)
+
     def _wait_for_jobs(self, waiting: Waiting) -> bool:
         """Say whether they have all ended."""
         home = self._scheduler.home
@@ -125,16 +136,18 @@ class Judges:
     def _deadline(self, waiting: Waiting) -> float:
         """It counts from the first of the jobs, so that the waits of many tasks do not add up."""
         home, since = self._scheduler.home, self._busy_since
-        timer = min(self._earliest_timer, home.timers.earliest(), waiting.earliest_timer())
-        self._earliest_timer, self._has_had_news = timer, self._has_had_news or home.has_events()
-        if not self._has_budget:
+        heaps = [home.timers, *waiting.other_timers()]
+        timer = self._earliest_timer = min(self._earliest_timer, *map(Timers.earliest, heaps))
+        self._has_had_news = self._has_had_news or home.has_events()
+        if not self._has_budget or (timer == inf and not self._has_had_news):
             return inf
-        if self._has_had_news and not waiting.looks_blocking():  # Or home may have to serve it.
-            return since + _MOMENT
-        if timer == inf:
-            return inf
-        patience = min((timer - since) * _SHARE_OF_A_DELAY, _LONGEST_WAIT)
-        return since + max(patience, _MOMENT_IF_BLOCKING if waiting.looks_blocking() else _MOMENT)
+        least = _MOMENT
+        if waiting.looks_blocking():
+            # At home it would hold up sleepers and sockets too, and it may need home to serve it.
+            timer, least = min(map(_earliest_timeout, heaps)), _MOMENT_IF_BLOCKING
+        elif self._has_had_news:
+            return since + least
+        return since + min(max((timer - since) * _SHARE_OF_A_DELAY, least), _LONGEST_WAIT)
 
     def _add(self, work: Callable[[], T]) -> _Job[T]:
         job = _Job(work, self._scheduler.loop.create_future())
@@ -143,9 +156,10 @@ class Judges:
             is_idle = len(self._jobs) == 1
         if is_idle:
             self._busy_since, self._earliest_timer = monotonic(), inf
-            self._has_had_news = any(map(_is_from_a_thread, self._scheduler.home.ready.copy()))
+            _used.add(self)
             if not self._scheduler.threads.start(self._work):
                 self._work()
+            self._has_had_news = any(map(_is_from_a_thread, self._scheduler.home.ready.copy()))
         return job
 
     def _work(self) -> None:
@@ -173,6 +187,27 @@ class Judges:
             return error
         finally:
             self._allowance -= thread_time() - started
+
+
+_used: weakref.WeakSet[Judges] = weakref.WeakSet()  # Guarded by its atomic operations.
+
+
+@atexit.register
+def _finish_all() -> None:
+    """An exit freezes daemon threads. One that is in an import would keep a lock that it needs."""
+    for judges in _used.copy():
+        judges.finish()
+
+
+def _earliest_timeout(timers: Timers) -> float:
+    """The time of the first timer that may do more than end an `asyncio.sleep`."""
+    times = [
+        when
+        for when, timer in timers.heap[:_TOP_OF_A_HEAP]
+        if not (timer._cancelled or type(timer) is HomeAlarm)
+        and not internals.arguments_of(timer, internals.end_sleep)
+    ]
+    return min(times, default=inf)
 
 
 def _is_from_a_thread(handle: AnyHandle) -> bool:

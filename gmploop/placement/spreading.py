@@ -13,7 +13,6 @@ import weakref
 from collections.abc import Callable, Collection
 from contextvars import Context, copy_context
 from functools import partial
-from math import inf
 from operator import call
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
@@ -29,6 +28,7 @@ from gmploop.placement.task_driver import TaskDriver
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.scheduler import Scheduler
+from gmploop.scheduler.timers import Timers
 
 if TYPE_CHECKING:
     from gmploop.isolation import Verdict
@@ -105,7 +105,7 @@ class Placement:
         analyse: Callable[[Callable[[], Any]], Any] = call
         if self._scheduler.here.g is self._scheduler.home:
             judges = self._decision.judges
-            waiting = Waiting(partial(_looks_blocking, site, coro), partial(_earliest_timer, batch))
+            waiting = Waiting(partial(_looks_blocking, site, coro), partial(_timers_of, batch))
             if not judges.load_analyser(waiting):
                 return None
             analyse = partial(judges.while_waiting, waiting)
@@ -201,7 +201,6 @@ def _looks_blocking(site: Site, coro: Any) -> bool:
     return site.looks_blocking
 
 
-def _earliest_timer(batch: Collection[TaskDriver]) -> float:
-    """Of those that a batch's steps have set. Home holds the G of each round that has run."""
-    held = [each.g for each in batch if each.round and each.round.ran and not each.round.dropped]
-    return min((g.timers.earliest() for g in held), default=inf)
+def _timers_of(batch: Collection[TaskDriver]) -> list[Timers]:
+    """Those that a batch's steps have set. Home holds the G of each round that has run."""
+    return [each.g.timers for each in batch if each.round is not None and each.round.ran]
