@@ -26,7 +26,7 @@ class Site:
 
     def __init__(self, *codes: CodeType) -> None:
         """Give the code of the task's own coroutine, and then of any that it wraps."""
-        self._codes = codes  # Kept alive, because their ids are the site's key.
+        self.codes = codes  # Kept alive, because their ids are the site's key.
         working = [code for code in codes if not looks_trivial(code)]
         self.code = (working or codes)[-1]
         self.is_trivial = not working

@@ -24,8 +24,9 @@ def tasks_that_left(function):
 def assert_left_home(function, *, uses_task=False):
     """Without this, a test would pass just as well if the analyser kept its tasks at home."""
     if on_gmploop() and (sys.version_info >= (3, 14) or not uses_task):
-        site = asyncio.get_running_loop().placement.sites[id(function.__code__)]
-        assert site.probes, site.verdict and site.verdict.reason
+        everything = asyncio.get_running_loop().placement.sites.values()
+        sites = [site for site in everything if site.codes[0] is function.__code__]
+        assert any(site.probes for site in sites), [site.verdict for site in sites]
         assert gmploop.stats().steps_away
 
 
