@@ -13,6 +13,7 @@ from gmploop.compat import asyncio_internals as internals
 
 _SLEEPING = frozenset({"asyncio", "sleep"})
 _BLOCKING_PACKAGES = frozenset({"http", "httpx", "requests", "socket", "urllib", "urllib3"})
+_DELEGATING = frozenset({"run_in_executor", "to_thread"})
 _MOST_FUNCTIONS = 32
 _MOST_OBJECTS = 16  # Of those that one function names.
 
@@ -37,6 +38,8 @@ def looks_blocking(coro: Any, arguments: Iterable[object]) -> bool:
     functions = [(coro.cr_code, coro.cr_frame.f_globals, list(arguments))]
     seen = {coro.cr_code}
     for code, namespace, given in functions:
+        if not _DELEGATING.isdisjoint(code.co_names):
+            continue  # It leaves its blocking calls to other threads.
         for value in _named_by(code, namespace, given):
             if value is time.sleep or _package_of(value) in _BLOCKING_PACKAGES:
                 return True
