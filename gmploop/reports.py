@@ -22,7 +22,13 @@ def stats(loop: asyncio.AbstractEventLoop | None = None) -> Stats:
 
 def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
     """Say where the running loop's routes and tasks run, those with most time at home first."""
-    from gmploop.diagnostics.rows import Report, notes_on_interpreter, row_for_entry, row_for_task
+    from gmploop.diagnostics.rows import (
+        Report,
+        notes_on_interpreter,
+        row_for_entry,
+        row_for_span,
+        row_for_task,
+    )
 
     chosen = _own_loop(loop, "report")
     scheduler = chosen.scheduler
@@ -38,6 +44,7 @@ def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
         for site in chosen.placement.sites.copy().values()
         if (verdict := site.verdict) is not None
     ]
+    rows += [row_for_span(name, *each) for name, each in chosen.decision.spans.copy().items()]
     rows.sort(key=lambda row: -(row.seconds_at_home or 0.0))
     return Report(tuple(rows), notes_on_interpreter(scheduler.procs))
 

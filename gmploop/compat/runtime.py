@@ -1,6 +1,7 @@
 """What this interpreter and this machine let a loop do."""
 
 import contextlib
+import functools
 import math
 import os
 import sys
@@ -54,6 +55,20 @@ def is_being_inspected() -> bool:
         if tools.get_tool(tools.DEBUGGER_ID) or tools.get_tool(tools.PROFILER_ID):
             return True
     return sys.getprofile() is not None
+
+
+def is_being_covered() -> bool:
+    if sys.version_info >= (3, 12) and sys.monitoring.get_tool(sys.monitoring.COVERAGE_ID):
+        return True
+    return sys.gettrace() is not None
+
+
+@functools.cache
+def is_applications(file: str) -> bool:
+    """Say whether a source file is neither Python's, nor gmploop's, nor an installed package's."""
+    ours = os.path.dirname(os.path.dirname(__file__))
+    folders = os.path.dirname(os.__file__) + os.sep, ours + os.sep
+    return "-packages" not in file and not file.startswith(("<", *folders))
 
 
 def choose_procs(procs: int | None) -> int:

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 _NAMES_SHOWN = 3
 _MEANINGS = {
     "handler on workers": "only the handler leaves; its middlewares and connection stay home",
-    "end on workers": "the handler starts at home, and may leave after its last shared call",
 }
 
 

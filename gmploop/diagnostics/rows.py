@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gmploop.io.services import Entry
     from gmploop.isolation import Reason, Verdict
 
-Place = Literal["workers", "handler on workers", "end on workers", "home"]
+Place = Literal["workers", "handler on workers", "home"]
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,6 @@ def row_for_entry(entry: Entry, decision: Decision, *, timed: bool = False) -> R
         runs = "workers"
     elif entry.handler_verdict is not None:
         runs = "handler on workers"
-    elif entry.leaves_later:
-        runs = "end on workers"
     elif free:
         held_by = "connections stay home before Python 3.14"
     return _row(entry.name, verdict, runs, held_by, entry.seconds_at_home if timed else None)
@@ -67,6 +65,12 @@ def row_for_entry(entry: Entry, decision: Decision, *, timed: bool = False) -> R
 def row_for_task(name: str, verdict: Verdict, decision: Decision) -> Row:
     held_by = decision.obstacle(verdict, alone=True)
     return _row(f"task {name}", verdict, "home" if held_by else "workers", held_by, None)
+
+
+def row_for_span(name: str, verdict: Verdict | None, held_by: str) -> Row:
+    if verdict is None:
+        return Row(name, "home", "home", held_by=held_by)
+    return _row(name, verdict, "home" if held_by else "workers", held_by, None)
 
 
 def _row(name: str, verdict: Verdict, runs: Place, held_by: str, seconds: float | None) -> Row:

@@ -28,8 +28,6 @@ class Entry(NamedTuple):
     seconds_at_home: float = 0.0
     handler_verdict: Verdict | None = None
     """The verdict on a route's handler alone, if that can leave although its connection cannot."""
-    leaves_later: bool = False
-    """Whether the handler starts at home, and may leave after its last shared call."""
 
 
 class Service:

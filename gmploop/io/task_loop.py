@@ -13,6 +13,7 @@ from gmploop.io.base_loop import BaseLoop, from_caller
 from gmploop.io.executor import Job, follow
 from gmploop.placement import all_tasks
 from gmploop.placement.decision import Decision, cost_rule_is_on
+from gmploop.placement.gates.gating import Gating
 from gmploop.placement.spreading import Placement
 from gmploop.scheduler.g import G
 
@@ -31,9 +32,14 @@ class TaskLoop(BaseLoop):
         self.decision = Decision(self.scheduler, prepare_for_threads)
         self.placement = Placement(self.scheduler, self.decision)
         self._plain = self.placement.plain
+        self._gating = Gating(self.decision)
         self._choosing_executor = threading.RLock()  # Guards writes to `_default_executor`.
         self.jobs: set[Job] = set()  # The default executor's. Guarded by its atomic operations.
         all_tasks.install()
+
+    def _run_until_stopped(self) -> None:
+        with self._gating.at_home():
+            super()._run_until_stopped()
 
     # Tasks.
 
@@ -44,10 +50,13 @@ class TaskLoop(BaseLoop):
         g = self._here.g
         if g is not self._home and not (g.tasks_inside and internals.CURRENT_TASK_PER_THREAD):
             self._note_task_in(g)
+        is_plain = id(getattr(coro, "cr_code", None)) in self._plain
+        if not is_plain and g is self._home:
+            coro = self._gating.prepare(coro)
         if not (options and options.get("eager_start")):
             if options and options.get("context") is not None:
                 return self.create_staying_task(coro, **options)
-            if id(getattr(coro, "cr_code", None)) not in self._plain:
+            if not is_plain:
                 self.placement.announce(coro)
         if self._checked or self._task_factory is not None:
             return from_caller(super().create_task(coro, **options))

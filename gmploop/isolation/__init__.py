@@ -36,7 +36,6 @@ from gmploop.isolation.facts.marks import declare_threadsafe, trust
 from gmploop.isolation.facts.plain import is_immutable, is_plain
 from gmploop.isolation.facts.survey import note_running_modules
 from gmploop.isolation.judges import judge_function
-from gmploop.isolation.rest import application_frames, judge_rest, may_leave
 from gmploop.isolation.servers import judge_protocol
 from gmploop.isolation.tasks import judge_task
 from gmploop.isolation.trusted import judge_trusted
@@ -47,16 +46,13 @@ __all__ = [
     "Level",
     "Reason",
     "Verdict",
-    "application_frames",
     "declare_threadsafe",
     "is_immutable",
     "is_plain",
     "judge_function",
     "judge_protocol",
-    "judge_rest",
     "judge_task",
     "judge_trusted",
-    "may_leave",
     "note_running_modules",
     "register",
     "trust",

@@ -21,7 +21,7 @@ from gmploop.compat import versions
 from gmploop.compat.asyncio_internals import BOUND_CLASSES
 from gmploop.isolation.facts import classes, marks
 from gmploop.isolation.facts.classes import MISSING
-from gmploop.isolation.rules import Continuation, Kind, Library, LiveRequest, Refusal, Result, Rule
+from gmploop.isolation.rules import Kind, Library, LiveRequest, Refusal, Result, Rule
 
 _TABLES = {
     "builtins": (
@@ -305,11 +305,6 @@ def rule_for(target: object) -> Rule | Refusal | None:
     if rule is None and type(target) is types.FunctionType:
         return _inner_functions.get(f"{classes.module_of(target)}:{target.__code__.co_qualname}")
     return rule
-
-
-def continuation_of(code: types.CodeType, namespace: dict[str, Any]) -> Continuation | None:
-    rule = _inner_functions.get(f"{namespace.get('__name__')}:{code.co_qualname}")
-    return rule.continuation if type(rule) is Rule else None
 
 
 def is_analysed(code: types.CodeType, namespace: dict[str, Any]) -> bool:

@@ -8,6 +8,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.domain.guards import Source, always, is_fixed
@@ -90,7 +91,7 @@ def _can_change(root: Path) -> bool:
 
 
 def _covers(codes: dict[int, CodeType], trusts: bool, code: CodeType) -> bool:
-    return trusts or id(code) in codes or catalogue.is_library_code(code)
+    return trusts or id(recompiled.original(code)) in codes or catalogue.is_library_code(code)
 
 
 def _verdict(analysis: Analysis) -> Verdict:

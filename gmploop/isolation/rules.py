@@ -63,20 +63,6 @@ Result: TypeAlias = Callable[[Call], Value]
 
 
 @dataclass(frozen=True)
-class Continuation:
-    """What a decorator's wrapper goes on to do, once the coroutine that it awaits has returned."""
-
-    wrapped: str
-    """The free variable that holds the decorated function."""
-    settings: tuple[str, ...]
-    """The free variables that hold hashable constants."""
-    value: Callable[[Mapping[str, Any]], object]
-    """Picks the one other value that is needed out of the wrapper's variables."""
-    returns: Result
-    """Is given the coroutine's result, that value and the settings."""
-
-
-@dataclass(frozen=True)
 class Rule:
     """What a library function does. It must touch nothing shared beyond what is said here."""
 
@@ -94,7 +80,6 @@ class Rule:
     tiny: bool = False
     sends_away: bool = False
     """A coroutine made as its first argument runs elsewhere, and is not part of the verdict."""
-    continuation: Continuation | None = None
 
     def but(self, **changes: Any) -> Rule:
         return replace(self, **changes)
@@ -151,8 +136,10 @@ class Kind:
 
 @dataclass(eq=False)
 class LiveRequest:
-    """Describes a framework's request that a suspended coroutine holds."""
+    """Describes a framework's request that a running coroutine holds."""
 
+    is_stock: Callable[[Any], bool]
+    """Says whether the application has left it as the table describes it."""
     parts: Callable[[Any], tuple[Hashable, object]]
     """Gives what the verdict depends on, such as its application, and the data stored in it."""
     enter: Callable[[Analysis, Any, Value, str], Value]

@@ -84,5 +84,5 @@ class Variants:
         scalars = catalogue.simple_scalars
         paths = [(at, p) for at, p in paths if not p.fixed or type(values[at]) not in scalars]
         known = complete(Conclusion(verdict, paths, context))
-        self._known = (*self._known[1 - _MAXIMUM_VARIANTS :], known)
+        self._known = (known, *self._known[: _MAXIMUM_VARIANTS - 1])
         return known

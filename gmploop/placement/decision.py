@@ -12,7 +12,7 @@ from contextvars import Context
 from typing import TYPE_CHECKING
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.compat import refcounts, runtime
+from gmploop.compat import recompiled, refcounts, runtime
 from gmploop.placement import granting
 from gmploop.placement.background import Judges
 from gmploop.placement.sites import Site
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gmploop.isolation import Verdict
 
 NOT_ISOLATED = "it is not isolated"
+_SLOW = 10 * LIGHT_STEP  # Beside a step this long, a trip costs too little to matter.
 _MOST_PROBES = 1024  # Tasks of one function that may leave before any has shown that this pays.
 _MOST_STRIKES = 16
 
@@ -44,21 +45,27 @@ def is_allowed(verdict: Verdict) -> bool:
     )
 
 
+def prepare_for_sharing(verdict: Verdict) -> bool:
+    """Fit isolated code for several cores. True if that has replaced code, and so the verdict."""
+    if not is_allowed(verdict):
+        return False
+    had_gates = recompiled.leave_alone(verdict.functions)
+    return (not verdict.tiny and refcounts.share_constants(verdict.functions)) or had_gates
+
+
 def judge_for_sharing(judge: Callable[[], Verdict]) -> Verdict:
-    """Reach a verdict, and prepare the code for running on several cores if it may."""
-    verdict = judge()
-    if is_allowed(verdict) and not verdict.tiny and refcounts.share_constants(verdict.functions):
-        return judge()  # The first verdict is on code that has just been replaced.
-    return verdict
+    return judge() if prepare_for_sharing(verdict := judge()) else verdict
 
 
 class Decision:
-    """One for each loop. Its fields never change, so any thread may ask."""
+    """One for each loop. Any thread may ask it."""
 
     def __init__(self, scheduler: Scheduler, prepare_libraries: Callable[[], None]) -> None:
-        self._scheduler = scheduler
+        self.scheduler = scheduler
         self._prepare_libraries = prepare_libraries
         self._weighs_costs = cost_rule_is_on()
+        self.spans: dict[str, tuple[Verdict | None, str]] = {}
+        """For reports: the verdict on heavy statements, and what else holds them. Home's."""
         self.judges = Judges(scheduler, has_budget=self._weighs_costs)
         if self._weighs_costs:
             scheduler.monitor.duties.append(Crowding(scheduler).tick)
@@ -70,19 +77,19 @@ class Decision:
         """
         if self.obstacle(verdict) or not (cost is None or self.is_worth_a_trip(cost)):
             return False
-        if verdict.level.name == "READING" and not self._scheduler.turns.pay():
+        if verdict.level.name == "READING" and not self.scheduler.turns.pay():
             return False
         return self.get_ready()
 
     def get_ready(self) -> bool:
         """Prepare for code to leave home. False if none can at present."""
-        if not self._scheduler.is_stock():
+        if not self.scheduler.is_stock():
             return False
         try:
             self._prepare_libraries()
         except OSError:  # No descriptor was left for an import.
             return False
-        return self._scheduler.available()
+        return self.scheduler.available()
 
     def permit_for(
         self, verdict: Verdict, cost: Cost, context: Context, coro: object = None
@@ -116,6 +123,14 @@ class Decision:
     def is_worth_a_trip(self, cost: Cost) -> bool:
         """Code that has not been measured yet is given the chance."""
         return not (self._weighs_costs and cost.known()) or cost.is_heavy()
+
+    def is_heavy(self, seconds: float, least: float = LIGHT_STEP) -> bool:
+        return seconds > least or not self._weighs_costs
+
+    def has_other_work(self, cost: Cost) -> bool:
+        """Say whether anything could run at home while code of this cost is away."""
+        home = self.scheduler.home
+        return len(home.ready) > 1 or self.is_heavy(cost.mean, _SLOW) or self.scheduler.is_busy()
 
     def _is_worth_a_check(self, cost: Cost) -> bool:
         """Say whether code is worth the time that it takes to check its permit."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 import types
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context
@@ -46,9 +47,14 @@ async def metered(coro: Coroutine[Any, Any, T], record: Callable[[float, float],
     return await _steps(coro, record)  # type: ignore[no-any-return]
 
 
+def is_meter(frame: types.FrameType) -> bool:
+    return frame.f_code is _steps.__code__
+
+
 @types.coroutine
 def _steps(coro: Coroutine[Any, Any, Any], record: Callable[[float, float], object]) -> Any:
     error: BaseException | None = None
+    thread = threading.get_ident()
     while True:
         started = monotonic()
         try:
@@ -57,7 +63,8 @@ def _steps(coro: Coroutine[Any, Any, Any], record: Callable[[float, float], obje
             return stop.value
         finally:
             error = None
-            record(started, monotonic() - started)
+            if threading.get_ident() == thread:  # Or the step was a span, away from home.
+                record(started, monotonic() - started)
         try:
             yield yielded
         except GeneratorExit:

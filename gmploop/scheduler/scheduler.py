@@ -276,6 +276,10 @@ class Scheduler:
     def progress(self) -> int:
         return self.home.rounds + sum(p.load.steps for p in self.ps)
 
+    def is_busy(self) -> bool:
+        """Say whether some P has work."""
+        return len(self.idle) < len(self.ps)
+
     def at_work(self) -> bool:
         ps = self.ps
         return (

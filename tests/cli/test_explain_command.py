@@ -125,28 +125,6 @@ def test_a_handler_that_uses_its_connection_is_not_said_to_leave(explain):
     assert rows_of(explain("shop:app", "--json", more=more))["GET /stream"]["runs"] == "home"
 
 
-def test_it_says_when_only_the_end_of_a_handler_leaves(explain):
-    more = """
-    import aiohttp
-    SESSION = web.AppKey("session", aiohttp.ClientSession)
-
-    async def session(app):
-        async with aiohttp.ClientSession() as app[SESSION]:
-            yield
-
-    async def relay(request):
-        async with request.app[SESSION].get("http://127.0.0.1:1") as response:
-            text = await response.text()
-        time.sleep(0.01)
-        return web.Response(text=text)
-
-    app.cleanup_ctx.append(session)
-    app.router.add_get("/relay", relay)
-    """
-    row = rows_of(explain("shop:app", "--json", more=more))["GET /relay"]
-    assert row["runs"] == ("end on workers" if sys.version_info >= (3, 14) else "home")
-
-
 def test_it_says_what_holds_isolated_code_at_home(explain):
     row = rows_of(explain("shop:app", "--json"))["GET /price"]
     assert row["held_by"] == ("" if IN_PARALLEL else "pure Python gains nothing with the GIL")

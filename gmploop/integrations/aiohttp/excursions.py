@@ -1,4 +1,4 @@
-"""Runs a route's handler, or the end of it, on a P. Its connection and middlewares stay at home."""
+"""Runs a route's handler on a P. Its connection and middlewares stay at home."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
-from functools import cache, cached_property, partial
+from functools import partial
 from typing import Any
 
-from aiohttp import client, web
+from aiohttp import web
 
 from gmploop import isolation
 from gmploop.integrations.aiohttp import judging, stand_ins
 from gmploop.io.judgement import Judgement
 from gmploop.io.services import Service
 from gmploop.isolation import Verdict
-from gmploop.placement import leaving
 from gmploop.placement.excursion import Excursion
 from gmploop.scheduler.cost import LIGHT_STEP, Cost
 
@@ -53,19 +52,11 @@ class Excursions:
         self._with_mutable_state = judgement(judge, changed=bool)
         self.review = self.judgement.review
 
-    def stand_in(self) -> Callable[[Any], Awaitable[Any]] | None:
-        """Return what to call in place of the handler, if any of it may leave."""
-        if (verdict := self.judgement.verdict) is None:
+    def stand_in(self) -> Callable[..., Awaitable[Any]] | None:
+        """Return what to call in place of the handler, if it may leave."""
+        if (verdict := self.judgement.verdict) is None or not self._allows(verdict):
             return None
-        if self._allows(verdict):
-            return self._stand_in(self._run_whole)
-        if verdict.level is isolation.Level.HOME and self.may_leave_later:
-            _add_checkpoints()
-            return self._stand_in(self._watch)
-        return None
-
-    def _stand_in(self, run: Callable[[Any], Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-        handler, pays = self._handler, self._pays
+        handler, pays, run = self._handler, self._pays, self._run
 
         class StandIn:
             """Middlewares read the handler's attributes, such as a mark that asks for a login."""
@@ -78,10 +69,6 @@ class Excursions:
                 return run(*args) if usual and pays() else handler(*args, **options)
 
         return StandIn()
-
-    @cached_property
-    def may_leave_later(self) -> bool:
-        return isolation.may_leave(self._handler)
 
     def note_step_at_home(self, seconds: float) -> None:
         if seconds > 2 * LIGHT_STEP:
@@ -114,9 +101,7 @@ class Excursions:
             self._cost.record(excursion.g.spent)
             permit.holds = bool  # It may hold the handler's variables, and an M may hold it.
 
-    # The whole handler.
-
-    async def _run_whole(self, request: Any) -> Any:
+    async def _run(self, request: Any) -> Any:
         if not await _has_whole_body(request):
             return await self._handler(request)
         state = request._state
@@ -142,36 +127,9 @@ class Excursions:
                 body._protocol = connection
                 connection.resume_reading()
 
-    # What follows the last call of a shared library.
-
-    async def _watch(self, request: Any) -> Any:
-        left = False
-
-        def depart(remainder: leaving.Remainder) -> Awaitable[Any] | None:
-            nonlocal left
-            left = self._may_start(verdict := remainder.judge(), request)
-            return self._go(remainder, verdict) if left else None
-
-        try:
-            return await leaving.until_isolated(self._handler(request), depart)
-        finally:
-            if not left:
-                self._cost.record(0)
-
 
 async def _call(handler: Any, request: Any) -> Any:
     return await handler(request)
-
-
-@cache
-def _add_checkpoints() -> None:
-    """A small response arrives with its headers, so the calls that follow do not wait."""
-    for cls, names in (
-        (client.ClientResponse, ("read", "text", "json")),
-        (client._BaseRequestContextManager, ("__aexit__",)),
-    ):
-        for name in names:
-            setattr(cls, name, leaving.with_checkpoint(getattr(cls, name)))
 
 
 async def _has_whole_body(request: Any) -> bool:

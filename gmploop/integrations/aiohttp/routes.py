@@ -16,7 +16,9 @@ from gmploop.integrations.aiohttp.excursions import Excursions
 from gmploop.io.judgement import Judgement
 from gmploop.io.services import Entry
 from gmploop.isolation import Verdict
+from gmploop.isolation.judges import code_of
 from gmploop.placement.decision import is_allowed
+from gmploop.placement.gates import waits
 from gmploop.scheduler.cost import Cost
 from gmploop.scheduler.permit import Permit
 
@@ -52,6 +54,9 @@ class Route:
         self._whole_permit: Permit | None = None  # What the verdict on the whole route allows.
         self._has_asked = False  # For a verdict.
         self._may_send_handler = False  # Whether the handler may leave without its connection.
+        for middleware in middlewares_of(apps):
+            if (caller := code_of(middleware)) and (callee := code_of(handler)):
+                waits.note_handler(caller, callee)
 
     @cached_property
     def _judgement(self) -> Judgement:
@@ -132,8 +137,6 @@ class Route:
         entry = Entry(self.cost.name, verdict, self.seconds_at_home)
         if self.home_chain is self.chain or (alone := self._excursions.judgement.verdict) is None:
             return entry
-        if alone.level is isolation.Level.HOME:
-            return entry._replace(leaves_later=True)
         return entry._replace(handler_verdict=alone)
 
 

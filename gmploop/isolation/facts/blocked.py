@@ -3,6 +3,7 @@
 from types import FrameType, ModuleType
 from typing import Any
 
+from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
 from gmploop.isolation.facts import bytecode, classes
 from gmploop.isolation.facts.bytecode import Instruction
@@ -13,14 +14,16 @@ _NAMING = ("global", "attribute", "method")
 
 def is_blocked(lines: set[tuple[int, int]], trusts: bool, frame: FrameType) -> bool:
     """`lines` has the code and line of each blocking call. With `trusts`, there may be others."""
-    if (id(frame.f_code), frame.f_lineno) in lines or (trusts and is_at_blocking_call(frame)):
+    if (id(recompiled.original(frame.f_code)), frame.f_lineno) in lines or (
+        trusts and is_at_blocking_call(frame)
+    ):
         return True
     return bool(lines) and frame.f_globals.get("__name__") in catalogue.blocking_modules
 
 
 def is_at_blocking_call(frame: FrameType) -> bool:
     """Whether a frame of code that was not analysed is at a line that names a blocking call."""
-    code, namespace = frame.f_code, frame.f_globals
+    code, namespace = recompiled.original(frame.f_code), frame.f_globals
     if namespace.get("__name__") in catalogue.blocking_modules:
         return True
     listing = bytecode.instructions(code)

@@ -11,6 +11,7 @@ from operator import is_
 from types import CodeType, CoroutineType, FunctionType
 from typing import Any, NamedTuple
 
+from gmploop.compat import recompiled
 from gmploop.isolation.domain.guards import Source
 from gmploop.isolation.facts import bytecode, classes, marks
 from gmploop.isolation.facts.classes import MISSING
@@ -47,7 +48,7 @@ def _trusted(code: CodeType, namespace: dict[str, Any], values: list[Any]) -> Fu
 def read(coro: Any, values: list[Any], key: list[object]) -> NewCoroutine:
     """Add a new coroutine's values to the list, and what tells it from others to the key."""
     frame = coro.cr_frame
-    code, namespace, variables = frame.f_code, frame.f_globals, frame.f_locals
+    code, namespace, variables = recompiled.original(frame.f_code), frame.f_globals, frame.f_locals
     if code.co_flags & inspect.CO_VARKEYWORDS or code.co_freevars:
         own = [variables[name] for name in bytecode.parameters(code)]
         if code.co_flags & inspect.CO_VARKEYWORDS:

@@ -20,6 +20,7 @@ from operator import attrgetter
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
+from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
 from gmploop.isolation.facts import classes
 from gmploop.isolation.facts.graphs import Budget, Walk
@@ -60,7 +61,8 @@ class Source:
 
     def add(self, functions: list[FunctionType], *others: CodeType) -> None:
         self._functions = list(map(weakref.ref, {*self.functions(), *functions}))
-        level = {*map(attrgetter("__code__"), functions), *others}.difference(self.codes)
+        codes = map(recompiled.original, map(attrgetter("__code__"), functions))
+        level = {*codes, *others}.difference(self.codes)
         found: dict[CodeType, CodeType | None] = dict.fromkeys(level)
         while found:
             self.memory = {}

@@ -103,7 +103,7 @@ def check_background(analysis: Analysis, value: Value) -> None:
         analysis.refuse("the result", why, "have the tasks return their results")
 
 
-def _is_freed_visibly(analysis: Analysis, cls: type) -> bool:
+def is_freed_visibly(analysis: Analysis, cls: type) -> bool:
     """Without the GIL, an object is often freed late, by the thread that made it."""
     if lookup.find(analysis, cls, "__del__")[1]:
         return True
@@ -117,7 +117,7 @@ def hand_over(analysis: Analysis, value: Value, verb: str, *, to_others: bool = 
         name = live.label(atom)
         if type(atom) is Shared and not classes.is_immutable_class(atom.cls):
             analysis.refuse(name, f"{verb} the shared {name}", "pass on a copy")
-        if to_others and type(atom) is Own and atom.cls and _is_freed_visibly(analysis, atom.cls):
+        if to_others and type(atom) is Own and atom.cls and is_freed_visibly(analysis, atom.cls):
             why = f"{verb} {name}, whose end a finaliser or a weak reference could see"
             analysis.refuse(name, why, "pass on its data")
         kind = lookup.kind_of(atom)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
+from gmploop.compat import recompiled
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import MAXIMUM_CALL_DEPTH, Analysis
 from gmploop.isolation.domain.values import (
@@ -32,7 +33,7 @@ def interpretable(analysis: Analysis, target: FunctionType) -> Closure:
     function = analysis.atom(Closure, id(target))
     if function.live is None:
         function.live, function.namespace = target, target.__globals__
-        function.code = code = analysis.guards.attribute(target, "__code__")
+        function.code = code = recompiled.original(analysis.guards.attribute(target, "__code__"))
         analysis.functions.append(target)
         with analysis.off_the_clock():
             survey.include(function.namespace, code)

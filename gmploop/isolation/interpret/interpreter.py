@@ -64,7 +64,7 @@ class Frame:
         self.offset = 0
         self.variables: list[Value] = []
         self.stack: list[Value] = []
-        self.returned = self.yielded = NOTHING
+        self.returned = self.yielded = self.ever_stored = NOTHING
         self.at_yields = NOTHING
         """All that the frame holds while it is a suspended generator."""
         self.cells: dict[int, Value] = {}
@@ -179,6 +179,7 @@ class Frame:
     def do_store(self, slot: int) -> None:
         self.variables[slot] = value = self.stack.pop()
         self._stored.append((slot, value))
+        self.ever_stored |= value
 
     def contents(self, slot: int) -> Value:
         if slot not in self.cells:

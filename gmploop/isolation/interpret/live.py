@@ -9,6 +9,7 @@ from itertools import chain, islice
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NoReturn
 
+from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.analysis import DECLARE, Analysis, once
 from gmploop.isolation.domain.guards import Source
@@ -192,7 +193,7 @@ def global_name(analysis: Analysis, namespace: dict[str, Any], name: str) -> Val
 
 @once()
 def free_variable(analysis: Analysis, function: FunctionType, index: int) -> Value:
-    code = function.__code__
+    code = recompiled.original(function.__code__)
     name, source = code.co_freevars[index], analysis.guards.closure_variable(function, index)
     if source() is MISSING or is_rebound_variable(analysis, code, name):
         return variable(analysis, (id(function), f"<{name}>"), source, name)

@@ -158,7 +158,6 @@ async def test_it_leaves_through_a_helper_and_after_the_second_of_two_calls():
         first = await fetch_rows(request.app[SESSION])
         between = place()
         second = await fetch_rows(request.app[SESSION])
-        await asyncio.sleep(0.001)
         return web.Response(text=f"{between} {len(first + second)} {place()}")
 
     assert await proxying(handler) == [f"home 4 {away()}"] * 3

@@ -1,17 +1,14 @@
 """Templates are code: what they call and change counts."""
 
-import contextlib
 import operator
 import os
 import sys
 
 import pytest
-from aiohttp.test_utils import make_mocked_request
 
-from gmploop import isolation
 from gmploop.isolation import Level
 from isolation.libraries.checks import require_home, require_isolated, run
-from isolation.programs import cases, checked, judge, judge_handler, load
+from isolation.programs import cases, judge, judge_handler, load
 
 PRELUDE = """
 import jinja2, markupsafe, aiohttp_jinja2
@@ -394,25 +391,3 @@ def test_aiohttp_pages(source):
     for harmful in ("rows.pop()", "shelf.append(1)", "app.settings.clear()", "request.app.clear()"):
         assert judge_page(source, f"{{{{ {harmful} }}}}").level is Level.HOME, harmful
     assert judge_page(source, "", "{'n': note()}").level is Level.HOME
-
-
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="a suspended coroutine is judged from 3.14")
-def test_a_decorated_handler_may_leave_after_its_query():
-    program = load(f"""{PRELUDE}
-app = web.Application()
-pages = {{"reads": "{{{{ rows[0].name }}}}{{{{ box }}}}", "writes": "{{{{ box.append(1) }}}}"}}
-aiohttp_jinja2.setup(app, loader=jinja2.DictLoader(pages))
-@types.coroutine
-def query(): return (yield)
-async def handler(request):
-    rows = await query()
-    return {{"rows": rows, "box": BOX}}
-""")
-    request = make_mocked_request("GET", "/", app=program.app)
-    for name, level in [("reads", Level.READING), ("writes", Level.HOME)] * 2:
-        decorated = program.aiohttp_jinja2.template(name)(program.handler)
-        assert isolation.may_leave(decorated)
-        with contextlib.closing(decorated(request)) as coro:
-            coro.send(None)
-            verdict = checked(isolation.judge_rest(coro, program.ROWS))
-        assert verdict.level is level, verdict.reason

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from gmploop.integrations.aiohttp.stand_ins import is_stock_request
 from gmploop.integrations.aiohttp.versions import READ_AGAINST
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain import kinds
@@ -460,7 +461,9 @@ LIBRARY = Library(
         "aiohttp.web_log:AccessLogger": ACCESS_LOGGER,
     },
     requests=each(
-        "Request BaseRequest", LiveRequest(_live_parts, _enter_live), "aiohttp.web_request"
+        "Request BaseRequest",
+        LiveRequest(is_stock_request, _live_parts, _enter_live),
+        "aiohttp.web_request",
     ),
     analysed=("aiohttp.web_urldispatcher:AbstractRoute.__init__.<locals>.handler_wrapper",),
 )  # fmt: skip

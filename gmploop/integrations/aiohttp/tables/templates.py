@@ -2,10 +2,10 @@
 
 from gmploop.integrations.aiohttp.tables import server
 from gmploop.isolation import catalogue, results
-from gmploop.isolation.domain.values import SCALAR, Arguments, Atom, Value
+from gmploop.isolation.domain.values import SCALAR, Atom, Value
 from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, special_methods
 from gmploop.isolation.libraries import jinja2
-from gmploop.isolation.rules import Call, Continuation, Effect, Library, Look, each, hook
+from gmploop.isolation.rules import Call, Effect, Library, Look, each, hook
 
 
 def _global(call: Call, name: str) -> Value:
@@ -44,9 +44,13 @@ def _is_response(atom: Atom) -> bool:
     return lookup.kind_of(atom) in (server.RESPONSE, server.WEBSOCKET)
 
 
-def _respond(call: Call) -> Value:
+def _decorated(call: Call) -> Value:
     """A handler under `@template(...)` gives a context, or a response to send as it is."""
-    outcome, given, name, key = call.arguments.positional
+    handler, name, key = (
+        results.closed_over(call, each) for each in ("func", "template_name", "app_key")
+    )
+    outcome = operations.wait(call.analysis, calls.call(call.analysis, handler, call.arguments))
+    given = call.arguments.unnamed()
     views = frozenset(atom for atom in given if lookup.kind_of(atom) is server.VIEW)
     given |= attributes.get(call.analysis, views, "request")
     requests = frozenset(a for a in given if lookup.kind_of(a) is server.REQUEST)
@@ -55,19 +59,6 @@ def _respond(call: Call) -> Value:
     responses = frozenset(filter(_is_response, outcome))
     _render(call, name, requests, outcome - responses, key)
     return responses | server.RESPONSE(call)
-
-
-_AFTER_HANDLER = Continuation(
-    "func", ("template_name", "app_key"), lambda variables: variables["args"][-1], _respond
-)
-
-
-def _decorated(call: Call) -> Value:
-    analysis, handler = call.analysis, results.closed_over(call, _AFTER_HANDLER.wrapped)
-    outcome = operations.wait(analysis, calls.call(analysis, handler, call.arguments))
-    settings = (results.closed_over(call, name) for name in _AFTER_HANDLER.settings)
-    given = Arguments((outcome, call.arguments.unnamed(), *settings))
-    return _respond(Call(analysis, given, call.name))
 
 
 def _process_context(call: Call) -> Value:
@@ -99,7 +90,7 @@ LIBRARY = Library(
         "aiohttp_jinja2:render_template": hook(_render_template),
         "aiohttp_jinja2:render_template_async": hook(_render_template, awaitable=True),
         "aiohttp_jinja2:template.<locals>.wrapper.<locals>.wrapped": hook(
-            _decorated, awaitable=True, continuation=_AFTER_HANDLER
+            _decorated, awaitable=True
         ),
         "aiohttp_jinja2:context_processors_middleware": hook(_process_context),
         **each("url_for static_url", hook(_url), "aiohttp_jinja2.helpers"),

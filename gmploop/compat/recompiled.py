@@ -1,0 +1,34 @@
+"""Tells which code was compiled again with gates in it, and from what.
+
+Gates change nothing that the code does, so whoever reads code reads the original.
+"""
+
+from collections.abc import Iterable
+from types import CodeType, FunctionType
+
+# Each is guarded by its atomic operations. Entries are never removed, and keep their code alive.
+_originals: dict[int, tuple[CodeType, CodeType]] = {}  # By the id of the gated code.
+_left_alone: dict[int, CodeType] = {}
+
+
+def note(gated: CodeType, code: CodeType) -> None:
+    _originals[id(gated)] = code, gated
+
+
+def original(code: CodeType) -> CodeType:
+    entry = _originals.get(id(code))
+    return code if entry is None else entry[0]
+
+
+def is_left_alone(code: CodeType) -> bool:
+    return id(code) in _left_alone
+
+
+def leave_alone(functions: Iterable[FunctionType]) -> bool:
+    """Take the gates out of functions that need none, for good. Say whether any had them."""
+    had_gates = False
+    for function in functions:
+        if (code := original(function.__code__)) is not function.__code__:
+            function.__code__, had_gates = code, True
+        _left_alone[id(code)] = code
+    return had_gates

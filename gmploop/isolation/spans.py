@@ -1,0 +1,126 @@
+"""Judges some statements of a running coroutine, with the values that its variables hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from types import CodeType
+from typing import Any
+
+from gmploop.compat import refcounts
+from gmploop.isolation import catalogue, judges
+from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.guards import CHANGING, always
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Cell, Closure, Own, Value
+from gmploop.isolation.facts import plain, survey
+from gmploop.isolation.facts.classes import MISSING
+from gmploop.isolation.facts.graphs import TooLargeError
+from gmploop.isolation.interpret import escapes, interpreter, live
+from gmploop.isolation.rules import Effect
+from gmploop.isolation.variants import Variants
+from gmploop.isolation.verdict import NOT_JUDGED, Level, Verdict
+
+_LARGEST_VALUE = 50_000
+_CHECK_EVERY = 16
+_MOST_KINDS = 64
+_HOLDERS = 2  # Of a value that only one variable has: the frame, and the copy of its variables.
+_OUTLASTING = Effect.USES_CONNECTION | Effect.USES_TASK | Effect.SPAWNS
+_SLOW_TO_CHECK = judges.at_home(None, "holds data that is slow to check", name="the coroutine")
+
+
+class Data(Enum):
+    """The sorts of plain data that no other code can change."""
+
+    IMMUTABLE = auto()
+    UNSHARED = auto()
+
+
+def _sort(variables: dict[str, Any], name: str, *, is_shared: bool) -> tuple[Any, object]:
+    """Give what a verdict depends on, and the shared data whose paths it has to check."""
+    if (cls := type(variables.get(name, MISSING))) in catalogue.simple_scalars:
+        return (Data.IMMUTABLE, None) if name in variables else (None, None)
+    if (request := catalogue.live_request(cls)) and request.is_stock(variables[name]):
+        setting, state = request.parts(variables[name])
+        return (request, setting), state
+    if (containers := plain.containers_in(variables[name], _LARGEST_VALUE)) is not None:
+        if not plain.can_change(containers):
+            return Data.IMMUTABLE, None
+        if not is_shared and refcounts.are_unshared(containers, _HOLDERS):
+            return Data.UNSHARED, None
+    return cls, variables[name]
+
+
+def _value(analysis: Analysis, index: int, name: str, sort: Any, data: object) -> Value:
+    if sort is None or sort is Data.IMMUTABLE:
+        return SCALAR if sort else NOTHING
+    if sort is Data.UNSHARED:
+        return analysis.plain(tag=name)
+    value = live.argument(analysis, index, data, name, fixed=True)
+    return sort[0].enter(analysis, sort[1], value, name) if type(sort) is tuple else value
+
+
+class Span:
+    """`function` holds the statements. Its parameters are the variables of `code` that they name.
+
+    A list or a dictionary of plain values is the span's own if only one variable refers to it,
+    unless that is among `shared`. Any other object is shared data.
+    """
+
+    def __init__(
+        self, function: CodeType, code: CodeType, namespace: dict[str, Any], shared: frozenset[str]
+    ) -> None:
+        self._function, self._code = function, code
+        self.namespace, self._shared = namespace, shared
+        self._names = function.co_varnames[: function.co_argcount]
+        self._variants: dict[tuple[object, ...], Variants] = {}  # By the sorts of the values.
+
+    def judge(
+        self, variables: dict[str, Any], analyse: Callable[[Callable[[], Any]], Any]
+    ) -> Verdict:
+        """`variables` is a copy of the frame's. `analyse` is as for `judge_task`.
+
+        The verdict is for this pass alone. Check its `holds` and its `guard` before the span runs.
+        """
+        try:
+            found = [_sort(variables, name, is_shared=name in self._shared) for name in self._names]
+            sorts, values = tuple(sort for sort, _ in found), [data for _, data in found]
+            if (variants := self._variants.get(sorts)) is None:
+                if len(self._variants) >= _MOST_KINDS:
+                    return _SLOW_TO_CHECK
+                variants = Variants(self._function, None, check_every=_CHECK_EVERY)
+                self._variants[sorts] = variants
+            known = variants.find(values, partial(judges.fits, values))
+        except (TooLargeError, *CHANGING):
+            return _SLOW_TO_CHECK
+        known = known or analyse(partial(variants.judge, values, partial(self._run, sorts, values)))
+        if known is None:
+            return NOT_JUDGED
+        verdict = known.verdict
+        if verdict.level is Level.HOME or not verdict.shares_arguments:
+            return verdict
+        given = [(path, always(values[index])) for index, path in known.arguments]
+        return replace(verdict, guard=lambda _: judges.watch_given(known, given))
+
+    def _run(self, sorts: tuple[Any, ...], values: list[Any], analysis: Analysis) -> None:
+        with analysis.off_the_clock():
+            survey.include(self.namespace, self._code)
+        parameters = []
+        for index, (name, sort) in enumerate(zip(self._names, sorts, strict=True)):
+            is_free = name in self._code.co_freevars
+            if is_free and (sort is None or live.is_rebound_variable(analysis, self._code, name)):
+                analysis.refuse(name, f"reads {name}, which a function assigns to")
+            parameters.append(_value(analysis, index, name, sort, values[index]))
+        parts = {"code": self._function, "namespace": self.namespace, "defaults": Cell()}
+        function = analysis.atom(Closure, "span", **parts)
+        frame = interpreter.Frame(analysis, function, function)
+        frame.run(parameters)
+        if analysis.effects & _OUTLASTING:
+            analysis.refuse("the coroutine", "uses its connection or its task, or starts a task")
+        judges.finish(analysis, frame.returned, to_others=False)
+        kept = frame.ever_stored.union(frame.returned, *parameters)
+        for atom in escapes.reachable(analysis, kept):
+            if type(atom) is Own and atom.cls and escapes.is_freed_visibly(analysis, atom.cls):
+                name = live.label(atom)
+                analysis.refuse(name, f"keeps {name}, whose end a finaliser could see")

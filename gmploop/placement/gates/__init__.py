@@ -1,0 +1,14 @@
+"""Gates let the heavy statements of a coroutine leave home, although the rest of it has to stay.
+
+A coroutine can be suspended only at an `await`, so its function is compiled again from source with
+an `await` between statements that is normally skipped. That is a gate.
+
+A gate must not cut a step between two statements that touch shared state. So statements leave only
+if they follow a wait directly, as if the I/O had taken longer, or if they are the last before a
+handler returns to its framework, as if that had been told later.
+
+- `sources` finds the functions and compiles them again. `rewrite` puts the gates in.
+- `waits` knows, as the code runs, whether a task has done anything since its last wait.
+- `runs` times the statements between two awaits, and chooses those that leave: a span.
+- `trip` takes a span to a worker and back.
+"""

@@ -1,0 +1,86 @@
+"""Decides when the application's functions get their gates.
+
+A coroutine that has started cannot be given any, and a task may run for the whole program. So a
+file gets them when its first task is made. The other files get them once home is busy.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CoroutineType
+from typing import Any
+
+from gmploop.compat import runtime
+from gmploop.placement.decision import Decision
+from gmploop.placement.gates import waits
+
+_LOOK_EVERY = 0.1  # Seconds.
+_STREAMS = frozenset({"open_connection", "start_server", "create_subprocess_exec"})
+_BUSY = 0.5  # A share of the time.
+
+
+class Gating:
+    """One for each loop. It belongs to home, except where a field says otherwise."""
+
+    def __init__(self, decision: Decision) -> None:
+        self._decision = decision
+        self._scheduler = decision.scheduler
+        self._files: set[str] = set()  # Those whose first task has been made.
+        # The monitor's.
+        self._since = self._parked = 0.0
+        self._modules = 0  # How many there were when all files were last given gates.
+        self._scheduler.monitor.duties.append(self._watch_home)
+
+    @contextmanager
+    def at_home(self) -> Iterator[None]:
+        """Gates open only on the thread that is in this block."""
+        outer, waits.here.decision = waits.here.decision, self._decision
+        try:
+            yield
+        finally:
+            waits.here.decision = outer
+
+    def prepare(self, coro: Any) -> Any:
+        """Return the coroutine that a new task should run in place of this one."""
+        if type(coro) is not CoroutineType or not runtime.is_applications(coro.cr_code.co_filename):
+            return coro
+        if id(coro.cr_code) in waits.gated or not self._may_wait(coro) or not self._is_wanted():
+            return coro
+        from gmploop.placement.gates import sources  # Here, because many programs never need it.
+
+        if (file := coro.cr_code.co_filename) not in self._files:
+            self._files.add(file)
+            sources.gate_files({file})
+        return sources.remade(coro)
+
+    def _may_wait(self, coro: Any) -> bool:
+        """Without I/O there is no wait for a gate to follow."""
+        uses_streams = self._files or not _STREAMS.isdisjoint(coro.cr_code.co_names)
+        return bool(uses_streams) or any(map(sys.modules.__contains__, waits.CLIENTS))
+
+    def _is_wanted(self) -> bool:
+        return self._scheduler.is_stock() and not runtime.is_being_covered()
+
+    def _watch_home(self, now: float) -> bool:
+        """A duty of the monitor."""
+        home, seconds = self._scheduler.home, now - self._since
+        if seconds >= _LOOK_EVERY and self._modules != len(sys.modules):
+            parked = home.parked_time + now - (home.parked_since or now)
+            is_busy = parked - self._parked < seconds * _BUSY and not home.waits_for_steps
+            if is_busy and self._since and len(home.watches) > home.quiet_watches:
+                self._modules = len(sys.modules)
+                home.call(self._gate_all)
+            self._since, self._parked = now, parked
+        return False
+
+    def _gate_all(self) -> None:
+        if self._is_wanted():
+            self._decision.judges.in_background(_gate_all_files)
+
+
+def _gate_all_files() -> None:
+    from gmploop.placement.gates import sources
+
+    sources.gate_files()

@@ -1,0 +1,280 @@
+"""Puts gates into the syntax tree of a module's coroutine functions.
+
+The statements between two awaits are a run. With two statements, it becomes:
+
+    try:
+        if RUN.begin(): await RUN.move()
+        first()
+        if RUN.is_used and RUN.reach(2): await RUN.move()
+        second()
+    finally:
+        if RUN.is_used and RUN.end(): await RUN.move()
+
+So a span is home again before any handler or `with` statement around it can run.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from gmploop.placement.gates import waits
+from gmploop.placement.gates.runs import Run
+from gmploop.placement.gates.statements import (
+    SCOPES,
+    Statements,
+    Variables,
+    awaits,
+    catches_cancellation,
+    heavy_part,
+    names_in,
+    own_nodes,
+)
+
+_PART = ".part"  # A variable that no program can name.
+_SEES_VARIABLES = frozenset({"dir", "eval", "exec", "locals", "vars"})
+
+
+class _Filler(ast.NodeTransformer):
+    def __init__(self, parts: dict[str, ast.expr]) -> None:
+        self._parts = parts
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self._parts.get(node.id, node)
+
+
+class Rewriter(ast.NodeVisitor):
+    """Rewrites one module. Code can hold only constants, so a string stands for each object."""
+
+    def __init__(self, tree: ast.Module) -> None:
+        self.objects: dict[str, object] = {}
+        self.last_lines: set[int] = set()  # Those on which a function ends with an `await`.
+        kinds = ast.Await | ast.AsyncWith | ast.AsyncFor
+        self._awaits_on = Counter(each.lineno for each in ast.walk(tree) if isinstance(each, kinds))
+        self._class = ""
+        # Of the function that is being rewritten.
+        self._variables: Variables
+        self._seen_by_others: frozenset[str] = frozenset()  # Variables.
+        self._is_enclosed = False  # By a statement that has more to do when its body ends.
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> None:
+        outer, self._class = self._class, node.name
+        self.generic_visit(node)
+        self._class = outer
+
+    def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> None:
+        variables, inside = Variables(node), list(own_nodes(node.body))
+        self.generic_visit(node)
+        is_generator = any(isinstance(each, ast.Yield) for each in inside)
+        if is_generator or any(getattr(each, "id", "") in _SEES_VARIABLES for each in inside):
+            return
+        self._variables, self._is_enclosed = variables, False
+        self._seen_by_others = frozenset(variables.captured)
+        start = int(ast.get_docstring(node) is not None)
+        if body := node.body[start:]:
+            gated = self._finally(self._block(body, is_last=True), "WAITS.leave()")
+            node.body[start:] = [*self._code("WAITS.enter()", body[0]), *gated]
+
+    # Making new statements.
+
+    def _code(self, text: str, place: ast.stmt | ast.expr, **parts: object) -> list[Any]:
+        """Parse statements in which each name in capitals stands for a node or an object."""
+        tree = ast.parse(text)
+        for node in ast.walk(tree):
+            vars(node).update(lineno=place.lineno, end_lineno=place.lineno)
+            vars(node).update(col_offset=place.col_offset, end_col_offset=place.col_offset)
+        nodes = {}
+        for name, part in {"WAITS": waits, **parts}.items():
+            if not isinstance(part, ast.expr):
+                self.objects[key := f"\0{id(part)}"] = part
+                part = ast.copy_location(ast.Constant(key), tree.body[0])
+            nodes[name] = part
+        return _Filler(nodes).visit(tree).body  # type: ignore[no-any-return]
+
+    def _clear(self, place: ast.stmt) -> list[ast.stmt]:
+        return self._code("WAITS.clear()", place)
+
+    def _finally(self, body: list[ast.stmt], text: str, **parts: object) -> list[ast.stmt]:
+        last = self._code(text, body[-1], **parts)
+        return [ast.copy_location(ast.Try(body, [], [], last), body[0])]
+
+    # Blocks.
+
+    def _block(self, body: list[ast.stmt], *, is_last: bool = False) -> list[ast.stmt]:
+        gated: list[ast.stmt] = []
+        run: list[ast.stmt] = []
+        for each in body:
+            if not awaits(each):
+                (run if run or not self._is_quiet(each) else gated).append(each)
+            elif self._is_plain_await(each):
+                self._note_if_last(each, is_last=is_last and each is body[-1])
+                if not run and (call := self._quiet_call(each)):
+                    gated.append(self._noted(call))
+                else:
+                    gated += self._run([*run, each], ends_function=False)
+                run = []
+            else:
+                gated += self._run(run, ends_function=False) + self._compound(each)
+                run = []
+        ends = is_last or isinstance(body[-1], ast.Return)
+        return gated + self._run(run, ends_function=ends and not self._is_enclosed)
+
+    def _is_quiet(self, node: ast.AST | None) -> bool:
+        """Say whether this touches nothing but the coroutine's own variables."""
+        match node:
+            case None | ast.Pass() | ast.Global() | ast.Nonlocal() | ast.Constant():
+                return True
+            case ast.Name():
+                return node.id in self._variables.own and node.id not in self._seen_by_others
+            case ast.Return():
+                return self._is_quiet(node.value)
+            case ast.Tuple() | ast.List():
+                return all(map(self._is_quiet, node.elts))
+            case ast.Dict() if all(isinstance(key, ast.Constant) for key in node.keys):
+                return all(map(self._is_quiet, node.values))
+        return False
+
+    def _is_plain_await(self, node: ast.AST) -> bool:
+        """Say whether a statement does nothing with what it awaits but keep it or return it."""
+        if not isinstance(node, ast.Expr | ast.Return | ast.Assign | ast.AnnAssign | ast.NamedExpr):
+            return False
+        is_await = isinstance(node.value, ast.Await) and not awaits(node.value.value)
+        return is_await and self._stores_locally(node)
+
+    def _stores_locally(self, node: ast.AST) -> bool:
+        return all(map(self._is_quiet, getattr(node, "targets", [getattr(node, "target", None)])))
+
+    def _note_if_last(self, node: Any, *, is_last: bool) -> None:
+        ends = isinstance(node, ast.Return) or (is_last and isinstance(node, ast.Expr))
+        if ends and not self._is_enclosed and self._awaits_on[node.value.lineno] == 1:
+            self.last_lines.add(node.value.lineno)
+
+    def _quiet_call(self, node: Any) -> Any:
+        """If a plain `await` only calls a function with variables, have `waits` look at that."""
+        call = node.value.value
+        if not isinstance(call, ast.Call):
+            return None
+        match call.func:
+            case ast.Name(name) | ast.Attribute(ast.Name(), name):
+                named = (each.value if each.arg else each for each in call.keywords)
+                if all(map(self._is_quiet, [*call.args, *named])):
+                    text = f"WAITS.calling(IT, {name!r})"
+                    found = self._code(text, call.func, IT=call.func)[0].value
+                    call.func = ast.copy_location(found, call.func)
+                    return node
+        return None
+
+    def _noted(self, node: Any) -> Any:
+        """Copy a plain `await` statement, so that it tells `waits` what it has awaited."""
+        text = "WAITS.after(WAITS.note(IT), await WAITS.take())"
+        awaited, node = node.value, copy.copy(node)
+        node.value = self._code(text, awaited, IT=awaited.value)[0].value
+        ast.copy_location(node.value.args[1], awaited)
+        return node
+
+    def _run(self, body: list[ast.stmt], *, ends_function: bool) -> list[ast.stmt]:
+        if not body:
+            return []
+        parts = [heavy_part(each, stores_locally=self._stores_locally(each)) for each in body]
+        scope = self._variables, self._seen_by_others, self._class
+        run = Run(Statements(body, parts, *scope, ends_function))
+        gated: list[ast.stmt] = []
+        for index, each in enumerate(body):
+            test = f"RUN.is_used and RUN.reach({2 * index})" if index else "RUN.begin()"
+            gated += self._code(f"if {test}: await RUN.move()", each, RUN=run)
+            gated += self._with_inner_gate(each, parts[index], run, 2 * index + 1)
+        return self._finally(gated, "if RUN.is_used and RUN.end(): await RUN.move()", RUN=run)
+
+    def _with_inner_gate(
+        self, node: ast.stmt, part: ast.expr | None, run: Run, position: int
+    ) -> list[ast.stmt]:
+        """In `results.append(parse(page))`, a span can end once it has the argument."""
+        usual = self._noted(node) if awaits(node) else node
+        if part is None:
+            return [usual]
+        text = f"if RUN.is_used and RUN.stops_at({position}):\n V = PART; await RUN.move(); del W"
+        variable, deleted, value = (
+            ast.copy_location(ast.Name(_PART, context), part)
+            for context in (ast.Store(), ast.Del(), ast.Load())
+        )
+        (choice,) = self._code(text, node, RUN=run, PART=part, V=variable, W=deleted)
+        choice.body.insert(2, copy.deepcopy(usual, {id(part): value}))
+        choice.orelse = [usual]
+        return [choice]
+
+    # Statements that await in some other way.
+
+    def _compound(self, node: Any) -> list[ast.stmt]:
+        outer = self._seen_by_others, self._is_enclosed
+        self._is_enclosed |= not isinstance(node, ast.If | ast.Match)
+        try:
+            if isinstance(node, ast.Try | ast.TryStar):
+                return self._try(node)
+            if isinstance(node, ast.AsyncWith):
+                return self._async_with(node)
+            return self._other(node)
+        finally:
+            self._seen_by_others, self._is_enclosed = outer
+
+    def _try(self, node: ast.Try | ast.TryStar) -> list[ast.stmt]:
+        """A cancellation that comes during a span must meet the handlers of the wait before it."""
+        cleanup = [*filter(catches_cancellation, node.handlers), *node.finalbody]
+        self._seen_by_others |= names_in(cleanup)
+        node.body = self._block(node.body)
+        node.orelse = node.orelse and self._block(node.orelse)
+        for handler in node.handlers:
+            handler.body = self._clear(handler.body[0]) + self._block(handler.body)
+        if node.finalbody:
+            node.finalbody = self._clear(node.finalbody[0]) + self._block(node.finalbody)
+        return self._clear(node) + self._finally([node], "WAITS.clear()") if cleanup else [node]
+
+    def _async_with(self, node: ast.AsyncWith) -> list[ast.stmt]:
+        for item in node.items:
+            manager = self._after_awaits(item.context_expr)
+            item.context_expr = self._code("WAITS.around(IT)", manager, IT=manager)[0].value
+            ast.copy_location(item.context_expr, manager)
+        node.body = self._clear(node.body[0]) + self._block(node.body)
+        return [*self._clear(node), node]
+
+    def _other(self, node: Any) -> list[ast.stmt]:
+        start = self._clear(node)
+        if isinstance(node, ast.While) and self._is_plain_await(node.test):
+            node.test, start = self._noted(node.test), []
+        elif isinstance(node, ast.AsyncFor) and self._is_unchanging(node.iter):
+            if self._is_quiet(node.target):
+                start = self._code("WAITS.after_item(IT)", node, IT=node.iter)
+        else:
+            self._after_awaits(node)
+        is_choice = isinstance(node, ast.If | ast.Match)
+        for owner, field in _blocks_of(node):
+            gated = self._block(getattr(owner, field))
+            if not is_choice:
+                gated = self._finally(gated, "WAITS.clear()")
+            setattr(owner, field, (start if field == "body" else self._clear(node)) + gated)
+        return self._clear(node) + ([node] if is_choice else self._finally([node], "WAITS.clear()"))
+
+    def _is_unchanging(self, node: ast.expr) -> bool:
+        return getattr(node, "id", "") in self._variables.bound_once and self._is_quiet(node)
+
+    def _after_awaits(self, node: Any) -> Any:
+        """Have each `await` in an expression, or in a statement's own expressions, clear."""
+        for field, value in ast.iter_fields(node):
+            if isinstance(value, list):
+                value[:] = [self._expression(each) for each in value]
+            else:
+                setattr(node, field, self._expression(value))
+        if isinstance(node, ast.Await):
+            return self._code("WAITS.clear(IT)", node, IT=node)[0].value
+        return node
+
+    def _expression(self, node: object) -> object:
+        is_expression = isinstance(node, ast.AST) and not isinstance(node, ast.stmt)
+        return self._after_awaits(node) if is_expression else node
+
+
+def _blocks_of(node: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
+    for owner in [] if isinstance(node, SCOPES) else getattr(node, "cases", [node]):
+        yield from ((owner, field) for field in ("body", "orelse") if getattr(owner, field, None))

@@ -1,0 +1,220 @@
+"""Times the statements between two awaits, and chooses those that leave home: a span."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from functools import partial
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gmploop.compat import recompiled
+from gmploop.placement.decision import Decision, prepare_for_sharing
+from gmploop.placement.gates import statements as syntax
+from gmploop.placement.gates import trip as trips
+from gmploop.placement.gates import waits
+from gmploop.placement.gates.waits import here
+from gmploop.scheduler.clock import monotonic
+from gmploop.scheduler.cost import Cost
+
+if TYPE_CHECKING:
+    from gmploop.isolation import Verdict
+    from gmploop.isolation.judges import Conclusion
+    from gmploop.isolation.spans import Span
+
+_TIME_EVERY = 64  # Passes, while a run is light.
+_WORTH_A_VERDICT = 0.02  # Seconds in heavy statements.
+_HEAVY_SHARE = 0.1  # Of a run's time. A statement that takes less need not be in a span.
+_WHILE_JUDGING = 2  # Passes between looks for a verdict.
+_LONGEST_REST = 1024  # Passes, after none of a run's spans could leave.
+_BETWEEN = "code that may touch shared state runs before and after it, with no wait between"
+
+
+class Plan(NamedTuple):
+    """One way for a run's heavy statements to leave."""
+
+    start: int
+    stop: int
+    span: Span
+
+
+class Run:
+    """Gated code calls this on any thread, but only a home changes its fields.
+
+    With several loops, a lost update changes placement at most. What concerns one pass through the
+    statements is kept in `waits.here`.
+    """
+
+    def __init__(self, statements: syntax.Statements) -> None:
+        self._statements = statements
+        self._end = 2 * len(statements.body)
+        self.is_used = False  # Whether its gates after the first have anything to do.
+        self._rest = 0  # Passes until it is looked at again.
+        self._next_rest = 1
+        self._plans: list[Plan] = []  # The likeliest first.
+        self._has_left = False
+        self._cost = Cost("")
+        self._seconds = [0.0] * len(statements.body)  # Of each statement, in this pass.
+        self._heavy_seconds = 0.0  # Of the passes that were timed.
+        self._position, self._since = 0, 0.0
+
+    # The gates. True means "await move()".
+
+    def begin(self) -> bool:
+        if here.decision is not None and self._rest <= 0:
+            return self._look(here.decision, sys._getframe(1))
+        if here.decision is not None:
+            self._rest -= 1
+        waits.clear()
+        return False
+
+    def reach(self, position: int) -> bool:
+        if here.trip is not None:
+            return here.trip.stops_at(position, sys._getframe(1))
+        if here.timed is self:
+            self._note_time(position)
+        elif self._plans and self._rest <= 0 and here.decision is not None:
+            plans = [each for each in self._plans if each.start == position]
+            return bool(plans) and self._leave(here.decision, sys._getframe(1), plans, False)
+        return False
+
+    def stops_at(self, position: int) -> bool:
+        return here.trip is not None and here.trip.stops_at(position, sys._getframe(1))
+
+    def end(self) -> bool:
+        if here.timed is self:
+            self.end_timing()
+        return here.trip is not None and here.trip.frame is sys._getframe(1)
+
+    @staticmethod
+    def move() -> Awaitable[None]:
+        return waits.take() if here.trip is None else here.trip.back()
+
+    # Timing.
+
+    def _look(self, decision: Decision, frame: FrameType) -> bool:
+        spent = self._heavy_seconds
+        if spent and decision.is_heavy(spent, least=_WORTH_A_VERDICT):
+            self._ask_for_plans(decision, frame)
+        elif not self._plans:
+            self.is_used, here.timed = True, self
+            self._seconds = [0.0] * len(self._seconds)
+            self._position, self._since = 0, monotonic()
+        plans = [each for each in self._plans if not each.start]
+        if plans and self._leave(decision, frame, plans, here.fresh == id(frame)):
+            return True
+        waits.clear()
+        return False
+
+    def _note_time(self, position: int) -> None:
+        since, self._since = self._since, monotonic()
+        self._seconds[min(self._position, self._end - 1) // 2] = self._since - since
+        self._position = position
+
+    def end_timing(self) -> None:
+        decision, here.timed = here.decision, None
+        self._note_time(self._end)
+        if decision is None or not decision.is_heavy(seconds := sum(self._seconds)):
+            self._heavy_seconds /= 2
+            self._rest, self.is_used = _TIME_EVERY, self._has_left
+        else:
+            self._heavy_seconds += seconds
+
+    def _ask_for_plans(self, decision: Decision, frame: FrameType) -> None:
+        code, line = recompiled.original(frame.f_code), self._statements.body[0].lineno
+        self._heavy_seconds, self._rest = 0.0, _LONGEST_REST
+        self._cost = Cost(f"{code.co_qualname}, line {line}")
+        decision.judges.soon(partial(self._plan, code, frame.f_globals, self._seconds))
+
+    def _plan(self, code: CodeType, namespace: dict[str, Any], times: list[float]) -> None:
+        statements, end = self._statements, self._end
+        heaviest = times.index(max(times))
+        heavy = [at for at, spent in enumerate(times) if spent >= sum(times) * _HEAVY_SHARE]
+        heavy = heavy or [heaviest]
+        ranges = []
+        for at in heavy[-1], heaviest:
+            ranges += [(0, 2 * at + 2)] + [(0, 2 * at + 1)] * (statements.parts[at] is not None)
+        if statements.ends_function:
+            ranges += [(0, end), (2 * heavy[0], end), (2 * heaviest, end)]
+        spans = {each: self._span(code, namespace, *each) for each in ranges}
+        if plans := [Plan(*each, span) for each, span in spans.items() if span is not None]:
+            self._plans, self._rest = plans, 0
+
+    def _span(
+        self, code: CodeType, namespace: dict[str, Any], start: int, stop: int
+    ) -> Span | None:
+        from gmploop.isolation.spans import Span  # Here, because many programs never need it.
+
+        statements = self._statements
+        body, variables = statements.between(start, stop), statements.variables
+        names = syntax.names_in(body) & {*variables.own, *code.co_freevars}
+        if (
+            any(map(syntax.awaits, body))
+            or any(map(syntax.defines_coroutine, body))
+            or not statements.seen_by_others.isdisjoint(syntax.bound_in(body))
+            or not variables.rebound.isdisjoint(names)
+        ):
+            return None
+        try:
+            function = statements.as_function(body, sorted(names), code)
+        except SyntaxError:  # They make no sense by themselves, as with `nonlocal`.
+            return None
+        shared = statements.seen_by_others.union(code.co_freevars)
+        return None if function.co_freevars else Span(function, code, namespace, shared)
+
+    # Leaving.
+
+    def _leave(
+        self, decision: Decision, frame: FrameType, plans: list[Plan], is_fresh: bool
+    ) -> bool:
+        """Try these plans, which all start here. `is_fresh` says that a wait has just ended."""
+        if not decision.is_worth_a_trip(self._cost):
+            self._plans, self._rest = [], _TIME_EVERY
+            return False
+        task = trips.task_that_may_leave(frame) if decision.has_other_work(self._cost) else None
+        if task is None or frame.f_globals is not plans[0].span.namespace:  # A file may run twice.
+            return False
+        ends_step = self._statements.ends_function and waits.ends_in_a_wait(frame)
+        for plan in plans:
+            is_last = ends_step and plan.stop == self._end
+            if not (is_fresh or is_last):
+                decision.spans.setdefault(self._cost.name, (None, _BETWEEN))
+                continue
+            verdict = self._judge(decision, frame, plan.span)
+            if verdict is None:
+                self._rest = _WHILE_JUDGING
+                return False
+            held_by = "" if is_fresh and is_last else _why_part_of_a_step_stays(verdict)
+            decision.spans[self._cost.name] = verdict, held_by or decision.obstacle(verdict)
+            if not held_by and decision.should_leave(verdict):
+                permit = decision.permit_for(verdict, self._cost, copy_context(), frame)
+                here.awaitable = trips.Trip(decision.scheduler, task, permit, frame, plan.stop)
+                self._next_rest, self._has_left, self.is_used = 1, True, True
+                if plan is not self._plans[0]:
+                    self._plans = [plan, *(each for each in self._plans if each is not plan)]
+                return True
+        if plans[0].start == max(each.start for each in self._plans):
+            self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest, _LONGEST_REST)
+        return False
+
+    def _judge(self, decision: Decision, frame: FrameType, span: Span) -> Verdict | None:
+        """None if the verdict is not there yet."""
+        from gmploop.isolation import NOT_JUDGED
+
+        def analyse(work: Callable[[], Conclusion]) -> Conclusion | None:
+            return decision.judges.soon(partial(_for_sharing, work), if_idle=True)
+
+        verdict = span.judge(waits.variables_of(frame), analyse)
+        return None if verdict is NOT_JUDGED else verdict
+
+
+def _for_sharing(work: Callable[[], Conclusion]) -> Conclusion:
+    return work() if prepare_for_sharing((known := work()).verdict) else known
+
+
+def _why_part_of_a_step_stays(verdict: Verdict) -> str:
+    """Others run between a span and the rest of its step, so they must be unable to tell."""
+    if verdict.level.name == "READING":
+        return "it reads shared data, and other code of its step may write"
+    return "it blocks, and other code of its step may block too" if verdict.may_block else ""

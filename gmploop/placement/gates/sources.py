@@ -1,0 +1,119 @@
+"""Finds the application's coroutine functions, and compiles them again with gates.
+
+A function is left as it is unless its source still compiles to the very same code.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import gc
+import inspect
+import marshal
+import threading
+from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from gmploop.compat import recompiled, runtime
+from gmploop.placement.gates import waits
+from gmploop.placement.gates.rewrite import Rewriter
+from gmploop.placement.gates.statements import UNNAMED, codes_in, renamed
+
+_lock = threading.RLock()
+# These three are guarded by _lock.
+_templates: dict[str, dict[CodeType, CodeType]] = {}  # By file, and then by the original code.
+_objects: dict[object, object] = {}  # What the strings among a template's constants stand for.
+_finished: dict[int, CodeType] = {}  # By the id of the original, which `recompiled` keeps alive.
+
+
+def _compile(source: Any) -> CodeType:
+    code: CodeType = compile(source, UNNAMED, "exec", dont_inherit=True)
+    return code
+
+
+def _read(file: str) -> dict[CodeType, CodeType]:
+    """Return the code in a file that gets gates, each with a template of its gated code."""
+    with suppress(OSError, SyntaxError, ValueError, RecursionError):
+        if b"async" in (source := Path(file).read_bytes()):
+            rewriter = Rewriter(tree := ast.parse(source, UNNAMED))
+            originals = list(codes_in(_compile(source)))
+            rewriter.visit(tree)
+            module = marshal.loads(marshal.dumps(_compile(tree)))  # So constants are not counted.
+            _objects.update(rewriter.objects)
+            waits.last_awaits.update((file, line) for line in rewriter.last_lines)
+            by_place = {_place(each): each for each in codes_in(module) if _has_gates(each)}
+            return {each: by_place[_place(each)] for each in originals if _place(each) in by_place}
+    return {}
+
+
+def _place(code: CodeType) -> tuple[str, int]:
+    return code.co_qualname, code.co_firstlineno
+
+
+def _has_gates(code: CodeType) -> bool:
+    consts = (each for inner in codes_in(code) for each in inner.co_consts)
+    return any(type(each) is str and each in _objects for each in consts)
+
+
+def gated(code: CodeType) -> CodeType:
+    """Return a function's code with gates in it, or the same code."""
+    if recompiled.original(code) is not code or recompiled.is_left_alone(code):
+        return code
+    with _lock:
+        if id(code) not in _finished:
+            if code.co_filename not in _templates:
+                _templates[code.co_filename] = _read(code.co_filename)
+            if (template := _templates[code.co_filename].get(code)) is None:
+                return code
+            _finished[id(code)] = _finish(template, code)
+        return _finished[id(code)]
+
+
+def _finish(template: CodeType, code: CodeType) -> CodeType:
+    """Put the objects in place. Inner code that has no gates is the original's own."""
+    inner = [each for each in code.co_consts if type(each) is CodeType]
+
+    def constant(value: Any) -> object:
+        if type(value) is not CodeType:
+            return _objects.get(value, value) if type(value) is str else value
+        alike = [each for each in inner if _place(each) == _place(value)]
+        if _has_gates(value):
+            return _finish(value, alike[0])
+        return next((each for each in alike if each == value), None) or renamed(value, file)
+
+    file = code.co_filename
+    made = template.replace(co_filename=file, co_consts=tuple(map(constant, template.co_consts)))
+    recompiled.note(made, code)
+    if any(each is waits for each in made.co_consts):
+        waits.gated.add(id(made))
+    return made
+
+
+def gate_files(files: Container[str] | None = None) -> None:
+    """Give gates to the functions of these files, or of all the application's."""
+    for function in gc.get_referrers(vars(builtins)):  # Every function refers to those.
+        if type(function) is FunctionType:
+            file = (code := function.__code__).co_filename
+            is_wanted = runtime.is_applications(file) if files is None else file in files
+            if is_wanted and (new := gated(code)) is not code:
+                function.__code__ = new
+
+
+def remade(coro: Any) -> Any:
+    """Make a coroutine that has not started again, if its function can have gates."""
+    old = coro.cr_code
+    if inspect.getcoroutinestate(coro) != inspect.CORO_CREATED or (code := gated(old)) is old:
+        return coro
+    # Only the collector shows a frame's function, which comes first.
+    function = next(each for each in gc.get_referents(coro) if type(each) is FunctionType)
+    values, (names, more, keywords) = waits.variables_of(coro.cr_frame), inspect.getargs(old)
+    positional = [*map(values.get, names[: old.co_argcount]), *values.get(more or "", ())]
+    named = {name: values[name] for name in names[old.co_argcount :]}
+    new = FunctionType(code, function.__globals__, closure=function.__closure__)
+    made = new(*positional, **named, **values.get(keywords or "", {}))
+    made.__name__, made.__qualname__ = coro.__name__, coro.__qualname__
+    coro.close()
+    return made

@@ -1,0 +1,177 @@
+"""Facts that can be read from the syntax of a coroutine function."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from types import CodeType
+from typing import NamedTuple
+
+SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
+_WORK = ast.Call | ast.comprehension
+# These are done with a generator expression, or a `key`, by the time that they return.
+_CONSUMERS = frozenset(
+    {"Counter", "all", "any", "dict", "frozenset", "join", "list", "max", "min", "set", "sort"}
+    | {"sorted", "sum", "tuple"}
+)
+
+UNNAMED = "<gmploop>"
+"""The file name to compile under. Its warnings are ignored, since Python has given them once."""
+warnings.filterwarnings("ignore", module=UNNAMED)
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        if type(each) is CodeType:
+            yield from codes_in(each)
+
+
+def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Walk some statements, without entering the functions and classes that they define."""
+    pending = list(roots)
+    while pending:
+        yield (node := pending.pop())
+        skipped: object = node.target if isinstance(node, ast.comprehension) else None
+        inner = [node.body] if isinstance(node, ast.Lambda) else getattr(node, "body", [])
+        for child in ast.iter_child_nodes(node):
+            if child is not skipped and not (isinstance(node, SCOPES) and child in inner):
+                pending.append(child)
+
+
+def awaits(node: ast.AST) -> bool:
+    kinds = ast.Await | ast.AsyncFor | ast.AsyncWith
+    return any(
+        isinstance(each, kinds) or getattr(each, "is_async", 0) for each in own_nodes([node])
+    )
+
+
+def defines_coroutine(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.AsyncFunctionDef) for each in ast.walk(node))
+
+
+def names_in(roots: Iterable[ast.AST]) -> set[str]:
+    return {each.id for root in roots for each in ast.walk(root) if isinstance(each, ast.Name)}
+
+
+def bound_in(roots: Iterable[ast.AST]) -> Iterator[str]:
+    """Yield a variable's name for each place that assigns to it or deletes it."""
+    for node in own_nodes(roots):
+        if isinstance(node, ast.Name):
+            yield from () if isinstance(node.ctx, ast.Load) else [node.id]
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0]
+        elif name := getattr(node, "name", None) or getattr(node, "rest", None):
+            yield name
+
+
+def catches_cancellation(handler: ast.ExceptHandler) -> bool:
+    caught = "cancel" if handler.type is None else ast.unparse(handler.type).lower()
+    return "cancel" in caught or "baseexception" in caught
+
+
+class Variables:
+    """Those of one function."""
+
+    def __init__(self, function: ast.AsyncFunctionDef) -> None:
+        inside = list(own_nodes(function.body))
+        self.globals = _declared(inside, ast.Global)
+        parameters = [each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)]
+        bindings = Counter([*parameters, *bound_in(function.body)])
+        self.own = set(bindings) - self.globals - _declared(inside, ast.Nonlocal)
+        self.bound_once = {name for name in self.own if bindings[name] == 1}
+        self.rebound = _declared(ast.walk(function), ast.Nonlocal)
+        """Those that another function may assign to."""
+        consumed = [part for each in inside for part in _consumed_by(each)]
+        closures = [each for each in inside if isinstance(each, SCOPES | ast.GeneratorExp)]
+        self.captured = self.rebound | names_in(each for each in closures if each not in consumed)
+        """Those that another function may read."""
+
+
+def _declared(nodes: Iterable[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> set[str]:
+    return {name for node in nodes if isinstance(node, kind) for name in node.names}
+
+
+def _consumed_by(node: ast.AST) -> list[ast.expr]:
+    if not isinstance(node, ast.Call):
+        return []
+    if getattr(node.func, "id", getattr(node.func, "attr", None)) not in _CONSUMERS:
+        return []
+    generators = [each for each in node.args[:1] if isinstance(each, ast.GeneratorExp)]
+    return [*generators, *(each.value for each in node.keywords if each.arg == "key")]
+
+
+def heavy_part(node: ast.stmt, *, stores_locally: bool) -> ast.expr | None:
+    """Find the expression that holds all of a statement's work, but not its last call or store.
+
+    If the expression touches nothing shared, then it may as well be worked out first.
+    """
+    if not isinstance(node, ast.Expr | ast.Return | ast.Assign | ast.AnnAssign | ast.AugAssign):
+        return None
+    value = node.value.value if isinstance(node.value, ast.Await) else node.value
+    if value is None or any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
+        return None
+    if isinstance(node, ast.AugAssign):
+        container = getattr(node.target, "value", node.target)
+        is_apart = not _works(node.target) and names_in([container]).isdisjoint(names_in([value]))
+        return value if is_apart and _works(value) else None
+    if not stores_locally:
+        return value if _works(value) else None
+    if not isinstance(value, ast.Call) or not _is_dotted_name(value.func):
+        return None
+    arguments = [*value.args, *(each.value if each.arg else each for each in value.keywords)]
+    match [each for each in arguments if not isinstance(each, ast.Name | ast.Constant)]:
+        case [ast.expr() as part] if _works(part) and not isinstance(part, ast.Starred):
+            return part
+    return None
+
+
+def _works(node: ast.AST) -> bool:
+    return any(isinstance(each, _WORK) for each in ast.walk(node))
+
+
+def _is_dotted_name(node: ast.expr) -> bool:
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return isinstance(node, ast.Name)
+
+
+class Statements(NamedTuple):
+    """A run. Position 2n is before its statement n, and 2n + 1 is after that one's heavy part."""
+
+    body: list[ast.stmt]
+    """Only the last may await."""
+    parts: list[ast.expr | None]
+    variables: Variables
+    seen_by_others: frozenset[str]
+    """The variables that a closure, or a handler of a cancellation, may read."""
+    class_name: str
+    ends_function: bool
+    """Whether the function returns after them, with nothing left to do."""
+
+    def between(self, start: int, stop: int) -> list[ast.stmt]:
+        part = self.parts[stop // 2] if stop % 2 else None
+        last = [] if part is None else [ast.copy_location(ast.Return(part), part)]
+        return [*self.body[start // 2 : stop // 2], *last]
+
+    def as_function(self, body: list[ast.stmt], parameters: list[str], like: CodeType) -> CodeType:
+        """Make a function of some of these statements, for the analyser to read."""
+        declared = "".join(f"global {name}; " for name in self.variables.globals)
+        tree = ast.parse(
+            f"class {self.class_name or '_'}:\n"
+            f" def span({', '.join(parameters)}):\n"
+            f"  {declared}pass\n"
+            f"  for () in [()]: pass"  # For `break` and `continue`.
+        )
+        for node in ast.walk(tree):
+            vars(node).update(lineno=body[0].lineno, end_lineno=body[0].lineno, end_col_offset=999)
+        next(each for each in ast.walk(tree) if isinstance(each, ast.For)).body = body
+        _, _, code, *_ = codes_in(compile(tree, UNNAMED, "exec", dont_inherit=True))
+        return renamed(code, like.co_filename).replace(co_qualname=like.co_qualname)
+
+
+def renamed(code: CodeType, file: str) -> CodeType:
+    inner = (renamed(each, file) if type(each) is CodeType else each for each in code.co_consts)
+    return code.replace(co_filename=file, co_consts=tuple(inner))

@@ -1,0 +1,118 @@
+"""Takes a span to a worker and back. The Task stays at home, and waits for the trip."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import sys
+import types
+from collections.abc import Generator
+from contextvars import copy_context
+from types import FrameType
+from typing import Any
+
+from gmploop.compat import cancels
+from gmploop.placement import hops
+from gmploop.placement.excursion import Excursion
+from gmploop.placement.gates import waits
+from gmploop.placement.gates.waits import here
+from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.permit import Permit
+from gmploop.scheduler.scheduler import Scheduler
+
+_UNSET = object()
+
+
+def task_that_may_leave(frame: FrameType | None) -> asyncio.Task[Any] | None:
+    """Return the current task, if resuming its coroutine would run no code before this frame's."""
+    task = asyncio.current_task()
+    if type(task) is not asyncio.Task or task.cancelling() or sys.exception() is not None:
+        return None
+    outermost = getattr(asyncio.Task.get_coro(task), "cr_frame", None)
+    while frame is not None and frame is not outermost:
+        frame = frame.f_back
+        if frame and not (frame.f_code.co_flags & inspect.CO_COROUTINE or hops.is_meter(frame)):
+            return None
+    has_driver = type(task.cancel) is not types.BuiltinMethodType
+    return None if frame is None or has_driver else task
+
+
+class Trip(Excursion):
+    """A worker resumes the task's coroutine, which runs from one gate to the next."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        task: asyncio.Task[Any],
+        permit: Permit,
+        frame: FrameType,
+        stop: int,
+    ) -> None:
+        super().__init__(scheduler, task.get_coro(), permit)
+        self.frame, self._stop = frame, stop
+        self._releases, here.releases, here.fresh = here.releases, [], 0
+        self._context = copy_context()  # Another task may have the same one as this.
+        # What the span's variables held, so that no worker is the last to drop it.
+        self._held = waits.variables_of(frame), self._context.copy()
+        self._cancellations: list[tuple[object, bool]] = []  # Home's. Each says if it can wait.
+
+    def __await__(self) -> Generator[Trip, None, None]:
+        try:
+            yield self
+        except BaseException:  # The coroutine is being closed.
+            self._release()
+            raise
+
+    def stops_at(self, position: int, frame: FrameType) -> bool:
+        return position == self._stop and frame is self.frame
+
+    @types.coroutine
+    def back(self) -> Generator[None, None, None]:
+        """Await this on the worker. It returns at home."""
+        task, before = self.task, self._held[1]
+        try:
+            yield
+        finally:
+            self._release()
+        for variable, value in self._context.items():
+            if before.get(variable, _UNSET) is not value:
+                variable.set(value)
+        for message, can_wait in self._cancellations:
+            if can_wait:
+                self.scheduler.loop.call_soon(cancels.repeat, task, message)
+            elif task.cancelling():
+                raise asyncio.CancelledError(*[] if message is None else [message])
+
+    def _release(self) -> None:
+        assert self.g.permit is not None
+        self.g.permit.holds = bool  # It refers to the variables, and an M may hold it.
+        del self.frame, self._held
+        here.releases += self._releases
+        waits.clear()
+
+    def cancel(self, msg: object = None) -> bool:
+        """A task that cancels this one counts on its doing nothing more. A timer can be late.
+
+        So the one cancellation comes at the end of the span, as if it had struck the wait before.
+        The other comes after the step, as on asyncio.
+        """
+        can_wait = self.scheduler.running and asyncio.current_task(self.scheduler.loop) is None
+        self._cancellations.append((msg, can_wait))
+        super().cancel(msg)
+        return True
+
+    def interrupt(self, message: object) -> None:
+        pass
+
+    def next_step(self, error: BaseException | None = None) -> AnyHandle:
+        return make_handle(self.scheduler.loop, self._run, (), self._context)
+
+    def _run(self) -> None:
+        here.trip = self
+        try:
+            self.advance(None)
+        finally:
+            here.trip = None
+
+    def _wait_for(self, yielded: Any) -> None:
+        self._finish()

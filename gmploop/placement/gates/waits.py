@@ -1,0 +1,225 @@
+"""Knows whether the running coroutine has done nothing, that others could see, since a wait.
+
+Gated code calls these functions. After a wait, `here.fresh` names the coroutine's frame. The next
+statement that could touch anything clears it first.
+
+Between a wait and the next such statement, a lock's release is postponed. To everybody else, the
+I/O under that lock takes a little longer.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+from collections.abc import Awaitable
+from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from gmploop.placement.decision import Decision
+    from gmploop.placement.gates.runs import Run
+    from gmploop.placement.gates.trip import Trip
+
+T = TypeVar("T")
+
+# Each name stands for its submodules too.
+CLIENTS = (
+    "aiohttp", "aiomysql", "asyncpg", "httpx", "psycopg", "pymongo", "redis",
+    "sqlalchemy.ext.asyncio", "starlette.requests", "starlette.websockets", "websockets",
+)  # fmt: skip
+"""Modules whose awaitables wait for the network."""
+_STREAMS = ("asyncio.streams", "asyncio.subprocess")
+FRAMEWORKS = (
+    "aiohttp.web_app", "aiohttp.web_middlewares", "aiohttp.web_protocol",
+    "aiohttp.web_urldispatcher", "fastapi.routing", "gmploop.integrations", "starlette.endpoints",
+    "starlette.routing", "websockets.asyncio.server",
+)  # fmt: skip
+"""Modules that await the application's handlers."""
+
+_FUNCTIONS = (FunctionType, MethodType)
+_LOCKS = (asyncio.Lock, asyncio.Semaphore, asyncio.BoundedSemaphore)
+_WAIT_FOR = asyncio.wait_for.__code__ if sys.version_info >= (3, 12) else None
+_IO = -1  # In place of the id of a frame.
+
+
+class _Here(threading.local):
+    def __init__(self) -> None:
+        self.decision: Decision | None = None  # Set while this thread is the home of a loop.
+        self.fresh = 0  # The id of the frame that has done nothing since a wait.
+        self.releases: list[Any] = []  # The locks whose release has been postponed.
+        self.called: CodeType | None = None  # A function that starts as fresh as its caller.
+        self.awaitable: Any = None  # On its way from `note` to `take`.
+        self.trip: Trip | None = None  # Set while this thread runs a span.
+        self.timed: Run | None = None
+
+
+here = _Here()
+
+# Guarded by their atomic operations.
+gated: set[int] = set()  # The ids of the code objects that call these functions.
+last_awaits: set[tuple[str, int]] = set()  # The lines on which those end with `return await`.
+_handler_calls: set[tuple[str, int, str, int]] = set()
+_is_in: dict[tuple[object, int], bool] = {}
+
+
+def _belongs(module: object, names: tuple[str, ...]) -> bool:
+    if (found := _is_in.get(key := (module, id(names)))) is None:
+        found = _is_in[key] = any(f"{module}.".startswith(f"{name}.") for name in names)
+    return found
+
+
+def _does_io(module: object) -> bool:
+    return _belongs(module, CLIENTS) or module in _STREAMS
+
+
+def _call(caller: CodeType, callee: CodeType) -> tuple[str, int, str, int]:
+    return caller.co_filename, caller.co_firstlineno, callee.co_filename, callee.co_firstlineno
+
+
+def note_handler(middleware: CodeType, handler: CodeType) -> None:
+    """Say that a middleware of the application awaits this handler on a framework's behalf."""
+    _handler_calls.add(_call(middleware, handler))
+
+
+def is_handler(frame: FrameType) -> bool:
+    """Say whether a framework or a middleware awaits this frame. Its start and end are waits."""
+    caller = frame.f_back
+    return caller is not None and (
+        _belongs(caller.f_globals.get("__name__"), FRAMEWORKS)
+        or _call(caller.f_code, frame.f_code) in _handler_calls
+    )
+
+
+def ends_in_a_wait(frame: FrameType) -> bool:
+    """Say whether this frame's result goes straight to a framework."""
+    while not is_handler(frame):
+        if (caller := frame.f_back) is None or id(caller.f_code) not in gated:
+            return False
+        if (caller.f_code.co_filename, caller.f_lineno) not in last_awaits:
+            return False
+        frame = caller
+    return True
+
+
+def clear(value: T = None) -> T:  # type: ignore[assignment]
+    """What follows may be seen by others."""
+    here.fresh, here.called = 0, None
+    while here.releases:
+        here.releases.pop(0).release()
+    return value
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    variables = dict(own := frame.f_locals)
+    if sys.version_info < (3, 13):
+        own.clear()  # It is a copy too, which would keep the values for the frame's life.
+    return variables
+
+
+# Functions.
+
+
+def enter() -> None:
+    frame = sys._getframe(1)
+    is_fresh = here.decision and (here.called is frame.f_code or is_handler(frame))
+    here.fresh, here.called = id(frame) if is_fresh else 0, None
+
+
+def leave() -> None:
+    """Only a gated caller goes on to make the releases that were postponed."""
+    here.called = None
+    if here.releases:
+        frame = sys._getframe(1)
+        is_special = frame.f_code.co_name.startswith("__")  # As `__aenter__`, which has no `await`.
+        if is_special or frame.f_back is None or id(frame.f_back.f_code) not in gated:
+            clear()
+
+
+def calling(function: T, name: str) -> T:
+    """`await f(x)` touches nothing before `f` begins, if `f` is still the function of that name."""
+    code = getattr(function, "__code__", None) if type(function) in _FUNCTIONS else None
+    if code and id(code) in gated and code.co_name == name and here.fresh == id(sys._getframe(1)):
+        here.called = code
+        return function
+    return clear(function)
+
+
+# `await x` becomes `after(note(x), await take())`.
+
+
+def note(awaitable: Any) -> int:
+    here.awaitable = awaitable
+    if here.timed is not None:
+        here.timed.end_timing()
+    if here.decision is None:
+        return 0
+    if type(awaitable) is not CoroutineType:
+        return _IO if _does_io(type(awaitable).__module__) else 0
+    frame = awaitable.cr_frame
+    if frame is not None and frame.f_code is _WAIT_FOR:
+        inner = frame.f_locals.get("fut")
+        frame = inner.cr_frame if type(inner) is CoroutineType else None
+    if frame is None:
+        return 0
+    if id(frame.f_code) in gated:
+        return id(frame)
+    return _IO if _does_io(frame.f_globals.get("__name__")) else 0
+
+
+def take() -> Any:
+    awaitable, here.awaitable = here.awaitable, None
+    return awaitable
+
+
+def after(awaited: int, result: T) -> T:
+    if awaited == _IO or (awaited and awaited == here.fresh):
+        here.fresh = id(sys._getframe(1))
+        return result
+    return clear(result)
+
+
+def after_item(iterable: object) -> None:
+    """The body of an `async for` begins."""
+    clear()
+    if here.decision and _does_io(getattr(_method(iterable, "__aiter__"), "__module__", None)):
+        here.fresh = id(sys._getframe(1))
+
+
+# `async with x` becomes `async with around(x)`.
+
+
+def _method(target: object, name: str) -> Any:
+    """Find a special method as Python does, or None."""
+    for base in type(target).__mro__:
+        if (found := vars(base).get(name)) is not None:
+            bind = getattr(type(found), "__get__", None)
+            return found if bind is None else bind(found, target, type(target))
+    return None
+
+
+def around(manager: object) -> object:
+    enter, leave = _method(manager, "__aenter__"), _method(manager, "__aexit__")
+    return manager if enter is None or leave is None else _Manager(manager, enter, leave)
+
+
+class _Manager:
+    __slots__ = ("__aenter__", "_exit", "_manager")
+
+    def __init__(self, manager: object, enter: Any, leave: Any) -> None:
+        self._manager, self.__aenter__, self._exit = manager, enter, leave
+
+    def __aexit__(self, *error: Any) -> Awaitable[Any]:
+        cls = type(self._manager)
+        if here.fresh != id(sys._getframe(1)) or error[0] is not None:
+            clear()
+        elif cls in _LOCKS:
+            here.releases.append(self._manager)
+            return _nothing()
+        elif cls is not asyncio.Timeout and (here.releases or not _does_io(cls.__module__)):
+            clear()
+        return self._exit(*error)  # type: ignore[no-any-return]
+
+
+async def _nothing() -> None:
+    pass

@@ -1,0 +1,360 @@
+"""Heavy statements leave home from the middle of coroutines that have to stay."""
+
+import asyncio
+import itertools
+import os
+import random
+import textwrap
+
+import gated
+import pytest
+
+import gmploop
+
+ROUNDS = 6
+
+
+def cases(text):
+    named = [each.partition("\n") for each in text.split("\n## ")[1:]]
+    return pytest.mark.parametrize("body", [body for *_, body in named], ids=[n for n, *_ in named])
+
+
+def places(tmp_path, body):
+    """Where the heavy statement has run, once it has been timed. It logs that place."""
+    before, _, body = body.rpartition("---\n")
+    user = f"async def user(reader, number):\n    for _ in range({ROUNDS}):\n"
+    _, program = gated.run(tmp_path, before + user + textwrap.indent(body, " " * 8))
+    return set(program["log"][-4:])
+
+
+@cases("""
+## after a wait
+await reader.readline()
+place = heavy(30_000)
+log.append(place)
+## as an argument
+await reader.readline()
+log.append(heavy(30_000))
+## as a value that is stored
+table = {}
+---
+await reader.readline()
+table[number] = heavy(30_000)
+log.append(table[number])
+## in a list of its own
+found = []
+await reader.readline()
+found.append(heavy(30_000))
+log.extend(found)
+## after a helper that holds a semaphore
+limit = asyncio.Semaphore(3)
+async def fetch(reader):
+    async with limit, asyncio.timeout(60):
+        return await reader.readline()
+---
+try:
+    line = await fetch(reader)
+    place = heavy(30_000)
+    log.append(place)
+finally:
+    SERVED.append(2)
+## in a helper
+async def work(line):
+    place = heavy(30_000)
+    log.append(place)
+---
+line = await reader.readline()
+await work(line)
+## in a method
+class Worker:
+    __size = 30_000
+    async def work(self, reader):
+        await reader.readline()
+        place = heavy(Worker.__size)
+        log.append(place)
+---
+await Worker().work(reader)
+## in a loop over a stream
+async def work(reader):
+    async for line in reader:
+        log.append(heavy(30_000))
+        break
+---
+await work(reader)
+## in a with statement
+with contextlib.suppress(KeyError):
+    while line := await reader.readline():
+        log.append(heavy(30_000))
+        raise KeyError
+""")
+def test_it_leaves(tmp_path, body):
+    assert places(tmp_path, body) == {"away"}
+
+
+@cases("""
+## between shared statements
+await reader.readline()
+count = len(log)
+place = heavy(30_000)
+log.append(place)
+## after a write in a helper's tail
+async def fetch(reader):
+    line = await reader.readline()
+    SERVED.append(line)
+    return line
+---
+await fetch(reader)
+log.append(heavy(30_000))
+## after a helper's finally block
+async def fetch(reader):
+    try:
+        return await reader.readline()
+    finally:
+        SERVED.append(1)
+---
+await fetch(reader)
+log.append(heavy(30_000))
+## after a write in a helper that has no gates
+async def fetch(reader):
+    return await reader.readline()
+async def plain(reader):
+    await fetch(reader)
+    SERVED.append(locals())
+---
+await plain(reader)
+log.append(heavy(30_000))
+## after a write in the caller
+async def work():
+    log.append(heavy(30_000))
+---
+await reader.readline()
+SERVED.append(1)
+await work()
+## after a write in a decorator
+async def work():
+    log.append(heavy(30_000))
+def counted(inner=work):
+    SERVED.append(1)
+    return inner()
+work = counted
+---
+await reader.readline()
+await work()
+## after a context manager's exit
+@contextlib.asynccontextmanager
+async def counting():
+    yield
+    SERVED.append(1)
+---
+async with counting():
+    await reader.readline()
+log.append(heavy(30_000))
+## after a queue
+queue = asyncio.Queue()
+---
+await reader.readline()
+queue.put_nowait(1)
+await queue.get()
+log.append(heavy(30_000))
+## after a timer
+await asyncio.sleep(0.001)
+log.append(heavy(30_000))
+## reading, and then writing
+await reader.readline()
+log.append(heavy(30_000 + len(log)))
+## changing a list that others can reach
+found = []
+SERVED.append(found)
+await reader.readline()
+found.append(heavy(30_000)) or 1
+log.extend(found)
+## assigning to a variable that others can reach
+place = None
+SERVED.append(lambda: place)
+await reader.readline()
+for place in [heavy(30_000)]: pass
+log.append(place)
+## assigning to a variable that a finally block reads
+place = None
+try:
+    await reader.readline()
+    for place in [heavy(30_000)]: pass
+finally:
+    log.append(place)
+## blocking, before other code
+await reader.readline()
+place = time.sleep(0.002) or heavy()
+log.append(place)
+""")
+def test_it_stays(tmp_path, body):
+    assert places(tmp_path, body) == {"home"}
+
+
+def test_a_lock_is_released_only_with_the_rest_of_the_step(tmp_path):
+    source = """
+        lock, cache = asyncio.Lock(), {}
+        async def user(reader, number):
+            for key in range(8):
+                async with lock:
+                    if key in cache:
+                        continue
+                    await reader.readline()
+                place = heavy(30_000)
+                log.append((key, place))
+                cache[key] = place
+    """
+    _, program = gated.run(tmp_path, source)
+    keys, found = zip(*program["log"], strict=True)
+    assert (keys, found[-1]) == (tuple(range(8)), "away")
+
+
+def test_errors_tracebacks_and_context_are_asyncios(tmp_path):
+    source = """
+        note = contextvars.ContextVar("note")
+        def fail(number):
+            note.set(note.get() + 1)
+            raise ValueError(heavy(30_000))
+        async def user(reader, number):
+            note.set(number)
+            for _ in range(4):
+                try:
+                    await reader.readline()
+                    fail(number)
+                except ValueError as error:
+                    log.append(error.args[0])
+                    frames = traceback.extract_tb(error.__traceback__)
+            return note.get(), [(each.name, each.lineno, each.colno) for each in frames]
+    """
+    ours, program = gated.run(tmp_path, source)
+    assert ours == gated.run(tmp_path, source, on=asyncio)[0]
+    assert program["log"][-1] == "away"
+
+
+SLOW = """
+    async def work(reader, size):
+        await reader.readline()
+        place = heavy(size)
+        log.append(place)
+    async def user(reader, number):
+        for _ in range(3):
+            await work(reader, 30_000)
+"""
+
+
+def test_a_timeout_does_not_overtake_the_step(tmp_path):
+    ending = """
+        async with asyncio.timeout(0.001):
+            await work(reader, 2_000_000)
+        await asyncio.sleep(0.01)
+        return log[-1]
+    """
+    assert gated.run(tmp_path, SLOW + ending[1:], users=1)[0] == ["away"]
+
+
+def test_a_cancelled_task_does_nothing_more(tmp_path):
+    ending = """
+        task = asyncio.create_task(work(reader, 2_000_000))
+        await asyncio.sleep(0.001)
+        before, was_running = len(log), task.cancel("enough")
+        try:
+            await task
+        except asyncio.CancelledError as error:
+            return was_running, len(log) - before, error.args
+    """
+    assert gated.run(tmp_path, SLOW + ending[1:], users=1)[0] == [(True, 0, ("enough",))]
+
+
+def test_a_function_whose_source_has_changed_is_left_alone(tmp_path):
+    program = gated.load(tmp_path, SLOW)
+    with open(program["__file__"], "r+") as file:
+        changed = file.read().replace("log.append(place)", "log.append('new')")
+        file.seek(0)
+        file.write(changed)
+    gmploop.run(program["run_users"](program["user"], 2))
+    assert set(program["log"]) == {"home"}
+
+
+def test_the_report_says_why_statements_stay(tmp_path):
+    source = """
+        import gmploop
+        async def user(reader, number):
+            for _ in range(4):
+                await reader.readline()
+                log.append(heavy(30_000 + len(log)))
+            return gmploop.report().rows
+    """
+    (rows,), _ = gated.run(tmp_path, source, users=1)
+    (row,) = [
+        each for each in rows if each.name.startswith("user, line") and each.verdict != "home"
+    ]
+    assert (row.verdict, row.runs) == ("reading", "home")
+    assert "other code of its step may write" in row.held_by
+
+
+# Generated programs. Each shared statement logs its task and how many waits that has had.
+
+SIMPLE = [
+    "await reader.readline()\nstep += 1",
+    "await reader.readline()\nstep += 1\nplace = heavy()",
+    "place = heavy()",
+    "note(number, step)",
+    "note(number, step, heavy())",
+    "log.append((number, step, heavy()))",
+    "await asyncio.sleep(0)\nstep += 1",
+    "await nothing()",
+    "await fetch(reader)\nstep += 1",
+    "await fetch_and_note(reader, number, step)\nstep += 1",
+    "await compute(number, step)",
+    "if not await reader.readline(): return\nstep += 1",
+]
+BLOCKS = [
+    "for _ in range(2):\n{}",
+    "if number % 2:\n{}\nelse:\n{}",
+    "try:\n{}\nfinally:\n{}",
+    "try:\n{}\n    raise KeyError\nexcept KeyError:\n{}",
+    "with noting(number, lambda: step):\n{}",
+    "async with asyncio.timeout(60):\n{}",
+    "async with asyncio.Semaphore():\n{}",
+]
+HELPERS = """
+def note(number, step, place=None):
+    log.append((number, step, place))
+@contextlib.contextmanager
+def noting(number, step):
+    yield
+    note(number, step())
+async def nothing():
+    pass
+async def fetch(reader):
+    return await reader.readline()
+async def fetch_and_note(reader, number, step):
+    await reader.readline()
+    note(number, step + 1)
+async def compute(number, step):
+    place = heavy()
+    note(number, step, place)
+"""
+USER = "async def user(reader, number):\n    step = 0\n    for _ in range(5):\n"
+
+
+def block(chance, depth):
+    parts = []
+    for _ in range(chance.randint(1, 4)):
+        template = chance.choice(BLOCKS if depth and chance.random() < 0.35 else SIMPLE)
+        parts.append(
+            template.format(*(block(chance, depth - 1) for _ in range(template.count("{"))))
+        )
+    return textwrap.indent("\n".join(parts), "    ")
+
+
+def test_generated_programs_keep_their_steps_whole(tmp_path):
+    seen = set()
+    for seed in range(int(os.environ.get("GMPLOOP_PROGRAMS", "200")) // 5):
+        body = textwrap.indent(block(random.Random(seed), 2), "    ")
+        source = f"{HELPERS}{USER}{body}"
+        ours, theirs = (gated.run(tmp_path, source, on=on)[1]["log"] for on in (gmploop, asyncio))
+        steps = [step for step, _ in itertools.groupby(entry[:2] for entry in ours)]
+        assert len(steps) == len(set(steps)), source
+        assert sorted(e[:2] for e in ours) == sorted(e[:2] for e in theirs), source
+        seen.update(entry[2] for entry in ours)
+    assert "away" in seen
