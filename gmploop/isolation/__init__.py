@@ -11,13 +11,13 @@ At the top:
 
 - `verdict` is the answer. `judges` runs one analysis, and `variants` keeps verdicts for reuse.
 - One module for each question: `tasks` (a new coroutine), `trusted` (one given to `go()`),
-  `servers` (a protocol) and `rest` (the remainder of a suspended coroutine).
+  `servers` (a protocol) and `spans` (some statements of a running coroutine).
 - `rules` is the format of a library's table, `results` has its common parts, and `catalogue` finds
   the entry for a live object.
 
 The folders:
 
-- `facts/` reads the live program, and interprets nothing. Code: `bytecode`, `awaits`,
+- `facts/` reads the live program, and interprets nothing. Code: `bytecode`,
   `coroutines`, `blocked`. Objects: `classes`, `graphs` (the walker), `plain`, `finalisers`. What
   the application can rebind: `rebinding`, built on `survey`, `stores` and `tracing`. What the user
   has vouched for: `marks`, `reach`.

@@ -4,6 +4,7 @@ import sys
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
 from gmploop.isolation.facts import bytecode, classes, plain
 from gmploop.isolation.facts.bytecode import Instruction
@@ -54,7 +55,7 @@ def accepts_stand_in(middleware: Any) -> bool:
         middleware = classes.find(type(middleware), "__call__")
     if type(middleware) is not FunctionType or not bytecode.SUPPORTED:
         return False
-    code = middleware.__code__
+    code = recompiled.original(middleware.__code__)
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     return "handler" in parameters and _only_calls(code, "handler")
 

@@ -4,6 +4,7 @@ import weakref
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import TypeVar
 
+from gmploop.compat import recompiled
 from gmploop.isolation.facts import classes
 
 T = TypeVar("T")
@@ -38,8 +39,8 @@ def trust(function: T) -> T:
     if isinstance(target, MethodType | staticmethod | classmethod):
         target = target.__func__
     if type(target) is FunctionType and not is_trusted(target):
-        others = map(weakref.ref, trusted_with(target.__code__))
-        _trusted_by_code[id(target.__code__)] = (*others, weakref.ref(target))
+        others = map(weakref.ref, trusted_with(code := recompiled.original(target.__code__)))
+        _trusted_by_code[id(code)] = (*others, weakref.ref(target))
     if not callable(target):
         raise TypeError(f"expected a function or a class, not {type(function).__name__}")
     _remember(_trusted, target)
@@ -61,7 +62,7 @@ def is_trusted(target: object) -> bool:
 def trusted_with(code: CodeType) -> list[FunctionType]:
     """The trusted functions that have this code."""
     functions = [each() for each in _trusted_by_code.get(id(code), ())]
-    return [each for each in functions if each is not None and each.__code__ is code]
+    return [each for each in functions if each and recompiled.original(each.__code__) is code]
 
 
 def any_trusted() -> bool:

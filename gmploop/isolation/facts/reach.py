@@ -22,6 +22,7 @@ from types import (
 )
 from typing import Any
 
+from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.guards import Guards
 from gmploop.isolation.facts import bytecode, classes, marks
@@ -188,7 +189,7 @@ class Search:
                 self._holders.append((target, name, place, set()))
 
     def _enter_function(self, function: FunctionType, place: Place) -> None:
-        code, module = function.__code__, classes.module_of(function)
+        code, module = recompiled.original(function.__code__), classes.module_of(function)
         values = {
             name: classes.cell_contents(cell) for name, cell in classes.closure_of(function).items()
         }

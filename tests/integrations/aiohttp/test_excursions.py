@@ -1,4 +1,4 @@
-"""Handlers that leave home without their connection: whole, or after their last shared call."""
+"""Handlers that leave home without their connection."""
 
 import asyncio
 import contextvars
@@ -7,14 +7,12 @@ import threading
 import time
 import traceback
 
-import aiohttp
 import pytest
 from aiohttp import web
 from webtools import (
     app_with,
     away,
     converse,
-    free_connections_only,
     on_threads,
     place,
     serving,
@@ -23,11 +21,9 @@ from webtools import (
 )
 
 import gmploop
-from support.services import HOST
 
 pytestmark = pytest.mark.usefixtures("no_cost_rule")
 
-SESSION = web.AppKey("session", aiohttp.ClientSession)
 seen = []
 note = contextvars.ContextVar("note", default="")
 
@@ -122,80 +118,6 @@ async def test_blocking_handlers_overlap():
 
     async with serving(app_with(meet=meet, middlewares=[stateful])) as port:
         assert await on_threads(*[(converse, port, ["/meet"])] * 12) == [[(200, "away")]] * 12
-
-
-async def proxying(handler, *paths):
-    async def rows(request):
-        return web.json_response([{"n": 1}, {"n": 2}])
-
-    app = app_with(handler=handler, rows=rows, where=where, middlewares=[stateful])
-    async with serving(app_with(rows=rows)) as upstream:
-        app[SESSION] = aiohttp.ClientSession(f"http://{HOST}:{upstream}")
-        async with app[SESSION], serving(app) as port:
-            return await texts(port, *paths or ["/handler"] * 3)
-
-
-async def fetch_rows(session, path="/rows"):
-    async with session.get(path, raise_for_status=True) as response:
-        return await response.json()
-
-
-@free_connections_only
-async def test_the_work_after_the_last_shared_call_leaves():
-    async def handler(request):
-        async with request.app[SESSION].get("/rows") as response:
-            rows = await response.json()
-            before = place()
-        rows.append({"n": 4})
-        return web.Response(text=f"{before} {sum(row['n'] for row in rows)} {place()}")
-
-    assert await proxying(handler) == [f"home 7 {away()}"] * 3
-
-
-@free_connections_only
-async def test_it_leaves_through_a_helper_and_after_the_second_of_two_calls():
-    async def handler(request):
-        first = await fetch_rows(request.app[SESSION])
-        between = place()
-        second = await fetch_rows(request.app[SESSION])
-        return web.Response(text=f"{between} {len(first + second)} {place()}")
-
-    assert await proxying(handler) == [f"home 4 {away()}"] * 3
-
-
-async def test_it_stays_if_a_finally_block_writes_shared_state():
-    async def handler(request):
-        try:
-            rows = await fetch_rows(request.app[SESSION])
-            return web.Response(text=f"{len(rows)} {place()}")
-        finally:
-            seen.append(place())
-
-    assert await proxying(handler) == ["2 home"] * 3
-
-
-async def test_it_stays_if_it_changes_a_result_that_is_shared():
-    async def handler(request):
-        rows = await fetch_rows(request.app[SESSION])
-        seen.append(rows)
-        await fetch_rows(request.app[SESSION])
-        rows.append(0)
-        return web.Response(text=place())
-
-    assert await proxying(handler) == ["home"] * 3
-
-
-async def test_a_shared_calls_exception_arrives_unchanged():
-    async def handler(request):
-        try:
-            await fetch_rows(request.app[SESSION], "/missing")
-        except aiohttp.ClientResponseError as error:
-            frames = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
-            found = f"{error.status} {frames[:2]} {error.__context__}"
-        await fetch_rows(request.app[SESSION])
-        return web.Response(text=found)
-
-    assert await proxying(handler) == ["404 ['handler', 'fetch_rows'] None"] * 3
 
 
 class Guarded(web.View):

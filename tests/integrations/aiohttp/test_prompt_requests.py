@@ -10,14 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
-from webtools import app_with, on_threads, parallel_only, serving
+from webtools import app_with, on_threads, parallel_only, serving, shortcuts_only
 
 import gmploop
 from gmploop.integrations.aiohttp import prompt
 from gmploop.scheduler import cost
 from support.services import HOST
 
-pytestmark = [parallel_only, pytest.mark.skipif(not prompt.suits(), reason="not read against")]
+pytestmark = [parallel_only, shortcuts_only]
 
 
 USER = contextvars.ContextVar("user", default="nobody")

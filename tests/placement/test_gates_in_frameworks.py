@@ -1,0 +1,149 @@
+"""Stateful handlers whose heavy statements leave home, each behind a real server."""
+
+import concurrent.futures
+import json
+import sys
+
+import pytest
+
+from support.commands import environment, fetch, write
+from support.services import free_port, require_library, server_process
+
+COMMON = """
+import asyncio, sys, threading
+PORT, counts, sessions, SIZES = int(sys.argv[1]), {"all": 0, "views": 0}, {}, {"n": 30_000}
+
+def heavy(size=30_000):
+    sum(number * number for number in range(size))
+    return "home" if threading.current_thread().name == "MainThread" else "away"
+"""
+
+AIOHTTP = """
+import aiohttp
+from aiohttp import web
+SESSION = web.AppKey("session", aiohttp.ClientSession)
+
+@web.middleware
+async def counting(request, handler):
+    counts["all"] += 1
+    return await handler(request)
+
+async def session(app):
+    async with aiohttp.ClientSession(f"http://127.0.0.1:{PORT}") as app[SESSION]:
+        yield
+
+async def rows(request):
+    return web.json_response([{"n": 1}, {"n": 2}])
+
+async def last(request):
+    counts["views"] += 1
+    return web.json_response(heavy(int(request.query.get("n", 30_000))))
+
+async def first(request):
+    async with request.app[SESSION].get("/rows") as response:
+        found = await response.json()
+    found.append(heavy())
+    sessions[len(sessions)] = found
+    return web.json_response(found[-1])
+
+async def reading(request):
+    async with request.app[SESSION].get("/rows") as response:
+        await response.read()
+    return web.json_response(heavy(SIZES["n"]))
+
+async def between(request):
+    before = counts["views"]
+    place = heavy()
+    counts["views"] = before + 1
+    return web.json_response(place)
+
+async def writing_then_reading(request):
+    SIZES["n"] = 30_000
+    return web.json_response(heavy(SIZES["n"]))
+
+app = web.Application(middlewares=[counting])
+app.cleanup_ctx.append(session)
+for handler in rows, last, first, reading, between, writing_then_reading:
+    app.router.add_get(f"/{handler.__name__}", handler)
+async def main():
+    await (runner := web.AppRunner(app)).setup()
+    await web.TCPSite(runner, "127.0.0.1", PORT).start()
+    await asyncio.Future()
+asyncio.run(main())
+"""
+
+FASTAPI = """
+import functools, uvicorn
+from fastapi import Depends, FastAPI
+app = FastAPI()
+
+@app.middleware("http")
+async def counting(request, call_next):
+    counts["all"] += 1
+    return await call_next(request)
+
+def counted(handler):
+    @functools.wraps(handler)
+    async def wrapper():
+        counts["views"] += 1
+        return await handler()
+    return wrapper
+
+async def sizes():
+    return SIZES
+
+@app.get("/last")
+@counted
+async def last():
+    return heavy()
+
+@app.get("/first")
+async def first():
+    place = heavy()
+    sessions[len(sessions)] = place
+    return place
+
+@app.get("/reading")
+async def reading(sizes=Depends(sizes)):
+    return heavy(sizes["n"])
+
+@app.get("/between")
+async def between():
+    before = counts["views"]
+    place = heavy()
+    counts["views"] = before + 1
+    return place
+
+@app.get("/writing_then_reading")
+@counted
+async def writing_then_reading():
+    return heavy(SIZES["n"])
+
+async def main():
+    await uvicorn.Server(uvicorn.Config(app, port=PORT, log_level="error")).serve()
+asyncio.run(main())
+"""
+
+PLACES = {
+    "/last": "away",
+    "/first": "away",
+    "/reading": "away",
+    "/between": "home",
+    "/writing_then_reading": "home",
+}
+
+
+@pytest.mark.parametrize(
+    ("library", "source"), [("aiohttp", AIOHTTP), ("fastapi", FASTAPI)], ids=["aiohttp", "fastapi"]
+)
+def test_only_statements_at_either_end_of_a_step_leave(tmp_path, library, source):
+    require_library(library)
+    port, script = free_port(), write(tmp_path, "app.py", COMMON + source)
+    command = [sys.executable, "-m", "gmploop", "run", script, str(port)]
+    with (
+        server_process(command, port, cwd=tmp_path, env=environment(GMPLOOP_COST_RULE="off")),
+        concurrent.futures.ThreadPoolExecutor(3) as clients,
+    ):
+        found = {path: [*clients.map(fetch, [port] * 12, [path] * 12)] for path in PLACES}
+    away = {path for path, places in found.items() if "away" in map(json.loads, places)}
+    assert away == {path for path, place in PLACES.items() if place == "away"}
