@@ -291,6 +291,47 @@ def test_the_report_says_why_statements_stay(tmp_path):
     assert "other code of its step may write" in row.held_by
 
 
+JOBS = """
+    async def main():
+        tasks.extend(asyncio.create_task(job(number, [number])) for number in range(12))
+        return await asyncio.gather(*tasks, return_exceptions=True)
+    tasks = []
+"""
+
+
+def run_jobs(tmp_path, job):
+    programs = [gated.load(tmp_path, textwrap.dedent(job) + textwrap.dedent(JOBS)) for _ in "ab"]
+    results = [
+        on.run(each["main"]()) for on, each in zip((gmploop, asyncio), programs, strict=True)
+    ]
+    assert repr(results[0]) == repr(results[1])
+    assert programs[0]["log"] == programs[1]["log"]
+    return set(programs[0]["SERVED"])
+
+
+def test_tasks_that_compute_and_then_share_keep_their_order(tmp_path):
+    job = """
+        async def job(number, own):
+            own.append(1 / (number - 7))
+            place = heavy(300_000 - 20_000 * number)
+            log.append((number, own, [task.done() for task in tasks]))
+            SERVED.append(place)
+            if number == 3:
+                tasks[5].cancel()
+    """
+    assert "away" in run_jobs(tmp_path, job)
+
+
+def test_a_task_does_not_read_early_what_an_earlier_one_writes(tmp_path):
+    job = """
+        async def job(number, own):
+            found = heavy(100_000), len(log)
+            log.append(found[1])
+            SERVED.append(found[0])
+    """
+    assert run_jobs(tmp_path, job) == {"home"}
+
+
 # Generated programs. Each shared statement logs its task and how many waits that has had.
 
 SIMPLE = [

@@ -5,10 +5,12 @@ an `await` between statements that is normally skipped. That is a gate.
 
 A gate must not cut a step between two statements that touch shared state. So statements leave only
 if they follow a wait directly, as if the I/O had taken longer, or if they are the last before a
-handler returns to its framework, as if that had been told later.
+handler returns to its framework, as if that had been told later. A task's first statements can
+also run early.
 
 - `sources` finds the functions and compiles them again. `rewrite` puts the gates in.
 - `waits` knows, as the code runs, whether a task has done anything since its last wait.
 - `runs` times the statements between two awaits, and chooses those that leave: a span.
-- `trip` takes a span to a worker and back.
+- `trip` takes a span to a worker and back, and `early` runs one before its task starts.
+  `away` is what the two have in common.
 """

@@ -6,10 +6,12 @@ file gets them when its first task is made. The other files get them once home i
 
 from __future__ import annotations
 
+import asyncio
+import opcode
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import CoroutineType
+from types import CodeType, CoroutineType
 from typing import Any
 
 from gmploop.compat import runtime
@@ -18,6 +20,9 @@ from gmploop.placement.gates import waits
 
 _LOOK_EVERY = 0.1  # Seconds.
 _STREAMS = frozenset({"open_connection", "start_server", "create_subprocess_exec"})
+_SHARING = frozenset({"add", "append", "extend", "print", "put_nowait", "update", "write"})
+_STORES = frozenset({"STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SUBSCR"})
+_MOST_REMADE = 1024  # Tasks of one function, in a program without I/O.
 _BUSY = 0.5  # A share of the time.
 
 
@@ -28,6 +33,7 @@ class Gating:
         self._decision = decision
         self._scheduler = decision.scheduler
         self._files: set[str] = set()  # Those whose first task has been made.
+        self._remade: dict[CodeType, int] = {}  # How many tasks each function has had.
         # The monitor's.
         self._since = self._parked = 0.0
         self._modules = 0  # How many there were when all files were last given gates.
@@ -46,14 +52,26 @@ class Gating:
         """Return the coroutine that a new task should run in place of this one."""
         if type(coro) is not CoroutineType or not runtime.is_applications(coro.cr_code.co_filename):
             return coro
-        if id(coro.cr_code) in waits.gated or not self._may_wait(coro) or not self._is_wanted():
+        code = coro.cr_code
+        if id(code) in waits.gated:
+            return coro
+        may_wait = self._may_wait(coro)
+        if not ((may_wait or self._may_start_early(code)) and self._is_wanted()):
             return coro
         from gmploop.placement.gates import sources  # Here, because many programs never need it.
 
-        if (file := coro.cr_code.co_filename) not in self._files:
-            self._files.add(file)
-            sources.gate_files({file})
+        if may_wait and code.co_filename not in self._files:
+            self._files.add(code.co_filename)
+            sources.gate_files({code.co_filename})
         return sources.remade(coro)
+
+    def _may_start_early(self, code: CodeType) -> bool:
+        """A guess that spares other programs the gates: it looks as if it shares its result."""
+        if (count := self._remade.get(code)) is None:
+            stores = any(opcode.opname[each] in _STORES for each in code.co_code[::2])
+            count = 0 if stores or not _SHARING.isdisjoint(code.co_names) else _MOST_REMADE
+        self._remade[code] = count + 1
+        return count < _MOST_REMADE and asyncio.current_task(self._scheduler.loop) is not None
 
     def _may_wait(self, coro: Any) -> bool:
         """Without I/O there is no wait for a gate to follow."""

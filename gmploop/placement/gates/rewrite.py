@@ -57,6 +57,7 @@ class Rewriter(ast.NodeVisitor):
         self._class = ""
         # Of the function that is being rewritten.
         self._variables: Variables
+        self._first: ast.stmt | None = None  # Of its statements that do anything.
         self._seen_by_others: frozenset[str] = frozenset()  # Variables.
         self._is_enclosed = False  # By a statement that has more to do when its body ends.
 
@@ -75,6 +76,7 @@ class Rewriter(ast.NodeVisitor):
         self._seen_by_others = frozenset(variables.captured)
         start = int(ast.get_docstring(node) is not None)
         if body := node.body[start:]:
+            self._first = next((each for each in body if not self._is_quiet(each)), None)
             gated = self._finally(self._block(body, is_last=True), "WAITS.leave()")
             node.body[start:] = [*self._code("WAITS.enter()", body[0]), *gated]
 
@@ -180,7 +182,7 @@ class Rewriter(ast.NodeVisitor):
             return []
         parts = [heavy_part(each, stores_locally=self._stores_locally(each)) for each in body]
         scope = self._variables, self._seen_by_others, self._class
-        run = Run(Statements(body, parts, *scope, ends_function))
+        run = Run(Statements(body, parts, *scope, body[0] is self._first, ends_function))
         gated: list[ast.stmt] = []
         for index, each in enumerate(body):
             test = f"RUN.is_used and RUN.reach({2 * index})" if index else "RUN.begin()"

@@ -9,11 +9,13 @@ from functools import partial
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import recompiled
 from gmploop.placement.decision import Decision, prepare_for_sharing
+from gmploop.placement.gates import early, waits
 from gmploop.placement.gates import statements as syntax
 from gmploop.placement.gates import trip as trips
-from gmploop.placement.gates import waits
+from gmploop.placement.gates.away import Away
 from gmploop.placement.gates.waits import here
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.cost import Cost
@@ -70,8 +72,8 @@ class Run:
         return False
 
     def reach(self, position: int) -> bool:
-        if here.trip is not None:
-            return here.trip.stops_at(position, sys._getframe(1))
+        if here.away is not None:
+            return here.away.stops_at(position, sys._getframe(1))
         if here.timed is self:
             self._note_time(position)
         elif self._plans and self._rest <= 0 and here.decision is not None:
@@ -80,16 +82,16 @@ class Run:
         return False
 
     def stops_at(self, position: int) -> bool:
-        return here.trip is not None and here.trip.stops_at(position, sys._getframe(1))
+        return here.away is not None and here.away.stops_at(position, sys._getframe(1))
 
     def end(self) -> bool:
         if here.timed is self:
             self.end_timing()
-        return here.trip is not None and here.trip.frame is sys._getframe(1)
+        return here.away is not None and here.away.frame is sys._getframe(1)
 
     @staticmethod
     def move() -> Awaitable[None]:
-        return waits.take() if here.trip is None else here.trip.back()
+        return waits.take() if here.away is None else here.away.back()
 
     # Timing.
 
@@ -101,6 +103,8 @@ class Run:
             self.is_used, here.timed = True, self
             self._seconds = [0.0] * len(self._seconds)
             self._position, self._since = 0, monotonic()
+        if self._plans and self._statements.starts_function:
+            self._start_others(decision, frame.f_code)
         plans = [each for each in self._plans if not each.start]
         if plans and self._leave(decision, frame, plans, here.fresh == id(frame)):
             return True
@@ -190,13 +194,44 @@ class Run:
             if not held_by and decision.should_leave(verdict):
                 permit = decision.permit_for(verdict, self._cost, copy_context(), frame)
                 here.awaitable = trips.Trip(decision.scheduler, task, permit, frame, plan.stop)
-                self._next_rest, self._has_left, self.is_used = 1, True, True
-                if plan is not self._plans[0]:
-                    self._plans = [plan, *(each for each in self._plans if each is not plan)]
+                self._note_success(plan)
                 return True
-        if plans[0].start == max(each.start for each in self._plans):
-            self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest, _LONGEST_REST)
+        if (is_fresh or ends_step) and plans[0].start == max(each.start for each in self._plans):
+            self._back_off()
         return False
+
+    def _start_others(self, decision: Decision, code: CodeType) -> None:
+        """Give workers the beginnings of this function's tasks that are about to start."""
+        scheduler, more = decision.scheduler, partial(self._start_others, decision, code)
+        if scheduler.here.g is not scheduler.home or not decision.is_worth_a_trip(self._cost):
+            return
+        for handle, task in early.waiting_tasks(scheduler, code):
+            frame, context = task.get_coro().cr_frame, internals.call_of(handle)[1]
+            for plan in self._plans:
+                if plan.start or frame.f_globals is not plan.span.namespace:
+                    continue
+                if (verdict := context.copy().run(self._judge, decision, frame, plan.span)) is None:
+                    return
+                held_by = _why_part_of_a_step_stays(verdict) or decision.obstacle(verdict)
+                decision.spans[self._cost.name] = verdict, held_by
+                if not (held_by or verdict.uses_context) and decision.should_leave(verdict):
+                    permit = decision.permit_for(verdict, self._cost, context, frame)
+                    self._note_success(plan)
+                    early.EarlyStart(
+                        scheduler, handle, Away(frame, plan.stop, permit, context), more
+                    )
+                    break
+            else:
+                self._back_off()
+                return
+
+    def _note_success(self, plan: Plan) -> None:
+        self._next_rest, self._has_left, self.is_used = 1, True, True
+        if plan is not self._plans[0]:
+            self._plans = [plan, *(each for each in self._plans if each is not plan)]
+
+    def _back_off(self) -> None:
+        self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest, _LONGEST_REST)
 
     def _judge(self, decision: Decision, frame: FrameType, span: Span) -> Verdict | None:
         """None if the verdict is not there yet."""

@@ -148,6 +148,7 @@ class Statements(NamedTuple):
     seen_by_others: frozenset[str]
     """The variables that a closure, or a handler of a cancellation, may read."""
     class_name: str
+    starts_function: bool
     ends_function: bool
     """Whether the function returns after them, with nothing left to do."""
 

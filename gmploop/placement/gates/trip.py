@@ -7,20 +7,19 @@ import inspect
 import sys
 import types
 from collections.abc import Generator
-from contextvars import copy_context
+from contextvars import Context, copy_context
+from functools import partial
 from types import FrameType
 from typing import Any
 
 from gmploop.compat import cancels
 from gmploop.placement import hops
 from gmploop.placement.excursion import Excursion
-from gmploop.placement.gates import waits
+from gmploop.placement.gates.away import Away
 from gmploop.placement.gates.waits import here
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.permit import Permit
 from gmploop.scheduler.scheduler import Scheduler
-
-_UNSET = object()
 
 
 def task_that_may_leave(frame: FrameType | None) -> asyncio.Task[Any] | None:
@@ -49,46 +48,24 @@ class Trip(Excursion):
         stop: int,
     ) -> None:
         super().__init__(scheduler, task.get_coro(), permit)
-        self.frame, self._stop = frame, stop
-        self._releases, here.releases, here.fresh = here.releases, [], 0
-        self._context = copy_context()  # Another task may have the same one as this.
-        # What the span's variables held, so that no worker is the last to drop it.
-        self._held = waits.variables_of(frame), self._context.copy()
+        self._away = Away(frame, stop, permit, copy_context())
+        self._away.releases, here.releases, here.fresh = here.releases, [], 0
+        self._away.on_return = partial(self._take_cancellations, task)
         self._cancellations: list[tuple[object, bool]] = []  # Home's. Each says if it can wait.
 
     def __await__(self) -> Generator[Trip, None, None]:
         try:
             yield self
         except BaseException:  # The coroutine is being closed.
-            self._release()
+            self._away.end()
             raise
 
-    def stops_at(self, position: int, frame: FrameType) -> bool:
-        return position == self._stop and frame is self.frame
-
-    @types.coroutine
-    def back(self) -> Generator[None, None, None]:
-        """Await this on the worker. It returns at home."""
-        task, before = self.task, self._held[1]
-        try:
-            yield
-        finally:
-            self._release()
-        for variable, value in self._context.items():
-            if before.get(variable, _UNSET) is not value:
-                variable.set(value)
+    def _take_cancellations(self, task: asyncio.Task[Any]) -> None:
         for message, can_wait in self._cancellations:
             if can_wait:
                 self.scheduler.loop.call_soon(cancels.repeat, task, message)
             elif task.cancelling():
                 raise asyncio.CancelledError(*[] if message is None else [message])
-
-    def _release(self) -> None:
-        assert self.g.permit is not None
-        self.g.permit.holds = bool  # It refers to the variables, and an M may hold it.
-        del self.frame, self._held
-        here.releases += self._releases
-        waits.clear()
 
     def cancel(self, msg: object = None) -> bool:
         """A task that cancels this one counts on its doing nothing more. A timer can be late.
@@ -105,14 +82,8 @@ class Trip(Excursion):
         pass
 
     def next_step(self, error: BaseException | None = None) -> AnyHandle:
-        return make_handle(self.scheduler.loop, self._run, (), self._context)
-
-    def _run(self) -> None:
-        here.trip = self
-        try:
-            self.advance(None)
-        finally:
-            here.trip = None
+        resume = partial(self.advance, None)
+        return make_handle(self.scheduler.loop, self._away.run, (resume,), Context())
 
     def _wait_for(self, yielded: Any) -> None:
         self._finish()

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from gmploop.placement.decision import Decision
+    from gmploop.placement.gates.away import Away
     from gmploop.placement.gates.runs import Run
-    from gmploop.placement.gates.trip import Trip
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class _Here(threading.local):
         self.releases: list[Any] = []  # The locks whose release has been postponed.
         self.called: CodeType | None = None  # A function that starts as fresh as its caller.
         self.awaitable: Any = None  # On its way from `note` to `take`.
-        self.trip: Trip | None = None  # Set while this thread runs a span.
+        self.away: Away | None = None  # Set while this thread runs a span.
         self.timed: Run | None = None
 
 

@@ -1,0 +1,55 @@
+"""What a span carries while it is away from home, however it got there."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Generator
+from contextvars import Context
+from types import FrameType
+
+from gmploop.placement.gates import waits
+from gmploop.placement.gates.waits import here
+from gmploop.scheduler.permit import Permit
+
+_UNSET = object()
+
+
+class Away:
+    """Belongs to whoever runs the frame."""
+
+    def __init__(self, frame: FrameType, stop: int, permit: Permit, context: Context) -> None:
+        self.frame, self._stop, self.permit = frame, stop, permit
+        self.context = context.copy()  # Another task may have the same one as this.
+        self._context_before = context.copy()
+        self._held = waits.variables_of(frame)  # So that no worker is the last to drop them.
+        self.releases: list[object] = []  # The locks that it has yet to release.
+        self.on_return: Callable[[], object] = bool
+
+    def stops_at(self, position: int, frame: FrameType) -> bool:
+        return position == self._stop and frame is self.frame
+
+    def run(self, resume: Callable[[], object]) -> None:
+        here.away = self
+        try:
+            self.context.run(resume)
+        finally:
+            here.away = None
+
+    @types.coroutine
+    def back(self) -> Generator[None, None, None]:
+        """Await this on the worker. It returns at home."""
+        on_return = self.on_return
+        try:
+            yield
+        finally:
+            self.end()
+        for variable, value in self.context.items():
+            if self._context_before.get(variable, _UNSET) is not value:
+                variable.set(value)
+        on_return()
+
+    def end(self) -> None:
+        self.permit.holds = bool  # It refers to the variables, and an M may hold it.
+        del self.frame, self._held, self.on_return
+        here.releases += self.releases
+        waits.clear()
