@@ -7,6 +7,7 @@ import asyncio
 import os
 import random
 import sys
+import tempfile
 import warnings
 from collections import Counter
 from types import ModuleType
@@ -33,9 +34,16 @@ class OrderedSet(dict):
 
 
 def run(source, loop):
+    """The source is in a real file, so that its functions can get gates."""
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
+        print(source, file=file, flush=True)
+        return run_code(compile(source, file.name, "exec"), loop)
+
+
+def run_code(code, loop):
     module = sys.modules["generated"] = ModuleType("generated")
     exec(PRELUDE_CODE, vars(module))
-    exec(compile(source, "generated.py", "exec"), vars(module))
+    exec(code, vars(module))
     reports = []
     loop.set_exception_handler(lambda _, context: reports.append(context))
     try:
