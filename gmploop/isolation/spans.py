@@ -12,12 +12,14 @@ from typing import Any
 from gmploop.compat import refcounts
 from gmploop.isolation import catalogue, judges
 from gmploop.isolation.domain.analysis import Analysis
-from gmploop.isolation.domain.guards import CHANGING, always
+from gmploop.isolation.domain.guards import CHANGING, Source, always
+from gmploop.isolation.domain.shared import Path
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Cell, Closure, Own, Value
-from gmploop.isolation.facts import plain, survey
+from gmploop.isolation.facts import classes, plain, survey
 from gmploop.isolation.facts.classes import MISSING
-from gmploop.isolation.facts.graphs import TooLargeError
+from gmploop.isolation.facts.graphs import Budget, TooLargeError
 from gmploop.isolation.interpret import escapes, interpreter, live
+from gmploop.isolation.judges import Conclusion
 from gmploop.isolation.rules import Effect
 from gmploop.isolation.variants import Variants
 from gmploop.isolation.verdict import NOT_JUDGED, Level, Verdict
@@ -27,6 +29,7 @@ _CHECK_EVERY = 16
 _MOST_KINDS = 64
 _HOLDERS = 2  # Of a value that only one variable has: the frame, and the copy of its variables.
 _OUTLASTING = Effect.USES_CONNECTION | Effect.USES_TASK | Effect.SPAWNS
+_REPEATABLE = Effect.RELEASES_GIL | Effect.VARIES | Effect.USES_REQUEST_STATE
 _SLOW_TO_CHECK = judges.at_home(None, "holds data that is slow to check", name="the coroutine")
 
 
@@ -94,14 +97,35 @@ class Span:
             known = variants.find(values, partial(judges.fits, values))
         except (TooLargeError, *CHANGING):
             return _SLOW_TO_CHECK
-        known = known or analyse(partial(variants.judge, values, partial(self._run, sorts, values)))
+        known = known or analyse(partial(self._judge, variants, sorts, values))
         if known is None:
             return NOT_JUDGED
         verdict = known.verdict
-        if verdict.level is Level.HOME or not verdict.shares_arguments:
+        if verdict.level is Level.HOME:
             return verdict
         given = [(path, always(values[index])) for index, path in known.arguments]
-        return replace(verdict, guard=lambda _: judges.watch_given(known, given))
+        if verdict.what_it_reads is not None:
+            verdict = replace(verdict, what_it_reads=partial(verdict.what_it_reads, *given))
+        if verdict.shares_arguments:
+            verdict = replace(verdict, guard=lambda _: judges.watch_given(known, given))
+        return verdict
+
+    def _judge(self, variants: Variants, sorts: tuple[Any, ...], values: list[Any]) -> Conclusion:
+        roots: list[tuple[Path, Source]] | None = None
+
+        def run(analysis: Analysis) -> None:
+            nonlocal roots
+            self._run(sorts, values, analysis)
+            if Data.UNSHARED not in sorts:  # It could have changed those.
+                roots = _roots_if_repeatable(analysis)
+
+        def complete(known: Conclusion) -> Conclusion:
+            if roots is None or known.verdict.level is not Level.READING:
+                return known
+            verdict = replace(known.verdict, what_it_reads=partial(_contents, *roots))
+            return known._replace(verdict=verdict)
+
+        return variants.judge(values, run, complete)
 
     def _run(self, sorts: tuple[Any, ...], values: list[Any], analysis: Analysis) -> None:
         with analysis.off_the_clock():
@@ -124,3 +148,26 @@ class Span:
             if type(atom) is Own and atom.cls and escapes.is_freed_visibly(analysis, atom.cls):
                 name = live.label(atom)
                 analysis.refuse(name, f"keeps {name}, whose end a finaliser could see")
+
+
+def _roots_if_repeatable(analysis: Analysis) -> list[tuple[Path, Source]] | None:
+    """Give the starts of all that the code reads, if it has no effect and reads nothing else."""
+    has_effects = analysis.effects & ~_REPEATABLE or analysis.visible_calls or analysis.trusts
+    if has_effects or not analysis.reads_only_paths:
+        return None
+    for cls in {cls for path in analysis.paths() for cls in path.types}:
+        is_listed = classes.container_base(cls) or catalogue.is_ordinary(cls)
+        if not (is_listed or catalogue.is_scalar(cls)):  # As with an array's numbers.
+            return None
+    return [
+        (root, source or analysis.guards.source_of(root.objects[0]))
+        for root, source in analysis.roots
+    ]
+
+
+def _contents(*roots: tuple[Path, Source]) -> list[object] | None:
+    budget = Budget()
+    try:
+        return [each for path, source in roots for each in path.contents([source()], budget)]
+    except (TooLargeError, *CHANGING):
+        return None

@@ -74,6 +74,8 @@ class Verdict:
     Call it with the coroutine right after `judge_task`, in the same context. The check keeps those
     arguments alive, so drop it when the task ends.
     """
+    what_it_reads: Callable[[], list[object] | None] | None = None
+    """For a span that can be run again without showing: lists the shared data that it reads."""
     blocks_at: Callable[[FrameType], bool] = never
     """Whether this innermost frame is waiting in one of the blocking calls that were found."""
     covers: Callable[[CodeType], bool] = never

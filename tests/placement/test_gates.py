@@ -19,12 +19,16 @@ def cases(text):
     return pytest.mark.parametrize("body", [body for *_, body in named], ids=[n for n, *_ in named])
 
 
-def places(tmp_path, body):
-    """Where the heavy statement has run, once it has been timed. It logs that place."""
+def run_in_a_loop(tmp_path, body):
     before, _, body = body.rpartition("---\n")
     user = f"async def user(reader, number):\n    for _ in range({ROUNDS}):\n"
     _, program = gated.run(tmp_path, before + user + textwrap.indent(body, " " * 8))
-    return set(program["log"][-4:])
+    return program["log"]
+
+
+def places(tmp_path, body):
+    """Where the heavy statement has run, once it has been timed. It logs that place."""
+    return set(run_in_a_loop(tmp_path, body)[-4:])
 
 
 @cases("""
@@ -81,6 +85,25 @@ async def work(reader):
         break
 ---
 await work(reader)
+## reading a table and an attribute, and then writing
+SIZES = {"page": [30_000]}
+class Worker:
+    def work(self):
+        return heavy(self.sizes["page"][0])
+worker = Worker()
+worker.sizes = SIZES
+---
+await reader.readline()
+place = worker.work()
+worker.last = place
+log.append(place)
+## among other arguments
+def note(key, place):
+    log.append(place)
+---
+job = {"id": number}
+await reader.readline()
+note(job["id"], heavy(30_000))
 ## in a with statement
 with contextlib.suppress(KeyError):
     while line := await reader.readline():
@@ -94,7 +117,7 @@ def test_it_leaves(tmp_path, body):
 @cases("""
 ## between shared statements
 await reader.readline()
-count = len(log)
+SERVED.append(1)
 place = heavy(30_000)
 log.append(place)
 ## after a write in a helper's tail
@@ -159,9 +182,9 @@ log.append(heavy(30_000))
 ## after a timer
 await asyncio.sleep(0.001)
 log.append(heavy(30_000))
-## reading, and then writing
+## reading a file, and then writing
 await reader.readline()
-log.append(heavy(30_000 + len(log)))
+log.append(heavy(30_000 + len(open(__file__).name)))
 ## changing a list that others can reach
 found = []
 SERVED.append(found)
@@ -206,6 +229,54 @@ def test_a_lock_is_released_only_with_the_rest_of_the_step(tmp_path):
     _, program = gated.run(tmp_path, source)
     keys, found = zip(*program["log"], strict=True)
     assert (keys, found[-1]) == (tuple(range(8)), "away")
+
+
+@cases("""
+## a global
+total = 0
+---
+global total
+await reader.readline()
+new = (total + 1, heavy(30_000))[0]
+total = new
+log.append(new)
+## a length
+await reader.readline()
+log.append((len(log) + 1, heavy(30_000))[0])
+## an attribute, deep down
+class Box:
+    count = 0
+boxes = ({"a": Box()},)
+def read():
+    return (boxes[0]["a"].count, heavy(30_000))[0]
+---
+await reader.readline()
+count = read()
+boxes[0]["a"].count = count + 1
+log.append(count + 1)
+## a key that is not there yet
+seen = set()
+def first_free():
+    found = next(each for each in range(1, 99) if each not in seen)
+    return (found, heavy(30_000))[0]
+---
+await reader.readline()
+key = first_free()
+seen.add(key)
+log.append(key)
+## a variable that the span assigns too
+mine = 0
+await reader.readline()
+mine = mine + (1, heavy(30_000), len(log))[0]
+log.append(len(log) + mine)
+## a list that the span changes too
+mine = []
+await reader.readline()
+mine.append((len(log), heavy(30_000)))
+log.append(len(log) + len(mine))
+""")
+def test_no_update_is_lost_between_a_read_and_a_write(tmp_path, body):
+    assert run_in_a_loop(tmp_path, body) == list(range(1, 4 * ROUNDS + 1))
 
 
 def test_errors_tracebacks_and_context_are_asyncios(tmp_path):
@@ -280,7 +351,7 @@ def test_the_report_says_why_statements_stay(tmp_path):
         async def user(reader, number):
             for _ in range(4):
                 await reader.readline()
-                log.append(heavy(30_000 + len(log)))
+                log.append(heavy(30_000 + len(open(__file__).name)))
             return gmploop.report().rows
     """
     (rows,), _ = gated.run(tmp_path, source, users=1)

@@ -52,9 +52,9 @@ async def reading(request):
     return web.json_response(heavy(SIZES["n"]))
 
 async def between(request):
-    before = counts["views"]
+    counts["views"] += 1
     place = heavy()
-    counts["views"] = before + 1
+    counts["views"] -= 1
     return web.json_response(place)
 
 async def writing_then_reading(request):
@@ -109,9 +109,9 @@ async def reading(sizes=Depends(sizes)):
 
 @app.get("/between")
 async def between():
-    before = counts["views"]
+    counts["views"] += 1
     place = heavy()
-    counts["views"] = before + 1
+    counts["views"] -= 1
     return place
 
 @app.get("/writing_then_reading")

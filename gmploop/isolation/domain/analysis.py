@@ -101,6 +101,8 @@ class Analysis:
         """Whether the context variables now are those that the code will see."""
         self.reading: Reason | None = None
         """The first read of shared data, which is the reason for a verdict of READING."""
+        self.reads_only_paths = True
+        """Whether all the shared data that the code reads lies along `paths`."""
         self.effects = Effect.NONE
         self.tiny = True
         self.codes: dict[int, CodeType] = {}
@@ -348,8 +350,9 @@ class Analysis:
         file, line = (places[-1][0].co_filename, places[-1][1]) if places else ("", 0)
         return Reason(file, line, name, why, chain, fix)
 
-    def reads(self, name: str, why: str = "", fix: str = "") -> None:
+    def reads(self, name: str, why: str = "", fix: str = "", *, by_path: bool = False) -> None:
         """Note a read of shared data: the verdict is READING at best."""
+        self.reads_only_paths &= by_path
         if self.reading is None:
             fix = fix or "make it a constant: a tuple, frozenset or frozen dataclass, set once"
             self.reading = self.reason(name, why or f"reads the shared {name}", fix)

@@ -233,6 +233,19 @@ class Path:
                 return False
         return not self.overflowed
 
+    def contents(self, objects: list[Any], budget: Budget) -> Iterator[object]:
+        """Yield all that can be read here and further down. Any change changes some identity."""
+        yield from objects
+        for cls in self.types:
+            is_container, group = classes.container_base(cls), of_type(objects, cls)
+            has_attributes = self.edge[1] is Step.GRAPH and catalogue.is_ordinary(cls)
+            for each in group if is_container or has_attributes else ():
+                yield each  # It marks where the contents of the last one end.
+                yield from graphs.contents(cls, [each], budget)
+                yield from graphs.attributes(cls, [each], budget) if has_attributes else ()
+        for (cls, _, _), child in self.children.items():
+            yield from child.contents(child._step(of_type(objects, cls), budget), budget)
+
     def _keeps(self, objects: list[Any], present: set[type], budget: Budget, held: Held) -> bool:
         """Whether every object that an earlier check saw here is still here, going by `id`."""
         now: list[int] = []

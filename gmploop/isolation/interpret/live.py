@@ -138,7 +138,8 @@ def _constant_data(analysis: Analysis, target: object, name: str) -> Value:
 @once(lambda key, source, name: key)
 def variable(analysis: Analysis, key: tuple[int, str], source: Source, name: str) -> Value:
     """The value of a name that some function assigns to."""
-    analysis.reads(name, f"reads {name}, which a function assigns to", "assign it only once")
+    why = f"reads {name}, which a function assigns to"
+    analysis.reads(name, why, "assign it only once", by_path=True)
     path = Path(name, [source()], fixed=False)
     analysis.roots.append((path, source))
     return _atoms(analysis, path) | SCALAR
@@ -273,7 +274,7 @@ def follow(analysis: Analysis, atom: Shared, step: Step, key: Any = None) -> Val
             for each in value
         )
     if not path.fixed:
-        analysis.reads(atom.path.name)
+        analysis.reads(atom.path.name, by_path=True)
     return value | SCALAR
 
 
@@ -295,7 +296,7 @@ def _is_fixed(cls: type, step: Step, key: Any) -> bool:
 def touch(analysis: Analysis, atom: Shared) -> None:
     """Note a look at a shared object itself, such as at its length."""
     if not classes.is_immutable_class(atom.cls):
-        analysis.reads(atom.path.name)
+        analysis.reads(atom.path.name, by_path=True)
 
 
 def refuse_write(analysis: Analysis, atom: Atom, what: str = "") -> NoReturn:

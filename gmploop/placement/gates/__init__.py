@@ -8,9 +8,11 @@ if they follow a wait directly, as if the I/O had taken longer, or if they are t
 handler returns to its framework, as if that had been told later. A task's first statements can
 also run early.
 
-- `sources` finds the functions and compiles them again. `rewrite` puts the gates in.
+- `gating` says when functions get gates. `sources` finds them and compiles them again, and
+  `rewrite` puts the gates in.
 - `waits` knows, as the code runs, whether a task has done anything since its last wait.
-- `runs` times the statements between two awaits, and chooses those that leave: a span.
+- `runs` times the statements between two awaits, and chooses those that leave: a span. `plans`
+  lists the candidates, from what `statements` reads in their syntax.
 - `trip` takes a span to a worker and back, and `early` runs one before its task starts.
   `away` is what the two have in common.
 """

@@ -10,7 +10,8 @@ The statements between two awaits are a run. With two statements, it becomes:
     finally:
         if RUN.is_used and RUN.end(): await RUN.move()
 
-So a span is home again before any handler or `with` statement around it can run.
+So a span is home again before any handler or `with` statement around it can run. A loop around
+all this runs the statements again, at home, if a span turns out to have read stale data.
 """
 
 from __future__ import annotations
@@ -22,14 +23,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from gmploop.placement.gates import waits
+from gmploop.placement.gates.away import StaleReadError
 from gmploop.placement.gates.runs import Run
 from gmploop.placement.gates.statements import (
     SCOPES,
     Statements,
     Variables,
     awaits,
+    can_repeat,
     catches_cancellation,
-    heavy_part,
+    heavy_parts,
     names_in,
     own_nodes,
 )
@@ -180,7 +183,10 @@ class Rewriter(ast.NodeVisitor):
     def _run(self, body: list[ast.stmt], *, ends_function: bool) -> list[ast.stmt]:
         if not body:
             return []
-        parts = [heavy_part(each, stores_locally=self._stores_locally(each)) for each in body]
+        parts = [
+            ast.copy_location(ast.Tuple(found, ast.Load()), found[0]) if found else None
+            for found in map(heavy_parts, body)
+        ]
         scope = self._variables, self._seen_by_others, self._class
         run = Run(Statements(body, parts, *scope, body[0] is self._first, ends_function))
         gated: list[ast.stmt] = []
@@ -188,10 +194,16 @@ class Rewriter(ast.NodeVisitor):
             test = f"RUN.is_used and RUN.reach({2 * index})" if index else "RUN.begin()"
             gated += self._code(f"if {test}: await RUN.move()", each, RUN=run)
             gated += self._with_inner_gate(each, parts[index], run, 2 * index + 1)
-        return self._finally(gated, "if RUN.is_used and RUN.end(): await RUN.move()", RUN=run)
+        gated = self._finally(gated, "if RUN.is_used and RUN.end(): await RUN.move()", RUN=run)
+        if not can_repeat(body):
+            return gated
+        text = "while True:\n try: pass\n except STALE: continue\n break"
+        (loop,) = self._code(text, body[0], STALE=StaleReadError)
+        loop.body[0].body = gated
+        return [loop]
 
     def _with_inner_gate(
-        self, node: ast.stmt, part: ast.expr | None, run: Run, position: int
+        self, node: ast.stmt, part: ast.Tuple | None, run: Run, position: int
     ) -> list[ast.stmt]:
         """In `results.append(parse(page))`, a span can end once it has the argument."""
         usual = self._noted(node) if awaits(node) else node
@@ -203,7 +215,11 @@ class Rewriter(ast.NodeVisitor):
             for context in (ast.Store(), ast.Del(), ast.Load())
         )
         (choice,) = self._code(text, node, RUN=run, PART=part, V=variable, W=deleted)
-        choice.body.insert(2, copy.deepcopy(usual, {id(part): value}))
+        items = {
+            id(each): self._code(f"V[{index}]", each, V=value)[0].value
+            for index, each in enumerate(part.elts)
+        }
+        choice.body.insert(2, copy.deepcopy(usual, items))
         choice.orelse = [usual]
         return [choice]
 
@@ -259,7 +275,7 @@ class Rewriter(ast.NodeVisitor):
         return self._clear(node) + ([node] if is_choice else self._finally([node], "WAITS.clear()"))
 
     def _is_unchanging(self, node: ast.expr) -> bool:
-        return getattr(node, "id", "") in self._variables.bound_once and self._is_quiet(node)
+        return getattr(node, "id", "") in self._variables.bound_once - self._variables.rebound
 
     def _after_awaits(self, node: Any) -> Any:
         """Have each `await` in an expression, or in a statement's own expressions, clear."""

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from functools import partial
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import recompiled
@@ -24,21 +24,14 @@ if TYPE_CHECKING:
     from gmploop.isolation import Verdict
     from gmploop.isolation.judges import Conclusion
     from gmploop.isolation.spans import Span
+    from gmploop.placement.gates.plans import Plan
 
 _TIME_EVERY = 64  # Passes, while a run is light.
 _WORTH_A_VERDICT = 0.02  # Seconds in heavy statements.
-_HEAVY_SHARE = 0.1  # Of a run's time. A statement that takes less need not be in a span.
 _WHILE_JUDGING = 2  # Passes between looks for a verdict.
+_FORGIVEN = 0.8  # Of the waste, at each trip.
 _LONGEST_REST = 1024  # Passes, after none of a run's spans could leave.
 _BETWEEN = "code that may touch shared state runs before and after it, with no wait between"
-
-
-class Plan(NamedTuple):
-    """One way for a run's heavy statements to leave."""
-
-    start: int
-    stop: int
-    span: Span
 
 
 class Run:
@@ -54,6 +47,7 @@ class Run:
         self.is_used = False  # Whether its gates after the first have anything to do.
         self._rest = 0  # Passes until it is looked at again.
         self._next_rest = 1
+        self._waste = 0.0  # Grows with each span that had to be run again.
         self._plans: list[Plan] = []  # The likeliest first.
         self._has_left = False
         self._cost = Cost("")
@@ -132,40 +126,10 @@ class Run:
         decision.judges.soon(partial(self._plan, code, frame.f_globals, self._seconds))
 
     def _plan(self, code: CodeType, namespace: dict[str, Any], times: list[float]) -> None:
-        statements, end = self._statements, self._end
-        heaviest = times.index(max(times))
-        heavy = [at for at, spent in enumerate(times) if spent >= sum(times) * _HEAVY_SHARE]
-        heavy = heavy or [heaviest]
-        ranges = []
-        for at in heavy[-1], heaviest:
-            ranges += [(0, 2 * at + 2)] + [(0, 2 * at + 1)] * (statements.parts[at] is not None)
-        if statements.ends_function:
-            ranges += [(0, end), (2 * heavy[0], end), (2 * heaviest, end)]
-        spans = {each: self._span(code, namespace, *each) for each in ranges}
-        if plans := [Plan(*each, span) for each, span in spans.items() if span is not None]:
+        from gmploop.placement.gates.plans import make_plans  # Here, as it needs the analyser.
+
+        if plans := make_plans(self._statements, times, code, namespace):
             self._plans, self._rest = plans, 0
-
-    def _span(
-        self, code: CodeType, namespace: dict[str, Any], start: int, stop: int
-    ) -> Span | None:
-        from gmploop.isolation.spans import Span  # Here, because many programs never need it.
-
-        statements = self._statements
-        body, variables = statements.between(start, stop), statements.variables
-        names = syntax.names_in(body) & {*variables.own, *code.co_freevars}
-        if (
-            any(map(syntax.awaits, body))
-            or any(map(syntax.defines_coroutine, body))
-            or not statements.seen_by_others.isdisjoint(syntax.bound_in(body))
-            or not variables.rebound.isdisjoint(names)
-        ):
-            return None
-        try:
-            function = statements.as_function(body, sorted(names), code)
-        except SyntaxError:  # They make no sense by themselves, as with `nonlocal`.
-            return None
-        shared = statements.seen_by_others.union(code.co_freevars)
-        return None if function.co_freevars else Span(function, code, namespace, shared)
 
     # Leaving.
 
@@ -185,15 +149,25 @@ class Run:
             if not (is_fresh or is_last):
                 decision.spans.setdefault(self._cost.name, (None, _BETWEEN))
                 continue
+            is_whole_step = is_fresh and is_last
             verdict = self._judge(decision, frame, plan.span)
+            reads = verdict is not None and verdict.level.name == "READING"
+            is_checked = reads and is_fresh and not is_last and plan.repeatable is not None
+            if is_checked and plan.repeatable:
+                verdict = self._judge(decision, frame, plan.repeatable)
             if verdict is None:
                 self._rest = _WHILE_JUDGING
                 return False
-            held_by = "" if is_fresh and is_last else _why_part_of_a_step_stays(verdict)
+            is_safe = is_whole_step or (is_checked and verdict.what_it_reads is not None)
+            held_by = "" if is_safe else _why_part_of_a_step_stays(verdict)
             decision.spans[self._cost.name] = verdict, held_by or decision.obstacle(verdict)
             if not held_by and decision.should_leave(verdict):
-                permit = decision.permit_for(verdict, self._cost, copy_context(), frame)
-                here.awaitable = trips.Trip(decision.scheduler, task, permit, frame, plan.stop)
+                context = copy_context()
+                permit = decision.permit_for(verdict, self._cost, context, frame)
+                away = Away(frame, plan.stop, permit, context)
+                if is_checked:
+                    away.what_it_reads, away.on_stale_read = verdict.what_it_reads, self._note_waste
+                here.awaitable = trips.Trip(decision.scheduler, task, away)
                 self._note_success(plan)
                 return True
         if (is_fresh or ends_step) and plans[0].start == max(each.start for each in self._plans):
@@ -227,8 +201,13 @@ class Run:
 
     def _note_success(self, plan: Plan) -> None:
         self._next_rest, self._has_left, self.is_used = 1, True, True
+        self._waste *= _FORGIVEN
         if plan is not self._plans[0]:
             self._plans = [plan, *(each for each in self._plans if each is not plan)]
+
+    def _note_waste(self) -> None:
+        self._waste = min(2 * self._waste + 1, _LONGEST_REST)
+        self._rest = int(self._waste)
 
     def _back_off(self) -> None:
         self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest, _LONGEST_REST)

@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
 _WORK = ast.Call | ast.comprehension
@@ -103,29 +103,49 @@ def _consumed_by(node: ast.AST) -> list[ast.expr]:
     return [*generators, *(each.value for each in node.keywords if each.arg == "key")]
 
 
-def heavy_part(node: ast.stmt, *, stores_locally: bool) -> ast.expr | None:
-    """Find the expression that holds all of a statement's work, but not its last call or store.
+def can_repeat(body: list[ast.stmt]) -> bool:
+    """Say whether a loop can be put around these: no `break` or `continue` leads out of them."""
+    nodes = list(own_nodes(body))
+    inside = own_nodes(s for n in nodes if isinstance(n, ast.For | ast.While) for s in n.body)
+    return not any(isinstance(each, ast.Break | ast.Continue) for each in {*nodes} - {*inside})
 
-    If the expression touches nothing shared, then it may as well be worked out first.
+
+def assigns_before_reading(body: list[ast.stmt]) -> bool:
+    """Say whether a second run of these would use no variable that the first has assigned."""
+    pending = set(bound_in(body))
+    for each in body:
+        if isinstance(each, ast.Assign | ast.AnnAssign) and each.value is not None:
+            pending -= set(bound_in([each])) - names_in([each.value])
+        elif isinstance(each, ast.For):
+            pending -= set(bound_in([each.target])) - names_in([each.iter])
+        if not pending.isdisjoint(names_in([each])):
+            return False
+    return True
+
+
+def heavy_parts(node: ast.stmt) -> list[ast.expr]:
+    """Find the expressions that hold a statement's work, but not its last call or store.
+
+    If they change nothing shared, then they may as well be worked out first.
     """
     if not isinstance(node, ast.Expr | ast.Return | ast.Assign | ast.AnnAssign | ast.AugAssign):
-        return None
+        return []
+    is_await = isinstance(node.value, ast.Await)
     value = node.value.value if isinstance(node.value, ast.Await) else node.value
     if value is None or any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
-        return None
+        return []
+    parts: list[Any] = []
     if isinstance(node, ast.AugAssign):
         container = getattr(node.target, "value", node.target)
-        is_apart = not _works(node.target) and names_in([container]).isdisjoint(names_in([value]))
-        return value if is_apart and _works(value) else None
-    if not stores_locally:
-        return value if _works(value) else None
-    if not isinstance(value, ast.Call) or not _is_dotted_name(value.func):
-        return None
-    arguments = [*value.args, *(each.value if each.arg else each for each in value.keywords)]
-    match [each for each in arguments if not isinstance(each, ast.Name | ast.Constant)]:
-        case [ast.expr() as part] if _works(part) and not isinstance(part, ast.Starred):
-            return part
-    return None
+        if not _works(node.target) and names_in([container]).isdisjoint(names_in([value])):
+            parts = [value]
+    elif not is_await and isinstance(node, ast.Assign | ast.AnnAssign):
+        parts = [value]
+    elif isinstance(value, ast.Call) and _is_dotted_name(value.func):
+        arguments = [*value.args, *(each.value if each.arg else each for each in value.keywords)]
+        parts = [each for each in arguments if not isinstance(each, ast.Name | ast.Constant)]
+    is_unpacked = any(isinstance(each, ast.Starred | ast.keyword) for each in parts)
+    return parts if any(map(_works, parts)) and not is_unpacked else []
 
 
 def _works(node: ast.AST) -> bool:
@@ -143,7 +163,8 @@ class Statements(NamedTuple):
 
     body: list[ast.stmt]
     """Only the last may await."""
-    parts: list[ast.expr | None]
+    parts: list[ast.Tuple | None]
+    """The heavy parts of each."""
     variables: Variables
     seen_by_others: frozenset[str]
     """The variables that a closure, or a handler of a cancellation, may read."""

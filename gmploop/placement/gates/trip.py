@@ -7,7 +7,7 @@ import inspect
 import sys
 import types
 from collections.abc import Generator
-from contextvars import Context, copy_context
+from contextvars import Context
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -18,7 +18,6 @@ from gmploop.placement.excursion import Excursion
 from gmploop.placement.gates.away import Away
 from gmploop.placement.gates.waits import here
 from gmploop.scheduler.handles import AnyHandle, make_handle
-from gmploop.scheduler.permit import Permit
 from gmploop.scheduler.scheduler import Scheduler
 
 
@@ -39,16 +38,9 @@ def task_that_may_leave(frame: FrameType | None) -> asyncio.Task[Any] | None:
 class Trip(Excursion):
     """A worker resumes the task's coroutine, which runs from one gate to the next."""
 
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        task: asyncio.Task[Any],
-        permit: Permit,
-        frame: FrameType,
-        stop: int,
-    ) -> None:
-        super().__init__(scheduler, task.get_coro(), permit)
-        self._away = Away(frame, stop, permit, copy_context())
+    def __init__(self, scheduler: Scheduler, task: asyncio.Task[Any], away: Away) -> None:
+        super().__init__(scheduler, task.get_coro(), away.permit)
+        self._away = away
         self._away.releases, here.releases, here.fresh = here.releases, [], 0
         self._away.on_return = partial(self._take_cancellations, task)
         self._cancellations: list[tuple[object, bool]] = []  # Home's. Each says if it can wait.
