@@ -31,7 +31,7 @@ _WORTH_A_VERDICT = 0.02  # Seconds in heavy statements.
 _WHILE_JUDGING = 2  # Passes between looks for a verdict.
 _FORGIVEN = 0.8  # Of the waste, at each trip.
 _LONGEST_REST = 1024  # Passes, after none of a run's spans could leave.
-_BETWEEN = "code that may touch shared state runs before and after it, with no wait between"
+_BETWEEN = "it neither follows a wait for the network nor ends a handler"
 
 
 class Run:
@@ -45,7 +45,7 @@ class Run:
         self._statements = statements
         self._end = 2 * len(statements.body)
         self.is_used = False  # Whether its gates after the first have anything to do.
-        self._rest = 0  # Passes until it is looked at again.
+        self._rest = 0  # Passes until it is looked at again. Below zero during such a pass.
         self._next_rest = 1
         self._waste = 0.0  # Grows with each span that had to be run again.
         self._plans: list[Plan] = []  # The likeliest first.
@@ -58,10 +58,10 @@ class Run:
     # The gates. True means "await move()".
 
     def begin(self) -> bool:
-        if here.decision is not None and self._rest <= 0:
-            return self._look(here.decision, sys._getframe(1))
         if here.decision is not None:
             self._rest -= 1
+            if self._rest < 0:
+                return self._look(here.decision, sys._getframe(1))
         waits.clear()
         return False
 
@@ -70,7 +70,7 @@ class Run:
             return here.away.stops_at(position, sys._getframe(1))
         if here.timed is self:
             self._note_time(position)
-        elif self._plans and self._rest <= 0 and here.decision is not None:
+        elif self._plans and self._rest < 0 and here.decision is not None:
             plans = [each for each in self._plans if each.start == position]
             return bool(plans) and self._leave(here.decision, sys._getframe(1), plans, False)
         return False
@@ -149,26 +149,16 @@ class Run:
             if not (is_fresh or is_last):
                 decision.spans.setdefault(self._cost.name, (None, _BETWEEN))
                 continue
-            is_whole_step = is_fresh and is_last
             verdict = self._judge(decision, frame, plan.span)
-            reads = verdict is not None and verdict.level.name == "READING"
-            is_checked = reads and is_fresh and not is_last and plan.repeatable is not None
-            if is_checked and plan.repeatable:
+            if verdict and verdict.level.name == "READING" and not is_last and plan.repeatable:
                 verdict = self._judge(decision, frame, plan.repeatable)
             if verdict is None:
-                self._rest = _WHILE_JUDGING
                 return False
-            is_safe = is_whole_step or (is_checked and verdict.what_it_reads is not None)
-            held_by = "" if is_safe else _why_part_of_a_step_stays(verdict)
-            decision.spans[self._cost.name] = verdict, held_by or decision.obstacle(verdict)
-            if not held_by and decision.should_leave(verdict):
-                context = copy_context()
-                permit = decision.permit_for(verdict, self._cost, context, frame)
-                away = Away(frame, plan.stop, permit, context)
-                if is_checked:
-                    away.what_it_reads, away.on_stale_read = verdict.what_it_reads, self._note_waste
+            what_it_reads = None if is_last else verdict.what_it_reads
+            is_safe = (is_fresh and is_last) or what_it_reads is not None
+            if away := self._set_out(decision, frame, plan, verdict, is_safe=is_safe):
+                away.what_it_reads, away.on_stale_read = what_it_reads, self._note_waste
                 here.awaitable = trips.Trip(decision.scheduler, task, away)
-                self._note_success(plan)
                 return True
         if (is_fresh or ends_step) and plans[0].start == max(each.start for each in self._plans):
             self._back_off()
@@ -186,24 +176,30 @@ class Run:
                     continue
                 if (verdict := context.copy().run(self._judge, decision, frame, plan.span)) is None:
                     return
-                held_by = _why_part_of_a_step_stays(verdict) or decision.obstacle(verdict)
-                decision.spans[self._cost.name] = verdict, held_by
-                if not (held_by or verdict.uses_context) and decision.should_leave(verdict):
-                    permit = decision.permit_for(verdict, self._cost, context, frame)
-                    self._note_success(plan)
-                    early.EarlyStart(
-                        scheduler, handle, Away(frame, plan.stop, permit, context), more
-                    )
+                leave = partial(self._set_out, decision, frame, plan, verdict, is_safe=False)
+                if not verdict.uses_context and (away := context.copy().run(leave)):
+                    early.EarlyStart(scheduler, handle, away, more)
                     break
             else:
                 self._back_off()
                 return
 
-    def _note_success(self, plan: Plan) -> None:
+    def _set_out(
+        self, decision: Decision, frame: FrameType, plan: Plan, verdict: Verdict, *, is_safe: bool
+    ) -> Away | None:
+        """None if the span stays. Unless `is_safe`, others must be unable to tell when it ran."""
+        held_by = "" if is_safe else _why_part_of_a_step_stays(verdict)
+        leaves = not held_by and decision.should_leave(verdict)
+        if leaves or plan is self._plans[0] or not decision.spans.get(self._cost.name, (None,))[0]:
+            decision.spans[self._cost.name] = verdict, held_by or decision.obstacle(verdict)
+        if not leaves:
+            return None
         self._next_rest, self._has_left, self.is_used = 1, True, True
         self._waste *= _FORGIVEN
         if plan is not self._plans[0]:
             self._plans = [plan, *(each for each in self._plans if each is not plan)]
+        permit = decision.permit_for(verdict, self._cost, context := copy_context(), frame)
+        return Away(frame, plan.stop, permit, context)
 
     def _note_waste(self) -> None:
         self._waste = min(2 * self._waste + 1, _LONGEST_REST)
@@ -220,7 +216,10 @@ class Run:
             return decision.judges.soon(partial(_for_sharing, work), if_idle=True)
 
         verdict = span.judge(waits.variables_of(frame), analyse)
-        return None if verdict is NOT_JUDGED else verdict
+        if verdict is NOT_JUDGED:
+            self._rest = _WHILE_JUDGING
+            return None
+        return verdict
 
 
 def _for_sharing(work: Callable[[], Conclusion]) -> Conclusion:
@@ -228,7 +227,6 @@ def _for_sharing(work: Callable[[], Conclusion]) -> Conclusion:
 
 
 def _why_part_of_a_step_stays(verdict: Verdict) -> str:
-    """Others run between a span and the rest of its step, so they must be unable to tell."""
     if verdict.level.name == "READING":
         return "it reads shared data, and other code of its step may write"
     return "it blocks, and other code of its step may block too" if verdict.may_block else ""
