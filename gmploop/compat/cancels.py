@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 
@@ -61,3 +62,22 @@ def repeat(task: asyncio.Task[Any], message: object, earlier_requests: int = 0) 
     """Deliver a request that had no effect once more, unless it has been withdrawn."""
     if task.cancelling() > earlier_requests and task.cancel(message):
         task.uncancel()  # The same request, so it must not count twice.
+
+
+def expiring_timeout(caller: FrameType) -> asyncio.Timeout | None:
+    """Return the timeout whose timer this frame is running, if it is."""
+    is_timer = caller.f_code is asyncio.Timeout._on_timeout.__code__  # type: ignore[attr-defined]
+    return caller.f_locals["self"] if is_timer else None
+
+
+def postpone(timeout: Any, task: asyncio.Task[Any]) -> None:
+    """Take back a timeout's cancellation. It expires again after this step, unless it has ended."""
+    timeout._state = type(timeout._state).ENTERED
+    task.uncancel()
+    timeout.reschedule(timeout.when())
+
+
+def serves_a_stream(task: Any) -> bool:
+    """Say whether `asyncio.start_server` has made this task for one of its connections."""
+    modules = (getattr(callback, "__module__", None) for callback, _ in task._callbacks or ())
+    return "asyncio.streams" in modules

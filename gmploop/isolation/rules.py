@@ -25,6 +25,7 @@ class Effect(Flag):
     READS_FILES = auto()
     SPAWNS = auto()
     """It starts something that goes on using the arguments, perhaps after the caller has ended."""
+    SETS_CONTEXT = auto()
     VARIES = auto()
     """The same arguments may give another result, as with a clock."""
 

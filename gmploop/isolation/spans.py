@@ -142,6 +142,8 @@ class Span:
         frame.run(parameters)
         if analysis.effects & _OUTLASTING:
             analysis.refuse("the coroutine", "uses its connection or its task, or starts a task")
+        if Effect.SETS_CONTEXT in analysis.effects:  # A span runs in a copy of the context.
+            analysis.refuse("a context variable", "sets a context variable", "set it elsewhere")
         judges.finish(analysis, frame.returned, to_others=False)
         kept = frame.ever_stored.union(frame.returned, *parameters)
         for atom in escapes.reachable(analysis, kept):
@@ -159,7 +161,8 @@ def _roots_if_repeatable(analysis: Analysis) -> list[tuple[Path, Source]] | None
         is_listed = classes.container_base(cls) or catalogue.is_ordinary(cls)
         if not (is_listed or catalogue.is_scalar(cls)):  # As with an array's numbers.
             return None
-    return [
+    methods = [(Path("", [], fixed=False), source) for source in analysis.class_attributes]
+    return methods + [
         (root, source or analysis.guards.source_of(root.objects[0]))
         for root, source in analysis.roots
     ]

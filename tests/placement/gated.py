@@ -1,4 +1,4 @@
-"""Runs programs from real files, since gates need source, beside a server that echoes lines."""
+"""Runs programs from real files, since gates need source, as servers that are sent many lines."""
 
 import asyncio
 import itertools
@@ -9,7 +9,7 @@ import aiohttp  # noqa: F401  A program gets its gates at once only if it has im
 import gmploop
 
 PRELUDE = """
-import asyncio, contextlib, contextvars, threading, time, traceback
+import asyncio, contextlib, contextvars, socket, threading, time, traceback
 HOME = threading.get_ident()
 log = []
 
@@ -17,27 +17,26 @@ def heavy(size=300):
     sum(number * number for number in range(size))
     return "home" if threading.get_ident() == HOME else "away"
 
-async def echo(reader, writer):
-    SERVED.append(1)
-    while line := await reader.readline():
-        writer.write(line)
-    writer.close()
-
 SERVED = []
 
-async def connected(user, port, *arguments):
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    writer.write(b"line\\n" * 1000)
-    try:
-        return await user(reader, *arguments)
-    finally:
+async def run_users(user, count):
+    results = [asyncio.get_running_loop().create_future() for _ in range(count)]
+    numbers = iter(range(count))
+
+    async def serve(reader, writer):
+        result = results[number := next(numbers)]
+        try:
+            result.set_result(await user(reader, number))
+        except Exception as error:
+            result.set_exception(error)
         writer.transport.abort()
 
-async def run_users(user, count):
-    async with await asyncio.start_server(echo, "127.0.0.1", 0) as server:
-        server.get_loop().set_exception_handler(lambda *_: None)
-        port = server.sockets[0].getsockname()[1]
-        return await asyncio.gather(*(connected(user, port, each) for each in range(count)))
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        with contextlib.ExitStack() as clients:
+            for _ in range(count):
+                client = socket.create_connection(server.sockets[0].getsockname())
+                clients.enter_context(client).sendall(b"line\\n" * 1000)
+            return await asyncio.gather(*results)
 """
 
 _numbers = itertools.count()

@@ -204,6 +204,37 @@ try:
     for place in [heavy(30_000)]: pass
 finally:
     log.append(place)
+## reading a clock
+await reader.readline()
+place = (time.monotonic(), heavy(30_000))[1]
+log.append(place)
+## setting a context variable
+note = contextvars.ContextVar("note")
+---
+await reader.readline()
+token, place = note.set(1), heavy(30_000)
+log.append(place)
+note.reset(token)
+## in a method of an object that may be replaced
+class Batch:
+    async def add(self):
+        log.append(heavy(30_000))
+batch = Batch()
+---
+await reader.readline()
+await batch.add()
+## after a message, in a task that the program may cancel
+async def work(reader):
+    await reader.readline()
+    log.append(heavy(30_000))
+---
+await asyncio.create_task(work(reader))
+## after a client's call that only buffers
+import redis.asyncio
+pipeline = redis.asyncio.Redis().pipeline()
+---
+await pipeline.set("key", 1)
+log.append(heavy(30_000))
 ## blocking, before other code
 await reader.readline()
 place = time.sleep(0.002) or heavy()
@@ -279,11 +310,10 @@ def test_no_update_is_lost_between_a_read_and_a_write(tmp_path, body):
     assert run_in_a_loop(tmp_path, body) == list(range(1, 4 * ROUNDS + 1))
 
 
-def test_errors_tracebacks_and_context_are_asyncios(tmp_path):
+def test_errors_and_tracebacks_are_asyncios(tmp_path):
     source = """
         note = contextvars.ContextVar("note")
         def fail(number):
-            note.set(note.get() + 1)
             raise ValueError(heavy(30_000))
         async def user(reader, number):
             note.set(number)
@@ -302,41 +332,84 @@ def test_errors_tracebacks_and_context_are_asyncios(tmp_path):
 
 
 SLOW = """
-    async def work(reader, size):
-        await reader.readline()
+    import aiohttp, aiohttp.test_utils, aiohttp.web
+    async def work(session, size):
+        await session.get("/")
         place = heavy(size)
         log.append(place)
     async def user(reader, number):
-        for _ in range(3):
-            await work(reader, 30_000)
+        server = aiohttp.test_utils.TestServer(aiohttp.web.Application())
+        async with server, aiohttp.ClientSession(server.make_url("/")) as session:
+            for _ in range(3):
+                await work(session, 30_000)
+            return await ending(session)
+    async def ending(session):
 """
+
+
+def end_with(tmp_path, ending):
+    return gated.run(tmp_path, SLOW + ending[1:], users=1)[0][0]
 
 
 def test_a_timeout_does_not_overtake_the_step(tmp_path):
     ending = """
-        async with asyncio.timeout(0.001):
-            await work(reader, 2_000_000)
-        await asyncio.sleep(0.01)
-        return log[-1]
+        async with asyncio.timeout(None) as limit:
+            expire = lambda: limit.reschedule(0)
+            watcher = asyncio.create_task(when_away(expire))
+            await work(session, 3_000_000)
+        await watcher
+        return log[-1], limit.expired()
     """
-    assert gated.run(tmp_path, SLOW + ending[1:], users=1)[0] == ["away"]
+    assert end_with(tmp_path, ending + WHEN_AWAY) == ("away", False)
 
 
-def test_a_cancelled_task_does_nothing_more(tmp_path):
-    ending = """
-        task = asyncio.create_task(work(reader, 2_000_000))
-        await asyncio.sleep(0.001)
-        before, was_running = len(log), task.cancel("enough")
+@pytest.mark.parametrize(
+    "cancel", ["task.cancel('enough')", "loop.call_soon(task.cancel, 'enough')"]
+)
+def test_a_cancelled_task_does_nothing_more(tmp_path, cancel):
+    ending = f"""
+        loop, before = asyncio.get_running_loop(), len(log)
+        task = asyncio.create_task(work(session, 3_000_000))
+        await when_away(lambda: {cancel})
         try:
             await task
         except asyncio.CancelledError as error:
-            return was_running, len(log) - before, error.args
+            return len(log) - before, error.args
     """
-    assert gated.run(tmp_path, SLOW + ending[1:], users=1)[0] == [(True, 0, ("enough",))]
+    assert end_with(tmp_path, ending + WHEN_AWAY) == (0, ("enough",))
+
+
+WHEN_AWAY = """
+    async def when_away(act):
+        while not any("Trip" in repr(each) for each in asyncio.all_tasks()):
+            await asyncio.sleep(0)
+        act()
+"""
+
+
+def test_a_program_that_looks_at_its_coroutines_keeps_them(tmp_path):
+    source = """
+        async def user(reader, number):
+            await (task := asyncio.create_task(coro := other(reader)))
+            return task.get_coro() is coro
+        async def other(reader):
+            log.append(await reader.readline())
+        async def main():
+            await (task := asyncio.create_task(coro := run_users(user, 1)))
+            return task.result(), task.get_coro() is coro
+    """
+    assert gmploop.run(gated.load(tmp_path, source)["main"]()) == ([True], True)
 
 
 def test_a_function_whose_source_has_changed_is_left_alone(tmp_path):
-    program = gated.load(tmp_path, SLOW)
+    source = """
+        async def user(reader, number):
+            for _ in range(4):
+                await reader.readline()
+                place = heavy(30_000)
+                log.append(place)
+    """
+    program = gated.load(tmp_path, source)
     with open(program["__file__"], "r+") as file:
         changed = file.read().replace("log.append(place)", "log.append('new')")
         file.seek(0)

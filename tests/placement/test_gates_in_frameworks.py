@@ -51,6 +51,11 @@ async def reading(request):
         await response.read()
     return web.json_response(heavy(SIZES["n"]))
 
+async def after_a_check(request):
+    place = heavy()
+    sessions[counts["all"]] = place
+    return web.json_response(place)
+
 async def between(request):
     counts["views"] += 1
     place = heavy()
@@ -63,7 +68,7 @@ async def writing_then_reading(request):
 
 app = web.Application(middlewares=[counting])
 app.cleanup_ctx.append(session)
-for handler in rows, last, first, reading, between, writing_then_reading:
+for handler in rows, last, first, reading, after_a_check, between, writing_then_reading:
     app.router.add_get(f"/{handler.__name__}", handler)
 async def main():
     await (runner := web.AppRunner(app)).setup()
@@ -107,6 +112,15 @@ async def first():
 async def reading(sizes=Depends(sizes)):
     return heavy(sizes["n"])
 
+async def checked():
+    return len(sessions)
+
+@app.get("/after_a_check")
+async def after_a_check(key=Depends(checked)):
+    place = heavy()
+    sessions[key] = place
+    return place
+
 @app.get("/between")
 async def between():
     counts["views"] += 1
@@ -128,6 +142,7 @@ PLACES = {
     "/last": "away",
     "/first": "away",
     "/reading": "away",
+    "/after_a_check": "home",
     "/between": "home",
     "/writing_then_reading": "home",
 }

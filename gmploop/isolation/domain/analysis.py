@@ -101,8 +101,10 @@ class Analysis:
         """Whether the context variables now are those that the code will see."""
         self.reading: Reason | None = None
         """The first read of shared data, which is the reason for a verdict of READING."""
+        self.class_attributes: list[Source] = []
+        """What fetches each of those that the code reads and some function assigns to."""
         self.reads_only_paths = True
-        """Whether all the shared data that the code reads lies along `paths`."""
+        """Whether all the shared data that the code reads is among those, or lies along `paths`."""
         self.effects = Effect.NONE
         self.tiny = True
         self.codes: dict[int, CodeType] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
+from types import FunctionType
 from typing import Any, NoReturn
 
 from gmploop.isolation import catalogue
@@ -72,7 +73,10 @@ def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom
     instance = NOTHING if receiver is None else only(receiver)
     is_rebound = rebinding.is_rebound_on_class(cls, name, directly=receiver is None)
     if is_rebound:
-        analysis.reads(label, f"reads {label}, which a function assigns to", "assign it only once")
+        why = f"reads {label}, which a function assigns to"
+        is_method = type(found) is FunctionType
+        analysis.reads(label, why, "assign it only once", by_path=is_method)
+        analysis.class_attributes.append(functools.partial(classes.find, cls, name))
     if type(found) is staticmethod:
         return live.constant(analysis, found.__func__, label)
     if type(found) is classmethod:

@@ -238,8 +238,8 @@ CONTEXT_VARIABLE = Kind(
     "a context variable",
     methods={
         "get": hook(_get_variable, tiny=True, effects=Effect.VARIES),
-        "set": hook(_set_variable, tiny=True),
-        "reset": INERT,
+        "set": hook(_set_variable, tiny=True, effects=Effect.SETS_CONTEXT),
+        "reset": INERT.but(effects=Effect.SETS_CONTEXT),
     },
     attributes={"name": results.scalar},
     by_identity=True,

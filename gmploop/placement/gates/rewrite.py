@@ -162,14 +162,14 @@ class Rewriter(ast.NodeVisitor):
         call = node.value.value
         if not isinstance(call, ast.Call):
             return None
-        match call.func:
-            case ast.Name(name) | ast.Attribute(ast.Name(), name):
-                named = (each.value if each.arg else each for each in call.keywords)
-                if all(map(self._is_quiet, [*call.args, *named])):
-                    text = f"WAITS.calling(IT, {name!r})"
-                    found = self._code(text, call.func, IT=call.func)[0].value
-                    call.func = ast.copy_location(found, call.func)
-                    return node
+        named = (each.value if each.arg else each for each in call.keywords)
+        receiver = getattr(call.func, "value", ast.copy_location(ast.Constant(None), call))
+        name = getattr(call.func, "id", getattr(call.func, "attr", None))
+        if name and all(map(self._is_quiet, [receiver, *call.args, *named])):
+            text = f"WAITS.calling(IT, {name!r}, RECEIVER)"
+            found = self._code(text, call.func, IT=call.func, RECEIVER=receiver)[0].value
+            call.func = ast.copy_location(found, call.func)
+            return node
         return None
 
     def _noted(self, node: Any) -> Any:

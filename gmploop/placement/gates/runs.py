@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
+from dataclasses import replace
 from functools import partial
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
@@ -72,7 +73,7 @@ class Run:
             self._note_time(position)
         elif self._plans and self._rest < 0 and here.decision is not None:
             plans = [each for each in self._plans if each.start == position]
-            return bool(plans) and self._leave(here.decision, sys._getframe(1), plans, False)
+            return bool(plans) and self._leave(here.decision, sys._getframe(1), plans)
         return False
 
     def stops_at(self, position: int) -> bool:
@@ -100,7 +101,7 @@ class Run:
         if self._plans and self._statements.starts_function:
             self._start_others(decision, frame.f_code)
         plans = [each for each in self._plans if not each.start]
-        if plans and self._leave(decision, frame, plans, here.fresh == id(frame)):
+        if plans and self._leave(decision, frame, plans):
             return True
         waits.clear()
         return False
@@ -133,10 +134,8 @@ class Run:
 
     # Leaving.
 
-    def _leave(
-        self, decision: Decision, frame: FrameType, plans: list[Plan], is_fresh: bool
-    ) -> bool:
-        """Try these plans, which all start here. `is_fresh` says that a wait has just ended."""
+    def _leave(self, decision: Decision, frame: FrameType, plans: list[Plan]) -> bool:
+        """Try these plans, which all start here."""
         if not decision.is_worth_a_trip(self._cost):
             self._plans, self._rest = [], _TIME_EVERY
             return False
@@ -146,6 +145,7 @@ class Run:
         ends_step = self._statements.ends_function and waits.ends_in_a_wait(frame)
         for plan in plans:
             is_last = ends_step and plan.stop == self._end
+            is_fresh = not plan.start and waits.is_fresh(frame, to_the_end=is_last)
             if not (is_fresh or is_last):
                 decision.spans.setdefault(self._cost.name, (None, _BETWEEN))
                 continue
@@ -155,8 +155,8 @@ class Run:
             if verdict is None:
                 return False
             what_it_reads = None if is_last else verdict.what_it_reads
-            is_safe = (is_fresh and is_last) or what_it_reads is not None
-            if away := self._set_out(decision, frame, plan, verdict, is_safe=is_safe):
+            held_by = _why_it_stays(verdict, is_first=is_fresh, is_last=is_last)
+            if away := self._set_out(decision, frame, plan, verdict, held_by):
                 away.what_it_reads, away.on_stale_read = what_it_reads, self._note_waste
                 here.awaitable = trips.Trip(decision.scheduler, task, away)
                 return True
@@ -176,7 +176,10 @@ class Run:
                     continue
                 if (verdict := context.copy().run(self._judge, decision, frame, plan.span)) is None:
                     return
-                leave = partial(self._set_out, decision, frame, plan, verdict, is_safe=False)
+                held_by = _why_it_stays(
+                    replace(verdict, what_it_reads=None), is_first=True, is_last=False
+                )
+                leave = partial(self._set_out, decision, frame, plan, verdict, held_by)
                 if not verdict.uses_context and (away := context.copy().run(leave)):
                     early.EarlyStart(scheduler, handle, away, more)
                     break
@@ -185,10 +188,9 @@ class Run:
                 return
 
     def _set_out(
-        self, decision: Decision, frame: FrameType, plan: Plan, verdict: Verdict, *, is_safe: bool
+        self, decision: Decision, frame: FrameType, plan: Plan, verdict: Verdict, held_by: str
     ) -> Away | None:
-        """None if the span stays. Unless `is_safe`, others must be unable to tell when it ran."""
-        held_by = "" if is_safe else _why_part_of_a_step_stays(verdict)
+        """None if the span stays."""
         leaves = not held_by and decision.should_leave(verdict)
         if leaves or plan is self._plans[0] or not decision.spans.get(self._cost.name, (None,))[0]:
             decision.spans[self._cost.name] = verdict, held_by or decision.obstacle(verdict)
@@ -226,7 +228,12 @@ def _for_sharing(work: Callable[[], Conclusion]) -> Conclusion:
     return work() if prepare_for_sharing((known := work()).verdict) else known
 
 
-def _why_part_of_a_step_stays(verdict: Verdict) -> str:
-    if verdict.level.name == "READING":
+def _why_it_stays(verdict: Verdict, *, is_first: bool, is_last: bool) -> str:
+    """Others run between a span and the rest of its step, so they must be unable to tell."""
+    if is_first and is_last:
+        return ""
+    if verdict.level.name == "READING" and not (is_first and verdict.what_it_reads):
         return "it reads shared data, and other code of its step may write"
+    if verdict.varies and is_first:
+        return "it reads a clock or draws a number, and other code of its step may record that"
     return "it blocks, and other code of its step may block too" if verdict.may_block else ""

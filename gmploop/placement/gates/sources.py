@@ -10,6 +10,8 @@ import builtins
 import gc
 import inspect
 import marshal
+import re
+import sys
 import threading
 from collections.abc import Container
 from contextlib import suppress
@@ -21,6 +23,11 @@ from gmploop.compat import recompiled, runtime
 from gmploop.placement.gates import waits
 from gmploop.placement.gates.rewrite import Rewriter
 from gmploop.placement.gates.statements import UNNAMED, codes_in, renamed
+
+_LOOKS_AT_CODE = re.compile(
+    rb"__code__|\bcr_|get_coro|getclosurevars|marshal\b|cloudpickle|\bdill\b"
+)
+"""A program that names one of these could tell that its code has been replaced."""
 
 _lock = threading.RLock()
 # These three are guarded by _lock.
@@ -37,7 +44,9 @@ def _compile(source: Any) -> CodeType:
 def _read(file: str) -> dict[CodeType, CodeType]:
     """Return the code in a file that gets gates, each with a template of its gated code."""
     with suppress(OSError, SyntaxError, ValueError, RecursionError):
-        if b"async" in (source := Path(file).read_bytes()):
+        source, script = Path(file).read_bytes(), getattr(sys.modules["__main__"], "__file__", "")
+        others = Path(script).read_bytes() if script and runtime.is_applications(script) else b""
+        if b"async" in source and not _LOOKS_AT_CODE.search(source + others):
             rewriter = Rewriter(tree := ast.parse(source, UNNAMED))
             originals = list(codes_in(_compile(source)))
             rewriter.visit(tree)

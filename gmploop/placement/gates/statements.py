@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -19,7 +20,8 @@ _CONSUMERS = frozenset(
 
 UNNAMED = "<gmploop>"
 """The file name to compile under. Its warnings are ignored, since Python has given them once."""
-warnings.filterwarnings("ignore", module=UNNAMED)
+# `filterwarnings` would also have each warning that is shown only once be shown again.
+warnings.filters.insert(0, ("ignore", None, Warning, re.compile(UNNAMED), 0))  # type: ignore[attr-defined]
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:

@@ -43,7 +43,7 @@ class Trip(Excursion):
         self._away = away
         self._away.releases, here.releases, here.fresh = here.releases, [], 0
         self._away.on_return = partial(self._take_cancellations, task)
-        self._cancellations: list[tuple[object, bool]] = []  # Home's. Each says if it can wait.
+        self._cancellations: list[tuple[object, asyncio.Timeout | None]] = []  # Home's.
 
     def __await__(self) -> Generator[Trip, None, None]:
         try:
@@ -53,20 +53,18 @@ class Trip(Excursion):
             raise
 
     def _take_cancellations(self, task: asyncio.Task[Any]) -> None:
-        for message, can_wait in self._cancellations:
-            if can_wait:
-                self.scheduler.loop.call_soon(cancels.repeat, task, message)
-            elif task.cancelling():
-                raise asyncio.CancelledError(*[] if message is None else [message])
+        for timeout in filter(None, (timeout for _, timeout in self._cancellations)):
+            cancels.postpone(timeout, task)
+        messages = [message for message, timeout in self._cancellations if timeout is None]
+        if messages and task.cancelling():
+            raise asyncio.CancelledError(*[] if messages[-1] is None else messages[-1:])
 
     def cancel(self, msg: object = None) -> bool:
-        """A task that cancels this one counts on its doing nothing more. A timer can be late.
+        """The cancellation comes at the end of the span, as if it had struck the wait before.
 
-        So the one cancellation comes at the end of the span, as if it had struck the wait before.
-        The other comes after the step, as on asyncio.
+        A timeout's comes after the whole step, as on asyncio.
         """
-        can_wait = self.scheduler.running and asyncio.current_task(self.scheduler.loop) is None
-        self._cancellations.append((msg, can_wait))
+        self._cancellations.append((msg, cancels.expiring_timeout(sys._getframe(1))))
         super().cancel(msg)
         return True
 

@@ -10,11 +10,14 @@ I/O under that lock takes a little longer.
 from __future__ import annotations
 
 import asyncio
+import inspect
 import sys
 import threading
 from collections.abc import Awaitable
 from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from gmploop.compat import cancels
 
 if TYPE_CHECKING:
     from gmploop.placement.decision import Decision
@@ -29,7 +32,16 @@ CLIENTS = (
     "sqlalchemy.ext.asyncio", "starlette.requests", "starlette.websockets", "websockets",
 )  # fmt: skip
 """Modules whose awaitables wait for the network."""
-_STREAMS = ("asyncio.streams", "asyncio.subprocess")
+_STREAMS = (
+    "aiohttp.client_ws", "aiohttp.streams", "aiohttp.web_ws", "asyncio.streams",
+    "asyncio.subprocess", "starlette.websockets", "websockets",
+)  # fmt: skip
+"""The same, for those that lose no message if they are cancelled."""
+_READS = frozenset(
+    {"aread", "body", "form", "json", "read", "readexactly", "readline", "readuntil", "text"}
+    | {"receive", "receive_bytes", "receive_json", "receive_str", "receive_text", "recv"}
+)
+"""These are waits even if the data is there already. Any other call has to suspend."""
 FRAMEWORKS = (
     "aiohttp.web_app", "aiohttp.web_middlewares", "aiohttp.web_protocol",
     "aiohttp.web_urldispatcher", "fastapi.routing", "gmploop.integrations", "starlette.endpoints",
@@ -37,16 +49,27 @@ FRAMEWORKS = (
 )  # fmt: skip
 """Modules that await the application's handlers."""
 
-_FUNCTIONS = (FunctionType, MethodType)
 _LOCKS = (asyncio.Lock, asyncio.Semaphore, asyncio.BoundedSemaphore)
 _WAIT_FOR = asyncio.wait_for.__code__ if sys.version_info >= (3, 12) else None
-_IO = -1  # In place of the id of a frame.
+
+
+class Wait:
+    """The sorts of wait. Small integers, because looking up an enum's members is slow."""
+
+    REQUEST = 1
+    """For a reply, which a cancellation may lose on asyncio too."""
+    MESSAGE = 2
+    """For one that must not be lost. Only the end of its connection may cancel what follows."""
+    CALL = 3
+    """A handler's start, right after other code of the application, whose check it may rely on."""
 
 
 class _Here(threading.local):
     def __init__(self) -> None:
         self.decision: Decision | None = None  # Set while this thread is the home of a loop.
         self.fresh = 0  # The id of the frame that has done nothing since a wait.
+        self.wait = Wait.REQUEST  # Which sort that was.
+        self.called_back: object = None  # The last step in which gated code returned to a library.
         self.releases: list[Any] = []  # The locks whose release has been postponed.
         self.called: CodeType | None = None  # A function that starts as fresh as its caller.
         self.awaitable: Any = None  # On its way from `note` to `take`.
@@ -69,8 +92,19 @@ def _belongs(module: object, names: tuple[str, ...]) -> bool:
     return found
 
 
-def _does_io(module: object) -> bool:
-    return _belongs(module, CLIENTS) or module in _STREAMS
+def _wait_in(module: object) -> int:
+    """The sort of wait that a module's awaitables are, or 0."""
+    if _belongs(module, _STREAMS):
+        return Wait.MESSAGE
+    return Wait.REQUEST if _belongs(module, CLIENTS) else 0
+
+
+def _round() -> int:
+    return here.decision.scheduler.home.rounds if here.decision else 0
+
+
+def _step() -> object:
+    return _round(), id(asyncio.current_task())
 
 
 def _call(caller: CodeType, callee: CodeType) -> tuple[str, int, str, int]:
@@ -82,13 +116,33 @@ def note_handler(middleware: CodeType, handler: CodeType) -> None:
     _handler_calls.add(_call(middleware, handler))
 
 
+def _is_frameworks(frame: FrameType) -> bool:
+    return _belongs(frame.f_globals.get("__name__"), FRAMEWORKS)
+
+
 def is_handler(frame: FrameType) -> bool:
     """Say whether a framework or a middleware awaits this frame. Its start and end are waits."""
     caller = frame.f_back
     return caller is not None and (
-        _belongs(caller.f_globals.get("__name__"), FRAMEWORKS)
-        or _call(caller.f_code, frame.f_code) in _handler_calls
+        _is_frameworks(caller) or _call(caller.f_code, frame.f_code) in _handler_calls
     )
+
+
+def is_fresh(frame: FrameType, *, to_the_end: bool) -> bool:
+    """Say whether others may run here, as if the last wait had taken longer.
+
+    `to_the_end` is for a span that takes all the rest of the step.
+    """
+    if here.fresh != id(frame):
+        return False
+    if here.wait != Wait.MESSAGE:
+        return to_the_end or here.wait == Wait.REQUEST
+    caller: FrameType | None = frame
+    while caller is not None and caller.f_code.co_flags & inspect.CO_COROUTINE:
+        if is_handler(caller):
+            return True
+        caller = caller.f_back
+    return (task := asyncio.current_task()) is not None and cancels.serves_a_stream(task)
 
 
 def ends_in_a_wait(frame: FrameType) -> bool:
@@ -121,25 +175,34 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
 
 
 def enter() -> None:
-    frame = sys._getframe(1)
-    is_fresh = here.decision and (here.called is frame.f_code or is_handler(frame))
-    here.fresh, here.called = id(frame) if is_fresh else 0, None
+    frame, called = sys._getframe(1), here.called
+    here.fresh, here.called = 0, None
+    if called is frame.f_code:
+        here.fresh = id(frame)
+    elif here.decision and frame.f_back and is_handler(frame):
+        is_first = _is_frameworks(frame.f_back) and here.called_back != _step()
+        here.fresh, here.wait = id(frame), Wait.REQUEST if is_first else Wait.CALL
 
 
 def leave() -> None:
     """Only a gated caller goes on to make the releases that were postponed."""
     here.called = None
-    if here.releases:
+    if here.decision is not None:
         frame = sys._getframe(1)
         is_special = frame.f_code.co_name.startswith("__")  # As `__aenter__`, which has no `await`.
         if is_special or frame.f_back is None or id(frame.f_back.f_code) not in gated:
+            here.called_back = _step()
             clear()
 
 
-def calling(function: T, name: str) -> T:
+def calling(function: T, name: str, receiver: object = None) -> T:
     """`await f(x)` touches nothing before `f` begins, if `f` is still the function of that name."""
-    code = getattr(function, "__code__", None) if type(function) in _FUNCTIONS else None
-    if code and id(code) in gated and code.co_name == name and here.fresh == id(sys._getframe(1)):
+    frame, found = sys._getframe(1), function
+    if type(found) is MethodType and found.__self__ is receiver:
+        code = getattr(found.__func__, "__code__", None)
+    else:
+        code = found.__code__ if type(found) is FunctionType and not found.__closure__ else None
+    if code and id(code) in gated and code.co_name == name and here.fresh == id(frame):
         here.called = code
         return function
     return clear(function)
@@ -148,23 +211,22 @@ def calling(function: T, name: str) -> T:
 # `await x` becomes `after(note(x), await take())`.
 
 
-def note(awaitable: Any) -> int:
+def note(awaitable: Any) -> int | tuple[int, int] | None:
+    """Return the id of a gated frame, or a sort of wait with the round that it has to outlast."""
     here.awaitable = awaitable
     if here.timed is not None:
         here.timed.end_timing()
     if here.decision is None:
-        return 0
-    if type(awaitable) is not CoroutineType:
-        return _IO if _does_io(type(awaitable).__module__) else 0
-    frame = awaitable.cr_frame
+        return None
+    frame = awaitable.cr_frame if type(awaitable) is CoroutineType else None
     if frame is not None and frame.f_code is _WAIT_FOR:
         inner = frame.f_locals.get("fut")
         frame = inner.cr_frame if type(inner) is CoroutineType else None
-    if frame is None:
-        return 0
-    if id(frame.f_code) in gated:
+    if frame is not None and id(frame.f_code) in gated:
         return id(frame)
-    return _IO if _does_io(frame.f_globals.get("__name__")) else 0
+    wait = _wait_in(frame.f_globals.get("__name__") if frame else type(awaitable).__module__)
+    is_read = frame is not None and frame.f_code.co_name in _READS
+    return (wait, -1 if is_read else _round()) if wait else None
 
 
 def take() -> Any:
@@ -172,18 +234,23 @@ def take() -> Any:
     return awaitable
 
 
-def after(awaited: int, result: T) -> T:
-    if awaited == _IO or (awaited and awaited == here.fresh):
-        here.fresh = id(sys._getframe(1))
-        return result
-    return clear(result)
+def after(awaited: int | tuple[int, int] | None, result: T) -> T:
+    if type(awaited) is tuple:
+        if awaited[1] == _round() or here.called_back == _step():
+            return clear(result)
+        here.wait = awaited[0]
+    elif awaited != here.fresh:
+        return clear(result)
+    here.fresh = id(sys._getframe(1))
+    return result
 
 
 def after_item(iterable: object) -> None:
     """The body of an `async for` begins."""
     clear()
-    if here.decision and _does_io(getattr(_method(iterable, "__aiter__"), "__module__", None)):
-        here.fresh = id(sys._getframe(1))
+    method = _method(iterable, "__aiter__") if here.decision else None
+    if _wait_in(getattr(method, "__module__", None)) == Wait.MESSAGE:
+        here.fresh, here.wait = id(sys._getframe(1)), Wait.MESSAGE
 
 
 # `async with x` becomes `async with around(x)`.
@@ -216,7 +283,7 @@ class _Manager:
         elif cls in _LOCKS:
             here.releases.append(self._manager)
             return _nothing()
-        elif cls is not asyncio.Timeout and (here.releases or not _does_io(cls.__module__)):
+        elif cls is not asyncio.Timeout and (here.releases or not _wait_in(cls.__module__)):
             clear()
         return self._exit(*error)  # type: ignore[no-any-return]
 
