@@ -197,7 +197,8 @@ def leave() -> None:
 
 def calling(function: T, name: str, receiver: object = None) -> T:
     """`await f(x)` touches nothing before `f` begins, if `f` is still the function of that name."""
-    frame, found = sys._getframe(1), function
+    frame = sys._getframe(1)
+    found: object = function
     if type(found) is MethodType and found.__self__ is receiver:
         code = getattr(found.__func__, "__code__", None)
     else:
