@@ -106,7 +106,7 @@ def _verdict(analysis: Analysis) -> Verdict:
         uses_connection=Effect.USES_CONNECTION in effects,
         uses_request_state=Effect.USES_REQUEST_STATE in effects,
         spawns=Effect.SPAWNS in effects,
-        varies=Effect.VARIES in effects,
+        reads_clock=Effect.READS_CLOCK in effects,
         tiny=analysis.tiny,
         shares_arguments=any(map(_can_change, (*arguments, *inherited))),
         uses_context=bool(inherited),

@@ -27,7 +27,9 @@ class Effect(Flag):
     """It starts something that goes on using the arguments, perhaps after the caller has ended."""
     SETS_CONTEXT = auto()
     VARIES = auto()
-    """The same arguments may give another result, as with a clock."""
+    """The same arguments may give another result, as with `uuid4`."""
+    READS_CLOCK = auto()
+    """Give it together with `VARIES`."""
 
 
 class Look(Enum):

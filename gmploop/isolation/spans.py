@@ -69,10 +69,17 @@ class Span:
 
     A list or a dictionary of plain values is the span's own if only one variable refers to it,
     unless that is among `shared`. Any other object is shared data.
+
+    With None, all of them are. The span then changes nothing older than itself, and so its verdict
+    may have `what_it_reads`.
     """
 
     def __init__(
-        self, function: CodeType, code: CodeType, namespace: dict[str, Any], shared: frozenset[str]
+        self,
+        function: CodeType,
+        code: CodeType,
+        namespace: dict[str, Any],
+        shared: frozenset[str] | None,
     ) -> None:
         self._function, self._code = function, code
         self.namespace, self._shared = namespace, shared
@@ -87,7 +94,8 @@ class Span:
         The verdict is for this pass alone. Check its `holds` and its `guard` before the span runs.
         """
         try:
-            found = [_sort(variables, name, is_shared=name in self._shared) for name in self._names]
+            shared = self._names if self._shared is None else self._shared
+            found = [_sort(variables, name, is_shared=name in shared) for name in self._names]
             sorts, values = tuple(sort for sort, _ in found), [data for _, data in found]
             if (variants := self._variants.get(sorts)) is None:
                 if len(self._variants) >= _MOST_KINDS:
@@ -116,7 +124,7 @@ class Span:
         def run(analysis: Analysis) -> None:
             nonlocal roots
             self._run(sorts, values, analysis)
-            if Data.UNSHARED not in sorts:  # It could have changed those.
+            if self._shared is None:
                 roots = _roots_if_repeatable(analysis)
 
         def complete(known: Conclusion) -> Conclusion:

@@ -58,8 +58,7 @@ class Verdict:
     """A handler may use `request[...]`."""
     spawns: bool = False
     """It may leave tasks or callbacks behind, which need this verdict for as long as they run."""
-    varies: bool = False
-    """It may give another result at another time, as by reading a clock."""
+    reads_clock: bool = False
     tiny: bool = False
     """It has no loop, recursion or heavy call."""
     shares_arguments: bool = False

@@ -89,11 +89,15 @@ class Judges:
         _note_running_modules()
         return self._add(work).future
 
+    def add_chore(self, work: Callable[[], object]) -> None:
+        """For home. The work needs no analyser, and nobody needs its result."""
+        self._add(work).future.cancel()
+
     def load_analyser(self, waiting: Waiting) -> bool:
         """For home, if a task's first step is due. False while the import goes on."""
         if not _is_loaded():
             if not self._jobs:
-                self._add(_load).future.cancel()
+                self.add_chore(_load)
             self._wait_for_jobs(waiting)
         return _is_loaded()
 

@@ -420,11 +420,12 @@ def test_a_function_whose_source_has_changed_is_left_alone(tmp_path):
 
 def test_the_report_says_why_statements_stay(tmp_path):
     source = """
-        import gmploop
+        import gmploop, os
         async def user(reader, number):
             for _ in range(4):
                 await reader.readline()
-                log.append(heavy(30_000 + len(open(__file__).name)))
+                place = heavy(30_000 + os.path.exists(__file__))
+                log.append(place)
             return gmploop.report().rows
     """
     (rows,), _ = gated.run(tmp_path, source, users=1)

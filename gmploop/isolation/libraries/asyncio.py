@@ -156,7 +156,8 @@ def _schedule(position: int) -> Rule:
 LOOP = Kind(
     "the event loop",
     methods={
-        **each("time is_running is_closed get_debug", INERT.but(effects=Effect.VARIES)),
+        "time": INERT.but(effects=Effect.VARIES | Effect.READS_CLOCK),
+        **each("is_running is_closed get_debug", INERT.but(effects=Effect.VARIES)),
         "create_task": _SPAWN_METHOD,
         "create_future": hook(FUTURE),
         "call_soon": _schedule(1),

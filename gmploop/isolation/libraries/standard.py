@@ -31,7 +31,7 @@ _MIXES = Rule(results.mixed)
 _OR_DEFAULT = CONVERTS.but(returns=results.scalar_or_default)
 _HEAVY = CONVERTS.but(effects=Effect.RELEASES_GIL)
 _VARIES = PURE.but(effects=Effect.VARIES)
-_NOW = LOCAL_TIME.under(_VARIES)
+_NOW = LOCAL_TIME.under(PURE.but(effects=Effect.VARIES | Effect.READS_CLOCK))
 
 
 def _parsed(call: Call) -> Value:

@@ -16,7 +16,8 @@ from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, Result, Rule, each, hook
 
-_CLOCK = CONVERTS.but(effects=Effect.VARIES, tiny=True)
+_VARIES = CONVERTS.but(effects=Effect.VARIES, tiny=True)
+_CLOCK = _VARIES.but(effects=Effect.VARIES | Effect.READS_CLOCK)
 _READS = FRESH.but(effects=Effect.READS_FILES | Effect.BLOCKS)
 _WRITES = Refusal("changes the file system, which all tasks share", "leave it at home")
 _PROCESS = Refusal("changes the state of the whole process", "leave it at home")
@@ -278,11 +279,11 @@ LIBRARY = Library(
         **each(_CLOCKS, _CLOCK, "time"),
         **each("localtime strftime ctime asctime mktime strptime", _LOCAL_TIME, "time"),
         "time:sleep": blocks(PURE, Act.SLEEP).but(calls_back=False),
-        **each("get_ident get_native_id active_count", _CLOCK, "threading"),
-        **each("current_thread main_thread", _CLOCK.but(returns=THREAD), "threading"),
-        **each("getpid getppid urandom cpu_count process_cpu_count", _CLOCK, "os"),
-        **each("times getloadavg sched_getaffinity", _CLOCK.but(returns=results.fresh), "os"),
-        "resource:getrusage": _CLOCK,
+        **each("get_ident get_native_id active_count", _VARIES, "threading"),
+        **each("current_thread main_thread", _VARIES.but(returns=THREAD), "threading"),
+        **each("getpid getppid urandom cpu_count process_cpu_count", _VARIES, "os"),
+        **each("times getloadavg sched_getaffinity", _VARIES.but(returns=results.fresh), "os"),
+        "resource:getrusage": _VARIES,
         **each("Lock Event Semaphore", CONVERTS.but(returns=THREAD_LOCK), "threading"),
         **each("Queue LifoQueue PriorityQueue", CONVERTS.but(returns=THREAD_QUEUE), "queue"),
         **each("fspath fsencode fsdecode strerror", CONVERTS, "os"),
@@ -307,7 +308,7 @@ LIBRARY = Library(
         "socket:socketpair": _through(Rule(_socket_pair)),
         "socket:create_connection": _through(blocks(Rule(SOCKET), Act.CONNECT)),
         **each(_LOOK_UPS, _through(blocks(FRESH, Act.READ)), "socket"),
-        "socket:gethostname": _CLOCK,
+        "socket:gethostname": _VARIES,
         "select:select": blocks(Rule(results.mixed), Act.RECEIVE),
         **each("inet_aton inet_ntoa inet_pton inet_ntop htons ntohs", CONVERTS, "socket"),
         "ssl:create_default_context": _through(blocks(Rule(_new_context), Act.NOTHING)),

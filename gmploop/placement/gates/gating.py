@@ -95,7 +95,7 @@ class Gating:
 
     def _gate_all(self) -> None:
         if self._is_wanted():
-            self._decision.judges.in_background(_gate_all_files)
+            self._decision.judges.add_chore(_gate_all_files)
 
 
 def _gate_all_files() -> None:

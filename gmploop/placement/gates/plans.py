@@ -57,4 +57,4 @@ def _plan(
         return None
     span = Span(function, code, namespace, statements.seen_by_others.union(code.co_freevars))
     may_repeat = syntax.can_repeat(statements.body) and syntax.assigns_before_reading(body)
-    return Plan(start, stop, span, Span(function, code, namespace, names) if may_repeat else None)
+    return Plan(start, stop, span, Span(function, code, namespace, None) if may_repeat else None)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
-from dataclasses import replace
 from functools import partial
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import recompiled
+from gmploop.placement.background import Waiting
 from gmploop.placement.decision import Decision, prepare_for_sharing
 from gmploop.placement.gates import early, waits
 from gmploop.placement.gates import statements as syntax
@@ -32,6 +32,7 @@ _WORTH_A_VERDICT = 0.02  # Seconds in heavy statements.
 _WHILE_JUDGING = 2  # Passes between looks for a verdict.
 _FORGIVEN = 0.8  # Of the waste, at each trip.
 _LONGEST_REST = 1024  # Passes, after none of a run's spans could leave.
+_WAITING = Waiting(looks_blocking=bool, other_timers=list)
 _BETWEEN = "it neither follows a wait for the network nor ends a handler"
 
 
@@ -122,15 +123,17 @@ class Run:
 
     def _ask_for_plans(self, decision: Decision, frame: FrameType) -> None:
         code, line = recompiled.original(frame.f_code), self._statements.body[0].lineno
-        self._heavy_seconds, self._rest = 0.0, _LONGEST_REST
+        self._rest = _WHILE_JUDGING
         self._cost = Cost(f"{code.co_qualname}, line {line}")
-        decision.judges.soon(partial(self._plan, code, frame.f_globals, self._seconds))
+        if decision.judges.load_analyser(_WAITING):
+            work = partial(self._plan, code, frame.f_globals, self._seconds)
+            decision.judges.while_waiting(_WAITING, work)
 
     def _plan(self, code: CodeType, namespace: dict[str, Any], times: list[float]) -> None:
         from gmploop.placement.gates.plans import make_plans  # Here, as it needs the analyser.
 
-        if plans := make_plans(self._statements, times, code, namespace):
-            self._plans, self._rest = plans, 0
+        self._plans = make_plans(self._statements, times, code, namespace)
+        self._heavy_seconds, self._rest = 0.0, -1 if self._plans else _LONGEST_REST
 
     # Leaving.
 
@@ -154,10 +157,9 @@ class Run:
                 verdict = self._judge(decision, frame, plan.repeatable)
             if verdict is None:
                 return False
-            what_it_reads = None if is_last else verdict.what_it_reads
             held_by = _why_it_stays(verdict, is_first=is_fresh, is_last=is_last)
             if away := self._set_out(decision, frame, plan, verdict, held_by):
-                away.what_it_reads, away.on_stale_read = what_it_reads, self._note_waste
+                away.what_it_reads, away.on_stale_read = verdict.what_it_reads, self._note_waste
                 here.awaitable = trips.Trip(decision.scheduler, task, away)
                 return True
         if (is_fresh or ends_step) and plans[0].start == max(each.start for each in self._plans):
@@ -176,9 +178,7 @@ class Run:
                     continue
                 if (verdict := context.copy().run(self._judge, decision, frame, plan.span)) is None:
                     return
-                held_by = _why_it_stays(
-                    replace(verdict, what_it_reads=None), is_first=True, is_last=False
-                )
+                held_by = _why_it_stays(verdict, is_first=True, is_last=False)
                 leave = partial(self._set_out, decision, frame, plan, verdict, held_by)
                 if not verdict.uses_context and (away := context.copy().run(leave)):
                     early.EarlyStart(scheduler, handle, away, more)
@@ -215,7 +215,7 @@ class Run:
         from gmploop.isolation import NOT_JUDGED
 
         def analyse(work: Callable[[], Conclusion]) -> Conclusion | None:
-            return decision.judges.soon(partial(_for_sharing, work), if_idle=True)
+            return decision.judges.while_waiting(_WAITING, partial(_for_sharing, work))
 
         verdict = span.judge(waits.variables_of(frame), analyse)
         if verdict is NOT_JUDGED:
@@ -234,6 +234,6 @@ def _why_it_stays(verdict: Verdict, *, is_first: bool, is_last: bool) -> str:
         return ""
     if verdict.level.name == "READING" and not (is_first and verdict.what_it_reads):
         return "it reads shared data, and other code of its step may write"
-    if verdict.varies and is_first:
-        return "it reads a clock or draws a number, and other code of its step may record that"
+    if verdict.reads_clock and is_first:
+        return "it reads a clock, and other code of its step may record the time"
     return "it blocks, and other code of its step may block too" if verdict.may_block else ""
