@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gmploop.isolation import Verdict
 
 NOT_ISOLATED = "it is not isolated"
+_HEAVY_SPAN = 3 * LIGHT_STEP  # Statements are judged on each trip, and have to pay for that too.
 _SLOW = 10 * LIGHT_STEP  # Beside a step this long, a trip costs too little to matter.
 _MOST_PROBES = 1024  # Tasks of one function that may leave before any has shown that this pays.
 _MOST_STRIKES = 16
@@ -124,7 +125,7 @@ class Decision:
         """Code that has not been measured yet is given the chance."""
         return not (self._weighs_costs and cost.known()) or cost.is_heavy()
 
-    def is_heavy(self, seconds: float, least: float = LIGHT_STEP) -> bool:
+    def is_heavy(self, seconds: float, least: float = _HEAVY_SPAN) -> bool:
         return seconds > least or not self._weighs_costs
 
     def has_other_work(self, cost: Cost) -> bool:

@@ -7,7 +7,9 @@ file gets them when its first task is made. The other files get them once home i
 from __future__ import annotations
 
 import asyncio
+import functools
 import opcode
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +25,7 @@ _STREAMS = frozenset({"open_connection", "start_server", "create_subprocess_exec
 _SHARING = frozenset({"add", "append", "extend", "print", "put_nowait", "update", "write"})
 _STORES = frozenset({"STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SUBSCR"})
 _MOST_REMADE = 1024  # Tasks of one function, in a program without I/O.
+_LARGEST_FILE = 16_000  # Bytes.
 _BUSY = 0.5  # A share of the time.
 
 
@@ -57,6 +60,8 @@ class Gating:
             return coro
         may_wait = self._may_wait(coro)
         if not ((may_wait or self._may_start_early(code)) and self._is_wanted()):
+            return coro
+        if self._scheduler.running and _is_large(code.co_filename):
             return coro
         from gmploop.placement.gates import sources  # Here, because many programs never need it.
 
@@ -96,6 +101,12 @@ class Gating:
     def _gate_all(self) -> None:
         if self._is_wanted():
             self._decision.judges.add_chore(_gate_all_files)
+
+
+@functools.cache
+def _is_large(file: str) -> bool:
+    """Compiling such a file would hold home up. It gets its gates in the background."""
+    return os.path.exists(file) and os.path.getsize(file) > _LARGEST_FILE
 
 
 def _gate_all_files() -> None:

@@ -139,8 +139,8 @@ class Run:
 
     def _leave(self, decision: Decision, frame: FrameType, plans: list[Plan]) -> bool:
         """Try these plans, which all start here."""
-        if not decision.is_worth_a_trip(self._cost):
-            self._plans, self._rest = [], _TIME_EVERY
+        if not self._is_still_heavy(decision):
+            self._plans, self._rest = [], _LONGEST_REST
             return False
         task = trips.task_that_may_leave(frame) if decision.has_other_work(self._cost) else None
         if task is None or frame.f_globals is not plans[0].span.namespace:  # A file may run twice.
@@ -169,7 +169,7 @@ class Run:
     def _start_others(self, decision: Decision, code: CodeType) -> None:
         """Give workers the beginnings of this function's tasks that are about to start."""
         scheduler, more = decision.scheduler, partial(self._start_others, decision, code)
-        if scheduler.here.g is not scheduler.home or not decision.is_worth_a_trip(self._cost):
+        if scheduler.here.g is not scheduler.home or not self._is_still_heavy(decision):
             return
         for handle, task in early.waiting_tasks(scheduler, code):
             frame, context = task.get_coro().cr_frame, internals.call_of(handle)[1]
@@ -186,6 +186,9 @@ class Run:
             else:
                 self._back_off()
                 return
+
+    def _is_still_heavy(self, decision: Decision) -> bool:
+        return not self._cost.known() or decision.is_heavy(self._cost.mean)
 
     def _set_out(
         self, decision: Decision, frame: FrameType, plan: Plan, verdict: Verdict, held_by: str
