@@ -16,6 +16,9 @@ PORT, counts, sessions, SIZES = int(sys.argv[1]), {"all": 0, "views": 0}, {}, {"
 def heavy(size=30_000):
     sum(number * number for number in range(size))
     return "home" if threading.current_thread().name == "MainThread" else "away"
+
+def sized():
+    return heavy(SIZES["n"])
 """
 
 AIOHTTP = """
@@ -49,7 +52,7 @@ async def first(request):
 async def reading(request):
     async with request.app[SESSION].get("/rows") as response:
         await response.read()
-    return web.json_response(heavy(SIZES["n"]))
+    return web.json_response(sized())
 
 async def after_a_check(request):
     place = heavy()
@@ -64,11 +67,17 @@ async def between(request):
 
 async def writing_then_reading(request):
     SIZES["n"] = 30_000
-    return web.json_response(heavy(SIZES["n"]))
+    return web.json_response(sized())
+
+async def given_an_argument(request):
+    SIZES["n"] = 30_000
+    place = heavy(SIZES["n"])
+    return web.json_response(place)
 
 app = web.Application(middlewares=[counting])
 app.cleanup_ctx.append(session)
-for handler in rows, last, first, reading, after_a_check, between, writing_then_reading:
+handlers = rows, last, first, reading, after_a_check, between, writing_then_reading
+for handler in *handlers, given_an_argument:
     app.router.add_get(f"/{handler.__name__}", handler)
 async def main():
     await (runner := web.AppRunner(app)).setup()
@@ -110,7 +119,7 @@ async def first():
 
 @app.get("/reading")
 async def reading(sizes=Depends(sizes)):
-    return heavy(sizes["n"])
+    return sized()
 
 async def checked():
     return len(sessions)
@@ -131,6 +140,11 @@ async def between():
 @app.get("/writing_then_reading")
 @counted
 async def writing_then_reading():
+    return sized()
+
+@app.get("/given_an_argument")
+@counted
+async def given_an_argument():
     return heavy(SIZES["n"])
 
 async def main():
@@ -142,6 +156,7 @@ PLACES = {
     "/last": "away",
     "/first": "away",
     "/reading": "away",
+    "/given_an_argument": "away",
     "/after_a_check": "home",
     "/between": "home",
     "/writing_then_reading": "home",

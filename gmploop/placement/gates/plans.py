@@ -32,6 +32,8 @@ def make_plans(
     for at in [*heavy[-1:], heaviest]:
         ranges += [(0, 2 * at + 2)] + [(0, 2 * at + 1)] * (statements.parts[at] is not None)
     if statements.ends_function:
+        if syntax.with_arguments_first(statements.body[heaviest]):  # Those may read shared data.
+            ranges.insert(0, (2 * heaviest + 1, end))
         ranges += [(2 * at, end) for at in (0, *heavy[:1], heaviest)]
     plans = (_plan(statements, *each, code, namespace) for each in dict.fromkeys(ranges))
     return list(filter(None, plans))
@@ -41,7 +43,8 @@ def _plan(
     statements: Statements, start: int, stop: int, code: CodeType, namespace: dict[str, Any]
 ) -> Plan | None:
     body, variables = statements.between(start, stop), statements.variables
-    names = frozenset(syntax.names_in(body) & {*variables.own, *code.co_freevars})
+    known = {*variables.own, *code.co_freevars}
+    names = {n for n in syntax.names_in(body) if n in known or n.startswith(syntax.ARGUMENT)}
     if (
         any(map(syntax.awaits, body))
         or any(map(syntax.defines_coroutine, body))

@@ -35,6 +35,7 @@ from gmploop.placement.gates.statements import (
     heavy_parts,
     names_in,
     own_nodes,
+    with_arguments_first,
 )
 
 _PART = ".part"  # A variable that no program can name.
@@ -193,7 +194,15 @@ class Rewriter(ast.NodeVisitor):
         for index, each in enumerate(body):
             test = f"RUN.is_used and RUN.reach({2 * index})" if index else "RUN.begin()"
             gated += self._code(f"if {test}: await RUN.move()", each, RUN=run)
-            gated += self._with_inner_gate(each, parts[index], run, 2 * index + 1)
+            usual = self._with_inner_gate(each, parts[index], run, 2 * index + 1)
+            if ends_function and (split := with_arguments_first(each)):
+                text = (
+                    "if RUN.is_used and RUN.starts_at({0}):\n if RUN.reach({0}): await RUN.move()"
+                )
+                (choice,) = self._code(text.format(2 * index + 1), each, RUN=run)
+                choice.body, choice.orelse = [*split[:-1], *choice.body, split[-1]], usual
+                usual = [choice]
+            gated += usual
         gated = self._finally(gated, "if RUN.is_used and RUN.end(): await RUN.move()", RUN=run)
         if not can_repeat(body):
             return gated

@@ -77,6 +77,10 @@ class Run:
             return bool(plans) and self._leave(here.decision, sys._getframe(1), plans)
         return False
 
+    def starts_at(self, position: int) -> bool:
+        is_looking = self._rest < 0 and here.decision is not None and here.away is None
+        return is_looking and any(each.start == position for each in self._plans[:1])
+
     def stops_at(self, position: int) -> bool:
         return here.away is not None and here.away.stops_at(position, sys._getframe(1))
 
@@ -102,7 +106,7 @@ class Run:
         if self._plans and self._statements.starts_function:
             self._start_others(decision, frame.f_code)
         plans = [each for each in self._plans if not each.start]
-        if plans and self._leave(decision, frame, plans):
+        if plans and not self._plans[0].start % 2 and self._leave(decision, frame, plans):
             return True
         waits.clear()
         return False
@@ -162,7 +166,9 @@ class Run:
                 away.what_it_reads, away.on_stale_read = verdict.what_it_reads, self._note_waste
                 here.awaitable = trips.Trip(decision.scheduler, task, away)
                 return True
-        if (is_fresh or ends_step) and plans[0].start == max(each.start for each in self._plans):
+        if plans[0].start % 2:  # It is tried first, as it may spare a reader's turn, but only once.
+            self._plans = self._plans[1:]
+        elif (is_fresh or ends_step) and plans[0].start == max(each.start for each in self._plans):
             self._back_off()
         return False
 

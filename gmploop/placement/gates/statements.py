@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import re
 import warnings
 from collections import Counter
@@ -18,6 +19,7 @@ _CONSUMERS = frozenset(
     | {"sorted", "sum", "tuple"}
 )
 
+ARGUMENT = "_gmploop_argument"
 UNNAMED = "<gmploop>"
 """The file name to compile under. Its warnings are ignored, since Python has given them once."""
 # `filterwarnings` would also have each warning that is shown only once be shown again.
@@ -150,6 +152,30 @@ def heavy_parts(node: ast.stmt) -> list[ast.expr]:
     return parts if any(map(_works, parts)) and not is_unpacked else []
 
 
+def with_arguments_first(node: ast.stmt) -> list[ast.stmt]:
+    """Turn `x = f(a.b)` into an assignment of each argument, and then a call with variables."""
+    call = getattr(node, "value", None)
+    if isinstance(node, ast.AugAssign) or not isinstance(call, ast.Call):
+        return []
+    arguments: list[Any] = [*call.args, *(k.value if k.arg else k for k in call.keywords)]
+    unfit = ast.Starred | ast.keyword | ast.NamedExpr | ast.Await | ast.GeneratorExp | ast.Lambda
+    is_fit = not any(
+        isinstance(each, unfit) for argument in arguments for each in ast.walk(argument)
+    )
+    if not (is_fit and isinstance(call.func, ast.Name)):
+        return []
+    first: list[ast.stmt] = []
+    variables = {}
+    for each in arguments:
+        if not isinstance(each, ast.Constant):
+            stored, variables[id(each)] = (
+                ast.copy_location(ast.Name(f"{ARGUMENT}{len(first)}", context), each)
+                for context in (ast.Store(), ast.Load())
+            )
+            first.append(ast.copy_location(ast.Assign([stored], each), each))
+    return [*first, copy.deepcopy(node, variables)] if first else []
+
+
 def _works(node: ast.AST) -> bool:
     return any(isinstance(each, _WORK) for each in ast.walk(node))
 
@@ -161,7 +187,11 @@ def _is_dotted_name(node: ast.expr) -> bool:
 
 
 class Statements(NamedTuple):
-    """A run. Position 2n is before its statement n, and 2n + 1 is after that one's heavy part."""
+    """A run. Position 2n is before its statement n, and 2n + 1 is inside that.
+
+    A span that stops there has worked out the statement's heavy parts. One that starts there has
+    been given its arguments.
+    """
 
     body: list[ast.stmt]
     """Only the last may await."""
@@ -178,7 +208,8 @@ class Statements(NamedTuple):
     def between(self, start: int, stop: int) -> list[ast.stmt]:
         part = self.parts[stop // 2] if stop % 2 else None
         last = [] if part is None else [ast.copy_location(ast.Return(part), part)]
-        return [*self.body[start // 2 : stop // 2], *last]
+        first = with_arguments_first(self.body[start // 2])[-1:] if start % 2 else []
+        return [*first, *self.body[(start + 1) // 2 : stop // 2], *last]
 
     def as_function(self, body: list[ast.stmt], parameters: list[str], like: CodeType) -> CodeType:
         """Make a function of some of these statements, for the analyser to read."""
