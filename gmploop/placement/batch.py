@@ -99,7 +99,7 @@ class Batches:
         if driver.rounds > _CHEAP_ROUNDS and not self._decision.is_worth_a_trip(driver.site.cost):
             return False
         scheduler.turns.end_home()  # First, so that one check serves the whole batch.
-        return not g.leaving and scheduler.loop.is_stock() and scheduler.turns.still_holds(g.permit)
+        return not g.leaving and scheduler.is_stock() and scheduler.turns.still_holds(g.permit)
 
     # Taking steps from the FIFO.
 

@@ -145,7 +145,7 @@ class Placement:
             or task in self.staying
             or internals.is_awaited_by_the_loop(task)
             or sys.getrefcount(internals.call_of(handle)[1]) > _HOLDERS_OF_A_CONTEXT
-            or not scheduler.loop.is_stock()
+            or not scheduler.is_stock()
         ):
             return None
         own_step, context = internals.call_of(handle)

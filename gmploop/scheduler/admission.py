@@ -10,8 +10,8 @@ from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.cost import LONG_STEP, Cost, Stopwatch
 
 if TYPE_CHECKING:
+    from gmploop.scheduler.barrier import Barrier
     from gmploop.scheduler.g import G
-    from gmploop.scheduler.gate import Gate
     from gmploop.scheduler.lanes import Lane
     from gmploop.scheduler.m import M
     from gmploop.scheduler.permit import Permit
@@ -27,7 +27,7 @@ class Admission:
     def __init__(self, m: M) -> None:
         self._m = m
         self.permit: Permit | None = None  # The one whose terms the M meets now.
-        self.refused_by: Gate | None = None  # After a refusal: where to wait, if that is any use.
+        self.refused_by: Barrier | None = None  # Where to wait after a refusal, if anywhere.
         self.stopwatch = Stopwatch()
         self._reading_since = 0.0  # Zero without a reader's turn.
 

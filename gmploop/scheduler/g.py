@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 # The states of a G. Small integers, because looking up an enum's members is slow.
 IDLE: Final = 0  # Has nothing to run.
 QUEUED: Final = 1  # Is in a run queue.
-WAITING: Final = 2  # Has work, but waits at a gate.
+WAITING: Final = 2  # Has work, but waits at a barrier.
 HELD: Final = 3  # Is in another G's hands: being made, run in order, or on its way to a merge.
 RUNNING: Final = 4
 MERGED: Final = 5  # Has given all it had to `successor`, for good.
@@ -75,7 +75,7 @@ class G:
         self.tasks_inside = False  # Only ever set; home reads it to learn whom to recall.
         self.queued_at = 0.0  # Written by whoever makes it QUEUED.
         self.permit = permit
-        self.refusals = 0  # By gates, since its last step.
+        self.refusals = 0  # By barriers, since its last step.
         self.spent = 0.0  # Seconds in steps.
         self.timers = Timers()
         self.alarm: Alarm | None = None
@@ -120,7 +120,7 @@ class G:
         return False
 
     def end_wait(self) -> bool:
-        """Let it try a gate again. True means "queue it"."""
+        """Let it try a barrier again. True means "queue it"."""
         return self._make_runnable(WAITING)
 
     def repair(self) -> bool:
@@ -196,7 +196,7 @@ class G:
             return True
 
     def turn_away(self, ready: Ready) -> bool:
-        """Undo a start, because a gate is shut. Say whether the G should now wait there."""
+        """Undo a start, because a barrier is shut. Say whether the G should now wait there."""
         self.refusals += 1
         with self.lock:
             if self.ordered is None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable
 
+from gmploop.scheduler.barrier import Barrier
 from gmploop.scheduler.cost import Cost
 from gmploop.scheduler.g import G
-from gmploop.scheduler.gate import Gate
 
 
-class Lane(Gate):
-    """A gate that counts threads.
+class Lane(Barrier):
+    """A barrier that counts threads.
 
     Each route or function, known by its `Cost`, has a queue of its own, so that one which is
     overloaded holds up no other. It may always have one thread, and a thread that comes free goes

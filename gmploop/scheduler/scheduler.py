@@ -339,8 +339,8 @@ class Scheduler:
             if m.left_behind and m.in_step:
                 raise_in(m.thread, Interrupted)
         self.queue.clear()
-        for gate in self.turns, self.blocked, self.busy:
-            gate.queues.clear()
+        for barrier in self.turns, self.blocked, self.busy:
+            barrier.queues.clear()
         for p in self.ps:
             p.close()
         self.home.timers.clear()

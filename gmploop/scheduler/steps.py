@@ -119,11 +119,11 @@ def _learn(m: M, elapsed: float, now: float) -> None:
 
 def _put_back(m: M, g: G, elapsed: float) -> None:
     scheduler, admission = m.scheduler, m.admission
-    gate = admission.refused_by
+    barrier = admission.refused_by
     m.g, admission.permit, admission.refused_by = scheduler.home, None, None
-    if gate is not None:
+    if barrier is not None:
         if g.turn_away(m.ready):
-            gate.wait(g)
+            barrier.wait(g)
         scheduler.wake_lanes()
     elif g.release(m.ready, elapsed):
         m.p.push(g)

@@ -52,8 +52,8 @@ def _repair(scheduler: Scheduler) -> None:
     """No M has a P. A G that ends up in two queues still runs once: its state decides."""
     scheduler.searching.clear()
     if not scheduler.ms:  # An interrupted step may have died with a turn or a place in a lane.
-        for gate in scheduler.turns, scheduler.blocked, scheduler.busy:
-            gate.forget_steps()
+        for barrier in scheduler.turns, scheduler.blocked, scheduler.busy:
+            barrier.forget_steps()
     for p in scheduler.ps:
         p.m = None
         scheduler.idle.add(p)

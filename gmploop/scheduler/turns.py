@@ -12,10 +12,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
+from gmploop.scheduler.barrier import Barrier
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
-from gmploop.scheduler.gate import Gate
 
 if TYPE_CHECKING:
     from gmploop.scheduler.permit import Permit
@@ -29,21 +29,21 @@ _NEGLIGIBLE = 0.1  # A share of the time.
 _SHORTEST_REST, _LONGEST_REST = 0.1, 1.6
 
 
-class Turns(Gate):
-    """A gate that is open to readers while home neither has nor wants the turn."""
+class Turns(Barrier):
+    """A barrier that is open to readers while home neither has nor wants the turn."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__(scheduler.enqueue)
         self._scheduler = scheduler
-        # Counts the changes of turn: odd while the gate is shut. Written by home, under _lock.
+        # Counts the changes of turn: odd while the barrier is shut. Written by home, under _lock.
         self.epoch = 1
-        self.home_has_it = True  # Home's: the gate is shut, and no reader is left.
-        self.home_waits = False  # Written under _lock: the gate is shut, and some are left.
+        self.home_has_it = True  # Home's: the barrier is shut, and no reader is left.
+        self.home_waits = False  # Written under _lock: the barrier is shut, and some are left.
         self._readers = 0  # Guarded by _lock.
         self._expected = 0  # Guarded by _lock: readers that waited for this turn, yet to begin.
         self._news = Bell()  # Rung for home by the last of those to begin, and the last to end.
         self._waiting_since = 0.0  # Written under _lock.
-        self._opened = 0.0  # Home's: when it last opened the gate to readers that waited.
+        self._opened = 0.0  # Home's: when it last opened the barrier to readers that waited.
         # The epoch in which a common check last passed. Guarded by dict's atomic operations.
         self._passed: dict[Callable[[], bool], int] = {}
         self._account = _Account()  # Written under _lock.
@@ -141,7 +141,7 @@ class Turns(Gate):
         return False
 
     def end_home(self, fresh: Permit | None = None) -> None:
-        """Open the gate. `fresh` is a permit whose facts home has just found to be true."""
+        """Open the barrier. `fresh` is a permit whose facts home has just found to be true."""
         self.home_has_it = False
         with self._lock:
             opens, self.epoch = self.epoch & 1, self.epoch + (self.epoch & 1)

@@ -23,11 +23,11 @@ from spreading import (
 
 import gmploop
 from gmploop import isolation
-from gmploop.compat.runtime import runs_in_parallel
 from gmploop.placement import background
+from support.build import IN_PARALLEL
 
 pytestmark = pytest.mark.gmploop_only
-without_the_gil = pytest.mark.skipif(not runs_in_parallel(), reason="Python code stays at home")
+without_the_gil = pytest.mark.skipif(not IN_PARALLEL, reason="Python code stays at home")
 CALLERS = 12  # Three times as many as there are Ps.
 
 
@@ -58,7 +58,7 @@ async def test_heavy_tasks_use_several_ps():
     assert sum(p.steps > 0 for p in gmploop.stats().ps) > 1
 
 
-@pytest.mark.skipif(runs_in_parallel(), reason="this is about the GIL")
+@pytest.mark.skipif(IN_PARALLEL, reason="this is about the GIL")
 async def test_with_the_gil_pure_python_stays_home():
     await asyncio.gather(*[compute(100_000) for _ in range(8)])
     assert not asyncio.get_running_loop().scheduler.ps

@@ -54,7 +54,6 @@ class Baseline:
         deadline = monotonic() + _FREEING_TIME
         while monotonic() < deadline:
             scheduler.free_garbage()
-            scheduler.threads.stir()
             await asyncio.sleep(_FREEING_TIME / 4)
             if self.record(count()):
                 return True

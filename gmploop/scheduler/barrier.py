@@ -1,4 +1,4 @@
-"""A gate lets only some steps begin. A G that it turns away waits there, and holds no thread."""
+"""A barrier lets only some steps begin. A G that it turns away waits there, and holds no thread."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from gmploop.scheduler.g import G
 
 
-class Gate:
+class Barrier:
     """Lanes and turns are its two kinds. Each has its own `enter` and `leave`."""
 
     def __init__(self, enqueue: Callable[[G], None]) -> None:
@@ -36,7 +36,7 @@ class Gate:
                 queue.appendleft(g)
             else:
                 queue.append(g)
-        self.wake()  # The gate may have opened since the G was turned away.
+        self.wake()  # The barrier may have opened since the G was turned away.
 
     def wake(self, count: int = 1) -> None:
         """Have up to so many Gs try again, if they could enter now."""
