@@ -45,6 +45,8 @@ HANDLERS = [
     Row("http-browser", "Handler: hello world, with a browser's headers",
         Http("/", headers=load.BROWSER), (Target(0.95, PER_CORE),)),
     Row("http-shared", "Handler: writes shared state", Http("/count")),
+    Row("http-gated", "Handler: writes shared state, then 3 ms of Python",
+        Http("/count-and-compute"), (Target(1.7, "uvloop"),), stretch=2),
     Row("http-home", "App that stays wholly at home",
         Http("/count", app="benchmarks.workloads.web:make_stateful_app"), (NEAR_UVLOOP,)),
     Row("http-blocking", "Handler: blocks for 10 ms", slow("/block", 64),
@@ -87,6 +89,8 @@ UNEVEN = [
 PROGRAMS = [
     Row("gather-cpu", "gather: 48 uneven CPU-bound tasks", Program("tasks:gather_cpu"),
         (Target(1.85, "uvloop"),)),
+    Row("gather-gated", "gather: 48 CPU-bound tasks that append to one list",
+        Program("tasks:gather_recording"), (Target(1.5, "uvloop"),)),
     Row("gather-blocking", "gather: 50 tasks that block for 20 ms",
         Program("tasks:gather_blocking"), (Target(20, "uvloop"),), (Target(15, "asyncio"),)),
     Row("gather-trivial", "gather: 100,000 trivial tasks", Program("tasks:gather_trivial"),

@@ -25,6 +25,17 @@ async def gather_cpu() -> int:
     return len(await asyncio.gather(*(crunch(1 + number * 7 % 16) for number in range(48))))
 
 
+async def crunch_and_record(milliseconds: int, results: list[int]) -> None:
+    result = compute(milliseconds)
+    results.append(result)
+
+
+async def gather_recording() -> int:
+    results: list[int] = []
+    await asyncio.gather(*(crunch_and_record(1 + n * 7 % 16, results) for n in range(48)))
+    return len(results)
+
+
 async def gather_blocking() -> int:
     return sum(await asyncio.gather(*(nap() for _ in range(50))))
 

@@ -38,6 +38,12 @@ async def count(request: web.Request) -> web.Response:
     return web.Response(text=str(hits))
 
 
+async def count_and_compute(request: web.Request) -> web.Response:
+    global hits
+    hits += 1
+    return web.Response(text=str(compute(3)))
+
+
 async def block(request: web.Request) -> web.Response:
     time.sleep(0.01)
     return web.Response(text="done")
@@ -73,6 +79,7 @@ def make_app(static_folder: str | None = None) -> web.Application:
     app.router.add_get("/rows", rows)
     app.router.add_get("/cpu/{milliseconds}", cpu)
     app.router.add_get("/count", count)
+    app.router.add_get("/count-and-compute", count_and_compute)
     app.router.add_get("/block", block)
     app.router.add_get("/bcrypt", hash_password)
     app.router.add_get("/compress", compress)

@@ -401,6 +401,27 @@ def test_a_program_that_looks_at_its_coroutines_keeps_them(tmp_path):
     assert gmploop.run(gated.load(tmp_path, source)["main"]()) == ([True], True)
 
 
+def test_gates_that_switch_off_and_on_lose_no_release(tmp_path, monkeypatch):
+    monkeypatch.setenv("GMPLOOP_COST_RULE", "on")
+    monkeypatch.setattr("gmploop.placement.gates.waits.TRIAL", 7)
+    monkeypatch.setattr("gmploop.placement.gates.gating._TRY_EVERY", 0)
+    source = """
+        from gmploop.placement.gates.waits import here
+        lock = asyncio.Lock()
+        async def fetch(reader):
+            async with lock:
+                await asyncio.sleep(0.0001)
+                return await reader.readline()
+        async def user(reader, number):
+            here.last_heavy = here.passes_left = 0
+            for _ in range(100):
+                await fetch(reader)
+                log.append((lock.locked(), here.is_on))
+    """
+    _, program = gated.run(tmp_path, source)
+    assert set(program["log"]) == {(False, False), (False, True)}
+
+
 def test_a_function_whose_source_has_changed_is_left_alone(tmp_path):
     source = """
         async def user(reader, number):

@@ -26,6 +26,7 @@ _SHARING = frozenset({"add", "append", "extend", "print", "put_nowait", "update"
 _STORES = frozenset({"STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SUBSCR"})
 _MOST_REMADE = 1024  # Tasks of one function, in a program without I/O.
 _LARGEST_FILE = 16_000  # Bytes.
+_TRY_EVERY = 0.5  # Seconds. Gates that have found nothing heavy switch themselves off.
 _BUSY = 0.5  # A share of the time.
 
 
@@ -38,18 +39,19 @@ class Gating:
         self._files: set[str] = set()  # Those whose first task has been made.
         self._remade: dict[CodeType, int] = {}  # How many tasks each function has had.
         # The monitor's.
-        self._since = self._parked = 0.0
+        self._since = self._parked = self._next_trial = 0.0
         self._modules = 0  # How many there were when all files were last given gates.
         self._scheduler.monitor.duties.append(self._watch_home)
 
     @contextmanager
     def at_home(self) -> Iterator[None]:
         """Gates open only on the thread that is in this block."""
-        outer, waits.here.decision = waits.here.decision, self._decision
+        here = waits.here
+        outer, here.decision, here.is_on = (here.decision, here.is_on), self._decision, True
         try:
             yield
         finally:
-            waits.here.decision = outer
+            here.decision, here.is_on = outer
 
     def prepare(self, coro: Any) -> Any:
         """Return the coroutine that a new task should run in place of this one."""
@@ -89,6 +91,9 @@ class Gating:
     def _watch_home(self, now: float) -> bool:
         """A duty of the monitor."""
         home, seconds = self._scheduler.home, now - self._since
+        if waits.gated and now > self._next_trial and not home.parked_since:
+            self._next_trial = now + _TRY_EVERY
+            home.call(_switch_on)
         if seconds >= _LOOK_EVERY and self._modules != len(sys.modules):
             parked = home.parked_time + now - (home.parked_since or now)
             is_busy = parked - self._parked < seconds * _BUSY and not home.waits_for_steps
@@ -107,6 +112,10 @@ class Gating:
 def _is_large(file: str) -> bool:
     """Compiling such a file would hold home up. It gets its gates in the background."""
     return os.path.exists(file) and os.path.getsize(file) > _LARGEST_FILE
+
+
+def _switch_on() -> None:
+    waits.here.is_on = waits.here.decision is not None
 
 
 def _gate_all_files() -> None:

@@ -3,7 +3,7 @@
 The statements between two awaits are a run. With two statements, it becomes:
 
     try:
-        if RUN.begin(): await RUN.move()
+        if HERE.is_on and RUN.begin(): await RUN.move()
         first()
         if RUN.is_used and RUN.reach(2): await RUN.move()
         second()
@@ -81,8 +81,8 @@ class Rewriter(ast.NodeVisitor):
         start = int(ast.get_docstring(node) is not None)
         if body := node.body[start:]:
             self._first = next((each for each in body if not self._is_quiet(each)), None)
-            gated = self._finally(self._block(body, is_last=True), "WAITS.leave()")
-            node.body[start:] = [*self._code("WAITS.enter()", body[0]), *gated]
+            gated = self._finally(self._block(body, is_last=True), "if HERE.is_on: WAITS.leave()")
+            node.body[start:] = [*self._code("if HERE.is_on: WAITS.enter()", body[0]), *gated]
 
     # Making new statements.
 
@@ -93,7 +93,7 @@ class Rewriter(ast.NodeVisitor):
             vars(node).update(lineno=place.lineno, end_lineno=place.lineno)
             vars(node).update(col_offset=place.col_offset, end_col_offset=place.col_offset)
         nodes = {}
-        for name, part in {"WAITS": waits, **parts}.items():
+        for name, part in {"WAITS": waits, "HERE": waits.here, **parts}.items():
             if not isinstance(part, ast.expr):
                 self.objects[key := f"\0{id(part)}"] = part
                 part = ast.copy_location(ast.Constant(key), tree.body[0])
@@ -101,7 +101,7 @@ class Rewriter(ast.NodeVisitor):
         return _Filler(nodes).visit(tree).body  # type: ignore[no-any-return]
 
     def _clear(self, place: ast.stmt) -> list[ast.stmt]:
-        return self._code("WAITS.clear()", place)
+        return self._code("if HERE.is_on: WAITS.clear()", place)
 
     def _finally(self, body: list[ast.stmt], text: str, **parts: object) -> list[ast.stmt]:
         last = self._code(text, body[-1], **parts)
@@ -118,7 +118,7 @@ class Rewriter(ast.NodeVisitor):
             elif self._is_plain_await(each):
                 self._note_if_last(each, is_last=is_last and each is body[-1])
                 if not run and (call := self._quiet_call(each)):
-                    gated.append(self._noted(call))
+                    gated.append(self._noted(each, call))
                 else:
                     gated += self._run([*run, each], ends_function=False)
                 run = []
@@ -158,7 +158,7 @@ class Rewriter(ast.NodeVisitor):
         if ends and not self._is_enclosed and self._awaits_on[node.value.lineno] == 1:
             self.last_lines.add(node.value.lineno)
 
-    def _quiet_call(self, node: Any) -> Any:
+    def _quiet_call(self, node: Any) -> ast.Call | None:
         """If a plain `await` only calls a function with variables, have `waits` look at that."""
         call = node.value.value
         if not isinstance(call, ast.Call):
@@ -169,16 +169,15 @@ class Rewriter(ast.NodeVisitor):
         if name and all(map(self._is_quiet, [receiver, *call.args, *named])):
             text = f"WAITS.calling(IT, {name!r}, RECEIVER)"
             found = self._code(text, call.func, IT=call.func, RECEIVER=receiver)[0].value
-            call.func = ast.copy_location(found, call.func)
-            return node
+            return ast.copy_location(ast.Call(found, call.args, call.keywords), call)
         return None
 
-    def _noted(self, node: Any) -> Any:
+    def _noted(self, node: Any, call: ast.Call | None = None) -> Any:
         """Copy a plain `await` statement, so that it tells `waits` what it has awaited."""
-        text = "WAITS.after(WAITS.note(IT), await WAITS.take())"
+        text = "WAITS.after(WAITS.note(IT), await WAITS.take()) if HERE.is_on else PLAIN"
         awaited, node = node.value, copy.copy(node)
-        node.value = self._code(text, awaited, IT=awaited.value)[0].value
-        ast.copy_location(node.value.args[1], awaited)
+        node.value = self._code(text, awaited, IT=call or awaited.value, PLAIN=awaited)[0].value
+        ast.copy_location(node.value.body.args[1], awaited)
         return node
 
     def _run(self, body: list[ast.stmt], *, ends_function: bool) -> list[ast.stmt]:
@@ -192,7 +191,9 @@ class Rewriter(ast.NodeVisitor):
         run = Run(Statements(body, parts, *scope, body[0] is self._first, ends_function))
         gated: list[ast.stmt] = []
         for index, each in enumerate(body):
-            test = f"RUN.is_used and RUN.reach({2 * index})" if index else "RUN.begin()"
+            test = (
+                f"RUN.is_used and RUN.reach({2 * index})" if index else "HERE.is_on and RUN.begin()"
+            )
             gated += self._code(f"if {test}: await RUN.move()", each, RUN=run)
             usual = self._with_inner_gate(each, parts[index], run, 2 * index + 1)
             if ends_function and (split := with_arguments_first(each)):
@@ -256,7 +257,11 @@ class Rewriter(ast.NodeVisitor):
             handler.body = self._clear(handler.body[0]) + self._block(handler.body)
         if node.finalbody:
             node.finalbody = self._clear(node.finalbody[0]) + self._block(node.finalbody)
-        return self._clear(node) + self._finally([node], "WAITS.clear()") if cleanup else [node]
+        return (
+            self._clear(node) + self._finally([node], "if HERE.is_on: WAITS.clear()")
+            if cleanup
+            else [node]
+        )
 
     def _async_with(self, node: ast.AsyncWith) -> list[ast.stmt]:
         for item in node.items:
@@ -272,16 +277,18 @@ class Rewriter(ast.NodeVisitor):
             node.test, start = self._noted(node.test), []
         elif isinstance(node, ast.AsyncFor) and self._is_unchanging(node.iter):
             if self._is_quiet(node.target):
-                start = self._code("WAITS.after_item(IT)", node, IT=node.iter)
+                start = self._code("if HERE.is_on: WAITS.after_item(IT)", node, IT=node.iter)
         else:
             self._after_awaits(node)
         is_choice = isinstance(node, ast.If | ast.Match)
         for owner, field in _blocks_of(node):
             gated = self._block(getattr(owner, field))
             if not is_choice:
-                gated = self._finally(gated, "WAITS.clear()")
+                gated = self._finally(gated, "if HERE.is_on: WAITS.clear()")
             setattr(owner, field, (start if field == "body" else self._clear(node)) + gated)
-        return self._clear(node) + ([node] if is_choice else self._finally([node], "WAITS.clear()"))
+        return self._clear(node) + (
+            [node] if is_choice else self._finally([node], "if HERE.is_on: WAITS.clear()")
+        )
 
     def _is_unchanging(self, node: ast.expr) -> bool:
         return getattr(node, "id", "") in self._variables.bound_once - self._variables.rebound

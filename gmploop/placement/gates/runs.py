@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _TIME_EVERY = 64  # Passes, while a run is light.
 _WORTH_A_VERDICT = 0.02  # Seconds in heavy statements.
 _WHILE_JUDGING = 2  # Passes between looks for a verdict.
+_LATELY = 2.0  # Seconds.
 _FORGIVEN = 0.8  # Of the waste, at each trip.
 _LONGEST_REST = 1024  # Passes, after none of a run's spans could leave.
 _WAITING = Waiting(looks_blocking=bool, other_timers=list)
@@ -60,11 +61,14 @@ class Run:
     # The gates. True means "await move()".
 
     def begin(self) -> bool:
-        if here.decision is not None:
-            self._rest -= 1
-            if self._rest < 0:
-                return self._look(here.decision, sys._getframe(1))
+        assert here.decision is not None
+        self._rest -= 1
+        if self._rest < 0:
+            return self._look(here.decision, sys._getframe(1))
         waits.clear()
+        here.passes_left -= 1
+        if here.passes_left < 0:
+            here.passes_left, here.is_on = waits.TRIAL, monotonic() - here.last_heavy < _LATELY
         return False
 
     def reach(self, position: int) -> bool:
@@ -72,13 +76,13 @@ class Run:
             return here.away.stops_at(position, sys._getframe(1))
         if here.timed is self:
             self._note_time(position)
-        elif self._plans and self._rest < 0 and here.decision is not None:
+        elif self._plans and self._rest < 0 and here.is_on and here.decision is not None:
             plans = [each for each in self._plans if each.start == position]
             return bool(plans) and self._leave(here.decision, sys._getframe(1), plans)
         return False
 
     def starts_at(self, position: int) -> bool:
-        is_looking = self._rest < 0 and here.decision is not None and here.away is None
+        is_looking = self._rest < 0 and here.is_on
         return is_looking and any(each.start == position for each in self._plans[:1])
 
     def stops_at(self, position: int) -> bool:
@@ -124,6 +128,7 @@ class Run:
             self._rest, self.is_used = _TIME_EVERY, self._has_left
         else:
             self._heavy_seconds += seconds
+            here.last_heavy = self._since
 
     def _ask_for_plans(self, decision: Decision, frame: FrameType) -> None:
         code, line = recompiled.original(frame.f_code), self._statements.body[0].lineno
@@ -207,6 +212,7 @@ class Run:
             return None
         self._next_rest, self._has_left, self.is_used = 1, True, True
         self._waste *= _FORGIVEN
+        here.last_heavy = monotonic()
         if plan is not self._plans[0]:
             self._plans = [plan, *(each for each in self._plans if each is not plan)]
         permit = decision.permit_for(verdict, self._cost, context := copy_context(), frame)

@@ -49,6 +49,7 @@ FRAMEWORKS = (
 )  # fmt: skip
 """Modules that await the application's handlers."""
 
+TRIAL = 1000  # Passes, after which the gates are switched off unless some run was heavy lately.
 _LOCKS = (asyncio.Lock, asyncio.Semaphore, asyncio.BoundedSemaphore)
 _WAIT_FOR = asyncio.wait_for.__code__ if sys.version_info >= (3, 12) else None
 
@@ -67,6 +68,9 @@ class Wait:
 class _Here(threading.local):
     def __init__(self) -> None:
         self.decision: Decision | None = None  # Set while this thread is the home of a loop.
+        self.is_on = False  # If not, gated code skips nearly all of these calls.
+        self.passes_left = TRIAL  # Through gates, until it is asked whether they are of any use.
+        self.last_heavy = 0.0  # When a run was last found heavy.
         self.fresh = 0  # The id of the frame that has done nothing since a wait.
         self.wait = Wait.REQUEST  # Which sort that was.
         self.called_back: object = None  # The last step in which gated code returned to a library.
@@ -236,6 +240,8 @@ def take() -> Any:
 
 
 def after(awaited: int | tuple[int, int] | None, result: T) -> T:
+    if not here.is_on:
+        return clear(result)
     if type(awaited) is tuple:
         if awaited[1] == _round() or here.called_back == _step():
             return clear(result)
@@ -260,7 +266,7 @@ def after_item(iterable: object) -> None:
 def _method(target: object, name: str) -> Any:
     """Find a special method as Python does, or None."""
     for base in type(target).__mro__:
-        if (found := vars(base).get(name)) is not None:
+        if (found := base.__dict__.get(name)) is not None:
             bind = getattr(type(found), "__get__", None)
             return found if bind is None else bind(found, target, type(target))
     return None
@@ -279,7 +285,9 @@ class _Manager:
 
     def __aexit__(self, *error: Any) -> Awaitable[Any]:
         cls = type(self._manager)
-        if here.fresh != id(sys._getframe(1)) or error[0] is not None:
+        if not here.is_on:
+            pass
+        elif here.fresh != id(sys._getframe(1)) or error[0] is not None:
             clear()
         elif cls in _LOCKS:
             here.releases.append(self._manager)
