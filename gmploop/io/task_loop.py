@@ -23,7 +23,7 @@ T = TypeVar("T")
 class TaskLoop(BaseLoop):
     """All of the loop that a server builds on. `Loop` adds the sockets and the servers."""
 
-    __slots__ = ("_plain",)
+    __slots__ = ("_unmarked",)
     _default_executor: Any
 
     def __init__(self, procs: int, prepare_for_threads: Callable[[], None]) -> None:
@@ -31,7 +31,7 @@ class TaskLoop(BaseLoop):
         super().__init__(procs)
         self.decision = Decision(self.scheduler, prepare_for_threads)
         self.placement = Placement(self.scheduler, self.decision)
-        self._plain = self.placement.plain
+        self._unmarked = self.placement.unmarked
         self._gating = Gating(self.decision)
         self._choosing_executor = threading.RLock()  # Guards writes to `_default_executor`.
         self.jobs: set[Job] = set()  # The default executor's. Guarded by its atomic operations.
@@ -50,13 +50,13 @@ class TaskLoop(BaseLoop):
         g = self._here.g
         if g is not self._home and not (g.tasks_inside and internals.CURRENT_TASK_PER_THREAD):
             self._note_task_in(g)
-        is_plain = id(getattr(coro, "cr_code", None)) in self._plain
-        if not is_plain and g is self._home:
+        is_unmarked = id(getattr(coro, "cr_code", None)) in self._unmarked
+        if not is_unmarked and g is self._home:
             coro = self._gating.prepare(coro)
         if not (options and options.get("eager_start")):
             if options and options.get("context") is not None:
                 return self.create_staying_task(coro, **options)
-            if not is_plain:
+            if not is_unmarked:
                 self.placement.announce(coro)
         if self._checked or self._task_factory is not None:
             return from_caller(super().create_task(coro, **options))

@@ -78,7 +78,7 @@ class Decision:
         """
         if self.obstacle(verdict) or not (cost is None or self.is_worth_a_trip(cost)):
             return False
-        if verdict.level.name == "READING" and not self.scheduler.turns.pay():
+        if verdict.level.name == "READING" and not self.scheduler.turns.are_worthwhile():
             return False
         return self.get_ready()
 

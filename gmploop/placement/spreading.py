@@ -46,7 +46,7 @@ class Placement:
         self._decision = decision
         # Each of these four is guarded by its own atomic operations.
         self.sites: dict[object, Site] = {}  # By the id of the code, or a tuple of several.
-        self.plain: set[int] = set()  # The keys of the sites whose tasks get no marker.
+        self.unmarked: set[int] = set()  # The keys of the sites whose tasks get no marker.
         self.staying: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
         self._spread: weakref.WeakSet[G] = weakref.WeakSet()  # Of the tasks that batches took.
         self._batches = Batches(scheduler, decision, self)
@@ -56,14 +56,14 @@ class Placement:
         scheduler.monitor.duties.append(self._watch_home)
 
     def announce(self, coro: Any) -> None:
-        """Call this just before making a task whose site is not plain."""
+        """Call this just before making a task whose site is not unmarked."""
         if type(coro) is not CoroutineType:
             return
         scheduler = self._scheduler
         site = self._site_of_task(coro)
         if not self._decision.is_worth_trying(site):
             if not site.wraps:
-                self.plain.add(id(site.code))
+                self.unmarked.add(id(site.code))
         elif scheduler.here.g is scheduler.home:
             scheduler.home.ready.append(self.marker)
         elif self._should_dock(site, coro):
@@ -75,7 +75,7 @@ class Placement:
         site = self.sites.get(key)
         if site is None:
             if len(self.sites) >= _MOST_SITES:
-                self.plain.clear()
+                self.unmarked.clear()
                 self.sites.clear()
             site = self.sites[key] = Site(code, *wrapped)
         return site
@@ -154,7 +154,7 @@ class Placement:
             return None
         site.probes += 1
         if site.cost.is_heavy():
-            self.plain.discard(id(site.code))
+            self.unmarked.discard(id(site.code))
         permit = self._decision.permit_for(verdict, site.cost, context, task.get_coro())
         driver = TaskDriver(task, own_step, context, scheduler.home, permit, site)
         self._spread.add(driver.g)
@@ -188,7 +188,7 @@ class Placement:
         site = self.site_started_by(home.ready[0]) or site
         if not site.cost.is_heavy() and not site.is_trivial:
             site.forget()
-            self.plain.discard(id(code))
+            self.unmarked.discard(id(code))
         self._batches.run()
 
 

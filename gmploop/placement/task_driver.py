@@ -204,7 +204,7 @@ class TaskDriver(Driver):
         del self.task.cancel, self.task.get_coro, self._inherited
         self._locals.let_go()
         assert self.g.permit is not None
-        self.g.permit.holds = bool  # It refers to the arguments too.
+        self.g.permit.holds = bool  # It gives False, and lets go of what the check held.
         self._own_step, self._passed_on_by = None, ()
         if self.site is not None:
             self.site.life.record(self.g.spent)

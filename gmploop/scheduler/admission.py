@@ -38,7 +38,7 @@ class Admission:
         self.refused_by = None
         self.stopwatch.reset()
         if permit.reads and not self._reading_since:
-            if g.refusals > _MOST_REFUSALS or not (turns.pay() or g.ordered):
+            if g.refusals > _MOST_REFUSALS or not (turns.are_worthwhile() or g.ordered):
                 return False
             if not turns.enter():
                 self.refused_by = turns

@@ -15,7 +15,7 @@ class Barrier:
     def __init__(self, enqueue: Callable[[G], None]) -> None:
         self._enqueue = enqueue
         self._lock = threading.RLock()
-        self.queues: dict[Hashable, deque[G]] = {}  # Written under _lock. None is empty.
+        self.queues: dict[Hashable, deque[G]] = {}  # Written under _lock. No queue is empty.
 
     def _queue_for(self, g: G) -> Hashable:
         """Return the key of the queue in which this G should wait. The lock is held."""

@@ -20,10 +20,10 @@ Only one P is woken at a time. Before it starts a step, it wakes the next if the
 Python cannot preempt a step. So a step that blocks or computes for long keeps its thread and loses
 its P to a new M: the monitor takes it, or the step gives it up if such steps did so before.
 
-Lock order: the scheduler's, a G's, then a poller's. The locks of turns, lanes, alarms, outboxes,
-the monitor and the thread cache are leaves. No lock is held while application code runs, but a
-finalizer or a signal handler can break in anywhere and post to a G. So the locks on that path are
-reentrant.
+Lock order: a P's `polling`, the scheduler's, a G's, then a poller's own. The locks of turns, lanes,
+alarms, outboxes, the monitor and the thread cache are leaves. No lock is held while application
+code runs, but a finalizer or a signal handler can break in anywhere and post to a G. So the locks
+on that path are reentrant.
 """
 
 from __future__ import annotations
@@ -330,7 +330,7 @@ class Scheduler:
                 self.home.call(g.merge_here)  # If it is in a step then, it merges when that ends.
 
     def run(self, clock: Callable[[], float]) -> None:
-        """Run until home is told to stop. On return, no step is running anywhere."""
+        """Run until home is told to stop. On return, only steps that were left behind still run."""
         stopping.run(self, clock)
 
     def close(self) -> None:

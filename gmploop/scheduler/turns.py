@@ -48,7 +48,7 @@ class Turns(Barrier):
         self._passed: dict[Callable[[], bool], int] = {}
         self._account = _Account()  # Written under _lock.
 
-    def pay(self) -> bool:
+    def are_worthwhile(self) -> bool:
         """Say whether readers gain by running away from home at present."""
         return not self._account.rest_until or monotonic() > self._account.rest_until
 

@@ -99,7 +99,7 @@ class Excursions:
             return await excursion
         finally:
             self._cost.record(excursion.g.spent)
-            permit.holds = bool  # It may hold the handler's variables, and an M may hold it.
+            permit.holds = bool  # It gives False, and lets go of what the check held.
 
     async def _run(self, request: Any) -> Any:
         if not await _has_whole_body(request):

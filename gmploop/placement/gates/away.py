@@ -71,7 +71,7 @@ class Away:
         return then is None or now is None or len(then) != len(now) or any(map(is_not, then, now))
 
     def end(self) -> None:
-        self.permit.holds = bool  # It refers to the variables, and an M may hold it.
+        self.permit.holds = bool  # It gives False, and lets go of what the check held.
         del self.frame, self._held, self.on_return, self.what_it_reads, self._read
         here.releases += self.releases
         waits.clear()
