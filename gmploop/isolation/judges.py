@@ -107,6 +107,7 @@ def _verdict(analysis: Analysis) -> Verdict:
         uses_request_state=Effect.USES_REQUEST_STATE in effects,
         spawns=Effect.SPAWNS in effects,
         reads_clock=Effect.READS_CLOCK in effects,
+        is_visible=bool(analysis.visible_calls or analysis.trusts),
         tiny=analysis.tiny,
         shares_arguments=any(map(_can_change, (*arguments, *inherited))),
         uses_context=bool(inherited),

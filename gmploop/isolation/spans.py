@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
-from types import CodeType
-from typing import Any
+from types import CodeType, SimpleNamespace
+from typing import Any, Generic
 
 from gmploop.compat import refcounts
 from gmploop.isolation import catalogue, judges
@@ -30,6 +31,7 @@ _MOST_KINDS = 64
 _HOLDERS = 2  # Of a value that only one variable has: the frame, and the copy of its variables.
 _OUTLASTING = Effect.USES_CONNECTION | Effect.USES_TASK | Effect.SPAWNS
 _REPEATABLE = Effect.RELEASES_GIL | Effect.VARIES | Effect.USES_REQUEST_STATE
+_LISTED = {*classes.CONTAINERS, Counter, defaultdict, Generic, SimpleNamespace, object}
 _SLOW_TO_CHECK = judges.at_home(None, "holds data that is slow to check", name="the coroutine")
 
 
@@ -165,15 +167,23 @@ def _roots_if_repeatable(analysis: Analysis) -> list[tuple[Path, Source]] | None
     has_effects = analysis.effects & ~_REPEATABLE or analysis.visible_calls or analysis.trusts
     if has_effects or not analysis.reads_only_paths:
         return None
-    for cls in {cls for path in analysis.paths() for cls in path.types}:
-        is_listed = classes.container_base(cls) or catalogue.is_ordinary(cls)
-        if not (is_listed or catalogue.is_scalar(cls)):  # As with an array's numbers.
-            return None
+    if not all(_shows_its_state(cls) for path in analysis.paths() for cls in path.types):
+        return None
     methods = [(Path("", [], fixed=False), source) for source in analysis.class_attributes]
     return methods + [
         (root, source or analysis.guards.source_of(root.objects[0]))
         for root, source in analysis.roots
     ]
+
+
+def _shows_its_state(cls: type) -> bool:
+    """Say whether a path lists all that instances hold. It lists no array's numbers, for one."""
+    if cls in _LISTED or catalogue.is_scalar(cls) or catalogue.is_record(cls):
+        return True
+    hidden = (
+        base for base in classes.mro(cls) if base not in _LISTED and classes.is_compiled(base)
+    )
+    return catalogue.is_application_class(cls) and not any(hidden)
 
 
 def _contents(*roots: tuple[Path, Source]) -> list[object] | None:

@@ -59,6 +59,8 @@ class Verdict:
     spawns: bool = False
     """It may leave tasks or callbacks behind, which need this verdict for as long as they run."""
     reads_clock: bool = False
+    is_visible: bool = False
+    """It may log, or use something else that is safe for threads and that others can see."""
     tiny: bool = False
     """It has no loop, recursion or heavy call."""
     shares_arguments: bool = False

@@ -295,6 +295,21 @@ await reader.readline()
 key = first_free()
 seen.add(key)
 log.append(key)
+## bytes that change in place
+seats = bytearray(99)
+---
+await reader.readline()
+seat = (seats.index(0), heavy(30_000))[0]
+seats[seat] = 1
+log.append(seat + 1)
+## the order of a dictionary
+import collections
+backends = collections.OrderedDict.fromkeys(range(1, 99))
+---
+await reader.readline()
+oldest = (next(iter(backends)), heavy(30_000))[0]
+backends.move_to_end(oldest)
+log.append(oldest)
 ## a variable that the span assigns too
 mine = 0
 await reader.readline()
@@ -361,6 +376,19 @@ def test_a_timeout_does_not_overtake_the_step(tmp_path):
         return log[-1], limit.expired()
     """
     assert end_with(tmp_path, ending + WHEN_AWAY) == ("away", False)
+
+
+def test_anyios_deadline_does_not_overtake_the_step_either(tmp_path):
+    ending = """
+        import anyio
+        with anyio.CancelScope() as scope:
+            expire = lambda: asyncio.get_running_loop().call_soon(scope.cancel)
+            watcher = asyncio.create_task(when_away(expire))
+            await work(session, 3_000_000)
+        await watcher
+        return log[-1], len(log), scope.cancelled_caught
+    """
+    assert end_with(tmp_path, ending + WHEN_AWAY) == ("away", 4, False)
 
 
 @pytest.mark.parametrize(
@@ -486,6 +514,35 @@ def test_tasks_that_compute_and_then_share_keep_their_order(tmp_path):
                 tasks[5].cancel()
     """
     assert "away" in run_jobs(tmp_path, job)
+
+
+def test_a_task_that_is_cancelled_before_its_turn_neither_logs_nor_hangs(tmp_path):
+    job = """
+        import logging.handlers
+        logger = logging.Logger("jobs")
+        logger.addHandler(lines := logging.handlers.BufferingHandler(99))
+        async def job(number, own):
+            while number > 4:
+                heavy(%s)
+            place = heavy(100_000)
+            SERVED.append(place)
+            if number == 4:
+                log.append([task.cancel() for task in tasks[5:]])
+                log.append(heavy(100_000) and len(lines.buffer))
+    """
+    run_jobs(tmp_path, job % "100")
+    run_jobs(tmp_path, job % "logger.warning('started') or 100")
+
+
+def test_the_index_of_an_addition_is_worked_out_first(tmp_path):
+    job = """
+        import collections
+        log.append(collections.Counter())
+        totals = log[0]
+        async def job(number, own):
+            totals[own[0]] += len(heavy(100_000)) + (own.insert(0, -1) or 0)
+    """
+    run_jobs(tmp_path, job)
 
 
 def test_a_task_does_not_read_early_what_an_earlier_one_writes(tmp_path):

@@ -84,7 +84,7 @@ class Stage:
             require(not runs, "a callback ran twice")
             runs.append(True)
             self.perform(g, action or self.world.preempt, *arguments)
-            self.are_worthwhile()
+            self.pay()
 
         return callback
 
@@ -100,7 +100,7 @@ class Stage:
         action(*arguments)
         del self.inside[here]
 
-    def are_worthwhile(self):
+    def pay(self):
         self.owed -= 1
         if not self.owed:
             self.home.call(self.loop.stop)
@@ -120,7 +120,7 @@ class Stage:
 
     def outsider(self, action):
         self.owed += 1
-        self.world.spawn(lambda: (action(), self.are_worthwhile()))
+        self.world.spawn(lambda: (action(), self.pay()))
 
     def dawdle(self):
         if pause := self.random.choice([0, 0, 0, 0.0005, 0.004, 0.004, 0.03]):
@@ -263,7 +263,7 @@ def descriptors(stage, terms=lambda: None):
         if not unread[fd]:
             world.readable.discard(fd)
         stage.dawdle()
-        stage.are_worthwhile()
+        stage.pay()
 
     def send():
         for _ in range(8):
@@ -434,7 +434,7 @@ def channels(stage):
         require(sorted(sent) == sorted(received), "an item was lost or doubled")
 
     stage.owed += 1
-    loop.create_task(main()).add_done_callback(lambda task: (task.result(), stage.are_worthwhile()))
+    loop.create_task(main()).add_done_callback(lambda task: (task.result(), stage.pay()))
 
 
 PLAYS = queues, ping_pong, descriptors, lanes, readers, contested_turn, docking, ordered_rounds

@@ -22,6 +22,7 @@ from gmploop.placement.gates.away import Away
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle
+from gmploop.scheduler.interrupts import Interrupted, raise_in
 from gmploop.scheduler.scheduler import Scheduler
 
 _AHEAD = 8  # Places in home's FIFO, for each P.
@@ -93,4 +94,8 @@ class EarlyStart:
         context.run(own_step)
 
     def _has_ended(self) -> bool:
-        return self._is_over or self._ended.wait(0.1)
+        if self._is_over or self._ended.wait(0.1):
+            return True
+        if cancels.is_due(self._task):  # On asyncio it would not have started, and it may not end.
+            raise_in(self._thread, Interrupted)
+        return False

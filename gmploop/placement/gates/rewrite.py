@@ -30,6 +30,7 @@ from gmploop.placement.gates.statements import (
     Statements,
     Variables,
     awaits,
+    bound_in,
     can_repeat,
     catches_cancellation,
     heavy_parts,
@@ -201,7 +202,8 @@ class Rewriter(ast.NodeVisitor):
                     "if RUN.is_used and RUN.starts_at({0}):\n if RUN.reach({0}): await RUN.move()"
                 )
                 (choice,) = self._code(text.format(2 * index + 1), each, RUN=run)
-                choice.body, choice.orelse = [*split[:-1], *choice.body, split[-1]], usual
+                done = self._code(f"del {', '.join(bound_in(split[:-1]))}", each)
+                choice.body, choice.orelse = [*split[:-1], *choice.body, split[-1], *done], usual
                 usual = [choice]
             gated += usual
         gated = self._finally(gated, "if RUN.is_used and RUN.end(): await RUN.move()", RUN=run)

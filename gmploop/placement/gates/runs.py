@@ -34,6 +34,7 @@ _LATELY = 2.0  # Seconds.
 _FORGIVEN = 0.8  # Of the waste, at each trip.
 _LONGEST_REST = 1024  # Passes, after none of a run's spans could leave.
 _WAITING = Waiting(looks_blocking=bool, other_timers=list)
+_UNSTARTED = "it logs, and an earlier task may yet cancel its task"
 _BETWEEN = "it neither follows a wait for the network nor ends a handler"
 
 
@@ -190,6 +191,7 @@ class Run:
                 if (verdict := context.copy().run(self._judge, decision, frame, plan.span)) is None:
                     return
                 held_by = _why_it_stays(verdict, is_first=True, is_last=False)
+                held_by = held_by or _UNSTARTED * verdict.is_visible
                 leave = partial(self._set_out, decision, frame, plan, verdict, held_by)
                 if not verdict.uses_context and (away := context.copy().run(leave)):
                     early.EarlyStart(scheduler, handle, away, more)

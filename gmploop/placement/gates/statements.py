@@ -140,8 +140,7 @@ def heavy_parts(node: ast.stmt) -> list[ast.expr]:
         return []
     parts: list[Any] = []
     if isinstance(node, ast.AugAssign):
-        container = getattr(node.target, "value", node.target)
-        if not _works(node.target) and names_in([container]).isdisjoint(names_in([value])):
+        if not _works(node.target) and names_in([node.target]).isdisjoint(names_in([value])):
             parts = [value]
     elif not is_await and isinstance(node, ast.Assign | ast.AnnAssign):
         parts = [value]

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 import sys
 import types
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextvars import Context
 from functools import partial
 from types import FrameType
@@ -19,6 +19,9 @@ from gmploop.placement.gates.away import Away
 from gmploop.placement.gates.waits import here
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.scheduler import Scheduler
+
+_DEADLINES = ("aiohttp.helpers", "anyio._backends._asyncio", "async_timeout")
+"""Modules whose timers cancel a task."""
 
 
 def task_that_may_leave(frame: FrameType | None) -> asyncio.Task[Any] | None:
@@ -40,10 +43,12 @@ class Trip(Excursion):
 
     def __init__(self, scheduler: Scheduler, task: asyncio.Task[Any], away: Away) -> None:
         super().__init__(scheduler, task.get_coro(), away.permit)
-        self._away = away
+        self._away, self._waiting_task = away, task
         self._away.releases, here.releases, here.fresh = here.releases, [], 0
-        self._away.on_return = partial(self._take_cancellations, task)
-        self._cancellations: list[tuple[object, asyncio.Timeout | None]] = []  # Home's.
+        self._away.on_return = self._take_cancellations
+        # Home's. The messages of cancellations that come at once, and how to put others off.
+        self._messages: list[object] = []
+        self._timeouts: list[Callable[[], object]] = []
 
     def __await__(self) -> Generator[Trip, None, None]:
         try:
@@ -52,19 +57,25 @@ class Trip(Excursion):
             self._away.end()
             raise
 
-    def _take_cancellations(self, task: asyncio.Task[Any]) -> None:
-        for timeout in filter(None, (timeout for _, timeout in self._cancellations)):
-            cancels.postpone(timeout, task)
-        messages = [message for message, timeout in self._cancellations if timeout is None]
-        if messages and task.cancelling():
-            raise asyncio.CancelledError(*[] if messages[-1] is None else messages[-1:])
+    def _take_cancellations(self) -> None:
+        for put_off in self._timeouts:
+            put_off()
+        if self._messages and self._waiting_task.cancelling():
+            raise asyncio.CancelledError(*[] if self._messages[-1] is None else self._messages[-1:])
 
     def cancel(self, msg: object = None) -> bool:
         """The cancellation comes at the end of the span, as if it had struck the wait before.
 
         A timeout's comes after the whole step, as on asyncio.
         """
-        self._cancellations.append((msg, cancels.expiring_timeout(sys._getframe(1))))
+        caller, loop = sys._getframe(1), self.scheduler.loop
+        task = self._waiting_task
+        if timeout := cancels.expiring_timeout(caller):
+            self._timeouts.append(partial(cancels.postpone, timeout, task))
+        elif caller.f_globals.get("__name__") in _DEADLINES and not asyncio.current_task(loop):
+            self._timeouts.append(partial(loop.call_soon, cancels.repeat, task, msg))
+        else:
+            self._messages.append(msg)
         super().cancel(msg)
         return True
 
