@@ -432,7 +432,7 @@ def test_a_program_that_looks_at_its_coroutines_keeps_them(tmp_path):
 def test_gates_that_switch_off_and_on_lose_no_release(tmp_path, monkeypatch):
     monkeypatch.setenv("GMPLOOP_COST_RULE", "on")
     monkeypatch.setattr("gmploop.placement.gates.waits.TRIAL", 7)
-    monkeypatch.setattr("gmploop.placement.gates.gating._TRY_EVERY", 0)
+    monkeypatch.setattr("gmploop.placement.gates.runs._LATELY", 0)
     source = """
         from gmploop.placement.gates.waits import here
         lock = asyncio.Lock()
@@ -441,8 +441,10 @@ def test_gates_that_switch_off_and_on_lose_no_release(tmp_path, monkeypatch):
                 await asyncio.sleep(0.0001)
                 return await reader.readline()
         async def user(reader, number):
-            here.last_heavy = here.passes_left = 0
-            for _ in range(100):
+            here.passes_left = 0
+            for count in range(100):
+                if not count % 10:
+                    asyncio.get_running_loop().call_soon(setattr, here, "is_on", True)
                 await fetch(reader)
                 log.append((lock.locked(), here.is_on))
     """
