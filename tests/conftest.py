@@ -32,6 +32,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "uvloop_too: run this test on uvloop as well")
 
 
+def pytest_collection_modifyitems(items):
+    """The analyser reads every module in the process, so its tests come before others add more."""
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/isolation/"))
+
+
 def pytest_asyncio_loop_factories(config, item):
     return loops.factories_for(item)
 

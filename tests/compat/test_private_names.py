@@ -10,7 +10,7 @@ from asyncio import base_events, format_helpers, futures
 from pathlib import Path
 
 import pytest
-from aiohttp import client, client_proto, http_parser, http_writer, web, web_log, web_protocol
+from aiohttp import client_proto, http_parser, http_writer, web, web_log, web_protocol
 from aiohttp.test_utils import TestClient, TestServer
 
 import gmploop
@@ -61,6 +61,7 @@ ASYNCIO = {
     + since(14, "_watcher"),
     "timer": "_args _callback _cancelled _context _loop _repr _run _source_traceback _when",
     "task": "_asyncio_future_blocking _callbacks _cancel_message _must_cancel _source_traceback",
+    "timeout": "_on_timeout _state",
     "server": "_attach _detach" + since(13, "_clients"),
     "transport": "_buffer _closing _conn_lost _empty_waiter _eof _fatal_error _high_water _loop "
     "_protocol _read_ready__get_buffer _read_ready__on_eof _sock _sock_fd",
@@ -75,7 +76,6 @@ ASYNCIO = {
 NEWER = {"_clients", "_ThreadSafeHandle", "_recursion_count", "_watcher"}
 
 AIOHTTP = {
-    "client": "_BaseRequestContextManager",
     "request": "_client_max_size _finish _headers _match_info _message _method _payload "
     "_payload_writer _rel_url _state _task _version",
     "response": "_body _body_length _chunked _compressed_body _compression _cookies _eof_sent "
@@ -185,7 +185,8 @@ def test_asyncio_has_every_listed_name():
                 | {"asyncio": asyncio, "loop": loop, "timer": loop.call_later(0, int)}
                 | {"task": asyncio.current_task(), "server": listening, "transport": transport}
                 | {"tls_transport": secure, "tls": tls, "policy": internals.DefaultPolicy}
-                | {"thread": threading.current_thread(), "tls_context": server_side},
+                | {"thread": threading.current_thread(), "tls_context": server_side}
+                | {"timeout": asyncio.timeout(None)},
             )
             secure.close()
             await protocol.lost
@@ -268,7 +269,6 @@ def test_aiohttp_has_every_listed_name():
     async def look(request):
         resource, subapp, domain = request.app.router.resources()
         objects = {
-            "client": client,
             "request": request,
             "body": request.content,
             "app": request.app,

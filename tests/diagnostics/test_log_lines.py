@@ -140,7 +140,8 @@ SATURATED = """
 
     async def heavy(request):
         global total
-        total += sum(number * number for number in range(300_000))  # Line 16.
+        total = 0  # Line 16.
+        total += sum(number * number for number in range(300_000))
         return web.Response()
 
     def load(port, paths, finished):
@@ -239,6 +240,6 @@ def test_a_reader_that_is_stuck_is_named_with_its_line(tmp_path):
 
         gmploop.run(main())
     """
-    (line,) = complaints(program(tmp_path, source))
+    (line,) = complaints(program(tmp_path, source, GMPLOOP_COST_RULE="off"))
     assert "stuck has been in one step for over a second, at" in line
     assert "program.py:6" in line

@@ -1,14 +1,14 @@
 """bcrypt, PyJWT and prometheus-client, and the shop's routes that use them."""
 
+import os
+import sys
+
 import pytest
 
-from examples.shop import auth, pages, photos
-from examples.shop.app import make_app
-from examples.shop.settings import Settings
-from gmploop.integrations.aiohttp.judging import judge_route
 from gmploop.isolation import Level
 from isolation.libraries.checks import THREADS, require_home, require_isolated, run
-from isolation.programs import cases, checked, judge, load
+from isolation.programs import cases, judge, load
+from support import commands
 
 PRELUDE = """
 import bcrypt, jwt
@@ -108,15 +108,23 @@ def test_the_applications_own_code_counts(source):
     require_home(PRELUDE + source)
 
 
-@pytest.mark.parametrize(
-    ("handler", "releases_gil"),
-    [(pages.front, False), (auth.login, True), (photos.thumbnail, True)],
-)
-def test_the_shops_heavy_routes_are_isolated_behind_its_middlewares(
-    handler, releases_gil, tmp_path
-):
-    app = make_app(Settings(database_url="", redis_url="", rates_url=""))
-    app[auth.ACCOUNTS], app[photos.FOLDER] = {"owner": b"hash"}, tmp_path
-    app[pages.SHOP_WINDOW] = [{"id": 1, "name": "mug", "category": "kitchen", "cents": 199}]
-    verdict = checked(judge_route(handler, apps=(app,), middlewares=app.middlewares))
-    assert (verdict.level, verdict.releases_gil) == (Level.READING, releases_gil), verdict.reason
+def test_the_shops_heavy_routes_are_isolated_behind_its_middlewares(tmp_path):
+    """In a process of its own, since other tests can rebind the shop's names."""
+    source = """
+        import pathlib
+        from examples.shop import auth, pages, photos
+        from examples.shop.app import make_app
+        from examples.shop.settings import Settings
+        from gmploop.integrations.aiohttp.judging import judge_route
+
+        app = make_app(Settings(database_url="", redis_url="", rates_url=""))
+        app[auth.ACCOUNTS], app[photos.FOLDER] = {"owner": b"hash"}, pathlib.Path()
+        app[pages.SHOP_WINDOW] = [{"id": 1, "name": "mug", "category": "kitchen", "cents": 199}]
+        for handler in pages.front, auth.login, photos.thumbnail:
+            verdict = judge_route(handler, apps=(app,), middlewares=app.middlewares)
+            print(verdict.level.name, verdict.releases_gil)
+    """
+    done = commands.program(
+        tmp_path, source, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path))
+    )
+    assert done.stdout.splitlines() == ["READING False", "READING True", "READING True"]
