@@ -28,8 +28,8 @@ T = TypeVar("T")
 
 # Each name stands for its submodules too.
 CLIENTS = (
-    "aiohttp", "aiomysql", "asyncpg", "httpx", "psycopg", "pymongo", "redis",
-    "sqlalchemy.ext.asyncio", "starlette.requests", "starlette.websockets", "websockets",
+    "aiohttp", "asyncpg", "httpx", "redis", "sqlalchemy.ext.asyncio", "starlette.requests",
+    "starlette.websockets", "websockets",
 )  # fmt: skip
 """Modules whose awaitables wait for the network."""
 _STREAMS = (
