@@ -89,6 +89,11 @@ class Judges:
         _note_running_modules()
         return self._add(work).future
 
+    def is_idle(self) -> bool:
+        """Say whether there is no work, and at least half of the budget is left."""
+        regained = (monotonic() - self._counted_until) * _SHARE
+        return not self._jobs and self._allowance + regained > _ALLOWANCE / 2
+
     def add_chore(self, work: Callable[[], object]) -> None:
         """For home. The work needs no analyser, and nobody needs its result."""
         self._add(work).future.cancel()

@@ -7,13 +7,14 @@ file gets them when its first task is made. The other files get them once home i
 from __future__ import annotations
 
 import asyncio
-import functools
 import opcode
 import os
 import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import CodeType, CoroutineType
+from functools import cache, partial
+from types import CodeType, CoroutineType, FunctionType
 from typing import Any
 
 from gmploop.compat import runtime
@@ -27,6 +28,7 @@ _STORES = frozenset({"STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SUBSCR"
 _MOST_REMADE = 1024  # Tasks of one function, in a program without I/O.
 _LARGEST_FILE = 16_000  # Bytes.
 _TRY_EVERY = 0.5  # Seconds. Gates that have found nothing heavy switch themselves off.
+_AT_A_TIME = 0.02  # Seconds of compiling.
 _BUSY = 0.5  # A share of the time.
 
 
@@ -40,7 +42,9 @@ class Gating:
         self._remade: dict[CodeType, int] = {}  # How many tasks each function has had.
         # The monitor's.
         self._since = self._parked = self._next_trial = 0.0
-        self._modules = 0  # How many there were when all files were last given gates.
+        # Written by home, and read by the monitor as hints. A chore empties the list.
+        self._modules = 0  # How many there were when the application's functions were listed.
+        self._pending: list[weakref.ref[FunctionType]] = []
         self._scheduler.monitor.duties.append(self._watch_home)
 
     @contextmanager
@@ -69,7 +73,7 @@ class Gating:
 
         if may_wait and code.co_filename not in self._files:
             self._files.add(code.co_filename)
-            sources.gate_files({code.co_filename})
+            sources.give_gates(sources.functions_in(code.co_filename))
         return sources.remade(coro)
 
     def _may_start_early(self, code: CodeType) -> bool:
@@ -91,24 +95,32 @@ class Gating:
     def _watch_home(self, now: float) -> bool:
         """A duty of the monitor."""
         home, seconds = self._scheduler.home, now - self._since
+        if home.waits_for_steps:  # It may be waiting for a verdict, which a call would cut short.
+            return False
         if waits.gated and now > self._next_trial and not home.parked_since:
             self._next_trial = now + _TRY_EVERY
             home.call(_switch_on)
-        if seconds >= _LOOK_EVERY and self._modules != len(sys.modules):
+        if seconds >= _LOOK_EVERY and (self._pending or self._modules != len(sys.modules)):
             parked = home.parked_time + now - (home.parked_since or now)
-            is_busy = parked - self._parked < seconds * _BUSY and not home.waits_for_steps
+            is_busy = parked - self._parked < seconds * _BUSY
             if is_busy and self._since and len(home.watches) > home.quiet_watches:
-                self._modules = len(sys.modules)
-                home.call(self._gate_all)
+                home.call(self._gate_more)
             self._since, self._parked = now, parked
         return False
 
-    def _gate_all(self) -> None:
-        if self._is_wanted():
-            self._decision.judges.add_chore(_gate_all_files)
+    def _gate_more(self) -> None:
+        """Have a few more functions get their gates. Verdicts go first."""
+        if not self._is_wanted():
+            self._modules = len(sys.modules)
+        elif self._decision.judges.is_idle():
+            from gmploop.placement.gates import sources
+
+            if not self._pending:
+                self._modules, self._pending = len(sys.modules), sources.functions_in()
+            self._decision.judges.add_chore(partial(sources.give_gates, self._pending, _AT_A_TIME))
 
 
-@functools.cache
+@cache
 def _is_large(file: str) -> bool:
     """Compiling such a file would hold home up. It gets its gates in the background."""
     return os.path.exists(file) and os.path.getsize(file) > _LARGEST_FILE
@@ -116,9 +128,3 @@ def _is_large(file: str) -> bool:
 
 def _switch_on() -> None:
     waits.here.is_on = waits.here.decision is not None
-
-
-def _gate_all_files() -> None:
-    from gmploop.placement.gates import sources
-
-    sources.gate_files()

@@ -13,8 +13,9 @@ import marshal
 import re
 import sys
 import threading
-from collections.abc import Container
+import weakref
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -23,6 +24,7 @@ from gmploop.compat import recompiled, runtime
 from gmploop.placement.gates import waits
 from gmploop.placement.gates.rewrite import Rewriter
 from gmploop.placement.gates.statements import UNNAMED, codes_in, renamed
+from gmploop.scheduler.clock import monotonic
 
 _LOOKS_AT_CODE = re.compile(
     rb"__code__|\bcr_|get_coro|getclosurevars|marshal\b|cloudpickle|\bdill\b"
@@ -101,14 +103,24 @@ def _finish(template: CodeType, code: CodeType) -> CodeType:
     return made
 
 
-def gate_files(files: Container[str] | None = None) -> None:
-    """Give gates to the functions of these files, or of all the application's."""
-    for function in gc.get_referrers(vars(builtins)):  # Every function refers to those.
-        if type(function) is FunctionType:
-            file = (code := function.__code__).co_filename
-            is_wanted = runtime.is_applications(file) if files is None else file in files
-            if is_wanted and (new := gated(code)) is not code:
-                function.__code__ = new
+def functions_in(file: str | None = None) -> list[weakref.ref[FunctionType]]:
+    """List the functions of one file, or of all the application's."""
+    return [
+        weakref.ref(each)
+        for each in gc.get_referrers(vars(builtins))  # Every function refers to those.
+        if type(each) is FunctionType
+        and runtime.is_applications(each.__code__.co_filename)
+        and file in (None, each.__code__.co_filename)
+    ]
+
+
+def give_gates(functions: list[weakref.ref[FunctionType]], seconds: float = inf) -> None:
+    """Take functions from the list until it is empty, or the time is up."""
+    deadline = monotonic() + seconds
+    while functions and monotonic() < deadline:
+        function = functions.pop()()
+        if function is not None and (new := gated(code := function.__code__)) is not code:
+            function.__code__ = new
 
 
 def remade(coro: Any) -> Any:
