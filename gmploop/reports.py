@@ -45,6 +45,7 @@ def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
         if (verdict := site.verdict) is not None
     ]
     rows += [row_for_span(name, *each) for name, each in chosen.decision.spans.copy().items()]
+    rows = list(dict.fromkeys(rows))  # A function has two sites if it has got gates.
     rows.sort(key=lambda row: -(row.seconds_at_home or 0.0))
     return Report(tuple(rows), notes_on_interpreter(scheduler.procs))
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import gmploop
+from gmploop.compat.recompiled import original
 from support.loops import on_gmploop
 
 NEVER = 3600
@@ -17,15 +18,18 @@ needs_a_task_per_thread = pytest.mark.skipif(
 
 
 def tasks_that_left(function):
-    site = asyncio.get_running_loop().placement.sites.get(id(function.__code__))
-    return site.probes if site else 0
+    return sum(site.probes for site in sites_of(function))
+
+
+def sites_of(function):
+    everything, code = asyncio.get_running_loop().placement.sites.values(), function.__code__
+    return [site for site in everything if original(site.codes[0]) is original(code)]
 
 
 def assert_left_home(function, *, uses_task=False):
     """Without this, a test would pass just as well if the analyser kept its tasks at home."""
     if on_gmploop() and (sys.version_info >= (3, 14) or not uses_task):
-        everything = asyncio.get_running_loop().placement.sites.values()
-        sites = [site for site in everything if site.codes[0] is function.__code__]
+        sites = sites_of(function)
         assert any(site.probes for site in sites), [site.verdict for site in sites]
         assert gmploop.stats().steps_away
 
