@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 NOT_ISOLATED = "it is not isolated"
 _HEAVY_SPAN = 3 * LIGHT_STEP  # Statements are judged on each trip, and have to pay for that too.
 _SLOW = 10 * LIGHT_STEP  # Beside a step this long, a trip costs too little to matter.
+_RARE_CHECKS = 0.25  # A share of the time.
 _MOST_PROBES = 1024  # Tasks of one function that may leave before any has shown that this pays.
 _MOST_STRIKES = 16
 
@@ -136,7 +137,8 @@ class Decision:
     def _is_worth_a_check(self, cost: Cost) -> bool:
         """Say whether code is worth the time that it takes to check its permit."""
         is_measured = self._weighs_costs and cost.known() and not cost.sometimes_blocks()
-        return not is_measured or cost.checking < max(cost.mean, LIGHT_STEP)
+        is_rare = cost.check_share < _RARE_CHECKS  # One check may serve many steps.
+        return not is_measured or is_rare or cost.checking < max(cost.mean, LIGHT_STEP)
 
     def is_worth_trying(self, site: Site) -> bool:
         """Say whether a function's next task should be judged at all."""

@@ -14,6 +14,7 @@ BLOCKING_STEP = 0.0003
 LONG_STEP = 0.005
 """A step of more seconds than this would keep short ones waiting, so it runs without a P."""
 
+_CHECK_PERIOD = 0.25  # Seconds.
 _MEMORY = 8  # About how many steps a mean covers.
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", None)
 
@@ -24,7 +25,10 @@ class Cost:
     Any thread updates it without a lock. A lost sample changes placement at most, never a result.
     """
 
-    __slots__ = ("blocking", "checking", "light", "mean", "name", "samples")
+    __slots__ = (
+        "_checked_for", "_checked_since", "blocking", "check_share", "checking", "light", "mean",
+        "name", "samples",
+    )  # fmt: skip
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -33,6 +37,8 @@ class Cost:
         self.light = False  # Known to be so short that a few dozen hold nothing up.
         self.blocking = 0.0  # The share of steps that slept in the kernel.
         self.checking = 0.0  # The mean time that a check of its permit takes.
+        self.check_share = 0.0  # The share of all time that those checks have taken lately.
+        self._checked_for = self._checked_since = 0.0
 
     def record(self, seconds: float) -> None:
         if self.samples < _MEMORY:
@@ -43,9 +49,13 @@ class Cost:
     def record_blocking(self, blocked: bool) -> None:
         self.blocking += (blocked - self.blocking) / 4
 
-    def record_check(self, seconds: float) -> None:
+    def record_check(self, seconds: float, now: float) -> None:
         """One slow check may only have waited for a core, so it counts for less."""
         self.checking += (min(seconds, 2 * self.checking + LIGHT_STEP) - self.checking) / _MEMORY
+        self._checked_for += seconds
+        if (period := now - self._checked_since) > _CHECK_PERIOD:
+            self.check_share = max(self._checked_for / period, self.check_share * 0.8)
+            self._checked_for, self._checked_since = 0.0, now
 
     def known(self) -> bool:
         return self.samples == _MEMORY

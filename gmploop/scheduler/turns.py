@@ -61,7 +61,7 @@ class Turns(Barrier):
         started = monotonic()
         if not ((permit.common is None or self._passes(permit.common, epoch)) and permit.holds()):
             return False
-        permit.cost.record_check(seconds := monotonic() - started)
+        permit.cost.record_check(seconds := monotonic() - started, started)
         if not permit.pays(permit.cost):
             return False
         if not epoch & 1:
