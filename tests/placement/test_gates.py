@@ -615,7 +615,7 @@ def block(chance, depth):
 
 def test_generated_programs_keep_their_steps_whole(tmp_path):
     seen = set()
-    for seed in range(int(os.environ.get("GMPLOOP_PROGRAMS", "200")) // 5):
+    for seed in range(max(int(os.environ.get("GMPLOOP_PROGRAMS", "0")) // 5, 40)):
         body = textwrap.indent(block(random.Random(seed), 2), "    ")
         source = f"{HELPERS}{USER}{body}"
         ours, theirs = (gated.run(tmp_path, source, on=on)[1]["log"] for on in (gmploop, asyncio))
