@@ -10,6 +10,7 @@ from types import CodeType, CoroutineType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from gmploop.compat import asyncio_internals as internals
+from gmploop.compat import recompiled
 
 _SLEEPING = frozenset({"asyncio", "sleep"})
 _BLOCKING_PACKAGES = frozenset({"http", "httpx", "requests", "socket", "urllib", "urllib3"})
@@ -20,6 +21,7 @@ _MOST_OBJECTS = 16  # Of those that one function names.
 
 def looks_trivial(code: CodeType) -> bool:
     """Say whether code is asyncio's own, or has no loop and calls nothing but `sleep`."""
+    code = recompiled.original(code)
     if code.co_filename.startswith(internals.FOLDER):
         return True
     if not _SLEEPING.issuperset(code.co_names) or code.co_freevars or any(_inner_codes(code)):

@@ -562,6 +562,8 @@ def test_a_task_does_not_read_early_what_an_earlier_one_writes(tmp_path):
 SIMPLE = [
     "await reader.readline()\nstep += 1",
     "await reader.readline()\nstep += 1\nplace = heavy()",
+    "await reader.readline()\nstep += 1\nlog.append((number, step, heavy()))",
+    "await fetch(reader)\nstep += 1\nnote(number, step, heavy())",
     "place = heavy()",
     "note(number, step)",
     "note(number, step, heavy())",
