@@ -74,7 +74,8 @@ def load(port, paths, answered):
 def test_requests_finish_and_cleanup_runs(stop, run):
     mixes = [["/compute"], ["/block"], ["/compute", "/count"], ["/count", "/block"]] * 2
     answered = threading.Semaphore(0)
-    command = [sys.executable, "-c", PROGRAM, HOST]
+    # An old aiohttp turns the GIL back on, and Python warns of that.
+    command = [sys.executable, "-Wignore:The global interpreter lock", "-c", PROGRAM, HOST]
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as app,
         concurrent.futures.ThreadPoolExecutor(len(mixes)) as threads,
