@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import signal
 import sys
 import threading
 import weakref
@@ -147,6 +148,8 @@ class Judges:
         home, since = self._scheduler.home, self._busy_since
         heaps = [home.timers, *waiting.other_timers()]
         timer = self._earliest_timer = min(self._earliest_timer, *map(Timers.earliest, heaps))
+        if alarm := signal.getitimer(signal.ITIMER_REAL)[0]:  # Its handler may raise in the task.
+            timer = min(timer, monotonic() + alarm)
         self._has_had_news = self._has_had_news or home.has_events()
         if not self._has_budget or (timer == inf and not self._has_had_news):
             return inf
