@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from functools import partial
@@ -37,23 +38,27 @@ _WAITING = Waiting(looks_blocking=bool, other_timers=list)
 _UNSTARTED = "it logs, and an earlier task may yet cancel its task"
 _BETWEEN = "it neither follows a wait for the network nor ends a handler"
 
+_switching = threading.RLock()  # Loops on several threads may share a run.
+
 
 class Run:
-    """Gated code calls this on any thread, but only a home changes its fields.
+    """Gated code calls this on any thread. Homes change its fields, and so does `_plan`, which runs
+    on the thread that analyses.
 
-    With several loops, a lost update changes placement at most. What concerns one pass through the
-    statements is kept in `waits.here`.
+    Except where a field says otherwise, a lost update changes placement at most. What concerns one
+    pass through the statements is kept in `waits.here`.
     """
 
     def __init__(self, statements: syntax.Statements) -> None:
         self._statements = statements
         self._end = 2 * len(statements.body)
+        # These two are written under _switching: a span that is away needs its gates to come back.
         self.is_used = False  # Whether its gates after the first have anything to do.
+        self._has_left = False
         self._rest = 0  # Passes until it is looked at again. Below zero during such a pass.
         self._next_rest = 1
         self._waste = 0.0  # Grows with each span that had to be run again.
         self._plans: list[Plan] = []  # The likeliest first.
-        self._has_left = False
         self._cost = Cost("")
         self._seconds = [0.0] * len(statements.body)  # Of each statement, in this pass.
         self._heavy_seconds = 0.0  # Of the passes that were timed.
@@ -105,7 +110,8 @@ class Run:
         if spent and decision.is_heavy(spent, least=_WORTH_A_VERDICT):
             self._ask_for_plans(decision, frame)
         elif not self._plans:
-            self.is_used, here.timed = True, self
+            with _switching:
+                self.is_used, here.timed = True, self
             self._seconds = [0.0] * len(self._seconds)
             self._position, self._since = 0, monotonic()
         if self._plans and self._statements.starts_function:
@@ -126,7 +132,8 @@ class Run:
         self._note_time(self._end)
         if decision is None or not decision.is_heavy(seconds := sum(self._seconds)):
             self._heavy_seconds /= 2
-            self._rest, self.is_used = _TIME_EVERY, self._has_left
+            with _switching:
+                self._rest, self.is_used = _TIME_EVERY, self._has_left
         else:
             self._heavy_seconds += seconds
             here.last_heavy = self._since
@@ -212,7 +219,8 @@ class Run:
             decision.spans[self._cost.name] = verdict, held_by or decision.obstacle(verdict)
         if not leaves:
             return None
-        self._next_rest, self._has_left, self.is_used = 1, True, True
+        with _switching:
+            self._next_rest, self._has_left, self.is_used = 1, True, True
         self._waste *= _FORGIVEN
         here.last_heavy = monotonic()
         if plan is not self._plans[0]:
