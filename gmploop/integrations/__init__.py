@@ -1,12 +1,16 @@
 """What gmploop knows of frameworks and clients: one package for each, behind `Integration`.
 
-To add one, write its package and list it in `_ALL`. `import gmploop` imports that package's
+To add a framework, write its package and list it in `_ALL`. `import gmploop` imports that package's
 `__init__`, which must therefore import neither its framework nor the analyser until it is called.
+
+A client needs only a package with the client's name. Its `table` module describes the client to
+the analyser, and is imported once the client has been.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from gmploop import registry
@@ -64,6 +68,8 @@ _ALL: tuple[Integration, ...] = (aiohttp,)
 
 for _each in _ALL:
     registry.tables.update(_each.TABLES)
+for _table in Path(__file__).parent.glob("*/table.py"):
+    registry.tables[_table.parent.name] = (f"{__name__}.{_table.parent.name}.table",)
 
 
 def adopt(loop: TaskLoop, factory: Any) -> Service:

@@ -13,6 +13,7 @@ from gmploop.isolation.domain.values import (
     Own,
     Shared,
     Value,
+    Variable,
     only,
 )
 from gmploop.isolation.facts import classes, marks
@@ -27,6 +28,21 @@ from gmploop.isolation.interpret import (
     vouching,
 )
 from gmploop.isolation.rules import Look
+
+_COUNT_ELSEWHERE = "keep the state in an object of the task's own, or leave this code at home"
+
+
+def put_global(
+    analysis: Analysis, namespace: dict[str, object], name: str, stack: list[Value]
+) -> None:
+    analysis.refuse(name, f"writes the global {name}", _COUNT_ELSEWHERE)
+
+
+def put_variable(analysis: Analysis, variable: Variable, name: str, value: Value) -> None:
+    """Assign to a closure variable."""
+    if variable.load:
+        analysis.refuse(name, f"writes the closure variable {name}", _COUNT_ELSEWHERE)
+    analysis.write(variable.cell, value)
 
 
 def put_any(analysis: Analysis, owner: Value, value: Value) -> None:

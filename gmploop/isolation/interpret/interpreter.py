@@ -44,7 +44,6 @@ from gmploop.isolation.rules import Look, Rule
 State = tuple[list[Value], list[Value]]
 """The variables and the stack."""
 
-_COUNT_ELSEWHERE = "keep the state in an object of the task's own, or leave this code at home"
 _LONGEST_CODE = 150_000
 """In bytes. Merely decoding more would take most of an analysis's time."""
 _DEFAULTS, _KEYWORD_DEFAULTS, _CELLS = 1, 2, 8
@@ -197,9 +196,7 @@ class Frame:
         value, name = self.stack.pop(), self.program.variables[slot]
         for each in self.cells[slot]:
             assert type(each) is Variable
-            if each.load:
-                self.analysis.refuse(name, f"writes the closure variable {name}", _COUNT_ELSEWHERE)
-            self.analysis.write(each.cell, value)
+            assignments.put_variable(self.analysis, each, name, value)
 
     def do_delete_cell(self, slot: int) -> None:
         self.stack.append(NOTHING)
@@ -209,7 +206,7 @@ class Frame:
         self.stack.append(live.global_name(self.analysis, self.function.namespace, name))
 
     def do_store_global(self, name: str) -> None:
-        self.analysis.refuse(name, f"writes the global {name}", _COUNT_ELSEWHERE)
+        assignments.put_global(self.analysis, self.function.namespace, name, self.stack)
 
     def do_import(self, argument: tuple[str, int, object]) -> None:
         name, level, wanted = argument
