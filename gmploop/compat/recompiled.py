@@ -3,16 +3,25 @@
 Gates change nothing that the code does, so whoever reads code reads the original.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType
 
 # Each is guarded by its atomic operations. Entries are never removed, and keep their code alive.
 _originals: dict[int, tuple[CodeType, CodeType]] = {}  # By the id of the gated code.
 _left_alone: dict[int, CodeType] = {}
+listeners: list[Callable[[CodeType], object]] = []
+"""Each is given all new code that stands for an original, before that code can run."""
 
 
 def note(gated: CodeType, code: CodeType) -> None:
     _originals[id(gated)] = code, gated
+    for listener in listeners:
+        listener(gated)
+
+
+def versions(code: CodeType) -> list[CodeType]:
+    """List some code, and all that may run in its place."""
+    return [code, *(each for _, each in _originals.copy().values() if original(each) is code)]
 
 
 def original(code: CodeType) -> CodeType:

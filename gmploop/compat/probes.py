@@ -1,0 +1,45 @@
+"""Has the interpreter call gmploop at chosen places in running code, through `sys.monitoring`.
+
+A probe needs no source, and also reaches a coroutine that has started. Code without one runs at
+full speed.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from types import CodeType
+from typing import Any
+
+_monitoring: Any = getattr(sys, "monitoring", None)  # It came with Python 3.12.
+_FREE_IDS = 4, 3  # The others are meant for debuggers, coverage, profilers and optimisers.
+
+NEVER_AGAIN: object = getattr(_monitoring, "DISABLE", None)
+"""A callback returns this to hear no more of that instruction."""
+
+
+@functools.cache
+def _tool() -> int:
+    for number in _FREE_IDS if _monitoring else ():
+        with suppress(ValueError):  # It is taken.
+            _monitoring.use_tool_id(number, "gmploop")
+            return number
+    return 0
+
+
+def are_available() -> bool:
+    return bool(_tool())
+
+
+def watch(code: CodeType, event: str, callback: Callable[..., object]) -> None:
+    """Call back for an event of `sys.monitoring` in this code. An event has only one callback."""
+    number = getattr(_monitoring.events, event)
+    _monitoring.register_callback(_tool(), number, callback)
+    _monitoring.set_local_events(
+        _tool(), code, _monitoring.get_local_events(_tool(), code) | number
+    )
+
+
+def listen_again() -> None:
+    """Undo every `NEVER_AGAIN`."""
+    _monitoring.restart_events()
