@@ -1,20 +1,23 @@
-"""Tells which code was compiled again with gates in it, and from what.
+"""Tells which code was compiled again with gates in it or with other constants, and from what.
 
-Gates change nothing that the code does, so whoever reads code reads the original.
+That changes nothing that the code does, so whoever reads code reads the original.
 """
 
 from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType
 
 # Each is guarded by its atomic operations. Entries are never removed, and keep their code alive.
-_originals: dict[int, tuple[CodeType, CodeType]] = {}  # By the id of the gated code.
+_originals: dict[int, tuple[CodeType, CodeType]] = {}  # By the id of the new code.
+_identities: dict[int, int] = {}  # The same, as ids.
 _left_alone: dict[int, CodeType] = {}
 listeners: list[Callable[[CodeType], object]] = []
 """Each is given all new code that stands for an original, before that code can run."""
 
 
-def note(gated: CodeType, code: CodeType) -> None:
-    _originals[id(gated)] = code, gated
+def note(new: CodeType, code: CodeType) -> None:
+    """Call this before the new code can run."""
+    code = original(code)
+    _originals[id(new)], _identities[id(new)] = (code, new), id(code)
     for listener in listeners:
         listener(gated)
 
@@ -29,15 +32,21 @@ def original(code: CodeType) -> CodeType:
     return code if entry is None else entry[0]
 
 
+def identities(objects: Iterable[object]) -> list[int]:
+    """The id of each object. For code, it is that of the original."""
+    own = list(map(id, objects))
+    return list(map(_identities.get, own, own))
+
+
 def is_left_alone(code: CodeType) -> bool:
-    return id(code) in _left_alone
+    return id(original(code)) in _left_alone
 
 
 def leave_alone(functions: Iterable[FunctionType]) -> bool:
     """Take the gates out of functions that need none, for good. Say whether any had them."""
     had_gates = False
     for function in functions:
-        if (code := original(function.__code__)) is not function.__code__:
+        if (code := original(function.__code__)) != function.__code__:
             function.__code__, had_gates = code, True
         _left_alone[id(code)] = code
     return had_gates

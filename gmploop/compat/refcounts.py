@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType
 
-from gmploop.compat import runtime
+from gmploop.compat import recompiled, runtime
 
 
 def defer(*objects: object) -> None:
@@ -49,8 +49,17 @@ def share_constants(functions: Iterable[FunctionType]) -> bool:
         return False
     counted = [function for function in functions if _has_counted_constants(function.__code__)]
     for function in counted:
-        function.__code__ = marshal.loads(marshal.dumps(function.__code__))
+        copy = marshal.loads(marshal.dumps(code := function.__code__))
+        _note_copy(copy, code)
+        function.__code__ = copy
     return bool(counted)
+
+
+def _note_copy(copy: CodeType, code: CodeType) -> None:
+    recompiled.note(copy, code)
+    for inner, its_original in zip(copy.co_consts, code.co_consts, strict=True):
+        if type(inner) is CodeType:
+            _note_copy(inner, its_original)
 
 
 def _has_counted_constants(code: CodeType) -> bool:

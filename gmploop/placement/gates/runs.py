@@ -250,7 +250,8 @@ class Run:
 
 
 def _for_sharing(work: Callable[[], Conclusion]) -> Conclusion:
-    return work() if prepare_for_sharing((known := work()).verdict) else known
+    prepare_for_sharing((known := work()).verdict)
+    return known if known.verdict.holds() else work()
 
 
 def _why_it_stays(verdict: Verdict, *, is_first: bool, is_last: bool) -> str:

@@ -71,14 +71,18 @@ def _has_gates(code: CodeType) -> bool:
 
 def gated(code: CodeType) -> CodeType:
     """Return a function's code with gates in it, or the same code."""
-    if recompiled.original(code) is not code or recompiled.is_left_alone(code):
+    if (original := recompiled.original(code)) != code or recompiled.is_left_alone(code):
         return code
+    return _gated(original) or code
+
+
+def _gated(code: CodeType) -> CodeType | None:
     with _lock:
         if id(code) not in _finished:
             if code.co_filename not in _templates:
                 _templates[code.co_filename] = _read(code.co_filename)
             if (template := _templates[code.co_filename].get(code)) is None:
-                return code
+                return None
             _finished[id(code)] = _finish(template, code)
         return _finished[id(code)]
 
