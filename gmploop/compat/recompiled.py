@@ -19,7 +19,7 @@ def note(new: CodeType, code: CodeType) -> None:
     code = original(code)
     _originals[id(new)], _identities[id(new)] = (code, new), id(code)
     for listener in listeners:
-        listener(gated)
+        listener(new)
 
 
 def versions(code: CodeType) -> list[CodeType]:
