@@ -8,3 +8,6 @@ tables: dict[str, tuple[str, ...]] = {}
 
 `gmploop.integrations` fills it during `import gmploop`. It does not change afterwards.
 """
+
+wants_all_reasons = False
+"""Whether a verdict of HOME should list all of its reasons. Set once a report is wanted."""

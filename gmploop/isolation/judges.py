@@ -4,12 +4,14 @@ import inspect
 import threading
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from gmploop import registry
 from gmploop.compat import recompiled
-from gmploop.isolation import catalogue
+from gmploop.isolation import catalogue, refusals
 from gmploop.isolation.domain.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.domain.guards import Source, always, is_fixed
 from gmploop.isolation.domain.shared import Path, Watch
@@ -171,6 +173,9 @@ def _judge(analysis: Analysis, run: Callable[[Analysis], None], one_context: boo
             return _verdict(analysis)
     except OffenceError as offence:
         reason = offence.reason
+        if registry.wants_all_reasons:
+            found = refusals.find_all(analysis.subject, run)
+            reason = replace(reason, others=tuple(each for each in found if each != reason))
     except (TooLargeError, RecursionError):
         reason = analysis.reason("the code", "reaches more than the analysis follows", VOUCH)
     except Exception as error:

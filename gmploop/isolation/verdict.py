@@ -28,6 +28,8 @@ class Reason:
     """The calls that led there, outermost first, each as "qualname (file:line)"."""
     fix: str = ""
     """The smallest change that would free the code."""
+    others: tuple["Reason", ...] = ()
+    """What else keeps the code at home. It is looked for only if a report is wanted."""
 
 
 def _always(*_: object) -> bool:

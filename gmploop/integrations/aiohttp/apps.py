@@ -30,7 +30,7 @@ def walk(app: Any, outer: Apps = ()) -> Iterator[tuple[Any, Apps]]:
 
 
 def name_of(route: Any) -> str:
-    return f"{route.method} {route.resource.canonical}" if route else "(no route)"
+    return f"{route.method} {route.resource.canonical or '/'}" if route else "(no route)"
 
 
 def has_stock_routing(app: Any) -> bool:

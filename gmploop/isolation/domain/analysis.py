@@ -39,7 +39,7 @@ from gmploop.isolation.rules import Effect, Kind
 from gmploop.isolation.verdict import Reason
 
 if TYPE_CHECKING:
-    from gmploop.isolation.interpret.interpreter import Frame
+    from gmploop.isolation.interpret.interpreter import Frame, Operation
 
 A = TypeVar("A", bound=Atom)
 P = ParamSpec("P")
@@ -51,8 +51,15 @@ MAXIMUM_SECONDS = 1.0
 """Of the CPU time of the thread that runs the analysis."""
 MAXIMUM_CALL_DEPTH = 48
 
-VOUCH = "if it is safe on any thread, mark the function with @gmploop.parallel"
-DECLARE = "make it local, or if it is safe on any thread, declare it with gmploop.threadsafe()"
+VOUCH = (
+    "if you know that this one call is safe on several threads at once, put it alone in a function"
+    " marked @gmploop.parallel"
+)
+DECLARE = (
+    "make one for each use; or, only if its documentation says that threads may share it, declare"
+    " it with gmploop.threadsafe()"
+)
+HAND_BACK = "return the value from the heavy work, and store it in a later statement"
 
 
 class OffenceError(Exception):
@@ -122,6 +129,8 @@ class Analysis:
         """The instructions that need an object, each with a reason while it has met none."""
 
         self.frames: list[Frame] = []
+        self.operations: dict[str, Operation] | None = None
+        """Replaces the meaning of the instructions. See `refusals`."""
         self.steps = 0
         """The work done so far, which `MAXIMUM_STEPS` caps."""
         self._deadline = thread_time() + MAXIMUM_SECONDS
@@ -371,7 +380,7 @@ class Analysis:
             self.uses[key] = None
         elif self.reading and value >= SCALAR and key not in self.uses:
             why = f"{what} a shared value that is not there yet"
-            self.uses[key] = self.reason(self.reading.name, why, DECLARE)
+            self.uses[key] = self.reason(self.reading.name, why, "make it at start-up")
 
     def refuse(self, name: str, why: str, fix: str = VOUCH) -> NoReturn:
         """End the analysis: the verdict is HOME."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gmploop.isolation.domain.analysis import Analysis
+from gmploop.isolation.domain.analysis import HAND_BACK, Analysis
 from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
@@ -29,19 +29,17 @@ from gmploop.isolation.interpret import (
 )
 from gmploop.isolation.rules import Look
 
-_COUNT_ELSEWHERE = "keep the state in an object of the task's own, or leave this code at home"
-
 
 def put_global(
     analysis: Analysis, namespace: dict[str, object], name: str, stack: list[Value]
 ) -> None:
-    analysis.refuse(name, f"writes the global {name}", _COUNT_ELSEWHERE)
+    analysis.refuse(name, f"writes the global {name}", HAND_BACK)
 
 
 def put_variable(analysis: Analysis, variable: Variable, name: str, value: Value) -> None:
     """Assign to a closure variable."""
     if variable.load:
-        analysis.refuse(name, f"writes the closure variable {name}", _COUNT_ELSEWHERE)
+        analysis.refuse(name, f"writes the closure variable {name}", HAND_BACK)
     analysis.write(variable.cell, value)
 
 

@@ -33,7 +33,7 @@ from gmploop.isolation.interpret import assignments, calls, escapes, live, looku
 from gmploop.isolation.rules import Call, Kind
 
 (_A_SCALAR,) = SCALAR
-_FIX_FOR_HOME_BOUND = "move the heavy work into a task of its own, and await that task"
+_FIX_FOR_HOME_BOUND = "use it before or after the heavy work, in a statement of its own"
 _LABELS = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__traceback__"})
 CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
 _INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj", "mapping"})

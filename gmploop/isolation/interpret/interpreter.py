@@ -99,8 +99,9 @@ class Frame:
     def _run_block(self, block: bytecode.Block, variables: list[Value], stack: list[Value]) -> None:
         self.analysis.spend(len(block.instructions) + len(variables) // 16)
         self.variables, self.stack, self._stored = variables.copy(), stack.copy(), []
+        meanings = self.analysis.operations or OPERATIONS
         for name, argument, self.offset in block.instructions:
-            if _OPERATIONS[name](self, argument):
+            if meanings[name](self, argument):
                 break
         else:
             if block.following is not None:
@@ -487,6 +488,7 @@ class Frame:
         self._change_top(attributes.match_class, self.stack.pop(), *argument)
 
 
-_OPERATIONS: dict[str, Callable[[Frame, Any], bool | None]] = {
+Operation = Callable[[Frame, Any], bool | None]
+OPERATIONS: dict[str, Operation] = {
     name.removeprefix("do_"): method for name, method in vars(Frame).items() if name[:3] == "do_"
 }

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
-from gmploop.isolation.domain.analysis import DECLARE, Analysis, once
+from gmploop.isolation.domain.analysis import HAND_BACK, Analysis, once
 from gmploop.isolation.domain.guards import Source
 from gmploop.isolation.domain.shared import Path, Step
 from gmploop.isolation.domain.values import (
@@ -301,7 +301,7 @@ def touch(analysis: Analysis, atom: Shared) -> None:
 
 def refuse_write(analysis: Analysis, atom: Atom, what: str = "") -> NoReturn:
     name = label(atom) + what
-    analysis.refuse(name, f"changes the shared {name}", DECLARE)
+    analysis.refuse(name, f"changes the shared {name}", HAND_BACK)
 
 
 def label(atom: Atom) -> str:

@@ -418,7 +418,7 @@ def handler_of(analysis: Analysis, route: Route) -> Value:
         analysis.refuse("match_info.handler", "uses the route's handler")
     if route.handler is None:
         return calls.native(analysis, "no route", lambda _: kinds.awaitable(analysis, SCALAR))
-    return live.constant(analysis, route.handler, "the handler")
+    return live.constant(analysis, route.handler, "handler")
 
 
 _MULTIDICT = Rule(results.mixed)

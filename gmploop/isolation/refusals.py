@@ -1,0 +1,62 @@
+"""Finds all that keeps some code at home, for reports. A verdict stops at the first such thing.
+
+The code is interpreted once more. An instruction of the application that is refused, or that calls
+a library in which something is, counts as one reason, and is taken to give an immutable value. What
+is found decides nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import CodeType
+from typing import Any
+
+from gmploop.compat.runtime import is_applications
+from gmploop.isolation.domain.analysis import Analysis, OffenceError
+from gmploop.isolation.domain.values import SCALAR, Atom
+from gmploop.isolation.interpret.interpreter import OPERATIONS, Frame, Operation
+from gmploop.isolation.verdict import Reason
+
+_MOST_STEPS = 40_000
+
+
+class _Blank(frozenset[Atom]):
+    """A slot of the stack that holds nothing, and that can be told from any other."""
+
+
+def find_all(subject: CodeType | None, run: Callable[[Analysis], None]) -> tuple[Reason, ...]:
+    analysis, found = Analysis(subject), dict[tuple[str, int, str], Reason]()
+    analysis.operations = {name: partial(_go_on, found, each) for name, each in OPERATIONS.items()}
+    try:
+        with suppress(Exception):  # What has been found by then is still true.
+            analysis.settle(partial(run, analysis))
+    finally:
+        analysis.close()
+    return tuple(found.values())
+
+
+def _go_on(
+    found: dict[tuple[str, int, str], Reason], operation: Operation, frame: Frame, argument: Any
+) -> bool | None:
+    analysis, stack = frame.analysis, frame.stack.copy()
+    depth = len(analysis.frames)
+    try:
+        return operation(frame, argument)
+    except OffenceError as offence:
+        if analysis.steps > _MOST_STEPS or not is_applications(frame.code.co_filename):
+            raise
+        reason = offence.reason
+        found.setdefault((reason.file, reason.line, reason.why), reason)
+    del analysis.frames[depth:]
+    # On empty values, the operation shows what it does to the stack, and nothing else.
+    blanks = [_Blank() for _ in stack]
+    frame.stack = [*blanks]
+    try:
+        ends_block = operation(frame, argument)
+    except OffenceError:
+        return True
+    kept = {id(blank): value for blank, value in zip(blanks, stack, strict=True)}
+    frame.stack = [kept.get(id(each), each or SCALAR) for each in frame.stack]
+    return ends_block
