@@ -4,7 +4,7 @@ To add a framework, write its package and list it in `_ALL`. `import gmploop` im
 `__init__`, which must therefore import neither its framework nor the analyser until it is called.
 
 A client needs only a package with the client's name. Its `table` module describes the client to
-the analyser, and is imported once the client has been.
+the analyser, and is imported once the client has been. `pools` says how to share its connections.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from gmploop import registry
-from gmploop.integrations import aiohttp
+from gmploop.integrations import aiohttp, pools
 from gmploop.io.services import Service
 from gmploop.io.task_loop import TaskLoop
 
@@ -77,9 +77,11 @@ def adopt(loop: TaskLoop, factory: Any) -> Service:
     return next(filter(None, services), None) or Service(loop, factory)
 
 
-def prepare_for_threads() -> None:
+def prepare_for_threads() -> bool:
+    """False if the code that is about to leave home must not."""
     for each in _ALL:
         each.prepare_for_threads()
+    return pools.prepare_for_threads()
 
 
 def preview(app: object, options: dict[str, Any], *, startup: bool) -> Preview:

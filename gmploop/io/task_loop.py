@@ -26,7 +26,7 @@ class TaskLoop(BaseLoop):
     __slots__ = ("_unmarked",)
     _default_executor: Any
 
-    def __init__(self, procs: int, prepare_for_threads: Callable[[], None]) -> None:
+    def __init__(self, procs: int, prepare_for_threads: Callable[[], bool]) -> None:
         cost_rule_is_on()  # A bad setting is refused before any descriptor is opened.
         super().__init__(procs)
         self.decision = Decision(self.scheduler, prepare_for_threads)

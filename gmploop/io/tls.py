@@ -14,7 +14,7 @@ from types import MethodType
 from typing import Any
 
 from gmploop.compat.tls_contexts import has_no_callbacks, is_stock
-from gmploop.io.transports import scratch
+from gmploop.io.transports import SocketTransport, scratch
 from gmploop.placement.hops import Hop
 from gmploop.scheduler.permit import Permit
 from gmploop.scheduler.scheduler import Scheduler
@@ -61,6 +61,7 @@ async def prepare_for_handshake(scheduler: Scheduler, context: Any) -> None:
 
 class TlsProtocol(_stock.SSLProtocol):  # type: ignore[misc]
     max_size = _LARGEST_RECORD
+    _app_reading_paused: bool
 
     def _on_handshake_complete(self, error: BaseException | None) -> None:
         here = self._loop.scheduler.here
@@ -71,6 +72,37 @@ class TlsProtocol(_stock.SSLProtocol):  # type: ignore[misc]
             super()._on_handshake_complete(error)
         finally:
             del error  # Its traceback may lead to this frame.
+
+    # An idle connection of a pool is taken before anything is scheduled for it.
+
+    def _start_shutdown(self) -> None:
+        self._take()
+        super()._start_shutdown()
+
+    def _abort(self, *error: BaseException | None) -> None:
+        self._take()
+        super()._abort(*error)
+
+    def _take(self) -> None:
+        if type(self._transport) is SocketTransport and self._state is _OPEN:
+            self._transport.take()
+
+    def _resume_reading(self) -> None:
+        if self._app_reading_paused:
+            self._app_reading_paused = False
+            self._loop.call_soon(self._resume)
+
+    def _resume(self) -> None:
+        """The connection may have changed hands since this was scheduled."""
+        raw, state = self._transport, _stock.SSLProtocolState
+        if type(raw) is SocketTransport and raw.owner.current() is not self._loop.scheduler.here.g:
+            raw.owner.call(self._resume)
+        elif self._state is _OPEN:
+            self._do_read()
+        elif self._state is state.FLUSHING:
+            self._do_flush()
+        elif self._state is state.SHUTDOWN:
+            self._do_shutdown()
 
     def get_buffer(self, _: int) -> memoryview:
         """Stock asyncio keeps a buffer of 256 kB for each connection."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.netpoller import READ, WRITE
+from gmploop.io import lending
 from gmploop.scheduler.handles import AnyHandle, make_handle
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     # What an outbox could not send, and why, if not for want of room. Guarded by its lock.
     _left = b""
     _send_error: OSError | None = None
+    _shelf: lending.Shelf | None = None  # Set by the owner, when it first puts the transport back.
 
     def __init__(self, loop: BaseLoop, *args: Any, **kwargs: Any) -> None:
         self.owner: G = loop.scheduler.here.g  # Written by the owner, to hand the transport over.
@@ -162,19 +163,41 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
         return super()._make_empty_waiter()
 
     def _force_close(self, error: BaseException | None) -> None:
+        self.take()
         self._catch_up()
         super()._force_close(error)
 
     def hand_to(self, g: G) -> None:
         """Move to a G that the caller holds, with the descriptor's callbacks."""
-        owner = self.owner.current()
-        self.owner = g
-        for event in READ, WRITE:
-            if (old := owner.watch(self._sock_fd, self._sock_fd, event, None)) is not None:
-                callback, context = internals.call_of(old)
-                old.cancel()  # It may be in the old owner's queue.
-                new = make_handle(self._loop, callback, (), context)
-                g.watch(self._sock_fd, self._sock_fd, event, new)
+        owner, self.owner = self.owner.current(), g
+        lending.move(self._sock_fd, owner, g)
+
+    # A pool's connection. See `lending`.
+
+    def put_back(self) -> None:
+        g, home = self._here.g, self.owner.scheduler.home
+        if self.owner.current() is g:
+            self._catch_up()
+            if not self._closing:
+                self._shelf = self._shelf or lending.Shelf(home, self._sock_fd)
+                self.owner = home
+                self._shelf.put(g)
+
+    def take(self) -> None:
+        if self._shelf is not None and not self._closing and self._may_take():
+            g = self._here.g
+            if self._shelf.take(g):
+                self.owner = g
+
+    def _may_take(self) -> bool:
+        """A finalizer on another thread, or code without a reader's turn, could run beside home."""
+        g, m, scheduler = self._here.g, self._here.m, self.owner.scheduler
+        if m is None:
+            return g is scheduler.home and not scheduler.closed
+        return m.in_step and m.permit is not None and m.permit.reads
+
+    def is_near(self) -> bool:
+        return self._shelf is not None and self._shelf.is_near(self._here.g)
 
     # A finalizer may close a transport, and the garbage collector runs finalizers on any thread.
 
@@ -192,6 +215,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             self.owner.call(self.abort)
 
     def _is_mine(self) -> bool:
+        self.take()
         scheduler = self.owner.scheduler
         return self.owner.current() is scheduler.here.g or scheduler.closed
 

@@ -62,7 +62,7 @@ def judge_for_sharing(judge: Callable[[], Verdict]) -> Verdict:
 class Decision:
     """One for each loop. Any thread may ask it."""
 
-    def __init__(self, scheduler: Scheduler, prepare_libraries: Callable[[], None]) -> None:
+    def __init__(self, scheduler: Scheduler, prepare_libraries: Callable[[], bool]) -> None:
         self.scheduler = scheduler
         self._prepare_libraries = prepare_libraries
         self._weighs_costs = cost_rule_is_on()
@@ -88,10 +88,10 @@ class Decision:
         if not self.scheduler.is_stock():
             return False
         try:
-            self._prepare_libraries()
+            is_prepared = self._prepare_libraries()
         except OSError:  # No descriptor was left for an import.
             return False
-        return self.scheduler.available()
+        return is_prepared and self.scheduler.available()
 
     def permit_for(
         self, verdict: Verdict, cost: Cost, context: Context, coro: object = None

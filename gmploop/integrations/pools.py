@@ -1,0 +1,377 @@
+"""Lets code on any thread use a client's pool of connections, as in Go.
+
+A shared client is shared data, so code that uses it holds a reader's turn, and home's code has the
+client to itself. What is left is to keep the readers apart. The library's own pool code runs as it
+is, so its limits hold across threads and its waiters keep their order. Each call of it, or each
+step if it is a coroutine, runs under the pool's lock. Whichever thread ends a wait in that code,
+the task wakes in its own G.
+
+An adapter names the methods that touch the pool, and says where a connection changes hands:
+
+    ADAPTER = pools.Adapter()
+    ADAPTER.lock(Pool, "resize")
+    ADAPTER.lock(Holder, "connect", pool_of=attrgetter("pool"))
+    ADAPTER.lock(Pool, "close", recalls=True)
+
+    @ADAPTER.around(Pool, "acquire")
+    async def _acquire(acquire, pool):
+        connection = await acquire(pool)
+        pools.take(connection.transport)
+        return connection
+
+    @ADAPTER.around(Pool, "release", keeps_timers=True)
+    def _release(release, pool, connection):
+        release(pool, connection)
+        pools.put_back(connection.transport)
+
+    @ADAPTER.when_shared
+    def _begin(pool):
+        for connection in pool.idle:
+            pools.put_back(connection.transport)
+
+A hook of the client's table checks that the live client is stock, and then calls
+`ADAPTER.share(analysis, pool)`, before it watches the library for patches. Nothing is replaced
+until the first such call, and a pool that no verdict needs runs only the library's code.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import inspect
+import threading
+import types
+import weakref
+from collections.abc import Callable, Coroutine, Generator
+from contextvars import Context
+from dataclasses import dataclass
+from functools import partial, wraps
+from math import inf
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from gmploop.compat import asyncio_internals as internals
+from gmploop.io.transports import SocketTransport
+from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.scheduler import Scheduler
+from gmploop.scheduler.timers import Timers
+
+if TYPE_CHECKING:
+    from gmploop.isolation.domain.analysis import Analysis
+
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+
+def _scheduler() -> Scheduler | None:
+    return getattr(internals.running_loop(), "scheduler", None)
+
+
+# For adapters. Each takes a transport, with or without TLS, or None.
+
+
+def take(transport: Any) -> None:
+    """Give an idle transport to the calling G. One that is lent or closing stays where it is."""
+    if (raw := _socket_of(transport)) is not None:
+        raw.take()
+
+
+def put_back(transport: Any) -> None:
+    """Make a transport idle, if the calling G has it.
+
+    No code of its protocol may be running, and none of its timers or callbacks may be pending.
+    """
+    if (raw := _socket_of(transport)) is not None:
+        raw.put_back()
+
+
+def is_near(transport: Any) -> bool:
+    """Say whether an idle transport was last used on this P, so that it is cheap to take."""
+    return (raw := _socket_of(transport)) is not None and raw.is_near()
+
+
+def _socket_of(transport: Any) -> SocketTransport | None:
+    while type(transport) is not SocketTransport:
+        if (layers := internals.layers_of(transport))[-1] is transport or transport.is_closing():
+            return None
+        transport = layers[-1]
+    return transport
+
+
+def at_home(callback: Function, *args: object) -> None:
+    """Call something now if this is home, and otherwise have home call it soon."""
+    if (scheduler := _scheduler()) is None or scheduler.here.g is scheduler.home:
+        callback(*args)
+    else:
+        scheduler.home.call(callback, *args)
+
+
+def keep(pool: object, timer: Any) -> Any:
+    """Replace one of home's timers, or None, by one that any G may cancel. For `when_shared`."""
+    if timer is None or timer.cancelled() or timer.timers is None:
+        return timer
+    callback, context = internals.call_of(timer)
+    when, args = timer.when(), internals.arguments_of(timer, callback)
+    timer.cancel()
+    loop = asyncio.get_running_loop()
+    return _shared[id(pool)].keeping_timers(loop.call_at, when, callback, *args, context=context)
+
+
+class _Housekeeping(Timers):
+    """A pool's timers. Any G sets and cancels them, and they run at home.
+
+    Home has one alarm, which is never later than the earliest. So a timer that is set and cancelled
+    for each query does not wake it.
+    """
+
+    __slots__ = ("_alarm", "_due", "_lock", "_loop")
+
+    def __init__(self, lock: threading.RLock) -> None:
+        super().__init__()
+        self._lock = lock  # Guards the heap, `_due` and `_loop`.
+        self._due = inf
+        self._loop: Any = None
+        self._alarm: asyncio.TimerHandle | None = None  # Home's.
+
+    def add(self, timer: AnyHandle) -> None:
+        super().add(timer)
+        if timer._when < self._due or timer._loop is not self._loop:
+            self._due, self._loop = timer._when, timer._loop
+            self._loop.scheduler.home.post(make_handle(self._loop, self._set_alarm, (), Context()))
+
+    def note_cancelled(self) -> None:
+        with self._lock:
+            super().note_cancelled()
+
+    def _set_alarm(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        with self._lock:
+            self._due = due = self.earliest()
+        self._alarm = self._loop.call_at(due, self._ring, due) if due < inf else None
+
+    def _ring(self, due: float) -> None:
+        with self._lock:
+            for timer in self.take_due(max(due, self._loop.time())):
+                internals.run_unless_cancelled(timer)
+        self._set_alarm()
+
+
+class _Relay(internals.ForeignFuture):
+    """Stands between a task and a future of a pool, which any G may complete."""
+
+    def __init__(self, future: asyncio.Future[Any], lock: threading.RLock) -> None:
+        self._future = future
+        self._lock = lock
+
+    def get_loop(self) -> Any:
+        return self._future.get_loop()
+
+    def add_done_callback(self, wake: Function, *, context: Context) -> None:
+        loop = self.get_loop()
+        here = loop.scheduler.here
+        g = here.g
+
+        def pass_on(future: asyncio.Future[Any]) -> None:
+            if g.current() is here.g:
+                context.run(wake, future)
+            else:
+                g.post(make_handle(loop, wake, (future,), context))
+
+        with self._lock:
+            self._future.add_done_callback(pass_on, context=Context())
+
+    def cancel(self, msg: object = None) -> bool:
+        with self._lock:
+            return self._future.cancel(msg)
+
+
+class _Shared:
+    """What is kept for a pool that code away from home may use. It does not keep the pool."""
+
+    def __init__(self, adapter: Adapter, pool: object) -> None:
+        self.adapter = adapter
+        self.pool = weakref.ref(pool, partial(_shared.pop, id(pool)))
+        self.lock = threading.RLock()
+        self.timers = _Housekeeping(self.lock)
+        # These two are written by home. Calls that began before the pool was shared go on without
+        # the lock, so nothing leaves until they have ended.
+        self._early_calls: list[weakref.ref[Any]] | None = None
+        self._is_ready = False
+
+    def is_ready(self) -> bool:
+        """Say whether code that uses the pool may leave home. Any thread may ask."""
+        if self._is_ready or (scheduler := _scheduler()) is None:
+            return True  # An analysis asks too, but runs no code.
+        if scheduler.here.g is not scheduler.home:
+            scheduler.home.call(self.is_ready)
+            return False
+        if self._early_calls is None:
+            self._early_calls = self.adapter.calls_under_way()
+        if self.is_held_up() or (pool := self.pool()) is None:
+            return False
+        self.adapter.begin(pool)
+        self._is_ready = True
+        return True
+
+    def is_held_up(self) -> bool:
+        return any(self.adapter.is_under_way(call()) for call in self._early_calls or ())
+
+    def keeping_timers(self, function: Function, /, *args: Any, **options: Any) -> Any:
+        scheduler = _scheduler()
+        with self.lock:
+            if scheduler is None or (g := scheduler.here.g) is scheduler.outside:
+                return function(*args, **options)
+            own, g.timers = g.timers, self.timers
+            try:
+                return function(*args, **options)
+            finally:
+                g.timers = own
+
+
+# Both are guarded by their atomic operations.
+_shared: dict[int, _Shared] = {}  # By the id of the pool.
+_new: list[_Shared] = []
+
+
+def prepare_for_threads() -> bool:
+    """False if a verdict that has just been reached cannot be used yet."""
+    is_ready = True
+    while _new:
+        try:
+            is_ready &= _new.pop().is_ready()
+        except IndexError:  # Another thread was quicker.
+            break
+    return is_ready
+
+
+@dataclass
+class _Method:
+    cls: type
+    name: str
+    around: Function | None
+    pool_of: Function = lambda pool: pool
+    """Gives the pool for the method's `self`: any object that takes a weak reference, or None."""
+    keeps_timers: bool = False
+    """The timers that it sets are the pool's: they run at home, and any G may cancel them."""
+    recalls: bool = False
+    """It touches lent connections. So at home, it first brings all readers home."""
+    original: Any = None
+    wrapper: Any = None
+
+    def run(self, shared: _Shared, function: Function, /, *args: Any, **options: Any) -> Any:
+        """Make a plain call, or take one step of a coroutine."""
+        if self.recalls and (scheduler := _scheduler()) and scheduler.here.g is scheduler.home:
+            scheduler.recall(lambda g: g.permit is not None and g.permit.reads)
+        if self.keeps_timers:
+            return shared.keeping_timers(function, *args, **options)
+        with shared.lock:
+            return function(*args, **options)
+
+    def install(self, original: Function) -> None:
+        pool_of, find, run = self.pool_of, _shared.get, self.run
+        inner = original if self.around is None else types.MethodType(self.around, original)
+
+        def call(this: object, /, *args: Any, **options: Any) -> Any:
+            if (shared := find(id(pool_of(this)))) is None:
+                return original(this, *args, **options)
+            return run(shared, inner, this, *args, **options)
+
+        async def wait(this: object, /, *args: Any, **options: Any) -> Any:
+            if (shared := find(id(pool_of(this)))) is None or _scheduler() is None:
+                return await original(this, *args, **options)
+            return await _steps(self, shared, inner(this, *args, **options))
+
+        self.original = original
+        self.wrapper = wraps(original)(wait if inspect.iscoroutinefunction(original) else call)
+        setattr(self.cls, self.name, self.wrapper)
+
+
+@types.coroutine
+def _steps(
+    method: _Method, shared: _Shared, coro: Coroutine[Any, Any, Any]
+) -> Generator[Any, None, Any]:
+    step: Function = coro.send
+    given: BaseException | None = None
+    while True:
+        try:
+            yielded = method.run(shared, step, given)
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            given = None  # Its traceback leads to this frame.
+        if isinstance(yielded, asyncio.Future) and internals.claim_future(yielded):
+            yielded = _Relay(yielded, shared.lock)
+        try:
+            yield yielded
+            step = coro.send
+        except GeneratorExit:
+            with shared.lock:
+                coro.close()
+            raise
+        except BaseException as thrown:
+            step, given = coro.throw, thrown
+        yielded = None
+
+
+class Adapter:
+    """The methods of one library that touch its pools."""
+
+    def __init__(self) -> None:
+        self._methods: list[_Method] = []
+        self.begin: Function = id
+
+    def lock(self, cls: type, names: str, **options: Any) -> None:
+        """Have some methods that a class defines run under the lock. See `_Method` for options."""
+        self._methods += [_Method(cls, name, None, **options) for name in names.split()]
+
+    def around(self, cls: type, name: str, **options: Any) -> Callable[[F], F]:
+        """The same, for a function that runs in place of the method, and is given it first."""
+
+        def add(function: F) -> F:
+            self._methods.append(_Method(cls, name, function, **options))
+            return function
+
+        return add
+
+    def when_shared(self, begin: F) -> F:
+        """Have home call this once for each pool, before code that uses it leaves.
+
+        It calls `put_back` for the idle connections, and `keep` for the timers that are set.
+        """
+        self.begin = begin
+        return begin
+
+    def share(self, analysis: Analysis, pool: object, name: str = "the client") -> None:
+        """For a table's hook: the code uses this pool. Analyses run one at a time."""
+        from gmploop.isolation import catalogue
+        from gmploop.isolation.interpret import patches
+
+        for method in self._methods:
+            if (found := vars(method.cls).get(method.name)) is not method.wrapper:
+                if type(found) is not types.FunctionType or not catalogue.is_genuine(found):
+                    analysis.guards.item(vars(method.cls), method.name)
+                    patches.refuse(analysis, f"{method.cls.__name__}.{method.name}", found)
+                method.install(found)
+        for method in self._methods:
+            analysis.guards.item(vars(method.cls), method.name)
+        if (shared := _shared.get(id(pool))) is None:
+            shared = _shared[id(pool)] = _Shared(self, pool)
+            _new.append(shared)
+        if shared.is_held_up():
+            analysis.guards.check(shared.is_held_up)
+            analysis.refuse(name, f"uses {name}, for which a task at home is still waiting", "")
+        analysis.guards.check(shared.is_ready)
+        analysis.reads(name, f"uses the shared {name}", "none is needed")
+
+    # Only the collector can safely look into coroutines that other threads may be running.
+
+    def calls_under_way(self) -> list[weakref.ref[Any]]:
+        holders = gc.get_referrers(*self._coroutine_functions())
+        return [weakref.ref(each) for each in holders if type(each) is types.CoroutineType]
+
+    def is_under_way(self, call: object) -> bool:
+        held = map(id, () if call is None else gc.get_referents(call))
+        return not set(map(id, self._coroutine_functions())).isdisjoint(held)
+
+    def _coroutine_functions(self) -> list[Function]:
+        return list(filter(inspect.iscoroutinefunction, (m.original for m in self._methods)))
