@@ -69,7 +69,8 @@ ASYNCIO = {
     "tls_transport": "_ssl_protocol",
     "tls_context": "_msg_callback",
     "tls": "_app_protocol _app_protocol_is_buffer _app_reading_paused _app_transport "
-    "_call_eof_received _control_ssl_reading _do_write _fatal_error _incoming _outgoing "
+    "_call_eof_received _control_ssl_reading _do_flush _do_read _do_shutdown "
+    "_do_write _fatal_error _incoming _outgoing "
     "_app_writing_paused _outgoing_high_water _ssl_reading_paused _ssl_writing_paused "
     "_sslobj _start_shutdown _state _transport _write_backlog",
 }
@@ -155,8 +156,10 @@ def test_subclass_shares_with_its_parents_only_what_it_means_to_override(cls):
 
 
 def test_every_foreign_private_name_in_the_package_is_listed_here():
-    # The analyser's tables describe libraries by name, and have tests of their own.
-    files = set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("isolation/**/*.py"))
+    # The analyser's tables and the clients' adapters have tests of their own.
+    clients = [f"integrations/{each.parent.name}/*.py" for each in PACKAGE.glob("*/*/table.py")]
+    others = "isolation/**/*.py", "*/aiohttp/connectors.py", "*/aiohttp/tables/client.py", *clients
+    files = set(PACKAGE.rglob("*.py")).difference(*map(PACKAGE.glob, others))
     trees = [ast.parse(file.read_text()) for file in files]
     used = {name for tree in trees for name in used_in(tree) if is_private(name)}
     own = {name for tree in trees for name in defined_in(tree)}
