@@ -72,6 +72,17 @@ def passing_for_no_daemon() -> Iterator[None]:
         thread._daemonic = True
 
 
+@contextlib.contextmanager
+def as_thread_of(loop: Any) -> Iterator[None]:
+    """Have debug mode take the calling thread for the loop's own, which waits meanwhile."""
+    own = loop._thread_id
+    loop._thread_id = own and threading.get_ident()
+    try:
+        yield
+    finally:
+        loop._thread_id = own
+
+
 def _ignore(future: object, waiter: object) -> None:
     pass
 

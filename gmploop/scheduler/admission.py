@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gmploop.scheduler import slices
+from gmploop.scheduler import pins, slices
 from gmploop.scheduler.balance import computes_for_long, only_long_steps
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.cost import LONG_STEP, Cost, Stopwatch
@@ -27,7 +27,7 @@ class Admission:
     def __init__(self, m: M) -> None:
         self._m = m
         self.permit: Permit | None = None  # The one whose terms the M meets now.
-        self.refused_by: Barrier | None = None  # Where to wait after a refusal, if anywhere.
+        self.refused_by: Barrier | pins.NextM | None = None  # Where to wait after a refusal.
         self.stopwatch = Stopwatch()
         self._reading_since = 0.0  # Zero without a reader's turn.
 
@@ -70,6 +70,9 @@ class Admission:
             m.sweep.dissolve()
             scheduler.wake(m.p)  # It may be another M's by now.
             scheduler.offer(m.p.backlog(monotonic()))
+        if pins.would_hold_up(permit):
+            self.refused_by = pins.NextM(m)
+            return False
         if computes_for_long(permit) and only_long_steps(scheduler):
             # It keeps its P. Those that wait for the lane would otherwise wait out a whole queue.
             scheduler.busy.wake(scheduler.busy.count_waiting())

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gmploop.scheduler.p import P
     from gmploop.scheduler.permit import Permit
     from gmploop.scheduler.scheduler import Scheduler
+    from gmploop.scheduler.threads import CachedThread
 
 # The states of a G. Small integers, because looking up an enum's members is slow.
 IDLE: Final = 0  # Has nothing to run.
@@ -44,8 +45,9 @@ class G:
 
     __slots__ = (
         "__weakref__", "_on_arrival", "alarm", "inbox", "is_task", "leaving", "lock", "muted",
-        "ordered", "origin", "p", "permit", "queued_at", "refusals", "scheduler", "since", "spent",
-        "starts", "state", "successor", "tasks_inside", "timers", "watches",
+        "ordered", "origin", "p", "permit", "pinned_to", "pins", "queued_at", "refusals",
+        "scheduler", "since", "spent", "starts", "state", "successor", "tasks_inside", "timers",
+        "watches",
     )  # fmt: skip
 
     def __init__(
@@ -75,6 +77,9 @@ class G:
         self.tasks_inside = False  # Only ever set; home reads it to learn whom to recall.
         self.queued_at = 0.0  # Written by whoever makes it QUEUED.
         self.permit = permit
+        # Hints, which any thread reads: how many pins it has, and the thread of the latest.
+        self.pins = 0
+        self.pinned_to: CachedThread | None = None
         self.refusals = 0  # By barriers, since its last step.
         self.spent = 0.0  # Seconds in steps.
         self.timers = Timers()

@@ -36,6 +36,7 @@ class M:
         self.search = Search(scheduler, p, self.sweep)
         self.admission = Admission(self)
         self.is_cut_short = False
+        self.is_retiring = False  # It leaves its P to a new M after this step.
 
         # Its own thread writes these. Home and the monitor read them as hints.
         self.thread = 0

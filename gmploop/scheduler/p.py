@@ -6,6 +6,7 @@ Everything here may be used by any thread. What only the P's own M writes is in 
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections import deque
 from typing import TYPE_CHECKING
@@ -63,7 +64,7 @@ class P:
         return now - started + len(self.queue) * cost  # The step is taken to be half done.
 
     def steal_from(self, victim: P) -> bool:
-        stolen = take(victim.queue, (len(victim.queue) + 1) // 2)
+        stolen = _take_unpinned(victim.queue, (len(victim.queue) + 1) // 2)
         if stolen:
             self.queue.extend(stolen)
             self.load.steals += 1
@@ -129,4 +130,16 @@ def take(queue: deque[G], count: int) -> list[G]:
             taken.append(queue.popleft())
     except IndexError:
         pass
+    return taken
+
+
+def _take_unpinned(queue: deque[G], count: int) -> list[G]:
+    gs = queue.copy()
+    if not any(g.pins for g in gs):
+        return take(queue, count)
+    taken = []
+    for g in [g for g in gs if not g.pins][:count]:
+        with contextlib.suppress(ValueError, IndexError):  # Somebody else was quicker.
+            queue.remove(g)
+            taken.append(g)
     return taken

@@ -7,7 +7,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from gmploop.compat.runtime import runs_in_parallel
-from gmploop.scheduler import threads
+from gmploop.scheduler import pins, threads
 from gmploop.scheduler.balance import worth_evening_out, worth_stealing
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.p import QUEUE_SIZE, P, take
@@ -47,7 +47,10 @@ class Search:
         """Return a QUEUED G or a sweep, parking until there is one. None if the M should end."""
         p, scheduler, sweep = self._p, self._scheduler, self._sweep
         self._worked = self.now
+        thread = threads.this.thread
         while True:
+            if thread is not None and thread.errands:
+                thread.run_errands()
             if p.alarms.earliest <= self.now:
                 p.ring_alarms()
                 scheduler.share(p)
@@ -64,12 +67,14 @@ class Search:
             if g is None:
                 if not (sweep.watches or self._fill_queue()):
                     return None
-            elif is_surplus:
-                other = scheduler.ps[p.number % scheduler.usable_ps]
-                other.push(g)
-                scheduler.wake(other)
-            else:
+                continue
+            place = pins.place_of(g) if g.pins else None
+            if place is None and is_surplus:
+                place = scheduler.ps[p.number % scheduler.usable_ps]
+            if place is None or place is p:
                 return g
+            place.push(g)
+            scheduler.wake(place)
 
     def wake_others(self) -> None:
         """A step may take any time. Leave nothing behind that relies on this M to look."""

@@ -27,6 +27,8 @@ def schedule(m: M) -> None:
         if scheduler.searching or scheduler.queue or scheduler.monitor.asleep:
             search.wake_others()
         execute(m, work)
+        if m.is_retiring:
+            return
         if m.has_p and len(m.p.queue) > 1:
             scheduler.share(m.p)
         del work  # Or a parked M would keep its last G's listener and server alive.

@@ -13,6 +13,7 @@ import resource
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context
 from operator import attrgetter
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 IDLE_SECONDS = 3.0
 MAKERS_FREE = "t" in sys.abiflags  # The mark of a free-threaded build.
 _LONGEST_FREEING = 0.05  # Seconds that one thread waits for others to free their objects.
+_MOST_KEPT = 32  # Threads that live on only for their pins.
 
 _LARGEST_STACK = 512 << 20  # Bytes of address space. Only the pages in use take memory.
 
@@ -41,6 +43,7 @@ class ThreadCache:
         self._lock = threading.RLock()
         self._idle: dict[CachedThread, None] = {}  # Guarded by _lock.
         self._working: set[CachedThread] = set()  # Guarded by its atomic operations.
+        self._kept: dict[CachedThread, None] = {}  # Guarded by _lock: those that only have pins.
         self._closed = False  # Guarded by _lock.
 
     def idle_count(self) -> int:
@@ -62,12 +65,24 @@ class ThreadCache:
             return False
         return True
 
+    def pin(self, token: object) -> CachedThread:
+        """Keep a thread for a call: the caller's, unless too many are being kept already."""
+        thread = this.thread
+        assert thread is not None
+        if len(self._kept) < _MOST_KEPT:
+            thread.pins.add(token)
+            return thread
+        with self._lock:
+            thread = next(reversed(self._kept), thread)  # Always the same, so that the rest drain.
+            thread.pins.add(token)
+            return thread
+
     def stir(self, most_idle: int | None = None) -> bool:
         """Have parked Ms and idle threads free what others have dropped. False without any."""
         if not MAKERS_FREE:
             return False
         with self._lock:
-            idle = list(self._idle)
+            idle = [*self._idle, *self._kept]
         idle.sort(key=attrgetter("stirred"))
         asleep = [*filter(CachedThread.is_parked, self._working.copy()), *idle[:most_idle]]
         for thread in asleep:
@@ -85,20 +100,30 @@ class ThreadCache:
     def close(self) -> None:
         """End the idle threads now, and the others when their jobs are done."""
         with self._lock:
-            self._closed = True
+            self._closed, kept = True, list(self._kept)
+        for thread in kept:
+            thread.stir()
         self.end_idle_threads()
 
     def forget_threads(self) -> None:
         """In the child of a fork, only the calling thread is left."""
         global _sizing
         self._lock, self._idle, _sizing = threading.RLock(), {}, threading.RLock()
-        self._working = set()
+        self._working, self._kept = set(), {}
 
     def _put_back(self, thread: CachedThread) -> bool:
         with self._lock:
             if not self._closed:
                 self._idle[thread] = None
             return not self._closed
+
+    def _keep(self, thread: CachedThread) -> bool:
+        with self._lock:
+            if thread.pins and not self._closed:
+                self._kept[thread] = None
+            else:
+                self._kept.pop(thread, None)
+            return thread in self._kept
 
     def _expire(self, thread: CachedThread) -> bool:
         with self._lock:
@@ -109,7 +134,7 @@ class CachedThread(threading.Thread):
     def __init__(self, cache: ThreadCache) -> None:
         super().__init__(name=f"gmploop-{next(_numbers)}", daemon=True)
         self._cache = cache
-        self._bell = Bell()
+        self.bell = Bell()
         self._is_given = False  # Set by `give`, after these two. The thread clears it.
         self._job: Callable[[], object] | None = None
         self._done: Callable[[], object] | None = None
@@ -117,11 +142,24 @@ class CachedThread(threading.Thread):
         self.m: M | None = None
         self.woke = 0.0  # When its last sleep ended.
         self.stirred = 0.0  # A hint. Anyone writes it.
+        # See `pins.py`. Each is guarded by its own atomic operations.
+        self.pins: set[object] = set()
+        self.errands: deque[Callable[[], object]] = deque()
+
+    def unpin(self, token: object) -> None:
+        self.pins.discard(token)
+        if not self.pins and this.thread is not self:
+            self.bell.ring()
+
+    def run_errands(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self.errands.popleft()()
 
     def give(self, job: Callable[[], object] | None, done: Callable[[], object] | None) -> None:
         self._job, self._done = job, done
         self._is_given = True
-        self._bell.ring()
+        self.bell.ring()
 
     def is_parked(self) -> bool:
         return (m := self.m) is not None and m.p in m.scheduler.idle
@@ -129,7 +167,7 @@ class CachedThread(threading.Thread):
     def stir(self) -> None:
         """End its present or next sleep, whether as an M or in the cache."""
         self.stirred = monotonic()
-        self._bell.ring()
+        self.bell.ring()
         if (m := self.m) is not None:
             m.p.poller.wake()
 
@@ -144,7 +182,7 @@ class CachedThread(threading.Thread):
                 file.write(self.name)
         this.thread = self
         while self._wait_for_job():
-            if self._job is None or not self._work(self._job, self._done):
+            if self._job is None or not self._work():
                 return
 
     def _wait_for_job(self) -> bool:
@@ -154,21 +192,29 @@ class CachedThread(threading.Thread):
             left = until - monotonic()
             if left <= 0 and self._cache._expire(self):
                 return False
-            self._bell.wait(left if left > 0 else None)  # None: somebody has just picked it.
+            self.bell.wait(left if left > 0 else None)  # None: somebody has just picked it.
             self.woke = monotonic()
         self._is_given = False
         return True
 
-    def _work(self, job: Callable[[], object], done: Callable[[], object] | None) -> bool:
-        self._job = self._done = None
+    def _work(self) -> bool:
+        job, done, self._job, self._done = self._job, self._done, None, None
+        assert job is not None
         self._cache._working.add(self)
         try:
             job()
             self._cache._working.discard(self)
-            return self._cache._put_back(self)
+            if not self.pins:
+                return self._cache._put_back(self)
         finally:
             if done is not None:
                 done()
+        del job, done
+        while self._cache._keep(self):
+            self.run_errands()
+            self.bell.wait()
+            self.woke = monotonic()
+        return self._cache._put_back(self)
 
 
 class _This(threading.local):
