@@ -5,6 +5,7 @@ An ``async def`` test, or a plain one that takes ``loop_factory``, runs once on 
 """
 
 import inspect
+import sys
 
 import pytest
 
@@ -70,6 +71,15 @@ def _clean_exit(request):
             yield
     else:
         yield
+
+
+@pytest.fixture(autouse=True)
+def _nothing_stays_written():
+    """Variables are known by name, so one test's writes would make another's reads take a lock."""
+    yield
+    if written := sys.modules.get("gmploop.isolation.domain.written"):
+        written.places.clear()
+        written.unreadable.clear()
 
 
 def pytest_terminal_summary(terminalreporter):

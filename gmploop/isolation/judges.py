@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gmploop import registry
 from gmploop.compat import recompiled
-from gmploop.isolation import catalogue, refusals
+from gmploop.isolation import catalogue, locking, refusals
 from gmploop.isolation.domain.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.domain.guards import Source, always, is_fixed
 from gmploop.isolation.domain.shared import Path, Watch
@@ -20,7 +20,7 @@ from gmploop.isolation.facts import blocked, bytecode, survey
 from gmploop.isolation.facts.graphs import MAXIMUM_GIVEN, Budget, TooLargeError
 from gmploop.isolation.interpret import calls, escapes, live, operations
 from gmploop.isolation.rules import Effect
-from gmploop.isolation.verdict import Level, Reason, Verdict, never
+from gmploop.isolation.verdict import Level, Locking, Reason, Verdict, never
 
 _QUICK_LOOK = 2048
 """Checking this many objects is always cheap enough."""
@@ -89,19 +89,20 @@ def _seal(analysis: Analysis) -> None:
 
 def _can_change(root: Path) -> bool:
     """Whether the code relies on anything mutable below the start of this path."""
-    return any(not path.fixed for path in root.walk())
+    return any(not path.fixed or path.avoids is not None for path in root.walk())
 
 
 def _covers(codes: dict[int, CodeType], trusts: bool, code: CodeType) -> bool:
     return trusts or id(recompiled.original(code)) in codes or catalogue.is_library_code(code)
 
 
-def _verdict(analysis: Analysis) -> Verdict:
+def _verdict(analysis: Analysis, plan: Locking | None) -> Verdict:
     effects, arguments = analysis.effects, analysis.argument_roots.values()
     inherited = [path for path, _ in analysis.context_roots]
     return Verdict(
-        Level.READING if analysis.reading else Level.PRIVATE,
-        analysis.reading,
+        Level.WRITING if analysis.writing else Level.READING if analysis.reading else Level.PRIVATE,
+        analysis.writing or analysis.reading,
+        locking=plan,
         may_block=Effect.BLOCKS in effects,
         releases_gil=Effect.RELEASES_GIL in effects,
         uses_task=Effect.USES_TASK in effects,
@@ -154,6 +155,10 @@ def watch_given(known: Conclusion, given: list[tuple[Path, Source]]) -> Callable
     return never if is_held and not watch() else watch
 
 
+def _barred_write(analysis: Analysis) -> Reason | None:
+    return None if locking.may_write(analysis) else analysis.writing
+
+
 def _judge(analysis: Analysis, run: Callable[[Analysis], None], one_context: bool) -> Verdict:
     holds = analysis.guards.hold
     try:
@@ -165,14 +170,17 @@ def _judge(analysis: Analysis, run: Callable[[Analysis], None], one_context: boo
         analysis.guards.check(survey.guard())
         analysis.settle(partial(run, analysis))
         analysis.blocking.check(analysis)
-        reason = next(filter(None, analysis.uses.values()), None)
+        if barred := _barred_write(analysis):
+            raise OffenceError(barred)
+        reason, plan = next(filter(None, analysis.uses.values()), None), None
         if reason is None:
             escapes.mark_held(analysis)
+            plan = locking.plan(analysis)
         _guard_paths(analysis, one_context=one_context)
         if reason is None:
-            return _verdict(analysis)
+            return _verdict(analysis, plan)
     except OffenceError as offence:
-        reason = offence.reason
+        reason = _barred_write(analysis) or offence.reason
         if registry.wants_all_reasons:
             found = refusals.find_all(analysis.subject, run)
             reason = replace(reason, others=tuple(each for each in found if each != reason))

@@ -11,7 +11,8 @@ class Level(IntEnum):
 
     PRIVATE = 0
     READING = 1
-    HOME = 2
+    WRITING = 2
+    HOME = 3
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,18 @@ class Reason:
     """The smallest change that would free the code."""
     others: tuple["Reason", ...] = ()
     """What else keeps the code at home. It is looked for only if a report is wanted."""
+
+
+@dataclass(frozen=True, eq=False)
+class Locking:
+    """How some code must use the lock on written data. The modes are those of `written`."""
+
+    throughout: int = 0
+    """The mode in which to hold it for whole steps, if there are no `points`."""
+    points: tuple[tuple[CodeType, dict[int, int], frozenset[int]], ...] = ()
+    """Some code, the mode to go into at some offsets, and all offsets that may need the lock."""
+    starts_locked: bool = True
+    """Whether it may need the lock before its first wait."""
 
 
 def _always(*_: object) -> bool:
@@ -63,6 +76,8 @@ class Verdict:
     reads_clock: bool = False
     is_visible: bool = False
     """It may log, or use something else that is safe for threads and that others can see."""
+    locking: Locking | None = None
+    """Set if it uses shared data that it or other code writes away from home."""
     tiny: bool = False
     """It has no loop, recursion or heavy call."""
     shares_arguments: bool = False

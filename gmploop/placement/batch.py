@@ -13,7 +13,7 @@ from collections import deque
 from contextvars import Context
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.placement.decision import Decision
@@ -28,6 +28,7 @@ from gmploop.scheduler.permit import Permit
 from gmploop.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
+    from gmploop.isolation import Verdict
     from gmploop.placement.spreading import Placement
 
 _WINDOW = 16  # How far a batch runs ahead of its commits, while its steps may yet prove tiny.
@@ -111,12 +112,21 @@ class Batches:
                 self._remove(handle)
                 continue
             token = internals.arguments_of(handle, self._resume)
+            if pending and (_needs_the_lock(pending[-1]) or self._needs_the_lock(handle, token)):
+                return True
             driver = self._continue(*token) if token else self._begin(handle, pending)
             if driver is None:
                 return False
             self._remove(handle)
             pending.append(driver)
         return True
+
+    def _needs_the_lock(self, handle: AnyHandle, token: Any) -> bool:
+        """A step that may use written data takes effect at once, so it runs alone."""
+        if token:
+            return bool(token[0].g.permit.section)
+        site = self._placement.site_started_by(handle)
+        return site is not None and starts_locked(site.verdict)
 
     def _remove(self, handle: AnyHandle) -> None:
         """Take the first handle. The monitor may have put one in front of it meanwhile."""
@@ -293,3 +303,15 @@ class Batches:
         due = [(each._when, self._token(driver, [each])) for each in driver.g.timers.take_due(now)]
         self._go_on(driver, [])
         return due
+
+
+def starts_locked(verdict: Verdict | None) -> bool:
+    return bool(verdict and verdict.locking and verdict.locking.starts_locked)
+
+
+def _needs_the_lock(driver: TaskDriver) -> bool:
+    """Say the same of a task's round that is under way."""
+    assert driver.site is not None
+    assert driver.g.permit is not None
+    has_section = driver.g.permit.section is not None
+    return has_section and (driver.rounds > 1 or starts_locked(driver.site.verdict))

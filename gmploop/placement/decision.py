@@ -7,6 +7,7 @@ verdict allows that, if the move pays, and if the loop can run anything away fro
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Callable
 from contextvars import Context
 from typing import TYPE_CHECKING
@@ -68,6 +69,7 @@ class Decision:
         self._weighs_costs = cost_rule_is_on()
         self.spans: dict[str, tuple[Verdict | None, str]] = {}
         """For reports: the verdict on heavy statements, and what else holds them. Home's."""
+        self._announced: weakref.WeakSet[object] = weakref.WeakSet()  # Written by home.
         self.judges = Judges(scheduler, has_budget=self._weighs_costs)
         if self._weighs_costs:
             scheduler.monitor.duties.append(Crowding(scheduler).tick)
@@ -79,7 +81,9 @@ class Decision:
         """
         if self.obstacle(verdict) or not (cost is None or self.is_worth_a_trip(cost)):
             return False
-        if verdict.level.name == "READING" and not self.scheduler.turns.are_worthwhile():
+        if verdict.level.name != "PRIVATE" and not self.scheduler.turns.are_worthwhile():
+            return False
+        if (section := granting.section_of(verdict)) is not None and not section.pays():
             return False
         return self.get_ready()
 
@@ -97,7 +101,18 @@ class Decision:
         self, verdict: Verdict, cost: Cost, context: Context, coro: object = None
     ) -> Permit:
         """`context` and `coro` are what the verdict was reached with."""
-        return granting.permit_for(verdict, cost, context, coro, self._is_worth_a_check)
+        permit = granting.permit_for(verdict, cost, context, coro, self._is_worth_a_check)
+        if verdict.level.name == "WRITING" and verdict.locking not in self._announced:
+            self._announce(verdict, permit)
+        return permit
+
+    def _announce(self, verdict: Verdict, permit: Permit) -> None:
+        """Readers learn of a newly written place at their first check after a turn of home's."""
+        if self.scheduler.here.g is self.scheduler.home:
+            self.scheduler.turns.begin_home()
+            self._announced.add(verdict.locking)
+        else:
+            permit.holds = bool  # It gives False.
 
     # What the verdict says.
 

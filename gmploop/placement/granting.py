@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler.cost import Cost
-from gmploop.scheduler.permit import Permit
+from gmploop.scheduler.permit import Permit, Section
 
 if TYPE_CHECKING:
     from gmploop.isolation import Reason, Verdict
@@ -24,14 +24,23 @@ def permit_for(
         checks.append(context.run(verdict.guard, coro))
     return Permit(
         cost,
+        section=section_of(verdict),
         holds=partial(_all_hold, checks, context.copy()) if checks else lambda: True,
         covers=verdict.covers,
-        reads=verdict.level.name == "READING",
+        reads=verdict.level.name != "PRIVATE",
         may_block=verdict.may_block,
         blocks_at=verdict.blocks_at,
         common=None if verdict.uses_context else verdict.holds,
         pays=pays,
     )
+
+
+def section_of(verdict: Verdict) -> Section | None:
+    if verdict.locking is None:
+        return None
+    from gmploop.placement import probed_lock  # Here, as it needs the analyser.
+
+    return probed_lock.section_for(verdict.locking)
 
 
 def for_next_code(g: G, permit: Permit) -> Permit:
@@ -47,6 +56,10 @@ def for_next_code(g: G, permit: Permit) -> Permit:
         may_block=any(part.may_block for part in parts),
         blocks_at=permit.blocks_at,
     )
+    if sections := [part.section for part in parts if part.section]:
+        from gmploop.placement import probed_lock
+
+        joint.section = probed_lock.for_whole_steps(max(each.mode for each in sections))
     joint.lasting = earlier.lasting | permit.lasting
     return joint
 

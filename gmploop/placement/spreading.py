@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
 from gmploop.placement.background import Waiting
-from gmploop.placement.batch import Batches
+from gmploop.placement.batch import Batches, starts_locked
 from gmploop.placement.decision import Decision, is_allowed, judge_for_sharing
 from gmploop.placement.guesses import looks_blocking
 from gmploop.placement.sites import Site, arguments_of, layers_of
@@ -150,7 +150,7 @@ class Placement:
             return None
         own_step, context = internals.call_of(handle)
         verdict = self._judge(site, task.get_coro(), context, batch)
-        if verdict is None or not self._decision.get_ready():
+        if verdict is None or (batch and starts_locked(verdict)) or not self._decision.get_ready():
             return None
         site.probes += 1
         if site.cost.is_heavy():

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gmploop.scheduler.g import G
     from gmploop.scheduler.lanes import Lane
     from gmploop.scheduler.m import M
-    from gmploop.scheduler.permit import Permit
+    from gmploop.scheduler.permit import Permit, Section
 
 _MOST_REFUSALS = 8  # A reader that misses this many turns in a row moves home.
 
@@ -22,7 +22,7 @@ _MOST_REFUSALS = 8  # A reader that misses this many turns in a row moves home.
 class Admission:
     """Belongs to one M. Other threads read `permit` as a hint."""
 
-    __slots__ = ("_m", "_reading_since", "permit", "refused_by", "stopwatch")
+    __slots__ = ("_m", "_reading_since", "_section", "permit", "refused_by", "stopwatch")
 
     def __init__(self, m: M) -> None:
         self._m = m
@@ -30,6 +30,7 @@ class Admission:
         self.refused_by: Barrier | pins.NextM | None = None  # Where to wait after a refusal.
         self.stopwatch = Stopwatch()
         self._reading_since = 0.0  # Zero without a reader's turn.
+        self._section: Section | None = None
 
     def admit(self, g: G, permit: Permit) -> bool:
         """Call this before or during a step. If it returns False, the code must not run."""
@@ -37,6 +38,8 @@ class Admission:
         turns = scheduler.turns
         self.refused_by = None
         self.stopwatch.reset()
+        if (section := permit.section) is not None and not (section.pays() or g.ordered):
+            return False
         if permit.reads and not self._reading_since:
             if g.refusals > _MOST_REFUSALS or not (turns.are_worthwhile() or g.ordered):
                 return False
@@ -52,12 +55,23 @@ class Admission:
             self.stopwatch.start(may_block=permit.may_block)
         if not permit.reads:
             self.end_reading()
+        if section is not self._section:
+            self._change_section(section)
         if g.refusals:
             g.forget_refusals()
         self.permit = permit
         return True
 
+    def _change_section(self, section: Section | None) -> None:
+        earlier, self._section = self._section, section
+        if earlier is not None:
+            earlier.leave()
+        if section is not None:
+            section.enter()
+
     def end_reading(self) -> None:
+        if self._section is not None:
+            self._change_section(None)
         if since := self._reading_since:
             self._reading_since = 0.0
             self._m.scheduler.turns.leave(monotonic() - since)

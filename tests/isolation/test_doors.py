@@ -304,8 +304,8 @@ def test_a_read_through_a_door_is_reading(source):
 
 
 @cases(ROUTE_DOORS)
-def test_a_write_through_a_route_is_home(source):
-    assert judge_handler(program(source, WRITE)).level is Level.HOME
+def test_a_write_through_a_route_is_found(source):
+    assert judge_handler(program(source, WRITE)).level >= Level.WRITING
 
 
 @cases(ROUTE_DOORS)
@@ -314,7 +314,9 @@ def test_a_read_through_a_route_is_reading(source):
     assert verdict.level is Level.READING, verdict.reason
 
 
-@pytest.mark.parametrize(("use", "level"), [(WRITE, Level.HOME), (READ, Level.READING)])
+@pytest.mark.parametrize(
+    ("use", "level"), [("(lambda it: it.append(it))", Level.HOME), (READ, Level.READING)]
+)
 def test_the_hooks_that_a_server_is_given(use, level):
     hooks = program(
         """

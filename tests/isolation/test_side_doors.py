@@ -216,7 +216,7 @@ def test_a_streamed_response_reaches_on_response_prepare():
         response["box"] = BOX
         await response.prepare(request)
     """)
-    assert judge_handler(program).level is Level.HOME
+    assert judge_handler(program).level >= Level.WRITING
 
 
 def test_a_patched_logger_class_is_home(monkeypatch):

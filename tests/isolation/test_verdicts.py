@@ -269,7 +269,7 @@ def test_routes_without_a_handler_or_an_application():
     app = web.Application()
     assert checked(judge_route(None, apps=(app,))).level is Level.PRIVATE
     missing = judge_route(None, apps=(app,), middlewares=[program.count])
-    assert checked(missing).level is Level.HOME
+    assert checked(missing).level >= Level.WRITING
     assert judge_handler(program, apps=()).level is Level.PRIVATE
     assert judge_handler(program, middlewares=[program.count], alone=True).level is Level.PRIVATE
 
@@ -436,7 +436,7 @@ def test_go_notices_a_global_that_becomes_bound_to_home():
     [
         ("return web.Response(text=request.query['a'].upper())", Level.PRIVATE),
         ("return web.json_response(request.app[LIST].copy())", Level.READING),
-        ("request.app[LIST].append(1)", Level.HOME),
+        ("request.app[LIST].append(request)", Level.HOME),
     ],
 )
 def test_a_handler_behind_a_parallel_middleware_is_still_judged(body, level):

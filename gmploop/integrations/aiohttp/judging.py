@@ -136,6 +136,9 @@ def _serve(analysis: Analysis, route: Route) -> Value:
     for app in route.apps:
         _require_stock(analysis, app)
     analysis.knows_context = not route.alone
+    if not route.alone:
+        chain = (*route.middlewares, route.handler or ...)
+        analysis.accesses.handlers = {id(judges.unwrap(each)) for each in chain}
     request, handler = enter(analysis, route), handler_of(analysis, route)
     for position in () if route.alone else reversed(range(len(route.middlewares))):
         handler = _wrap(analysis, route, position, handler)

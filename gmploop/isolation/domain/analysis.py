@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import wraps
 from itertools import count
 from time import thread_time
@@ -34,6 +35,7 @@ from gmploop.isolation.domain.values import (
 )
 from gmploop.isolation.facts import bytecode
 from gmploop.isolation.facts.classes import is_installed
+from gmploop.isolation.interpret.accesses import Accesses, Read
 from gmploop.isolation.interpret.blocking import BlockingCalls
 from gmploop.isolation.rules import Effect, Kind
 from gmploop.isolation.verdict import Reason
@@ -82,11 +84,18 @@ def once(
     ) -> Callable[Concatenate[Analysis, P], T]:
         @wraps(work)
         def remembered(analysis: Analysis, /, *arguments: P.args, **named: P.kwargs) -> T:
-            results: dict[Hashable, T] = analysis._results[work]
-            entry = key(*arguments, **named)
+            results: dict[Hashable, tuple[T, set[Read]]] = analysis._results[work]
+            entry, recording = key(*arguments, **named), analysis.accesses.recording
             if entry not in results:
-                results[entry] = work(analysis, *arguments, **named)
-            return results[entry]
+                recording.append(set())
+                try:
+                    results[entry] = work(analysis, *arguments, **named), recording[-1]
+                finally:
+                    recording.pop()
+            result, reads = results[entry]
+            if reads:  # Each instruction that asks makes these reads again.
+                analysis.accesses.note_reads(analysis, reads)
+            return result
 
         return remembered
 
@@ -108,6 +117,9 @@ class Analysis:
         """Whether the context variables now are those that the code will see."""
         self.reading: Reason | None = None
         """The first read of shared data, which is the reason for a verdict of READING."""
+        self.writing: Reason | None = None
+        """The first write."""
+        self.accesses = Accesses()
         self.class_attributes: list[Source] = []
         """What fetches each of those that the code reads and some function assigns to."""
         self.reads_only_paths = True
@@ -275,6 +287,7 @@ class Analysis:
         if not vars(made):
             made.items, made.keys, made.fields, made.cls, made.kind = Cell(), Cell(), {}, cls, kind
             made.given, made.keeps = Cell(), Cell()
+        self.accesses.note_new_object(self)
         return made
 
     def container(self, items: Value, tag: Hashable = "list", kind: Kind | None = None) -> Value:
@@ -385,6 +398,10 @@ class Analysis:
     def refuse(self, name: str, why: str, fix: str = VOUCH) -> NoReturn:
         """End the analysis: the verdict is HOME."""
         raise OffenceError(self.reason(name, why, fix))
+
+    def refuse_at(self, place: Reason, name: str, why: str, fix: str) -> NoReturn:
+        """The same, for a line that was interpreted earlier."""
+        raise OffenceError(replace(place, name=name, why=why, fix=fix))
 
     def too_large(self) -> NoReturn:
         name = self.subject.co_qualname if self.subject else "the code"

@@ -22,6 +22,7 @@ from types import MethodType
 from typing import Any
 
 from gmploop.isolation import catalogue
+from gmploop.isolation.domain import written
 from gmploop.isolation.domain.guards import CHANGING, Source
 from gmploop.isolation.facts import classes, graphs, marks
 from gmploop.isolation.facts.graphs import (
@@ -148,6 +149,10 @@ class Path:
         """The types of the data here, and the objects here that are known by identity."""
         self.is_held = False
         """Whether the code may hold one of the objects here while it waits."""
+        self.is_written = False
+        """Whether the code changes the container here, which must then be a written place."""
+        self.avoids: set[written.Place] | None = None
+        """The containers that must not turn up here, since the code would read them unguarded."""
         self.overflowed = False
         """Whether a step from here led to too many objects."""
         self.parent: Path | None = None
@@ -181,6 +186,10 @@ class Path:
             raise TooLargeError
         return self.children[edge]
 
+    def is_entered(self) -> bool:
+        """Whether the code looks at what the objects here hold."""
+        return bool(self.children) or self.edge[1] in (Step.NESTED, Step.GRAPH)
+
     def ancestors(self) -> Iterator[Path]:
         path = self.parent
         while path is not None:
@@ -195,7 +204,7 @@ class Path:
     def guard_starts(self) -> Iterator[Path]:
         """Where guards must start: the last paths from a constant whose objects never change."""
         # Reflection can still change a frozen instance. A single one is cheap to check.
-        if any(
+        if self.avoids is not None or any(
             not child.fixed or (child.edge[1] is Step.ATTRIBUTE and len(child.objects) == 1)
             for child in self.children.values()
         ):
@@ -220,6 +229,10 @@ class Path:
                 return False
             if exactly and (len(types) < len(self.types) or len(pinned) < len(self._identities)):
                 return False
+        if self.avoids and not self.avoids.isdisjoint(map(id, objects)):
+            return False
+        if self.is_written and not exactly and not self._are_written(objects):
+            return False
         if held is not None and self.is_held and not self._keeps(objects, present, budget, held):
             return False
         by_type: dict[type, list[Any]] = {}
@@ -232,6 +245,10 @@ class Path:
             if not child.admits(child._step(by_type[cls], budget), budget, exactly, held):
                 return False
         return not self.overflowed
+
+    def _are_written(self, objects: list[Any]) -> bool:
+        containers = (each for each in objects if classes.container_base(type(each)))
+        return written.places.issuperset(map(id, containers))
 
     def contents(self, objects: list[Any], budget: Budget) -> Iterator[object]:
         """Yield all that can be read here and further down. Any change changes some identity."""
@@ -282,7 +299,7 @@ class Watch:
     def check(self) -> bool:
         """Raises `TooLargeError` if that would take too long."""
         budget = Budget(self._limit)
-        with self._lock:
+        with written.lock.reading(), self._lock:
             return all(path.admits(at(), budget, held=self._held) for path, at in self._starts)
 
     def __call__(self) -> bool:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import opcode
+from types import ModuleType
+from typing import Any
+
 from gmploop.isolation.domain.analysis import HAND_BACK, Analysis
 from gmploop.isolation.domain.values import (
     NOTHING,
@@ -16,7 +20,7 @@ from gmploop.isolation.domain.values import (
     Variable,
     only,
 )
-from gmploop.isolation.facts import classes, marks
+from gmploop.isolation.facts import classes, marks, rebinding
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.interpret import (
     attributes,
@@ -26,21 +30,38 @@ from gmploop.isolation.interpret import (
     operations,
     special_methods,
     vouching,
+    writes,
 )
 from gmploop.isolation.rules import Look
 
 
 def put_global(
-    analysis: Analysis, namespace: dict[str, object], name: str, stack: list[Value]
+    analysis: Analysis, namespace: dict[str, Any], name: str, stack: list[Value]
 ) -> None:
-    analysis.refuse(name, f"writes the global {name}", HAND_BACK)
+    """Assign the top of the stack to a global. Deleting one means home."""
+    frame = analysis.frames[-1]
+    is_store = frame.code.co_code[frame.offset] == opcode.opmap["STORE_GLOBAL"]
+    _put_entry(analysis, namespace, name, stack.pop() if is_store else None)
+
+
+def _put_entry(
+    analysis: Analysis, namespace: dict[str, Any], name: str, value: Value | None
+) -> None:
+    reason = name, f"writes the global {name}", HAND_BACK
+    if value is None or name not in namespace or not rebinding.is_rebound(namespace, name):
+        analysis.refuse(*reason)
+    writes.replace(analysis, name, live.entry(analysis, namespace, name), value, *reason)
 
 
 def put_variable(analysis: Analysis, variable: Variable, name: str, value: Value) -> None:
-    """Assign to a closure variable."""
-    if variable.load:
-        analysis.refuse(name, f"writes the closure variable {name}", HAND_BACK)
-    analysis.write(variable.cell, value)
+    """Assign to a closure variable. No value means that it is deleted."""
+    if variable.load is None:
+        analysis.write(variable.cell, value)
+        return
+    reason = name, f"writes the closure variable {name}", HAND_BACK
+    if not value:
+        analysis.refuse(*reason)
+    writes.replace(analysis, name, variable.load(), value, *reason)
 
 
 def put_any(analysis: Analysis, owner: Value, value: Value) -> None:
@@ -67,7 +88,7 @@ def put(
         if live.is_vouched(atom) or (type(atom) is Constant and marks.is_threadsafe(atom.target)):
             vouching.use(analysis, Arguments(given))
             continue
-        if type(atom) is Own and cls is not None:
+        if type(atom) in (Own, Shared) and cls is not None:
             hook = attributes.special(analysis, atom, "__setattr__" if given else "__delattr__")
             if hook and hooks:
                 calls.call_with(analysis, hook, analysis.literal(name), *given)
@@ -93,6 +114,12 @@ def put(
 def put_field(analysis: Analysis, atom: Atom, name: str, value: Value) -> None:
     """Write straight into an instance, past any descriptor."""
     if type(atom) is Method:
+        return
+    if type(atom) is Shared and value and name != "*":
+        writes.put_attribute(analysis, atom, name, value)
+        return
+    if type(atom) is Constant and type(atom.target) is ModuleType and value:
+        _put_entry(analysis, vars(atom.target), name, value)
         return
     if type(atom) in (Shared, Constant):
         live.refuse_write(analysis, atom, f".{name}")

@@ -18,7 +18,7 @@ from enum import Enum, auto
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, cast
 
-from gmploop.isolation.domain.values import Constant, Method, Native
+from gmploop.isolation.domain.values import Closure, Constant, Method, Native
 from gmploop.isolation.facts import bytecode
 from gmploop.isolation.rules import Call, Effect, Rule
 
@@ -61,7 +61,7 @@ _CALL_ONCE = frozenset(
 )
 """Other operations may run a special method many times, as `in` does with `__eq__`."""
 _AWAITS = ("await", "await_next")
-_GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _FIX = (
     "if other tasks may run between the calls, make them in asyncio.to_thread(),"
     " or mark the function with @gmploop.parallel"
@@ -79,11 +79,11 @@ def blocks(rule: Rule, act: Act | Callable[[Call], Act]) -> Rule:
 
 def waits(rule: Rule) -> Rule:
     """The rule for a call whose `await` ends the step: it suspends, or waits for the network."""
-    return rule.after(lambda call: call.analysis.blocking.note_wait(call.analysis))
+    return rule.after(lambda call: call.analysis.blocking.note_wait(call))
 
 
 @dataclass
-class _Instruction:
+class Noted:
     """What one instruction may do. Each of its acts and callees is an alternative."""
 
     acts: dict[str, set[Act]] = field(default_factory=dict)
@@ -92,6 +92,21 @@ class _Instruction:
     repeated: set[int | str] = field(default_factory=set)
     """Those functions and callees that a library may call any number of times, now or later."""
     waits: bool = False
+    calls_handler: bool = False
+
+
+def with_callers(noted: dict[int, dict[int, Noted]], codes: set[int]) -> set[int]:
+    """This code, and all that calls it."""
+    callers: dict[int, set[int]] = {}
+    for code, instructions in noted.items():
+        for callee in (each for at in instructions.values() for each in at.callees):
+            callers.setdefault(callee, set()).add(code)
+    found, pending = set(codes), list(codes)
+    while pending:
+        more = callers.get(pending.pop(), set()) - found
+        found |= more
+        pending += more
+    return found
 
 
 def _library_calls(analysis: Analysis) -> int:
@@ -118,30 +133,31 @@ class BlockingCalls:
     def __init__(self) -> None:
         self.lines: set[tuple[int, int]] = set()
         """The code and the line of each blocking call."""
-        self._instructions: dict[int, dict[int, _Instruction]] = {}
+        self.instructions: dict[int, dict[int, Noted]] = {}
         """By code and offset."""
-        self._entered: dict[int, list[int]] = {}
+        self.entered: dict[int, list[int]] = {}
         """By pass, the code that was called from outside any frame."""
         self._outermost: dict[int, None] = {}
         """That, and the code of frames that were resumed."""
-        self._in_thread = False
+        self.is_in_thread = False
+        self.waits_for_io = False
 
     @contextmanager
     def in_thread(self) -> Iterator[None]:
         """What is interpreted meanwhile runs in an executor, and so in no step."""
-        outer, self._in_thread = self._in_thread, True
+        outer, self.is_in_thread = self.is_in_thread, True
         try:
             yield
         finally:
-            self._in_thread = outer
+            self.is_in_thread = outer
 
-    def _here(self, analysis: Analysis) -> _Instruction:
-        if self._in_thread or not analysis.frames:
-            return _Instruction()
+    def _here(self, analysis: Analysis) -> Noted:
+        if self.is_in_thread or not analysis.frames:
+            return Noted()
         frame = analysis.frames[-1]
         self._outermost[id(analysis.frames[0].code)] = None
-        known = self._instructions.setdefault(id(frame.code), {})
-        return known.get(frame.offset) or known.setdefault(frame.offset, _Instruction())
+        known = self.instructions.setdefault(id(frame.code), {})
+        return known.get(frame.offset) or known.setdefault(frame.offset, Noted())
 
     def note_effects(self, analysis: Analysis, effects: Effect, name: str) -> None:
         """The current instruction calls a library's function that has these effects."""
@@ -157,25 +173,33 @@ class BlockingCalls:
     def note_act(self, call: Call, act: Act) -> None:
         self._here(call.analysis).acts.setdefault(call.name, set()).add(act)
 
-    def note_wait(self, analysis: Analysis) -> None:
-        if _library_calls(analysis) <= 1:
-            self._here(analysis).waits = True
+    def note_wait(self, call: Call) -> None:
+        self.waits_for_io |= not call.name.endswith("sleep")
+        if _library_calls(call.analysis) <= 1:
+            self._here(call.analysis).waits = True
 
-    def note_call(self, analysis: Analysis, callee: CodeType) -> None:
+    def note_call(self, analysis: Analysis, function: Closure) -> None:
         """The current instruction, if there is one, runs this code, perhaps through a library."""
-        if not (analysis.frames or self._in_thread):
-            self._entered.setdefault(analysis.current_pass, []).append(id(callee))
+        callee = function.code
+        if not (analysis.frames or self.is_in_thread):
+            self.entered.setdefault(analysis.current_pass, []).append(id(callee))
         here = self._here(analysis)
+        is_handler = id(function.live) in analysis.accesses.handlers
+        here.calls_handler = is_handler and (here.calls_handler or not here.callees)
         here.callees.add(id(callee))
         if _library_calls(analysis) or callee.co_name in ("__new__", "__del__"):
             here.repeated.add(id(callee))
 
+    def has_calls(self) -> bool:
+        """Whether the code blocks in anything but the reading of a file."""
+        return any(each.acts for at in self.instructions.values() for each in at.values())
+
     def check(self, analysis: Analysis) -> None:
         """All of the code has been interpreted."""
         if self.lines:
-            entered = self._entered.get(analysis.current_pass, [])
+            entered = self.entered.get(analysis.current_pass, [])
             resumed = [code for code in self._outermost if code not in entered]
-            _Paths(analysis, self._instructions).follow_all([*entered, *resumed])
+            _Paths(analysis, self.instructions).follow_all([*entered, *resumed])
 
 
 class _LastCall(NamedTuple):
@@ -203,7 +227,7 @@ _NO_CALL = _LastCall(Act.NOTHING, "")
 _NEVER = _Outcome(frozenset(), frozenset())
 
 
-def _acts(instruction: _Instruction) -> list[_LastCall]:
+def _acts(instruction: Noted) -> list[_LastCall]:
     return [
         _LastCall(act, name)
         for name, acts in instruction.acts.items()
@@ -215,7 +239,7 @@ def _acts(instruction: _Instruction) -> list[_LastCall]:
 class _Paths:
     """Follows the flow of control through the code that blocks or waits."""
 
-    def __init__(self, analysis: Analysis, noted: dict[int, dict[int, _Instruction]]) -> None:
+    def __init__(self, analysis: Analysis, noted: dict[int, dict[int, Noted]]) -> None:
         self._analysis, self._noted = analysis, noted
         self._blocking = self._reaching(lambda instruction: bool(_acts(instruction)))
         self._waiting = self._reaching(lambda instruction: instruction.waits)
@@ -225,19 +249,10 @@ class _Paths:
         """The calls that led here."""
         self._waits_end_steps = True
 
-    def _reaching(self, is_wanted: Callable[[_Instruction], bool]) -> set[int]:
+    def _reaching(self, is_wanted: Callable[[Noted], bool]) -> set[int]:
         """The code that has such an instruction, or calls code that does."""
-        callers: dict[int, set[int]] = {}
-        for code, instructions in self._noted.items():
-            for callee in (each for at in instructions.values() for each in at.callees):
-                callers.setdefault(callee, set()).add(code)
         found = {code for code, noted in self._noted.items() if any(map(is_wanted, noted.values()))}
-        pending = list(found)
-        while pending:
-            more = callers.get(pending.pop(), set()) - found
-            found |= more
-            pending += more
-        return found
+        return with_callers(self._noted, found)
 
     def follow_all(self, outermost: list[int]) -> None:
         """Go round until the outcomes of recursive calls are settled."""
@@ -294,7 +309,7 @@ class _Paths:
 
     def _run(
         self,
-        instruction: _Instruction,
+        instruction: Noted,
         operation: str,
         awaited: bool,
         later: bool,
@@ -307,7 +322,7 @@ class _Paths:
             if isinstance(choice, _LastCall):
                 return {self._add(state, choice, later) for state in sorted(states, key=str)}
             flags = self._analysis.codes[choice].co_flags
-            later |= bool(flags & _GENERATES or (flags & inspect.CO_COROUTINE and not awaited))
+            later |= bool(flags & GENERATES or (flags & inspect.CO_COROUTINE and not awaited))
             if choice not in self._blocking and (later or choice not in self._waiting):
                 return states
             self._waits_end_steps &= not later

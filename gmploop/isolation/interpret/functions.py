@@ -113,7 +113,7 @@ def call(analysis: Analysis, function: Closure, arguments: Arguments) -> Value:
 def run(analysis: Analysis, function: Closure, parameters: list[Value]) -> Value:
     """Interpret a function. A recursive call adds its arguments to the call under way."""
     frames = analysis.frames
-    analysis.blocking.note_call(analysis, function.code)
+    analysis.blocking.note_call(analysis, function)
     active = next((frame for frame in frames if frame.function is function), None)
     site = (id(frames[-1].code), frames[-1].offset) if frames else None
     context = active.context if active else (function, site)

@@ -140,6 +140,7 @@ def variable(analysis: Analysis, key: tuple[int, str], source: Source, name: str
     """The value of a name that some function assigns to."""
     why = f"reads {name}, which a function assigns to"
     analysis.reads(name, why, "assign it only once", by_path=True)
+    analysis.accesses.note_reads(analysis, [key[1].strip("<>")])
     path = Path(name, [source()], fixed=False)
     analysis.roots.append((path, source))
     return _atoms(analysis, path) | SCALAR
@@ -161,6 +162,7 @@ def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed
     path = analysis.argument_roots[index]
     if not fixed:
         analysis.reads(name, f"reads {name}, which a function assigns to", "pass it as an argument")
+        analysis.accesses.note_reads(analysis, [name])
     return _atoms(analysis, path) | SCALAR
 
 
@@ -275,6 +277,10 @@ def follow(analysis: Analysis, atom: Shared, step: Step, key: Any = None) -> Val
         )
     if not path.fixed:
         analysis.reads(atom.path.name, by_path=True)
+        holders = [atom.path, path] if step in _TRANSITIVE_STEPS else [atom.path]
+        analysis.accesses.note_reads(
+            analysis, [(id(atom.cls), key)] if step is Step.ATTRIBUTE else holders
+        )
     return value | SCALAR
 
 
@@ -297,6 +303,7 @@ def touch(analysis: Analysis, atom: Shared) -> None:
     """Note a look at a shared object itself, such as at its length."""
     if not classes.is_immutable_class(atom.cls):
         analysis.reads(atom.path.name, by_path=True)
+        analysis.accesses.note_reads(analysis, [atom.path])
 
 
 def refuse_write(analysis: Analysis, atom: Atom, what: str = "") -> NoReturn:

@@ -30,7 +30,15 @@ from gmploop.isolation.domain.values import (
     only,
 )
 from gmploop.isolation.facts import classes
-from gmploop.isolation.interpret import attributes, calls, live, lookup, special_methods, vouching
+from gmploop.isolation.interpret import (
+    attributes,
+    calls,
+    live,
+    lookup,
+    special_methods,
+    vouching,
+    writes,
+)
 from gmploop.isolation.rules import Effect, Look
 
 _COMBINING = frozenset({"add", "mul", "or", "and", "sub", "xor"})
@@ -275,8 +283,7 @@ def get_stored_item(analysis: Analysis, atom: Atom, key: Value) -> Value:
     found = NOTHING
     if cls is not None:
         if type(atom) is Shared and classes.inherits(cls, collections.defaultdict):
-            name = atom.path.name
-            analysis.refuse(name, f"may add a key to the shared defaultdict {name}", "use .get()")
+            writes.add_default(analysis, atom, key)
         found = _try_special(analysis, atom, "__missing__", key) or NOTHING
     if type(atom) is Own:
         analysis.store(atom.keys, key - analysis.scalars)  # It may be a defaultdict.
@@ -309,7 +316,7 @@ def get_item(analysis: Analysis, value: Value, key: Value) -> Value:
 
 
 def change(analysis: Analysis, value: Value) -> list[Own]:
-    """The objects that a mutation may change, which must all be the code's own."""
+    """The objects that a mutation may change: the code's own, and stand-ins for shared ones."""
     changed = []
     for atom in value - analysis.scalars:
         if type(atom) is Own and not live.is_vouched(atom):
@@ -318,13 +325,15 @@ def change(analysis: Analysis, value: Value) -> list[Own]:
             if atom.entries:
                 analysis.write(atom.entries[None], SCALAR)
             changed.append(atom)
-        elif type(atom) is Shared or (type(atom) is Constant and type(atom.target) is not object):
+        elif type(atom) is Shared:
+            changed.append(writes.stand_in(analysis, atom))
+        elif type(atom) is Constant and type(atom.target) is not object:
             live.refuse_write(analysis, atom)
     return changed
 
 
 def add(analysis: Analysis, container: Value, items: Value) -> None:
-    """Put items into a container, which must be the code's own."""
+    """Put items into a container."""
     special_methods.coerce(analysis, items)
     for atom in change(analysis, container):
         if not atom.is_frozen:
@@ -337,6 +346,11 @@ def put_stored_item(analysis: Analysis, container: Value, key: Value, item: Valu
     _use_as_key(analysis, key)
     if not key.isdisjoint(SLICE):
         item |= elements(analysis, item)
+    for atom in container:
+        if type(atom) is Shared:
+            is_keyed = item and classes.container_base(atom.cls) is dict
+            dropped = stored(analysis, atom, Step.VALUES, key or SCALAR) if is_keyed else None
+            container = (container - only(atom)) | only(writes.stand_in(analysis, atom, dropped))
     displays = frozenset(atom for atom in container if type(atom) is Own and atom.entries)
     for atom in displays:
         _put_entry(analysis, atom, key, item)

@@ -13,7 +13,14 @@ from gmploop.isolation.domain.values import (
     join,
 )
 from gmploop.isolation.facts import classes
-from gmploop.isolation.interpret import attributes, calls, lookup, operations, special_methods
+from gmploop.isolation.interpret import (
+    attributes,
+    calls,
+    lookup,
+    operations,
+    special_methods,
+    writes,
+)
 from gmploop.isolation.libraries.codecs import check_names, coding
 from gmploop.isolation.libraries.containers import compare_by_key, fill, set_attribute
 from gmploop.isolation.results import CONVERTS, INERT, PURE
@@ -212,8 +219,11 @@ def _str(call: Call) -> Value:
 
 def _print(call: Call) -> Value:
     file = call.arguments.keywords.get("file")
-    if not file or not all(type(atom) is Own and atom.kind for atom in file):
-        why = "calls print, which writes to a stream that all tasks share"
+    why = "calls print, which writes to a stream that all tasks share"
+    if not (file or call.arguments.named) and writes.has_plain_output(call.analysis):
+        writes.note(call.analysis, "<stdout>", "print", why, "use a logger")
+        file = NOTHING
+    elif not file or not all(type(atom) is Own and atom.kind for atom in file):
         call.analysis.refuse("print", why, "use a logger")
     special_methods.look(call.analysis, call.arguments.everything(), Look.TEXT)
     calls.call_method(call.analysis, file, "write", SCALAR)

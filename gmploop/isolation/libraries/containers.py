@@ -7,10 +7,10 @@ from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.shared import Step
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Atom, Own, Value, join, only
 from gmploop.isolation.facts import classes
-from gmploop.isolation.interpret import assignments, lookup, operations, special_methods
+from gmploop.isolation.interpret import assignments, lookup, operations, special_methods, writes
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
-from gmploop.isolation.rules import Call, Library, Look, Rule, each, hook
+from gmploop.isolation.rules import Call, Library, Look, Result, Rule, each, hook
 
 
 def _stored(call: Call, step: Step, key: Value = NOTHING) -> Value:
@@ -168,6 +168,14 @@ def _extension(call: Call) -> Value:
     return operations.elements(call.analysis, call.arguments.everything(1))
 
 
+def _appending(items: Result) -> Result:
+    def append(call: Call) -> Value:
+        operations.add(call.analysis, writes.for_appending(call.analysis, call.first), items(call))
+        return SCALAR
+
+    return append
+
+
 def _receiver_and_arguments(call: Call) -> Value:
     return call.seen - call.first
 
@@ -220,9 +228,9 @@ LIBRARY = Library(
             "union intersection difference symmetric_difference",
             _COMPARES.but(returns=_combined, looks=Look.DEEP),
         ),
-        **each("append appendleft insert add_note", _CHANGES.but(stores=results.rest)),
+        **each("append appendleft insert add_note", hook(_appending(results.rest), tiny=True)),
         "add": results.PUTS,
-        **each("extend extendleft", hook(results.scalar, stores=_extension)),
+        **each("extend extendleft", hook(_appending(_extension))),
         **each("update subtract", hook(_update)),
         **each(
             "intersection_update difference_update symmetric_difference_update",

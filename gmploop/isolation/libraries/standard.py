@@ -9,6 +9,7 @@ from gmploop.isolation.interpret import (
     operations,
     patches,
     special_methods,
+    writes,
 )
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
@@ -173,8 +174,23 @@ NORMAL.methods = {
 }
 _CSV = Setting("the settings of csv", "field_size_limit register_dialect unregister_dialect")
 CSV_WRITER = Kind("a CSV writer", methods=each("writerow writerows writeheader", PURE))
-_SHARED_GENERATOR = Refusal(
-    "draws from the generator that all tasks share", "use a random.Random() of its own, or secrets"
+
+
+def _draws_shared(rule: Rule) -> Rule:
+    """The rule for a method of an existing generator, such as the one behind `random.choice`."""
+
+    def draw(call: Call) -> Value:
+        why = f"calls {call.name}, which draws from a generator that all tasks share"
+        fix = "use a random.Random() of its own, or secrets"
+        writes.note(call.analysis, "<random>", call.name, why, fix)
+        with call.analysis.accesses.at_once():
+            return rule.returns(call)
+
+    return rule.but(returns=draw, effects=Effect.VARIES)
+
+
+_SHARED_RANDOM = Kind(
+    "a shared random generator", {name: _draws_shared(r) for name, r in RANDOM.methods.items()}
 )
 _MATH = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh degrees erf erfc exp
     exp2 expm1 fabs floor fma fmod frexp gamma gcd hypot isclose isfinite isinf isnan isqrt lcm
@@ -266,8 +282,7 @@ LIBRARY = Library(
         **each("uuid3 uuid5", PURE, "uuid"),
         **each("token_bytes token_hex token_urlsafe randbelow", _VARIES, "secrets"),
         **each("Random SystemRandom", Rule(RANDOM, effects=Effect.VARIES), "random"),
-        **each("random getrandbits", _SHARED_GENERATOR, "random"),
-        **{f"random:Random.{name}": _SHARED_GENERATOR for name in RANDOM.methods},
+        **each("random getrandbits", _draws_shared(CONVERTS), "random"),
         **each("iscoroutine isawaitable iscoroutinefunction isclass isfunction", INERT, "inspect"),
     }),
     plain_methods={
@@ -291,6 +306,7 @@ LIBRARY = Library(
     ),
     bases={"json:JSONEncoder": ENCODER},
     instances={
+        "random:Random": _SHARED_RANDOM,
         "random:SystemRandom": SYSTEM_RANDOM,
         "statistics:NormalDist": NORMAL,
         "string:Template": Kind(

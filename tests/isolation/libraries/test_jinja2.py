@@ -390,4 +390,4 @@ def test_aiohttp_pages(source):
     assert verdict.level is Level.READING, verdict.reason
     for harmful in ("rows.pop()", "shelf.append(1)", "app.settings.clear()", "request.app.clear()"):
         assert judge_page(source, f"{{{{ {harmful} }}}}").level is Level.HOME, harmful
-    assert judge_page(source, "", "{'n': note()}").level is Level.HOME
+    assert judge_page(source, "", "{'n': note()}").level >= Level.WRITING

@@ -1,0 +1,154 @@
+"""Says which writes to shared data may be made away from home, under the lock of `written`.
+
+Other verdicts expect an immutable value at any place, and nothing else that they have not seen. So
+a write may store only such a value. It may also drop only such a value, which has no finaliser.
+Anything of the code's own may be appended to a list, but no code away from home may then read that.
+"""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from typing import Any
+
+from gmploop.compat import probes, runtime
+from gmploop.isolation import catalogue
+from gmploop.isolation.domain.analysis import HAND_BACK, Analysis
+from gmploop.isolation.domain.shared import Step
+from gmploop.isolation.domain.values import NOTHING, Atom, Constant, Own, Shared, Value, only
+from gmploop.isolation.domain.written import Place
+from gmploop.isolation.facts import classes
+from gmploop.isolation.facts.graphs import of_type
+from gmploop.isolation.interpret import escapes, live, lookup
+
+_CONTAINERS = (Counter, OrderedDict, defaultdict, deque, dict, list, set)
+_PLAIN_FACTORIES = (bool, float, int, str)
+
+
+def note(analysis: Analysis, place: Place, name: str, why: str, fix: str = HAND_BACK) -> None:
+    """The current instruction writes this place. The rest is the reason, if it must stay home."""
+    can_lock = runtime.runs_in_parallel() and probes.are_available()
+    if not (can_lock and analysis.frames) or analysis.blocking.is_in_thread:
+        analysis.refuse(name, why, fix)
+    analysis.reads(name, why, fix)
+    analysis.writing = analysis.writing or analysis.reason(name, why, fix)
+    analysis.visible_calls += 1
+    analysis.accesses.note_write(analysis, place)
+
+
+def has_plain_output(analysis: Analysis) -> bool:
+    """Whether `print` writes straight to a descriptor, and runs none of the program's code."""
+    stream = analysis.guards.item(vars(sys), "stdout")
+    if type(stream) is not io.TextIOWrapper or "write" in vars(stream):
+        return False
+    below = stream.buffer.raw if type(stream.buffer) is io.BufferedWriter else stream.buffer
+    return type(below) is io.FileIO
+
+
+def _is_scalar(atom: Atom) -> bool:
+    """Or a tuple or a frozenset, whose items are for the caller to check."""
+    if type(atom) is Own:
+        return atom.is_frozen and not (atom.cls or atom.kind)
+    return atom.cls in (tuple, frozenset)
+
+
+def _are_scalars(analysis: Analysis, value: Value) -> bool:
+    return all(map(_is_scalar, escapes.reachable(analysis, value)))
+
+
+def replace(analysis: Analysis, place: Place, old: Value, new: Value, *reason: str) -> None:
+    """Assign to a variable or an attribute."""
+    if not (_are_scalars(analysis, new) and escapes.is_immutable(analysis, old)):
+        analysis.refuse(*reason)
+    note(analysis, place, *reason)
+
+
+def put_attribute(analysis: Analysis, atom: Shared, name: str, value: Value) -> None:
+    cls = atom.cls
+    is_plain = lookup.is_ordinary(analysis, cls) and not lookup.kind_of(atom)
+    is_open = not classes.is_immutable_class(cls) and not classes.inherits(cls, BaseException)
+    found, is_applications = lookup.find(analysis, cls, name)
+    is_data = (is_applications or found is classes.MISSING) and not name.startswith("__")
+    if not (is_plain and is_open and is_data):
+        live.refuse_write(analysis, atom, f".{name}")
+    label, old = f"{atom.path.name}.{name}", live.follow(analysis, atom, Step.ATTRIBUTE, name)
+    replace(analysis, (id(cls), name), old, value, label, f"changes the shared {label}", HAND_BACK)
+    analysis.accesses.note_write(analysis, id(cls))
+
+
+def stand_in(analysis: Analysis, atom: Shared, dropped: Value | None = None) -> Own:
+    """Change a shared container. Whatever is put into it goes into the result, to be checked.
+
+    `dropped` is what the change may take out. By default, that is anything.
+    """
+    objects = of_type(atom.path.objects, atom.cls)
+    if atom.cls not in _CONTAINERS or len(objects) != 1:
+        live.refuse_write(analysis, atom)
+    if dropped is None:
+        dropped = live.follow(analysis, atom, Step.KEYS)
+        if classes.container_base(atom.cls) is dict:
+            dropped |= live.follow(analysis, atom, Step.VALUES)
+    if not escapes.is_immutable(analysis, dropped):
+        live.refuse_write(analysis, atom)
+    note(analysis, id(objects[0]), atom.path.name, f"changes the shared {atom.path.name}")
+    atom.path.is_written = True
+    with analysis.accesses.at_once():
+        made = analysis.own(("stand-in", atom))
+    analysis.accesses.stand_ins.setdefault(made, (atom, analysis.reason("", "", HAND_BACK)))
+    return made
+
+
+def for_appending(analysis: Analysis, value: Value) -> Value:
+    """The same value, with stand-ins for its shared lists. Their items need not be looked at."""
+    lists = [atom for atom in value if type(atom) is Shared and atom.cls is list]
+    return value.difference(lists).union(stand_in(analysis, atom, NOTHING) for atom in lists)
+
+
+def add_default(analysis: Analysis, atom: Shared, key: Value) -> None:
+    """A look-up in a shared `defaultdict` may add to it."""
+    factories = live.follow(analysis, atom, Step.ATTRIBUTE, "default_factory") - analysis.scalars
+    if not all(type(each) is Constant and each.target in _PLAIN_FACTORIES for each in factories):
+        name = atom.path.name
+        analysis.refuse(name, f"may add a key to the shared defaultdict {name}", "use .get()")
+    analysis.store(stand_in(analysis, atom, NOTHING).keys, key)
+
+
+def check_stored(analysis: Analysis) -> list[Place]:
+    """Check all that the stand-ins were given. Return the lists that become unreadable."""
+    unreadable: list[Place] = []
+    for made, (atom, reason) in analysis.accesses.stand_ins.items():
+        # Plain data that can be a key is immutable.
+        keys = frozenset(each for each in made.keys.value if not _is_plain(each))
+        stored = keys | made.items.value | analysis.all_fields(made)
+        if _are_scalars(analysis, stored):
+            continue
+        name = atom.path.name
+        if atom.cls is not list or not _can_give_away(analysis, stored):
+            why = f"stores a mutable object in the shared {name}"
+            analysis.refuse_at(reason, name, why, "store a number, a string or a tuple")
+        unreadable += map(id, of_type(atom.path.objects, list))
+    return unreadable
+
+
+def _is_plain(atom: Any) -> bool:
+    return type(atom) is Own and not (atom.cls or atom.kind or atom.is_frozen)
+
+
+def _can_give_away(analysis: Analysis, value: Value) -> bool:
+    """Home may do anything to the objects, so the code must not use them after a wait."""
+    held = escapes.own_state(analysis, analysis.waiting.value | analysis.background.value)
+    return not analysis.outlives_calls and all(
+        atom not in held
+        and (escapes.is_immutable(analysis, only(atom)) or _is_data(analysis, atom))
+        for atom in escapes.reachable(analysis, value)
+    )
+
+
+def _is_data(analysis: Analysis, atom: Atom) -> bool:
+    if type(atom) is not Own or lookup.kind_of(atom):
+        return False
+    cls = atom.cls
+    return cls is None or (
+        catalogue.is_application_class(cls) and not escapes.is_freed_visibly(analysis, cls)
+    )
