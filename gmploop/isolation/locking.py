@@ -52,7 +52,7 @@ def _closure(start: Iterable[Hashable], step: Callable[..., Iterable[Hashable]])
 def may_write(analysis: Analysis) -> bool:
     """Other code keeps asyncio's order, in which its writes would have to be made one by one."""
     serves = analysis.outlives_calls or bool(analysis.accesses.handlers)
-    return (serves or analysis.blocking.waits_for_io) and not analysis.blocking.has_calls()
+    return (serves or analysis.blocking.waits_for_io) and not analysis.blocking.are_made()
 
 
 def plan(analysis: Analysis) -> Locking | None:
@@ -124,6 +124,8 @@ class _Flow:
         # Any other code is a copy for the analysis, such as a template's, and is not what will run.
         self._is_clear &= self._users <= entered.union(*called)
         self._is_clear &= len(entered) < 2 or bool(accesses.handlers)  # One may await another.
+        self._is_clear &= entered.isdisjoint(analysis.blocking.outside.repeated)
+        self._is_clear &= not any(analysis.codes[c].co_flags & blocking.GENERATES for c in entered)
         if self._is_clear and self._uses.isdisjoint(accesses.makers):
             return self._place_the_lock(entered)
         if analysis.writing:

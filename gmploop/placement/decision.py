@@ -48,16 +48,19 @@ def is_allowed(verdict: Verdict) -> bool:
     )
 
 
-def prepare_for_sharing(verdict: Verdict) -> bool:
-    """Fit isolated code for several cores. True if that has replaced code, and so the verdict."""
+def prepare_for_sharing(verdict: Verdict) -> None:
+    """Fit isolated code for several cores. The verdict holds for the code that replaces it."""
     if not is_allowed(verdict):
-        return False
-    had_gates = recompiled.leave_alone(verdict.functions)
-    return (not verdict.tiny and refcounts.share_constants(verdict.functions)) or had_gates
+        return
+    if not (verdict.may_block or verdict.releases_gil):  # Or it may need gates, if it stays home.
+        recompiled.leave_alone(verdict.functions)
+    if not verdict.tiny:
+        refcounts.share_constants(verdict.functions)
 
 
 def judge_for_sharing(judge: Callable[[], Verdict]) -> Verdict:
-    return judge() if prepare_for_sharing(verdict := judge()) else verdict
+    prepare_for_sharing(verdict := judge())
+    return verdict
 
 
 class Decision:

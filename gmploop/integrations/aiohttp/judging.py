@@ -137,7 +137,7 @@ def _serve(analysis: Analysis, route: Route) -> Value:
         _require_stock(analysis, app)
     analysis.knows_context = not route.alone
     if not route.alone:
-        chain = (*route.middlewares, route.handler or ...)
+        chain = (*route.middlewares, ... if route.handler is None else route.handler)
         analysis.accesses.handlers = {id(judges.unwrap(each)) for each in chain}
     request, handler = enter(analysis, route), handler_of(analysis, route)
     for position in () if route.alone else reversed(range(len(route.middlewares))):

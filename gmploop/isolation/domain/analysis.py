@@ -123,7 +123,9 @@ class Analysis:
         self.class_attributes: list[Source] = []
         """What fetches each of those that the code reads and some function assigns to."""
         self.reads_only_paths = True
-        """Whether all the shared data that the code reads is among those, or lies along `paths`."""
+        """Whether all the shared data that it reads is among those, on `paths` or in files."""
+        self.file_uses: set[tuple[int, int, str]] = set()
+        """Each call that reads the file system: the id of the code, the offset and the name."""
         self.effects = Effect.NONE
         self.tiny = True
         self.codes: dict[int, CodeType] = {}
@@ -351,7 +353,9 @@ class Analysis:
     def affect(self, effects: Effect, name: str = "") -> None:
         self.effects |= effects
         if Effect.READS_FILES in effects:
-            self.reads(name, f"reads the file system with {name}", "load the file at start-up")
+            why = f"reads the file system with {name}"
+            self.reads(name, why, "load the file at start-up", by_path=bool(self.frames))
+            self.file_uses.update((id(each.code), each.offset, name) for each in self.frames[-1:])
         self.blocking.note_effects(self, effects, name)
 
     def effects_of(self, run: Callable[[], Value]) -> tuple[Value, Effect]:

@@ -16,6 +16,7 @@ from operator import call, is_
 from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
+from gmploop.compat import recompiled
 from gmploop.isolation.facts import classes, marks
 from gmploop.isolation.facts.classes import MISSING
 
@@ -131,7 +132,7 @@ class Guards:
 
     def attribute(self, owner: object, name: str) -> Any:
         """Read an attribute of a function or cell, and rely on it."""
-        value = getattr(owner, name)
+        value = recompiled.original(getattr(owner, name))
         if self._is_new(owner, name):
             is_function = type(owner) is FunctionType
             self.facts.owners.append(self._function(owner) if is_function else always(owner))
@@ -211,7 +212,7 @@ class Guards:
             attributes = map(getattr, map(call, facts.owners), facts.names)
             return (
                 list(map(id, items)) == facts.items
-                and list(map(id, attributes)) == facts.attributes
+                and recompiled.identities(attributes) == facts.attributes
                 and list(map(len, facts.sized)) == facts.sizes
                 and all(map(call, facts.checks))
                 and not self.void

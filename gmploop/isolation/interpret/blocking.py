@@ -135,6 +135,8 @@ class BlockingCalls:
         """The code and the line of each blocking call."""
         self.instructions: dict[int, dict[int, Noted]] = {}
         """By code and offset."""
+        self.outside = Noted()
+        """What a framework does, outside any frame."""
         self.entered: dict[int, list[int]] = {}
         """By pass, the code that was called from outside any frame."""
         self._outermost: dict[int, None] = {}
@@ -153,7 +155,7 @@ class BlockingCalls:
 
     def _here(self, analysis: Analysis) -> Noted:
         if self.is_in_thread or not analysis.frames:
-            return Noted()
+            return Noted() if self.is_in_thread else self.outside
         frame = analysis.frames[-1]
         self._outermost[id(analysis.frames[0].code)] = None
         known = self.instructions.setdefault(id(frame.code), {})
@@ -190,16 +192,22 @@ class BlockingCalls:
         if _library_calls(analysis) or callee.co_name in ("__new__", "__del__"):
             here.repeated.add(id(callee))
 
-    def has_calls(self) -> bool:
-        """Whether the code blocks in anything but the reading of a file."""
-        return any(each.acts for at in self.instructions.values() for each in at.values())
-
     def check(self, analysis: Analysis) -> None:
         """All of the code has been interpreted."""
         if self.lines:
             entered = self.entered.get(analysis.current_pass, [])
             resumed = [code for code in self._outermost if code not in entered]
             _Paths(analysis, self.instructions).follow_all([*entered, *resumed])
+
+    def are_made(self) -> bool:
+        """Whether the code may block in anything but the file system."""
+        return any(each.acts for noted in self.instructions.values() for each in noted.values())
+
+    def are_certain(self, analysis: Analysis, code: CodeType) -> bool:
+        """Whether this code makes one on every path by which it returns."""
+        if not self.are_made() or id(code) not in self.instructions:
+            return False
+        return _Paths(analysis, self.instructions).always_blocks(id(code))
 
 
 class _LastCall(NamedTuple):
@@ -265,6 +273,10 @@ class _Paths:
             for code in outermost:
                 outcomes = [self._follow(code, state, False) for state in sorted(states, key=str)]
                 states = states.union(*(each.raised for each in outcomes))
+
+    def always_blocks(self, code: int) -> bool:
+        self.follow_all([code])
+        return _NO_CALL not in self._follow(code, _NO_CALL, False).returned
 
     def _follow(self, code: int, start: _LastCall, later: bool) -> _Outcome:
         """`later` is for code that may run at another time than where it is made."""

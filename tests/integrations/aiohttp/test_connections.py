@@ -37,7 +37,7 @@ MODE = "first"
 
 
 async def visit(request):
-    visits.append(visit)  # Only at home may a function be stored.
+    visits.append(asyncio.current_task())
     return web.Response(text=place())
 
 
@@ -330,7 +330,7 @@ async def test_stream_and_protocol_servers_get_verdicts():
         writer.close()
 
     async def shared(reader, writer):
-        visits.append(shared)
+        visits.append(writer)
         await private(reader, writer)
 
     class Private(asyncio.Protocol):
@@ -343,7 +343,7 @@ async def test_stream_and_protocol_servers_get_verdicts():
 
     class Shared(Private):
         def connection_lost(self, error):
-            visits.append(Private)
+            visits.append(self)
 
     create_server = asyncio.get_running_loop().create_server
     for start, factory, expected in [
