@@ -28,11 +28,11 @@ from gmploop.isolation.domain.values import (
     Value,
     join,
 )
-from gmploop.isolation.facts import bytecode, coroutines, finalisers
+from gmploop.isolation.facts import bytecode, coroutines, finalisers, marks
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.facts.coroutines import NewCoroutine
 from gmploop.isolation.facts.graphs import TooLargeError
-from gmploop.isolation.interpret import calls, functions, live, lookup, operations
+from gmploop.isolation.interpret import calls, functions, live, lookup, operations, vouching
 from gmploop.isolation.judges import Conclusion
 from gmploop.isolation.variants import Variants, remember
 from gmploop.isolation.verdict import NOT_JUDGED, Level, Verdict, never
@@ -54,6 +54,8 @@ _CHANGED = replace(
 
 def _refuse_finalisers(analysis: Analysis, given: Value) -> None:
     """A task may hold the last reference to an argument, even to one that it never uses."""
+    if analysis.operations is not None:  # A report is looking for the other reasons.
+        return
     for atom in given:
         if type(atom) is not Shared or catalogue.is_home_bound(atom.cls):
             continue
@@ -108,12 +110,18 @@ def _interpret_call(analysis: Analysis, start: NewCoroutine, values: list[Any]) 
     if code.co_flags & inspect.CO_VARKEYWORDS:
         given = operations.elements(analysis, parameters[-1])
         parameters[-1] = analysis.dictionary(SCALAR, given, start.first)
-    if start.trusted is None and catalogue.is_analysed(code, namespace):
+    trusted = start.trusted and start.trusted()
+    is_taken = (
+        trusted
+        and marks.is_trusted(trusted)
+        and vouching.accepts(analysis, trusted, join(parameters))
+    )
+    if not is_taken and catalogue.is_analysed(code, namespace):
         function = functions.from_frame(
             analysis, code, namespace, values, start.first + len(parameters)
         )
         return functions.run(analysis, function, parameters)
-    target = start.trusted() if start.trusted else catalogue.function_with(code, namespace)
+    target = trusted if is_taken else catalogue.function_with(code, namespace)
     analysis.guards.identity(target)
     if target is MISSING:
         analysis.refuse(code.co_qualname, f"runs {code.co_qualname}, which is a library's")

@@ -7,42 +7,27 @@ from types import CodeType, CoroutineType
 from typing import Any
 
 from gmploop.isolation import catalogue, judges
-from gmploop.isolation.domain.guards import Guards
 from gmploop.isolation.facts import blocked, bytecode, coroutines, reach
-from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.facts.coroutines import NewCoroutine
 from gmploop.isolation.variants import remember
 from gmploop.isolation.verdict import Level, Verdict
 
 
-def _search(search: reach.Search, new: NewCoroutine, values: list[Any]) -> None:
-    code = new.code
-    given = dict(
-        zip(bytecode.parameters(code) + code.co_freevars, values[new.first :], strict=False)
-    )
+def _given(new: NewCoroutine, values: list[Any]) -> reach.Given:
+    names = bytecode.parameters(new.code) + new.code.co_freevars
+    given = dict(zip(names, values[new.first :], strict=False))
     for index, inner in new.inner.items():
-        del given[code.co_varnames[index - new.first]]
-        _search(search, inner, values)
-    if catalogue.is_analysed(code, new.namespace):
-        search.add_code(code, new.namespace, given)
-    else:
-        function = catalogue.function_with(code, new.namespace)
-        search.uses_task |= function is MISSING
-        for name, value in {code.co_name: function, **given}.items():
-            search.add(value, name, (code, 0))
+        given[names[index - new.first]] = _given(inner, values)
+    return reach.Given(new.code, new.namespace, given)
 
 
 def _covers_anything(code: CodeType) -> bool:
     return True
 
 
-def _is_alike(cls: type) -> bool:
-    """Whether a search finds the same in every instance."""
-    kind = catalogue.kind_of(cls)
-    return cls in catalogue.simple_scalars or (kind is not None and kind.threadsafe)
-
-
-_verdicts: dict[tuple[object, ...], tuple[Verdict, Guards, NewCoroutine]] = {}
+_MOST_SEARCHES = 8
+_searches: dict[tuple[object, ...], tuple[reach.Search, ...]] = {}
+"""Those that found nothing. Arguments that bring other code with them need another search."""
 _ON_TRUST = Verdict(
     Level.PRIVATE,
     may_block=True,
@@ -63,21 +48,13 @@ def judge_trusted(coro: Any) -> Verdict:
         return _ON_TRUST_IN_A_TASK
     values: list[Any] = []
     parts: list[object] = []
-    new, key = coroutines.read(coro, values, parts), tuple(parts)
-    known = _verdicts.get(key)
-    if known is not None and known[1].hold():
-        return known[0]
-    with judges.lock:
+    given, key = _given(coroutines.read(coro, values, parts), values), tuple(parts)
+    known = _searches.get(key, ())
+    search = next((each for each in known if each.is_clear([given])), None)
+    if search is None:
         catalogue.refresh()
-        guards = Guards()
-        search = reach.Search(guards)
-        _search(search, new, values)
-        reason = search.run()
-        guards.identity(new.trusted and new.trusted())
-        guards.seal()
-    if reason is not None:
-        return Verdict(Level.HOME, reason)
-    verdict = _ON_TRUST_IN_A_TASK if search.uses_task else _ON_TRUST
-    if not search.enters_data and all(map(_is_alike, map(type, values))):
-        remember(_verdicts, key, (verdict, guards, new))
-    return verdict
+        search = reach.Search()
+        if reason := search.run([(given, "", None)]):
+            return Verdict(Level.HOME, reason)
+        remember(_searches, key, (search, *known[: _MOST_SEARCHES - 1]))
+    return _ON_TRUST_IN_A_TASK if search.uses_task else _ON_TRUST

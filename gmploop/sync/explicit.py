@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import sys
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from functools import partial
@@ -14,18 +15,21 @@ from typing import Any, TypeVar
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.loop import Loop
-from gmploop.placement import granting
+from gmploop.placement import overruling
 from gmploop.placement.decision import is_allowed
 from gmploop.placement.task_driver import TaskDriver
 from gmploop.scheduler.g import G
-from gmploop.scheduler.scheduler import logger
 from gmploop.sync.bound import bound_object_in
 from gmploop.sync.late_cancellation import come_home
 
 T = TypeVar("T")
 Marked = TypeVar("Marked", bound=Callable[..., object])
 
-_warned_of: set[str] = set()  # Guarded by its atomic operations.
+
+def _note_voucher() -> None:
+    from gmploop.isolation.facts import marks
+
+    marks.vouching_packages.add(str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0])
 
 
 def go(coro: Coroutine[Any, Any, T], *, name: str | None = None) -> asyncio.Task[T]:
@@ -43,12 +47,11 @@ def go(coro: Coroutine[Any, Any, T], *, name: str | None = None) -> asyncio.Task
     if not isinstance(loop, Loop):
         return loop.create_task(coro, name=name)
     scheduler = loop.scheduler
+    _note_voucher()
     verdict = isolation.judge_trusted(coro)
     task = loop.create_staying_task(coro, name=name)
     if (reason := verdict.reason) is not None:
-        if (message := granting.describe(reason)) not in _warned_of:
-            _warned_of.add(message)
-            logger.warning("go() made a plain task of a coroutine: %s", message)
+        overruling.warn("go() made a plain task of a coroutine", reason)
     elif is_allowed(verdict) and loop.decision.get_ready():
         handle = internals.find_first_step(task, scheduler.here.ready)
         own_step, context = internals.call_of(handle)
@@ -67,6 +70,7 @@ def parallel(function: Marked) -> Marked:
     """
     from gmploop import isolation
 
+    _note_voucher()
     return isolation.trust(function)
 
 
@@ -74,6 +78,7 @@ def threadsafe(obj: T) -> T:
     """Vouch that an object, a class's instances or a module may be used from several threads."""
     from gmploop import isolation
 
+    _note_voucher()
     return isolation.declare_threadsafe(obj)
 
 

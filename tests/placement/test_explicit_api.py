@@ -12,7 +12,7 @@ from spreading import NEVER, PATIENCE, fail, needs_a_task_per_thread, spin, turn
 
 import gmploop
 from gmploop import Chan, Received, Recv, Send, at_home, go, select
-from gmploop.sync import explicit
+from gmploop.placement import overruling
 from support.loops import on_gmploop
 
 VARIABLE = contextvars.ContextVar("variable")
@@ -30,7 +30,7 @@ def assert_away(ident):
 
 @pytest.fixture(autouse=True)
 def _no_earlier_warnings(monkeypatch):
-    monkeypatch.setattr(explicit, "_warned_of", set())
+    monkeypatch.setattr(overruling, "warned_of", set())
 
 
 async def test_go_returns_a_task_that_runs_elsewhere():
@@ -188,7 +188,7 @@ async def bound(request):
 @pytest.mark.gmploop_only
 async def test_go_stays_at_home_and_warns_once_if_it_reaches_a_bound_object(bound, caplog):
     for reach in [value for name, value in globals().items() if name.startswith("reach_by_")]:
-        explicit._warned_of.clear()
+        overruling.warned_of.clear()
         caplog.clear()
         assert [await go(reach(bound)), await go(reach(bound))] == [HOME, HOME], reach
         [warning] = caplog.messages

@@ -28,6 +28,7 @@ STANDARD_DIRECTORY = os.path.dirname(os.__file__)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _TYPE = type.__dict__
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
+_ALTERING = frozenset({"__hash__", "__eq__", "__getattribute__", "__class__", "mro"})
 
 CACHED_FUNCTION = type(functools.cache(len))
 TUPLE_FIELD = type(vars(collections.namedtuple("Probe", "field"))["field"])
@@ -158,7 +159,16 @@ def is_compiled(cls: type) -> bool:
 
 
 def has_ordinary_metaclass(cls: type) -> bool:
-    return any(type(cls) is metaclass for metaclass in _METACLASSES)
+    """Whether its metaclass leaves the class's identity, bases and instances as they would be."""
+    return all(
+        not is_compiled(base) and _ALTERING.isdisjoint(namespace_of(base))
+        for base in added_metaclasses(cls)
+    )
+
+
+def added_metaclasses(cls: type) -> list[type]:
+    """The metaclass and its bases, without Python's own."""
+    return [base for base in mro(type(cls))[:-1] if not any(base is each for each in _METACLASSES)]
 
 
 def is_async(function: object) -> bool:

@@ -1,221 +1,469 @@
 """Searches vouched-for code for objects that are bound to home.
 
-The user's word covers their own data, but not the insides of asyncio or of a library. This is a
-search by name and no proof: it follows the globals, variables and attribute names that the code
-mentions outside `at_home(...)`.
+The user's word covers their own data, but not the insides of asyncio or of an async client. This is
+a search by name and no proof. It follows the globals, variables and attributes that the code
+mentions outside `at_home(...)`: through all of the application, through the nearest functions of
+any library that has no table, and through nothing of the standard library.
+
+Reading code is slow, so that is done once. Data may change, so `is_clear` looks at it again. That
+is a glance, which sees only the first elements of a large container.
 """
 
+import builtins
 import functools
 import gc
+import inspect
+import os
 import sys
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from contextlib import suppress
 from contextvars import ContextVar
+from enum import Enum, auto
+from itertools import chain, compress, islice, repeat
+from operator import call, is_
 from types import (
+    BuiltinMethodType,
     CodeType,
     CoroutineType,
     FunctionType,
+    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, NamedTuple
 
 from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
-from gmploop.isolation.domain.guards import Guards
-from gmploop.isolation.facts import bytecode, classes, marks
-from gmploop.isolation.facts.bytecode import Instruction
-from gmploop.isolation.facts.classes import MISSING
-from gmploop.isolation.facts.graphs import Budget, TooLargeError, contents
+from gmploop.isolation.domain.guards import Source
+from gmploop.isolation.facts import bytecode, classes, marks, mentions
+from gmploop.isolation.facts.graphs import PLAIN_CONTAINERS, of_type
+from gmploop.isolation.facts.mentions import Mentions, Place
 from gmploop.isolation.rules import Effect, Rule
 from gmploop.isolation.verdict import Reason
 
-_MAXIMUM_OBJECTS = 50_000
-_WRAPPERS = (MethodType, functools.partial, CoroutineType, property, classmethod, staticmethod)
+
+class _Limits(NamedTuple):
+    elements: int
+    """Of one container, at all depths."""
+    instances: int
+    """Of one class."""
+
+
+_THOROUGH, _GLANCE = _Limits(50_000, 256), _Limits(128, 8)
+_MOST_FUNCTIONS, _MOST_IN_LIBRARIES = 2000, 48
+_APPLICATION = ""
+"""Stands for all of its packages."""
+_IMPLICIT = """call enter exit aenter aexit await iter next aiter anext getattr getitem setitem
+    contains"""
+_ALWAYS_NAMED = frozenset(f"__{name}__" for name in _IMPLICIT.split())
+_WRAPPED = {
+    MethodType: ("__func__", "__self__"),
+    BuiltinMethodType: ("__self__",),
+    functools.partial: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    classes.CACHED_FUNCTION: ("__wrapped__",),
+    property: ("fget", "fset"),
+    classmethod: ("__func__",),
+    staticmethod: ("__func__",),
+}
+_MAKING = frozenset({"__new__", "__init__", "__post_init__"})
+_STATE = "_state"
+"""Where a web application keeps what is stored in it."""
 _FIX = (
     "run the call on the loop's thread with `await gmploop.at_home(...)`, make the object inside "
     "the task, or use a gmploop.Chan or gmploop.Lock"
 )
-Place = tuple[CodeType, int] | None
+
+Found = tuple[Any, str, Place | None]
+"""An object, what to call it, and the instruction that led to it."""
 
 
-def _can_be_awaited(target: object) -> bool:
-    """Whether a thread-safe object may run coroutines, which the search does not look into."""
-    if type(target) in (ModuleType, FunctionType, *_WRAPPERS):
-        return True
-    cls = target if classes.is_class(target) else type(target)
-    return catalogue.is_home_bound(cls) or any(map(classes.has_coroutines, classes.mro(cls)))
+class _Sort(Enum):
+    """What a search does with the instances of a class."""
+
+    SAFE = auto()
+    BOUND = auto()
+    CODE = auto()
+    """They are classes or modules."""
+    KEY = auto()
+    DATA = auto()
 
 
-def _is_key(cls: type) -> bool:
-    kind = catalogue.kind_of(cls)
-    return kind is not None and kind.by_identity and not kind.with_subclasses
+class _Class(NamedTuple):
+    sort: _Sort
+    names: set[str]
+    """The attributes to follow in an instance."""
+    slots: dict[str, Any]
+    """The descriptors of those that are slots."""
 
 
-def _outside_at_home(code: CodeType, names: dict[str, Any]) -> Iterator[Instruction]:
-    """The instructions, less those that work out the argument of an `at_home` call."""
-    at_home = classes.instance_dict(sys.modules.get("gmploop.sync.explicit")).get(
-        "at_home", MISSING
-    )
-    variables, positions = bytecode.decode(code).variables, list(code.co_positions())
-    current, start, exempt = None, None, False
-    for instruction in bytecode.instructions(code):
-        operation, argument, offset = instruction
-        position = positions[offset // 2]
-        if exempt:
-            # The call's span is the first that reaches back to where the function was named.
-            exempt = not (operation == "call" and _begins_before_end(position, start))
-            continue
-        if operation in ("global", "load_cell"):
-            current = names.get(argument if operation == "global" else variables[argument])
-        elif operation in ("attribute", "method"):
-            current = vars(current).get(argument) if type(current) is ModuleType else None
-        elif operation != "null":
-            current = None
-        if current is at_home and at_home is not MISSING:
-            current, start, exempt = None, position, True
-        yield instruction
+class _NewCodeError(Exception):
+    """A glance has met code that the search has not read."""
 
 
-def _begins_before_end(span: Any, other: Any) -> bool:
-    """Both are as `co_positions` gives them: line, end line, column, end column."""
-    return bool((span[0], span[2] or 0) <= (other[1], (other[3] or 1) - 1))
+@functools.cache
+def _is_installed(module: str) -> bool:
+    file = classes.instance_dict(sys.modules.get(module)).get("__file__")
+    if type(file) is not str or module == "__main__":
+        return False
+    depth = module.count(".") + 1 + file.endswith("__init__.py")
+    return classes.is_installed(file) or _has_distributions(file.rsplit(os.sep, depth)[0])
+
+
+@functools.cache
+def _has_distributions(folder: str) -> bool:
+    """pip may have been given another folder than site-packages, with `--target`."""
+    with suppress(OSError):
+        return any(name.endswith(".dist-info") for name in os.listdir(folder))
+    return False
+
+
+def _package(module: str) -> str | None:
+    """The library that a module is in, or `_APPLICATION`, or None if it is Python's or ours."""
+    root = module.partition(".")[0]
+    if classes.is_standard(root) or root == "gmploop":
+        return None
+    return root if root not in marks.vouching_packages and _is_installed(module) else _APPLICATION
+
+
+def _is_free(cls: type) -> bool:
+    """For a class that a table knows by identity. A shared client is safe only in analysed code."""
+    is_application = MutableMapping in classes.mro(cls)
+    return cls is not ContextVar and (is_application or not catalogue.is_home_bound(cls))
+
+
+def _elements(container: Any) -> Iterable[object]:
+    base: Any = type(container)
+    base = base if base in PLAIN_CONTAINERS else classes.container_base(base)
+    return dict.values(container) if base is dict else base.__iter__(container)
+
+
+def _leaves(container: object, limits: _Limits) -> Iterator[object]:
+    """What a container holds at any depth, but for scalars and further plain containers."""
+    level, most = [container], limits.elements
+    while level and most > 0:
+        parts: list[object] = []
+        with suppress(RuntimeError):  # Another thread is changing it.
+            parts += islice(chain.from_iterable(map(_elements, level)), most)
+            parts += islice(chain.from_iterable(of_type(level, dict)), most // 8)  # The keys.
+        most -= len(parts) // 2 + 1  # A wide level leaves something for those below it.
+        types = list(map(type, parts))
+        present = set(types) - catalogue.simple_scalars
+        level = list(compress(parts, map(PLAIN_CONTAINERS.__contains__, types))) if present else []
+        for cls in present - PLAIN_CONTAINERS:
+            yield from islice(compress(parts, map(is_, types, repeat(cls))), limits.instances)
+
+
+def _values_of(function: FunctionType) -> dict[str, Any]:
+    """Those of its variables that are set before any call."""
+    code, values = function.__code__, dict(function.__kwdefaults__ or {})
+    if defaults := function.__defaults__:
+        names = code.co_varnames[: code.co_argcount]
+        values.update(zip(reversed(names), reversed(defaults), strict=False))
+    if cells := function.__closure__:
+        values.update(zip(code.co_freevars, map(classes.cell_contents, cells), strict=True))
+    return values
+
+
+class Given(NamedTuple):
+    """Some code that is about to run, with the values of its variables."""
+
+    code: CodeType
+    namespace: dict[str, Any]
+    values: dict[str, Any]
 
 
 class Search:
-    """One search: `add` its starting points and then `run` it. `mappings` are applications."""
+    """One thread calls `run`, once. After that any may ask `is_clear`, which only fills caches.
 
-    def __init__(self, guards: Guards, mappings: tuple[object, ...] = ()) -> None:
+    It keeps code, classes and namespaces alive, but no data.
+    """
+
+    def __init__(self) -> None:
         self.uses_task = False
-        self.enters_data = False
-        """Whether the outcome rests on mutable data, which the guards do not watch."""
-        self._guards = guards
-        self._left = 4 * _MAXIMUM_OBJECTS
-        """How many more elements of containers may be looked at."""
-        self._pending: deque[tuple[Any, str, Place]] = deque()
-        self._seen: dict[int, object] = {}
-        self._names = {"__init__", "__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"}
-        """The attribute names that the code mentions, on whatever object."""
-        self._holders: list[tuple[Any, str, Place, set[str]]] = []
-        """Objects whose attributes are searched, each with the names already followed on it."""
-        self._keyed = [classes.instance_dict(each).get("_state", {}) for each in mappings]
+        self._used_task: bool | None = None
+        """What `run` has found. None until it has ended."""
+        self._has_grown = False
+        """Whether a walk has added names, which lead further from objects that it has passed."""
+        self._names: dict[str, set[str]] = {_APPLICATION: {*_ALWAYS_NAMED}}
+        """The attributes that each package's code mentions, on whatever object."""
+        self._keys: set[object] = set()
+        """The strings that any of it mentions, and the identities of keys such as aiohttp's."""
+        self._codes: dict[tuple[int, int], tuple[Mentions, CodeType, object]] = {}
+        self._in_libraries = 0
+        self._classes: dict[type, _Class] = {}
+        self._settled: dict[int, object] = {}
+        """What leads to nothing but `_places`."""
+        self._places: dict[tuple[int, str], tuple[object, Source, str, Place | None]] = {}
+        """The entries that the code may use, by their owner and name."""
+        self._watched: list[Source] = []
+        """What fetches those of them that a glance starts from."""
 
-    def add(self, target: object, name: str, place: Place = None) -> None:
-        if self._keyed and (type(target) is str or _is_key(type(target))):
-            for state in self._keyed:
-                if target in state:
-                    self._push(
-                        self._guards.item(state, target),
-                        f"app[{catalogue.key_name(target)}]",
-                        place,
-                    )
-        self._push(target, name, place)
+    def names(self) -> set[str]:
+        """The attributes that the code may use."""
+        return set[str]().union(*self._names.values())
 
-    def _push(self, target: object, name: str, place: Place) -> None:
-        if type(target) not in catalogue.simple_scalars and id(target) not in self._seen:
-            self._seen[id(target)] = target
-            self._pending.append((target, name, place))
+    def functions(self) -> list[FunctionType]:
+        """Those of the application that were reached, and are neither closures nor coroutines."""
+        return [
+            each
+            for each in self._settled.values()
+            if type(each) is FunctionType and not classes.is_async(each)
+            if _package(classes.module_of(each)) == _APPLICATION
+        ]
 
-    def add_code(self, code: CodeType, namespace: dict[str, Any], values: dict[str, Any]) -> None:
-        """Follow what some code mentions, given the values of its parameters and free variables."""
-        variables, cells = bytecode.decode(code).variables, code.co_cellvars + code.co_freevars
-        for operation, argument, offset in _outside_at_home(code, namespace | values):
-            place = code, offset
-            if operation == "global":
-                self.add(self._guards.item(namespace, argument), argument, place)
-            elif operation in ("attribute", "method", "super", "import_from"):
-                self._names.add(argument)
-            elif operation == "load_cell" or (
-                operation == "load" and variables[argument] not in cells
-            ):
-                self.add(values.get(variables[argument]), variables[argument], place)
-            elif operation == "import":
-                self.add(sys.modules.get(argument[0]), argument[0], place)
-                self.uses_task |= argument[0] not in sys.modules
-            elif operation == "constant" and type(argument) is CodeType:
-                inner = {name: values[name] for name in argument.co_freevars if name in values}
-                self.add_code(argument, namespace, inner)
-            elif operation == "constant":
-                self.add(argument, "", place)
-
-    def run(self) -> Reason | None:
-        while self._pending and len(self._seen) < _MAXIMUM_OBJECTS:
-            target, name, place = self._pending.popleft()
-            kind = catalogue.kind_of(type(target))
-            if type(target) is ContextVar:
-                self.enters_data = True
-                with suppress(LookupError):
-                    self.add(target.get(), f"{name}.get()", place)
-            elif marks.is_threadsafe(target):
-                self.uses_task |= _can_be_awaited(target)
-            elif kind is not None and (kind.threadsafe or kind.by_identity):
-                self.uses_task |= any(Effect.USES_TASK in r.effects for r in kind.methods.values())
-            elif catalogue.is_home_bound(type(target)):
-                what = classes.with_article(classes.name_of(type(target)))
-                why = f"uses {name}, {what} that is bound to home"
-                file, line = (place[0].co_filename, bytecode.line_at(*place)) if place else ("", 0)
-                return Reason(file, line, name, why, fix=_FIX)
-            else:
-                self._enter(target, name, place)
-            if not self._pending:
-                self._follow_names()
-        self.uses_task |= bool(self._pending)
+    def run(self, starts: list[Found]) -> Reason | None:
+        """Give the reason why code that has these objects must stay home, if there is one."""
+        for limits in (_GLANCE, _THOROUGH):
+            self._has_grown = True
+            while self._has_grown:
+                self._has_grown, self._classes, self._settled = False, {}, {}
+                places = [(fetch(), name, at) for _, fetch, name, at in self._places.values()]
+                if found := self._walk([*starts, *places], limits):
+                    self._used_task = self.uses_task
+                    return _reason(*found)
+        self._used_task = self.uses_task
         return None
 
-    def _enter(self, target: Any, name: str, place: Place) -> None:
-        cls, rule = type(target), catalogue.rule_for(target)
-        if type(rule) is Rule:
+    def is_clear(self, objects: Iterable[object] = ()) -> bool:
+        """Glance at these objects, and at the data that the code can reach by itself."""
+        unsettled = [each for each in map(call, self._watched) if id(each) not in self._settled]
+        return self.is_clear_in([*objects, *unsettled])
+
+    def is_clear_in(self, objects: list[Any]) -> bool:
+        """Glance at these objects alone. False means that they need a new search."""
+        scalars, objects = catalogue.simple_scalars, objects[: _GLANCE.elements]
+        starts: list[Found] = [(each, "", None) for each in objects if type(each) not in scalars]
+        try:
+            return (
+                not (starts and self._walk(starts, _GLANCE)) and self.uses_task is self._used_task
+            )
+        except _NewCodeError:
+            return False
+
+    def _walk(self, pending: list[Found], limits: _Limits) -> Found | None:
+        seen: set[int] = set()
+        counts: dict[type, int] = {}
+        for found in pending:  # It grows meanwhile.
+            target, name, place = found
+            cls = type(target)
+            if cls in catalogue.simple_scalars or id(target) in seen or id(target) in self._settled:
+                continue
+            seen.add(id(target))
+            if cls is Given:
+                pending += self._variables(*target)
+            elif cls is not ModuleType and marks.is_declared(target):
+                self._note_coroutines(target if classes.is_class(target) else cls)
+                self.uses_task |= classes.is_async(target)
+            elif cls in PLAIN_CONTAINERS:
+                pending += zip(_leaves(target, limits), repeat(f"{name[:80]}[...]"), repeat(place))
+            elif cls is FunctionType:
+                if len(self._codes) > _MOST_FUNCTIONS:
+                    return found
+                pending += self._in_function(target)
+            elif cls in _WRAPPED:
+                self._note_rule(target)
+                pending += [(getattr(target, each, None), name, place) for each in _WRAPPED[cls]]
+            else:
+                if cls not in self._classes:
+                    pending += self._read_class(cls, name, place)
+                sort = self._classes[cls].sort
+                counts[cls] = counts.get(cls, 0) + 1
+                if sort is _Sort.BOUND:
+                    return found
+                if sort is _Sort.CODE:
+                    pending += self._read_namespace(target, name, place)
+                elif sort is _Sort.KEY and self._used_task is None:
+                    self._grow(self._keys, {id(target)})
+                elif sort is _Sort.DATA and counts[cls] <= limits.instances:
+                    pending += self._in_instance(found, limits)
+        return None
+
+    # Data.
+
+    def _in_instance(self, found: Found, limits: _Limits) -> Iterator[Found]:
+        target, label, place = found
+        cls, own = type(target), classes.instance_dict(target)
+        _, names, slots = self._classes[cls]
+        if cls is ContextVar:
+            yield target.get(None), f"{label}.get()", place
+        elif cls is CoroutineType and (frame := target.cr_frame):
+            yield Given(frame.f_code, frame.f_globals, dict(frame.f_locals)), label, place
+        elif cls is MappingProxyType:
+            yield gc.get_referents(target), label, place
+        elif issubclass(cls, classes.CONTAINERS):
+            yield from zip(_leaves(target, limits), repeat(f"{label}[...]"), repeat(place))
+        for name, slot in slots.items():
+            with suppress(AttributeError):
+                yield slot.__get__(target), f"{label}.{name}", place
+        for name in filter(names.__contains__, list(own)):
+            value: Any = own.get(name)
+            is_inner = type(value) is dict and name not in self._names[_APPLICATION]
+            keys = self._named_keys(value) if is_inner else []
+            if is_inner and (keys or name == _STATE):
+                # It is a record, such as a request's scope. The code uses only some of it.
+                yield from (
+                    (value.get(k), f"{label}[{catalogue.key_name(k)}]", place) for k in keys
+                )
+            else:
+                yield value, f"{label}.{name}", place
+
+    def _named_keys(self, record: Any) -> list[object]:
+        known, names = self._keys, self._names[_APPLICATION]
+        keys = list(record)[: _GLANCE.elements]
+        return [k for k in keys if (k in known or k in names if type(k) is str else id(k) in known)]
+
+    # Code.
+
+    def _require_reading(self) -> None:
+        if self._used_task is not None:
+            raise _NewCodeError
+
+    def _grow(self, known: set[Any], more: set[Any]) -> None:
+        self._has_grown |= not more <= known
+        known |= more
+
+    def _note_rule(self, target: object) -> bool:
+        """Say whether a table describes it."""
+        if type(rule := catalogue.rule_for(target)) is Rule:
             self.uses_task |= Effect.USES_TASK in rule.effects
-            if cls is not FunctionType or not target.__closure__:
-                return
-        if cls is FunctionType:
-            self._enter_function(target, place)
-        elif cls in _WRAPPERS:
-            for each in gc.get_referents(target):
-                self.add(each, name, place)
-        elif cls is ModuleType or classes.is_class(target):
-            self._holders.append((target, name, place, set()))
-            if cls is not ModuleType and catalogue.is_library(classes.module_of(target)):
-                self.uses_task |= catalogue.is_home_bound(target)
-        else:
-            self.enters_data = True
-            with suppress(TooLargeError, RuntimeError):  # Another thread may be changing it.
-                for each in contents(cls, [target], Budget(self._left)):
-                    self._left -= 1
-                    self._push(each, f"{name[:80]}[...]", place)
-            if cls not in classes.CONTAINERS:
-                self._holders.append((target, name, place, set()))
+        return type(rule) is Rule
 
-    def _enter_function(self, function: FunctionType, place: Place) -> None:
-        code, module = recompiled.original(function.__code__), classes.module_of(function)
-        values = {
-            name: classes.cell_contents(cell) for name, cell in classes.closure_of(function).items()
-        }
-        if catalogue.is_library(module) or module.partition(".")[0] in catalogue.ASYNC_LIBRARIES:
-            self.uses_task |= not classes.is_standard(module) or module.startswith("asyncio")
-            for name, value in values.items():
-                if type(value) is FunctionType:
-                    self.add(value, name, place)
+    def _note_coroutines(self, cls: type) -> None:
+        self.uses_task |= any(map(classes.has_coroutines, classes.mro(cls)))
+
+    def _entry(
+        self, owner: Any, key: str, name: str, place: Place | None, *, is_watched: bool
+    ) -> Iterator[Found]:
+        """Follow an entry of a class or a dictionary, if it is new to the search."""
+        if (id(owner), key) in self._places or not (is_watched or self._used_task is None):
             return
-        names = reversed(code.co_varnames[: code.co_argcount])
-        values.update(zip(names, reversed(function.__defaults__ or ()), strict=False))
-        self.add_code(code, function.__globals__, values | (function.__kwdefaults__ or {}))
+        self._require_reading()
+        fetch = functools.partial(
+            (owner if type(owner) is dict else classes.namespace_of(owner)).get, key
+        )
+        self._places[id(owner), key] = owner, fetch, name, place
+        if is_watched or fetch() is None:  # A library may make an object on first use.
+            self._watched.append(fetch)
+        yield fetch(), name, place
 
-    def _follow_names(self) -> None:
-        for target, label, place, followed in self._holders:
-            cls = target if classes.is_class(target) else type(target)
-            own = {} if cls is target else classes.instance_dict(target)
-            is_module = cls is ModuleType
-            for name in sorted(self._names - followed):
-                member = classes.find(cls, name)
-                if type(member) is MemberDescriptorType and cls is not target:
-                    try:
-                        member = member.__get__(target)
-                    except AttributeError:
-                        continue
-                if is_module and name in own:
-                    self._guards.item(own, name)
-                self.add(own.get(name, member), f"{label}.{name}", place)
-            followed |= self._names
+    def _in_function(self, function: FunctionType) -> Iterator[Found]:
+        values, module = _values_of(function), classes.module_of(function)
+        is_described, package = self._note_rule(function), _package(module)
+        if is_described or package is None:
+            self.uses_task |= not is_described and module.startswith("asyncio")
+            # It may be a decorator's wrapper.
+            yield from ((v, name, None) for name, v in values.items() if type(v) is FunctionType)
+        else:
+            yield from self._variables(function.__code__, function.__globals__, values)
+        holds_data = not set(map(type, values.values())) <= catalogue.simple_scalars
+        is_fixed = not function.__closure__ and not (holds_data and package == _APPLICATION)
+        if is_fixed and self._used_task is None:
+            self._settled[id(function)] = function
+
+    def _variables(
+        self, code: CodeType, namespace: dict[str, Any], values: dict[str, Any]
+    ) -> Iterator[Found]:
+        key = id(code := recompiled.original(code)), id(namespace)
+        if key not in self._codes:
+            yield from self._read_code(code, namespace, values)
+        if key in self._codes:
+            places = self._codes[key][0].variables
+            yield from ((values[name], name, places[name]) for name in values if name in places)
+        else:
+            yield from ((value, name, (code, 0)) for name, value in values.items())
+
+    def _read_code(
+        self, code: CodeType, namespace: dict[str, Any], values: dict[str, Any]
+    ) -> Iterator[Found]:
+        package = _package(str(namespace.get("__name__")))
+        if package == _APPLICATION:
+            self._require_reading()
+            found = mentions.exactly(code, namespace, values)
+        elif package is None:
+            function = catalogue.function_with(code, namespace)
+            self.uses_task |= not self._note_rule(function)
+            return
+        else:
+            self.uses_task |= bool(code.co_flags & inspect.CO_COROUTINE)
+            if self._in_libraries >= _MOST_IN_LIBRARIES or self._used_task is not None:
+                return
+            found = mentions.roughly(code)
+            self._in_libraries += 1
+        self._codes[id(code), id(namespace)] = found, code, namespace
+        self._grow(self._names.setdefault(package, set()), found.attributes)
+        self._grow(self._keys, found.strings)
+        for name, place in found.globals.items():
+            if name in namespace or not (package or hasattr(builtins, name)):
+                yield from self._entry(namespace, name, name, place, is_watched=not package)
+        for name, place in found.modules.items():
+            self.uses_task |= name.partition(".")[0] in catalogue.ASYNC_LIBRARIES
+            yield from self._entry(sys.modules, name, name, place, is_watched=True)
+
+    def _named_on(self, cls: type) -> set[str]:
+        """The attributes that may be used on a class or its instances."""
+        packages = {_package(classes.module_of(base)) for base in classes.mro(cls)}
+        named = [names for package, names in self._names.items() if package in packages]
+        return self._names[_APPLICATION].union(*named)
+
+    def _read_class(self, cls: type, label: str, place: Place | None) -> Iterator[Found]:
+        """Work out what to do with its instances."""
+        kind, names, sort = catalogue.kind_of(cls), set[str](), _Sort.SAFE
+        if classes.inherits(cls, type) or classes.inherits(cls, ModuleType):
+            sort = _Sort.CODE
+        elif marks.is_threadsafe_class(cls):
+            self._note_coroutines(cls)
+        elif kind is not None and (kind.threadsafe or (kind.by_identity and _is_free(cls))):
+            self.uses_task |= any(Effect.USES_TASK in r.effects for r in kind.methods.values())
+            if kind.with_subclasses:
+                sort, names = _Sort.DATA, self._names[_APPLICATION] - {*kind.attributes} | {_STATE}
+            elif kind.by_identity:
+                sort = _Sort.KEY
+        elif catalogue.is_home_bound(cls):
+            sort = _Sort.BOUND
+        elif not catalogue.is_scalar(cls):
+            sort, names = _Sort.DATA, self._named_on(cls)
+            yield from self._members(cls, names, label, place)
+        slots = {
+            name: member
+            for base in classes.mro(cls)
+            for name in names.intersection(classes.namespace_of(base).copy())
+            if type(member := classes.find(cls, name)) is MemberDescriptorType
+        }
+        self._classes[cls] = _Class(sort, names, slots)
+
+    def _members(self, cls: type, names: set[str], label: str, at: Place | None) -> Iterator[Found]:
+        for base in classes.mro(cls):
+            if (package := _package(classes.module_of(base))) is not None:
+                members = classes.namespace_of(base).copy()
+                for name in filter(names.__contains__, members):
+                    if type(members[name]) not in (*classes.SLOTS, classes.TUPLE_FIELD):
+                        where = f"{label[:80]}.{name}", at
+                        yield from self._entry(base, name, *where, is_watched=not package)
+
+    def _read_namespace(self, target: Any, label: str, place: Place | None) -> Iterator[Found]:
+        if self._used_task is None:
+            self._settled[id(target)] = target
+        if classes.is_class(target):
+            self.uses_task |= not self._note_rule(target) and catalogue.is_home_bound(target)
+            yield from self._members(target, self._named_on(target) | _MAKING, label, place)
+            return
+        members = classes.instance_dict(target)
+        package, named = _package(str(members.get("__name__"))), self._names[_APPLICATION]
+        for name in sorted(members.keys() & (self.names() if package else named)):
+            if package is not None:
+                yield from self._entry(
+                    members, name, f"{label}.{name}", place, is_watched=name in named
+                )
+            elif callable(member := members[name]) or type(member) is ModuleType:
+                yield member, name, place
+
+
+def _reason(target: object, name: str, place: Place | None) -> Reason:
+    file, line = (place[0].co_filename, bytecode.line_at(*place)) if place else ("", 0)
+    if type(target) is FunctionType:
+        why = "reaches more code than can be searched for objects that are bound to home"
+        return Reason(file, line, name, why, fix="vouch for a smaller part of it")
+    what = classes.with_article(classes.name_of(type(target)))
+    return Reason(file, line, name, f"uses {name}, {what} that is bound to home", fix=_FIX)

@@ -29,7 +29,15 @@ from gmploop.isolation.domain.values import (
 )
 from gmploop.isolation.facts import classes, marks, rebinding
 from gmploop.isolation.facts.classes import MISSING
-from gmploop.isolation.interpret import assignments, calls, escapes, live, lookup, operations
+from gmploop.isolation.interpret import (
+    assignments,
+    calls,
+    escapes,
+    live,
+    lookup,
+    operations,
+    vouching,
+)
 from gmploop.isolation.rules import Call, Kind
 
 (_A_SCALAR,) = SCALAR
@@ -131,12 +139,7 @@ def special(analysis: Analysis, atom: Atom, name: str) -> Value | None:
         if method is not None:
             return method
     elif type(atom) is Constant and classes.is_class(atom.target):
-        metaclass = type(atom.target)
-        is_known = classes.has_ordinary_metaclass(atom.target) or (
-            catalogue.is_library(classes.module_of(metaclass))
-            and not catalogue.is_application_class(metaclass)
-        )
-        if not is_known:
+        if not (lookup.is_plain_class(analysis, atom.target) or marks.is_threadsafe(atom.target)):
             refuse(analysis, atom, name)
     elif type(atom) is Constant and (method := _added_by_subclass(analysis, atom, name)):
         return method
@@ -199,7 +202,7 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
         return SCALAR
     if live.is_vouched(atom):
         analysis.trusts = True
-        return live.vouched(analysis)
+        return only(atom) | SCALAR
     if type(atom) is Super:
         return _get_inherited(analysis, atom, name)
     cls, kind = atom.cls, lookup.kind_of(atom)
@@ -416,8 +419,8 @@ def _get_inherited(analysis: Analysis, atom: Super, name: str) -> Value:
 def _get_live(analysis: Analysis, atom: Constant, name: str) -> Value:
     """An attribute of an existing module, function or class."""
     target = atom.target
-    if marks.is_threadsafe(target) and type(target) is not types.ModuleType:
-        return live.vouched(analysis)
+    if marks.is_threadsafe(target) and (value := vouching.attribute(analysis, target, name)):
+        return value
     if classes.is_class(target):
         return _get_from_class(analysis, atom, name)
     if type(target) is object:
@@ -438,6 +441,12 @@ def _get_from_class(analysis: Analysis, atom: Constant, name: str) -> Value:
     if name == "__members__" and classes.is_enum(cls):
         return analysis.dictionary(SCALAR, enum_members(analysis, cls))
     found, is_applications = lookup.find(analysis, cls, name)
+    if classes.added_metaclasses(cls) and not name.startswith("__"):
+        inherited, is_added = lookup.find(analysis, type(cls), name)
+        if is_added and (found is MISSING or type(inherited) is property):
+            return _from_metaclass(analysis, atom, name, inherited)
+        if is_added and type(inherited) not in (FunctionType, *catalogue.simple_scalars):
+            refuse(analysis, atom, name)  # It may be a descriptor that comes first.
     if is_applications and name != "__dict__":
         return _member(analysis, cls, name, found, None)
     if classes.is_enum(cls) and name in classes.find(cls, "_member_map_"):
@@ -460,6 +469,12 @@ def _get_from_class(analysis: Analysis, atom: Constant, name: str) -> Value:
     if catalogue.is_scalar(type(found)) and found is not MISSING:
         return SCALAR
     refuse(analysis, atom, name)
+
+
+def _from_metaclass(analysis: Analysis, atom: Constant, name: str, found: object) -> Value:
+    if type(found) is functools.cached_property or rebinding.is_rebound_on_class(atom.target, name):
+        refuse(analysis, atom, name)
+    return _member(analysis, type(atom.target), name, found, atom)
 
 
 def _unbound(analysis: Analysis, name: str, found: object) -> Value:

@@ -7,6 +7,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
+from itertools import filterfalse
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -30,7 +31,7 @@ from gmploop.isolation.domain.values import (
     join,
     only,
 )
-from gmploop.isolation.facts import classes, marks, rebinding
+from gmploop.isolation.facts import classes, rebinding
 from gmploop.isolation.interpret import (
     attributes,
     escapes,
@@ -121,7 +122,7 @@ def _call_atom(analysis: Analysis, atom: Atom, arguments: Arguments) -> Value:
     if type(atom) is Native:
         return _call_once(analysis, atom, arguments, atom.run)
     if live.is_vouched(atom):
-        return vouching.use(analysis, arguments)
+        return vouching.use(analysis, arguments, atom)
     method = attributes.special(analysis, atom, "__call__")
     if method is not None:
         return call(analysis, method, arguments)
@@ -145,10 +146,8 @@ def _call_method(analysis: Analysis, method: Method, arguments: Arguments) -> Va
 
 def _call_live(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
     """Call an existing object. The user's word comes first, then a table's, then the code."""
-    if marks.is_trusted(target):
-        return vouching.call_trusted(analysis, target, arguments)
-    if marks.is_threadsafe(target):
-        return vouching.use(analysis, arguments)
+    if (result := vouching.call(analysis, target, arguments)) is not None:
+        return result
     rule = catalogue.rule_for(target)
     is_function = rule is None and type(target) is FunctionType
     if is_function and catalogue.is_analysed(target.__code__, target.__globals__):
@@ -247,6 +246,12 @@ def _construct(analysis: Analysis, cls: type, arguments: Arguments) -> Value:
     if not lookup.is_ordinary(analysis, cls) or not catalogue.is_application_class(cls):
         why = f"makes {classes.with_article(name)}, which is not known to be safe on another thread"
         analysis.refuse(name, why)
+    added = filterfalse(classes.is_compiled, classes.added_metaclasses(cls))
+    metaclasses = map(classes.namespace_of, added)
+    if any(analysis.guards.item(each, "__call__") is not classes.MISSING for each in metaclasses):
+        analysis.refuse(
+            name, f"makes {classes.with_article(name)}, through its metaclass's __call__"
+        )
     if classes.is_enum(cls):
         special_methods.look(analysis, arguments.everything(), Look.COMPARE)
         missing = attributes.defined(analysis, cls, "_missing_", None)
@@ -285,10 +290,10 @@ def call_back(analysis: Analysis, candidates: Value, given: Value) -> Value:
 
 def _is_visible(this: Call, given: Value) -> bool:
     """Whether a call may act on something that all tasks share, such as a logger or a channel."""
-    if this.target is not None and classes.module_of(this.target) in ("logging", "warnings"):
+    if this.target is not None and classes.module_of(this.target) in ("logging", "_warnings"):
         return True
     described = filter(None, map(lookup.kind_of, given - this.analysis.scalars))
-    return any(kind.threadsafe or kind.by_identity for kind in described)
+    return any((kind.threadsafe or kind.by_identity) and not kind.read_only for kind in described)
 
 
 def _apply(rule: Rule, this: Call) -> Value:

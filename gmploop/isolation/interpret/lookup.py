@@ -14,6 +14,11 @@ from gmploop.isolation.facts import classes
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.rules import Kind
 
+_SPECIAL = """new init prepare init_subclass call module doc qualname firstlineno static_attributes
+    annotations annotate annotate_func annotations_cache classdictcell"""
+_ONLY_IN_MAKING = frozenset(f"__{name}__" for name in _SPECIAL.split())
+"""What a metaclass may define that runs only when a class or an instance is made, or never."""
+
 
 def kind_of(atom: Atom) -> Kind | None:
     """The table entry that describes an atom, or the library class that it inherits from."""
@@ -43,6 +48,18 @@ def has_fields(atom: Atom) -> bool:
 @once(id)
 def is_ordinary(analysis: Analysis, cls: object) -> bool:
     return classes.is_class(cls) and catalogue.is_ordinary(cls)
+
+
+@once(id)
+def is_plain_class(analysis: Analysis, cls: type) -> bool:
+    """Whether operations on the class itself, other than calls, run nothing of its metaclass."""
+    for base in classes.added_metaclasses(cls):
+        if not (
+            catalogue.is_application_class(base) or catalogue.is_library(classes.module_of(base))
+        ):
+            return False
+    special = (name for name in declared(analysis, type(cls)) if name.startswith("__"))
+    return "mro" not in declared(analysis, type(cls)) and _ONLY_IN_MAKING.issuperset(special)
 
 
 def _is_copied_by_enum(cls: type, name: str, found: object) -> bool:

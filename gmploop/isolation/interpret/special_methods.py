@@ -92,7 +92,7 @@ def look(analysis: Analysis, value: Value, how: Look, beside: Value = NOTHING) -
     """
     if how is Look.NOTHING or value <= analysis.scalars:
         return value
-    key = "look", value, how, beside, analysis.writes
+    key = "look", analysis.site(), value, how, beside, analysis.writes
     if key not in analysis.returned:
         analysis.returned[key] = _look(analysis, value, how, beside)
     return analysis.returned[key]
