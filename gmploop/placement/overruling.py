@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from types import CodeType
+from typing import TYPE_CHECKING, Any
 
+from gmploop.compat import recompiled
 from gmploop.placement import granting
 from gmploop.scheduler.scheduler import logger
 
 if TYPE_CHECKING:
     from gmploop.isolation import Reason
+
+_STAYS = "code stays home in spite of @parallel or threadsafe()"
 
 warned_of: set[str] = set()  # Guarded by its atomic operations.
 
@@ -28,4 +33,21 @@ def warn_of_verdicts() -> None:
             reason = overruled.popleft()
         except IndexError:  # Another loop was faster.
             return
-        warn("code stays home in spite of @parallel or threadsafe()", reason)
+        warn(_STAYS, reason)
+
+
+def warn_of_span(
+    code: CodeType, namespace: dict[str, Any], names: Iterable[str], line: int, why: str
+) -> None:
+    """For heavy statements that use these names, and that stay home whatever their verdict."""
+    from gmploop.isolation import Reason  # Here, because many programs never need it.
+    from gmploop.isolation.facts import marks
+
+    if marks.trusted_with(recompiled.original(code)) or any(
+        marks.is_trusted(each) or marks.is_threadsafe(each) for each in map(namespace.get, names)
+    ):
+        fix = "move the work into a coroutine of its own, and await gmploop.go() of that"
+        warn(
+            _STAYS,
+            Reason(code.co_filename, line, code.co_qualname, f"cannot leave: {why}", fix=fix),
+        )
