@@ -111,6 +111,7 @@ class _Flow:
         self._handlers_go_on = any(count > 1 for count in used.values())
         self._next: dict[Node, set[Node]] = defaultdict(set)
         self._instructions: dict[Node, bytecode.Instruction] = {}
+        self._open_ends: set[Node] = set()
         self._is_clear = None not in uses
         """Whether each use happens where it was seen, and not later or on a library's behalf."""
 
@@ -159,6 +160,8 @@ class _Flow:
                     self._add_call(node, callee, after, handler)
                 elif callee in self._users:
                     self._is_clear = False
+                else:  # Anything may follow it.
+                    self._open_ends |= {(callee, _RETURNS, 0), (callee, _RAISES, 0)}
 
     def _add_call(self, node: Node, callee: int, after: Node, handler: Node) -> None:
         if callee in self._codes:
@@ -185,7 +188,7 @@ class _Flow:
             for each in following:
                 before[each].append(node)
         uses = self._nodes_at(self._uses)
-        needed = _closure(uses, before.__getitem__)
+        needed = _closure(uses | self._open_ends, before.__getitem__)
         writing = _closure(self._nodes_at(self._analysis.accesses.writes), before.__getitem__)
 
         def ends(node: Node) -> bool:

@@ -11,7 +11,7 @@ import threading
 import weakref
 from types import CodeType
 
-from gmploop.compat import probes, recompiled
+from gmploop.compat import probes, recompiled, refcounts
 from gmploop.isolation.domain.written import FREE, WRITE, lock
 from gmploop.isolation.verdict import Locking
 from gmploop.scheduler.clock import monotonic
@@ -68,6 +68,7 @@ class Section:
         self._modes: dict[tuple[int, int], int] = {}  # Written under _adding.
         self._seconds = self._locked = self._rest_until = 0.0
         self._rest = _SHORTEST_REST
+        refcounts.defer(self, self._modes)
 
     def pays(self) -> bool:
         return not self._rest_until or monotonic() > self._rest_until
@@ -144,3 +145,4 @@ def _probe_new(version: CodeType) -> None:
 
 
 recompiled.listeners.append(_probe_new)
+refcounts.defer(lock, _here, _held, _probed)
