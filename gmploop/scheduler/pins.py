@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from gmploop.scheduler.g import G
     from gmploop.scheduler.m import M
     from gmploop.scheduler.p import P
-    from gmploop.scheduler.permit import Permit
+    from gmploop.scheduler.permit import Permit, Section
     from gmploop.scheduler.scheduler import Scheduler
 
 
@@ -39,18 +39,21 @@ class Pin:
 
     __slots__ = ("_g", "_scheduler", "thread")
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, *, must_be_here: bool) -> None:
         self._scheduler = scheduler
         self._g = g = scheduler.here.g
-        self.thread = scheduler.threads.pin(self)
+        self.thread = scheduler.threads.pin(self, must_be_here=must_be_here)
         g.pins += 1
         g.pinned_to = self.thread
 
     @classmethod
-    def take(cls) -> Pin | None:
-        """None if the caller is not an M. What begins at home stays there."""
+    def take(cls, *, must_be_here: bool = False) -> Pin | None:
+        """None if the caller is not an M. What begins at home stays there.
+
+        An errand lets go of the lock on written data. Say so if the first piece must not.
+        """
         scheduler = finalizers.this_thread.scheduler
-        return None if scheduler is None else cls(scheduler)
+        return None if scheduler is None else cls(scheduler, must_be_here=must_be_here)
 
     def is_here(self) -> bool:
         return threads.this.thread is self.thread
@@ -63,7 +66,23 @@ class Pin:
         """Call something on the pin's thread."""
         if threads.this.thread is self.thread:
             return function(*args)
-        return _Errand(self._scheduler, function, args).send_to(self.thread)
+        m = self._scheduler.here.m
+        if m is None or m.permit is None or (section := m.permit.section) is None:
+            return _Errand(self._scheduler, function, args).send_to(self.thread)
+        section.leave()  # The other thread may be waiting to enter.
+        try:
+            errand = _Errand(self._scheduler, _within, (section, function, *args))
+            return errand.send_to(self.thread)
+        finally:
+            section.enter()
+
+
+def _within(section: Section, function: Callable[..., Any], *args: object) -> Any:
+    section.enter()
+    try:
+        return function(*args)
+    finally:
+        section.leave()
 
 
 class _Errand:
@@ -151,7 +170,7 @@ def _in_place_of(scheduler: Scheduler, sender: tuple[Any, ...]) -> Iterator[None
 
 def place_of(g: G) -> P | None:
     """Return the P on which a G with a pin needs no errands, if there is one."""
-    m = g.pinned_to and g.pinned_to.m
+    m = None if (thread := g.pinned_to) is None else thread.m
     return m.p if m is not None and m.has_p else None
 
 

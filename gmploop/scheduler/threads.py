@@ -65,11 +65,11 @@ class ThreadCache:
             return False
         return True
 
-    def pin(self, token: object) -> CachedThread:
+    def pin(self, token: object, *, must_be_here: bool) -> CachedThread:
         """Keep a thread for a call: the caller's, unless too many are being kept already."""
         thread = this.thread
         assert thread is not None
-        if len(self._kept) < _MOST_KEPT:
+        if must_be_here or len(self._kept) < _MOST_KEPT:
             thread.pins.add(token)
             return thread
         with self._lock:
