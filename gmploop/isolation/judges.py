@@ -18,7 +18,7 @@ from gmploop.isolation.domain.shared import Path, Watch
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Value
 from gmploop.isolation.facts import blocked, bytecode, survey
 from gmploop.isolation.facts.graphs import MAXIMUM_GIVEN, Budget, TooLargeError
-from gmploop.isolation.interpret import calls, escapes, live, operations
+from gmploop.isolation.interpret import calls, escapes, live, operations, vouching
 from gmploop.isolation.rules import Effect
 from gmploop.isolation.verdict import Level, Locking, Reason, Verdict, never
 
@@ -198,13 +198,19 @@ def conclude(
 ) -> Conclusion:
     """The verdict on whatever `run` interprets, for this context alone or for any like it."""
     with lock:
-        analysis = Analysis(subject)
-        try:
-            verdict = _judge(analysis, run, one_context)
-            _seal(analysis)
-            return Conclusion(verdict, [*analysis.argument_roots.items()], analysis.context_roots)
-        finally:
-            analysis.close()
+        return vouching.at_no_loss(partial(_conclude, subject, run, one_context))
+
+
+def _conclude(
+    subject: CodeType | None, run: Callable[[Analysis], None], one_context: bool
+) -> Conclusion:
+    analysis = Analysis(subject)
+    try:
+        verdict = _judge(analysis, run, one_context)
+        _seal(analysis)
+        return Conclusion(verdict, [*analysis.argument_roots.items()], analysis.context_roots)
+    finally:
+        analysis.close()
 
 
 def unwrap(target: Any) -> Any:

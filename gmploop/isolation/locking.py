@@ -112,7 +112,7 @@ class _Flow:
         self._next: dict[Node, set[Node]] = defaultdict(set)
         self._instructions: dict[Node, bytecode.Instruction] = {}
         self._open_ends: set[Node] = set()
-        self._is_clear = None not in uses
+        self._is_clear = None not in uses and not analysis.trusts
         """Whether each use happens where it was seen, and not later or on a library's behalf."""
 
     def plan(self) -> Locking:

@@ -23,6 +23,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import runtime
+from gmploop.placement import overruling
 from gmploop.scheduler import forking
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.clock import monotonic
@@ -60,6 +61,7 @@ class _Job(Generic[T]):
 
     def settle(self) -> None:
         self.work = None  # It holds the program's objects, which must be freed at home.
+        overruling.warn_of_verdicts()
         if self.future.done():
             return
         if isinstance(self.outcome, Exception):

@@ -149,8 +149,8 @@ class Path:
         """The types of the data here, and the objects here that are known by identity."""
         self.is_held = False
         """Whether the code may hold one of the objects here while it waits."""
-        self.is_written = False
-        """Whether the code changes the container here, which must then be a written place."""
+        self.checks: list[Callable[[list[Any]], bool]] = []
+        """What else must be true of the objects here."""
         self.avoids: set[written.Place] | None = None
         """The containers that must not turn up here, since the code would read them unguarded."""
         self.overflowed = False
@@ -231,7 +231,7 @@ class Path:
                 return False
         if self.avoids and not self.avoids.isdisjoint(map(id, objects)):
             return False
-        if self.is_written and not exactly and not self._are_written(objects):
+        if self.checks and not exactly and not all(check(objects) for check in self.checks):
             return False
         if held is not None and self.is_held and not self._keeps(objects, present, budget, held):
             return False
@@ -245,10 +245,6 @@ class Path:
             if not child.admits(child._step(by_type[cls], budget), budget, exactly, held):
                 return False
         return not self.overflowed
-
-    def _are_written(self, objects: list[Any]) -> bool:
-        containers = (each for each in objects if classes.container_base(type(each)))
-        return written.places.issuperset(map(id, containers))
 
     def contents(self, objects: list[Any], budget: Budget) -> Iterator[object]:
         """Yield all that can be read here and further down. Any change changes some identity."""

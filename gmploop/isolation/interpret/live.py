@@ -30,7 +30,7 @@ from gmploop.isolation.domain.values import (
 from gmploop.isolation.facts import classes, marks, rebinding
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.facts.graphs import MAXIMUM_GIVEN, MAXIMUM_OBJECTS, TooLargeError, of_type
-from gmploop.isolation.interpret import attributes
+from gmploop.isolation.interpret import attributes, vouching
 from gmploop.isolation.rules import Call, Kind
 
 _SURVEY_COST = 64
@@ -100,11 +100,13 @@ def _atoms(analysis: Analysis, path: Path) -> Value:
         analysis.spend(1)
         kind = catalogue.kind_of(cls)
         if marks.is_threadsafe_class(cls):
-            value |= vouched(analysis)
+            value |= vouching.instance_of(analysis, cls)
         elif kind is not None and kind.threadsafe:
             value |= _representative(analysis, kind)
         else:
-            if catalogue.is_application_class(type(cls)):
+            if catalogue.is_application_class(type(cls)) and not classes.has_ordinary_metaclass(
+                cls
+            ):
                 cls = classes.Unknown
             value |= only(analysis.atom(Shared, (path, id(cls)), path=path, cls=cls))
     return value
@@ -168,9 +170,6 @@ def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed
 
 def entry(analysis: Analysis, namespace: dict[str, Any], name: str, label: str = "") -> Value:
     """The value of a global, or of an attribute of a module or function."""
-    target = namespace.get(name, MISSING)
-    if marks.is_threadsafe_module(namespace.get("__name__")) and type(target) is not ModuleType:
-        return vouched(analysis)
     if rebinding.is_rebound(namespace, name) and not _is_library_namespace(namespace):
         source = partial(namespace.get, name, MISSING)
         return variable(analysis, (id(namespace), name), source, label or name)

@@ -87,6 +87,8 @@ def _search(analysis: Analysis, subject: object, given: Value) -> reach.Search |
         return None
     sources = [analysis.guards.source_of(each) for each in constants]
     analysis.guards.check(lambda: search.is_clear(source() for source in sources))
+    for path in shared:
+        path.checks.append(search.is_clear_in)
     analysis.functions += search.functions()
     return search
 

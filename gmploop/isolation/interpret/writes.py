@@ -14,6 +14,7 @@ from typing import Any
 
 from gmploop.compat import probes, runtime
 from gmploop.isolation import catalogue
+from gmploop.isolation.domain import written
 from gmploop.isolation.domain.analysis import HAND_BACK, Analysis
 from gmploop.isolation.domain.shared import Step
 from gmploop.isolation.domain.values import NOTHING, Atom, Constant, Own, Shared, Value, only
@@ -77,6 +78,11 @@ def put_attribute(analysis: Analysis, atom: Shared, name: str, value: Value) -> 
     analysis.accesses.note_write(analysis, id(cls))
 
 
+def _are_written(objects: list[Any]) -> bool:
+    """Others take the lock only for the containers that have been announced."""
+    return written.places.issuperset(id(each) for each in objects if type(each) in _CONTAINERS)
+
+
 def stand_in(analysis: Analysis, atom: Shared, dropped: Value | None = None) -> Own:
     """Change a shared container. Whatever is put into it goes into the result, to be checked.
 
@@ -92,7 +98,8 @@ def stand_in(analysis: Analysis, atom: Shared, dropped: Value | None = None) -> 
     if not escapes.is_immutable(analysis, dropped):
         live.refuse_write(analysis, atom)
     note(analysis, id(objects[0]), atom.path.name, f"changes the shared {atom.path.name}")
-    atom.path.is_written = True
+    if _are_written not in atom.path.checks:
+        atom.path.checks.append(_are_written)
     with analysis.accesses.at_once():
         made = analysis.own(("stand-in", atom))
     analysis.accesses.stand_ins.setdefault(made, (atom, analysis.reason("", "", HAND_BACK)))
