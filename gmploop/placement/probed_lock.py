@@ -81,7 +81,8 @@ class Section:
 
     def leave(self) -> None:
         _here.modes = {}
-        _release(_held.mode)
+        if held := _held.mode:
+            _release(held)
         self._locked += _here.locked
         self._seconds += (now := monotonic()) - _here.began
         if self._seconds > _REVIEW_AFTER:

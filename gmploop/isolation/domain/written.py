@@ -7,7 +7,7 @@ code that uses the same places. A verdict that has found no such use rests on th
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TypeAlias
 
 Place: TypeAlias = str | int | tuple[int, str]
@@ -33,36 +33,38 @@ class Lock:
         self.held = _Held()
         self._gate = threading.RLock()  # A writer keeps it. A reader only passes through.
         self._readers: set[int] = set()  # Added to under _gate.
-        self._emptied = threading.Condition()
         self._is_wanted = False  # Written under _gate. Its holder waits for the readers.
+        self._leaving = threading.Lock()
+        self._emptied = threading.Condition(self._leaving)
 
     def take(self, mode: int) -> None:
-        if self.held.mode:
+        held = self.held
+        if held.mode:
             self.release()
-        self._gate.acquire()
+        held.mode = mode  # First, so that `release` tidies up if an interrupt strikes below.
         if mode == READ:
-            self._readers.add(threading.get_ident())
-            self._gate.release()
-        elif self._readers:
+            with self._gate:
+                self._readers.add(threading.get_ident())
+            return
+        self._gate.acquire()
+        if self._readers:
             self._is_wanted = True
-            with self._emptied:
-                self._emptied.wait_for(lambda: not self._readers)
+            with self._leaving:
+                self._emptied.wait_for(lambda: not self._readers, None)
             self._is_wanted = False
-        self.held.mode = mode
 
     def release(self) -> None:
-        """This also tidies up after an interrupt that has struck `take`."""
         mode, self.held.mode = self.held.mode, FREE
         if mode == WRITE:
-            self._gate.release()
-            return
-        self._readers.discard(threading.get_ident())
-        if self._is_wanted:
-            with self._emptied:
-                self._emptied.notify()
-        if mode == FREE:
-            with suppress(RuntimeError):
+            try:  # noqa: SIM105 (`suppress` is slower than all the rest.)
                 self._gate.release()
+            except RuntimeError:
+                pass
+        elif mode == READ:
+            self._readers.discard(threading.get_ident())
+            if self._is_wanted:
+                with self._leaving:
+                    self._emptied.notify_all()
 
     @contextmanager
     def reading(self) -> Iterator[None]:
