@@ -66,6 +66,10 @@ def _scheduler() -> Scheduler | None:
     return getattr(internals.running_loop(), "scheduler", None)
 
 
+def _is_away() -> bool:
+    return (scheduler := _scheduler()) is not None and scheduler.here.g is not scheduler.home
+
+
 # For adapters. Each takes a transport, with or without TLS, or None.
 
 
@@ -89,6 +93,29 @@ def is_near(transport: Any) -> bool:
     return (raw := _socket_of(transport)) is not None and raw.is_near()
 
 
+def is_free(transport: Any, *, is_in_use: bool = False) -> bool:
+    """Say whether the caller may put a transport back now. `is_in_use` if its protocol is running.
+
+    A finalizer in another G may not. Nor may a reader, while the protocol has yet to return.
+    """
+    if (raw := _socket_of(transport)) is None or (scheduler := raw.owner.scheduler).closed:
+        return True
+    g = scheduler.here.g
+    return raw.owner.current() is g and (g is scheduler.home or not is_in_use)
+
+
+def when_free(transport: Any, callback: Function) -> None:
+    """If it is not: have the transport's G call something, as soon as it can."""
+    raw = _socket_of(transport)
+    assert raw is not None
+    scheduler = raw.owner.scheduler
+    here, handle = scheduler.here, make_handle(scheduler.loop, callback)
+    if raw.owner.current() is here.g:  # Before the task that the protocol has woken.
+        here.ready.insert(here.m is not None and here.m.is_cut_short, handle)
+    else:
+        raw.owner.post(handle)
+
+
 def _socket_of(transport: Any) -> SocketTransport | None:
     while type(transport) is not SocketTransport:
         if (layers := internals.layers_of(transport))[-1] is transport or transport.is_closing():
@@ -99,10 +126,10 @@ def _socket_of(transport: Any) -> SocketTransport | None:
 
 def at_home(callback: Function, *args: object) -> None:
     """Call something now if this is home, and otherwise have home call it soon."""
-    if (scheduler := _scheduler()) is None or scheduler.here.g is scheduler.home:
-        callback(*args)
+    if _is_away():
+        internals.running_loop().scheduler.home.call(callback, *args)
     else:
-        scheduler.home.call(callback, *args)
+        callback(*args)
 
 
 def keep(pool: object, timer: Any) -> Any:
@@ -341,7 +368,7 @@ class Adapter:
         self.begin = begin
         return begin
 
-    def share(self, analysis: Analysis, pool: object, name: str = "the client") -> None:
+    def share(self, analysis: Analysis, pool: object, name: str = "client") -> None:
         """For a table's hook: the code uses this pool. Analyses run one at a time."""
         from gmploop.isolation import catalogue
         from gmploop.isolation.interpret import patches
@@ -355,13 +382,16 @@ class Adapter:
         for method in self._methods:
             analysis.guards.item(vars(method.cls), method.name)
         if (shared := _shared.get(id(pool))) is None:
+            if _is_away():  # Then the pool may be a task's own, in use without a reader's turn.
+                analysis.guards.check(_is_away)
+                analysis.refuse(name, f"uses a {name} that was made away from home", "")
             shared = _shared[id(pool)] = _Shared(self, pool)
             _new.append(shared)
         if shared.is_held_up():
             analysis.guards.check(shared.is_held_up)
-            analysis.refuse(name, f"uses {name}, for which a task at home is still waiting", "")
+            analysis.refuse(name, f"uses a {name} for which a task is still waiting", "")
         analysis.guards.check(shared.is_ready)
-        analysis.reads(name, f"uses the shared {name}", "none is needed")
+        analysis.reads(name, f"uses a shared {name}", "none is needed")
 
     # Only the collector can safely look into coroutines that other threads may be running.
 

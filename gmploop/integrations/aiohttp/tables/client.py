@@ -1,12 +1,17 @@
-"""aiohttp's client, with a session that the code makes itself."""
+"""aiohttp's client, with a session that the code makes itself, or one that it shares."""
 
 import sys
+import weakref
+from typing import Any
 
 from gmploop.integrations.aiohttp.tables.server import WEBSOCKET
 from gmploop.integrations.aiohttp.versions import READ_AGAINST
-from gmploop.isolation import results
-from gmploop.isolation.domain.values import Value
+from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain.analysis import Analysis, once
+from gmploop.isolation.domain.values import Constant, Value
 from gmploop.isolation.facts import rebinding
+from gmploop.isolation.facts.classes import Missing
+from gmploop.isolation.interpret import calls, live
 from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries.asyncio import WAITS, use_network
 from gmploop.isolation.libraries.contextlib import context
@@ -52,10 +57,41 @@ _TLS_CONTEXTS = ("_SSL_CONTEXT_VERIFIED", "_SSL_CONTEXT_UNVERIFIED")
 """All sessions share these. aiohttp does not change them, nor load a certificate into them."""
 
 
+@once(id)
+def _share(analysis: Analysis, session: Any) -> None:
+    from gmploop.integrations.aiohttp import connectors  # Only for a version that was read.
+
+    alive, found = weakref.ref(session), connectors.obstacle(session)
+    analysis.guards.check(lambda: connectors.obstacle(alive()) == found)
+    if found:
+        analysis.refuse("the session", f"uses a shared session that {found}")
+    names = vars(session)
+    connector, jar = (analysis.guards.item(names, name) for name in ("_connector", "_cookie_jar"))
+    connectors.CONNECTORS.share(analysis, connector, "session")
+    connectors.JARS.share(analysis, jar, "session")
+    context = analysis.guards.item(vars(connector), "_ssl")
+    if type(context) not in (bool, Missing, catalogue.locate("aiohttp.client_reqrep:Fingerprint")):
+        use_tls_context(analysis, context)
+    if analysis.guards.item(names, "_trust_env"):
+        read_environment(analysis)
+
+
+def _serialise(call: Call, session: object) -> None:
+    """A shared session's serialisers are given the request's data."""
+    for name in ("_json_serialize", "_json_serialize_bytes"):
+        function = call.analysis.guards.item(vars(session), name)
+        if callable(function) and (data := call.arguments.get(None, "json")):
+            calls.call_with(call.analysis, live.constant(call.analysis, function, name), data)
+
+
 def _connecting(returns: Result) -> Rule:
     def connect(call: Call) -> Value:
         analysis = call.analysis
         results.forbid_callbacks(call)
+        for atom in call.first:
+            if type(atom) is Constant and catalogue.kind_of(type(atom.target)) is SHARED_SESSION:
+                _share(analysis, atom.target)
+                _serialise(call, atom.target)
         use_network(analysis, "aiohappyeyeballs", *(f"aiohttp.{name}" for name in _MODULES))
         emit_through(analysis, "aiohttp.client", "aiohttp.internal")
         if call.arguments.get(None, "trust_env"):
@@ -72,17 +108,24 @@ def _connecting(returns: Result) -> Rule:
     return Rule(connect, effects=Effect.USES_TASK | Effect.VARIES)
 
 
+_VERBS = "request get head post put patch delete options"
 _REQUEST = waits(_connecting(holding(PENDING, RESPONSE)))
 SESSION = Kind(
     "a client session",
     methods={
         **context(results.first),
-        **each("request get head post put patch delete options", _REQUEST),
+        **each(_VERBS, _REQUEST),
         "ws_connect": _connecting(holding(PENDING, CLIENT_WEBSOCKET)),
         "close": WAITS,
     },
     attributes={"closed": results.scalar, **each("headers cookie_jar", results.part)},
     stays=True,
+)
+SHARED_SESSION = Kind(
+    "a shared client session",
+    methods={name: SESSION.methods[name] for name in f"{_VERBS} ws_connect".split()},
+    attributes={"closed": results.reading("a session")},
+    by_identity=True,
 )
 CONNECTOR = Kind("a connector", methods=context(results.first) | {"close": WAITS}, stays=True)
 
@@ -96,5 +139,6 @@ LIBRARY = Library(
         **each("CookieJar DummyCookieJar", results.FRESH, "aiohttp.cookiejar"),
         "aiohttp.formdata:FormData": Rule(results.mixed),
     },
+    instances={"aiohttp.client:ClientSession": SHARED_SESSION},
     scalars=("aiohttp.client:ClientTimeout", "aiohttp.helpers:BasicAuth"),
 )

@@ -1,0 +1,139 @@
+"""Shares a `ClientSession` between threads: its connector's pool and DNS cache, and its cookies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from types import FunctionType
+from typing import Any
+
+import aiohttp
+from aiohttp import BaseConnector, ClientSession, CookieJar, TCPConnector
+
+from gmploop.integrations import pools
+
+_MOST_LOOKS = 16  # For an idle connection that this P used last.
+
+CONNECTORS = pools.Adapter()
+CONNECTORS.lock(BaseConnector, "_cleanup", keeps_timers=True)
+CONNECTORS.lock(BaseConnector, "_close", recalls=True)
+CONNECTORS.lock(TCPConnector, "_close", recalls=True)
+CONNECTORS.lock(TCPConnector, "_resolve_host_with_throttle clear_dns_cache")
+
+JARS = pools.Adapter()
+JARS.lock(CookieJar, "filter_cookies update_cookies")
+if "update_cookies_from_headers" in vars(CookieJar):
+    JARS.lock(CookieJar, "update_cookies_from_headers")
+
+
+@CONNECTORS.when_shared
+def _begin(connector: Any) -> None:
+    connector._cleanup_handle = pools.keep(connector, connector._cleanup_handle)
+    for idle in connector._conns.values():
+        for protocol, _ in idle:
+            _put_back(protocol)
+
+
+@CONNECTORS.around(BaseConnector, "connect")
+async def _connect(
+    connect: Callable[..., Any], connector: Any, req: Any, *args: Any, **options: Any
+) -> Any:
+    idle = connector._conns.get(req.connection_key)
+    if idle is not None and len(idle) > 1:
+        for back, (protocol, _) in enumerate(islice(reversed(idle), _MOST_LOOKS), 1):
+            if pools.is_near(protocol.transport):
+                chosen = idle[-back]
+                del idle[-back]
+                idle.appendleft(chosen)
+                break
+    try:
+        connection = await connect(connector, req, *args, **options)
+    except BaseException:
+        connector._release_waiter()  # It may have been woken just before it was cancelled.
+        raise
+    pools.take(connection.transport)
+    return connection
+
+
+@CONNECTORS.around(BaseConnector, "_release", keeps_timers=True)
+def _release(
+    release: Callable[..., None], connector: Any, key: object, protocol: Any, **options: Any
+) -> None:
+    body = getattr(protocol, "_payload", None)
+    is_parsing = getattr(body, "_eof", False) and body._eof_callbacks
+    if pools.is_free(protocol.transport, is_in_use=is_parsing):
+        release(connector, key, protocol, **options)
+        _put_back(protocol)
+    else:
+        pools.when_free(protocol.transport, partial(connector._release, key, protocol, **options))
+
+
+class _NoProtocol:
+    """A body that has all arrived would go on telling its connection to resume reading."""
+
+    connected = False
+
+    def resume_reading(self, **_: object) -> None:
+        pass
+
+
+_NO_PROTOCOL = _NoProtocol()
+
+
+def _put_back(protocol: Any) -> None:
+    if protocol.transport is not None:
+        protocol._drop_timeout()
+        if type(protocol._payload) is aiohttp.StreamReader:
+            protocol._payload._protocol = _NO_PROTOCOL
+        pools.put_back(protocol.transport)
+
+
+_STOCK = {
+    "_request_class": aiohttp.ClientRequest,
+    "_response_class": aiohttp.ClientResponse,
+    "_ws_response_class": aiohttp.ClientWebSocketResponse,
+}
+SERIALISERS = "_json_serialize", "_json_serialize_bytes"
+"""The session's functions that may be anybody's, and that get a verdict."""
+
+
+def obstacle(session: ClientSession | None) -> str:
+    """Say what keeps the users of a session at home, or nothing."""
+    if session is None or session.closed:
+        return "is closed"
+    names, connector = vars(session), session.connector
+    if names["_trace_configs"] or names["_middlewares"]:
+        return "has trace configs or middlewares"
+    if type(connector) not in (TCPConnector, aiohttp.UnixConnector) or _has_hooks(connector):
+        return "has a connector, a resolver or a socket factory of its own"
+    if not vars(connector)["_cleanup_closed_disabled"]:
+        return "has enable_cleanup_closed set"
+    jar = session.cookie_jar
+    if type(jar) not in (CookieJar, aiohttp.DummyCookieJar) or _functions_of(jar):
+        return "has a cookie jar of its own"
+    if type(names["_timeout"]) is not aiohttp.ClientTimeout or not all(
+        type(names[name]) in (aiohttp.BasicAuth, type(None))
+        for name in ("_default_auth", "_default_proxy_auth")
+    ):
+        return "has settings of classes of its own"
+    for name, function in _functions_of(session).items():
+        if not (name in SERIALISERS or function is _STOCK.get(name) or _is_aiohttps(function)):
+            return f"was given a function or a class as {name.lstrip('_')}"
+    return ""
+
+
+def _has_hooks(connector: Any) -> bool:
+    resolver = vars(connector).get("_resolver")
+    return _functions_of(connector).keys() != {"_factory"} or (
+        resolver is not None
+        and (type(resolver) is not aiohttp.ThreadedResolver or bool(_functions_of(resolver)))
+    )
+
+
+def _functions_of(owner: object) -> dict[str, Any]:
+    return {name: each for name, each in vars(owner).items() if callable(each)}
+
+
+def _is_aiohttps(function: object) -> bool:
+    return type(function) is FunctionType and function.__globals__ is vars(aiohttp.client)
