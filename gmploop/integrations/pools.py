@@ -42,7 +42,7 @@ import inspect
 import threading
 import types
 import weakref
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, MutableSequence
 from contextvars import Context
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -50,6 +50,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gmploop.compat import asyncio_internals as internals
+from gmploop.compat import refcounts
 from gmploop.io.transports import SocketTransport
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.scheduler import Scheduler
@@ -61,12 +62,14 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
+_MOST_LOOKS = 32  # For an idle connection that is near.
+
 
 def _scheduler() -> Scheduler | None:
     return getattr(internals.running_loop(), "scheduler", None)
 
 
-def _is_away() -> bool:
+def is_away() -> bool:
     return (scheduler := _scheduler()) is not None and scheduler.here.g is not scheduler.home
 
 
@@ -88,9 +91,16 @@ def put_back(transport: Any) -> None:
         raw.put_back()
 
 
-def is_near(transport: Any) -> bool:
-    """Say whether an idle transport was last used on this P, so that it is cheap to take."""
-    return (raw := _socket_of(transport)) is not None and raw.is_near()
+def prefer_near(idle: MutableSequence[Any], transport_of: Function) -> None:
+    """Move a connection that this P used last, which is cheap to take, to the end of a list."""
+    if len(idle) > 1 and (scheduler := _scheduler()) and (m := scheduler.here.m):
+        poller = m.p.poller
+        for back in range(1, min(len(idle), _MOST_LOOKS) + 1):
+            raw = _socket_of(transport_of(idle[-back]))
+            if raw is not None and raw.is_idle_in(poller):
+                idle.append(idle[-back])
+                del idle[-back - 1]
+                return
 
 
 def is_free(transport: Any, *, is_in_use: bool = False) -> bool:
@@ -124,23 +134,34 @@ def _socket_of(transport: Any) -> SocketTransport | None:
     return transport
 
 
+def recall() -> None:
+    """At home, bring all readers home, and so every connection that is lent."""
+    if (scheduler := _scheduler()) and scheduler.here.g is scheduler.home:
+        scheduler.recall(lambda g: g.permit is not None and g.permit.reads)
+
+
+def is_shared(pool: object) -> bool:
+    return id(pool) in _shared
+
+
 def at_home(callback: Function, *args: object) -> None:
     """Call something now if this is home, and otherwise have home call it soon."""
-    if _is_away():
+    if is_away():
         internals.running_loop().scheduler.home.call(callback, *args)
     else:
         callback(*args)
 
 
 def keep(pool: object, timer: Any) -> Any:
-    """Replace one of home's timers, or None, by one that any G may cancel. For `when_shared`."""
+    """Replace one of the calling G's timers, or None, by one of the pool's."""
     if timer is None or timer.cancelled() or timer.timers is None:
         return timer
     callback, context = internals.call_of(timer)
     when, args = timer.when(), internals.arguments_of(timer, callback)
     timer.cancel()
     loop = asyncio.get_running_loop()
-    return _shared[id(pool)].keeping_timers(loop.call_at, when, callback, *args, context=context)
+    call_at = partial(loop.call_at, context=context)
+    return _shared[id(pool)].keeping_timers(call_at, when, callback, *args)
 
 
 class _Housekeeping(Timers):
@@ -224,6 +245,7 @@ class _Shared:
         # the lock, so nothing leaves until they have ended.
         self._early_calls: list[weakref.ref[Any]] | None = None
         self._is_ready = False
+        refcounts.defer(self, self.lock, self.timers)
 
     def is_ready(self) -> bool:
         """Say whether code that uses the pool may leave home. Any thread may ask."""
@@ -243,14 +265,14 @@ class _Shared:
     def is_held_up(self) -> bool:
         return any(self.adapter.is_under_way(call()) for call in self._early_calls or ())
 
-    def keeping_timers(self, function: Function, /, *args: Any, **options: Any) -> Any:
+    def keeping_timers(self, function: Function, *args: Any) -> Any:
         scheduler = _scheduler()
         with self.lock:
             if scheduler is None or (g := scheduler.here.g) is scheduler.outside:
-                return function(*args, **options)
+                return function(*args)
             own, g.timers = g.timers, self.timers
             try:
-                return function(*args, **options)
+                return function(*args)
             finally:
                 g.timers = own
 
@@ -276,7 +298,7 @@ class _Method:
     cls: type
     name: str
     around: Function | None
-    pool_of: Function = lambda pool: pool
+    pool_of: Function | None = lambda pool: pool
     """Gives the pool for the method's `self`: any object that takes a weak reference, or None."""
     keeps_timers: bool = False
     """The timers that it sets are the pool's: they run at home, and any G may cancel them."""
@@ -285,31 +307,36 @@ class _Method:
     original: Any = None
     wrapper: Any = None
 
-    def run(self, shared: _Shared, function: Function, /, *args: Any, **options: Any) -> Any:
+    def run(self, shared: _Shared, function: Function, *args: Any) -> Any:
         """Make a plain call, or take one step of a coroutine."""
-        if self.recalls and (scheduler := _scheduler()) and scheduler.here.g is scheduler.home:
-            scheduler.recall(lambda g: g.permit is not None and g.permit.reads)
+        if self.recalls:
+            recall()
         if self.keeps_timers:
-            return shared.keeping_timers(function, *args, **options)
+            return shared.keeping_timers(function, *args)
         with shared.lock:
-            return function(*args, **options)
+            return function(*args)
 
     def install(self, original: Function) -> None:
-        pool_of, find, run = self.pool_of, _shared.get, self.run
+        pool_of = self.pool_of
         inner = original if self.around is None else types.MethodType(self.around, original)
 
         def call(this: object, /, *args: Any, **options: Any) -> Any:
-            if (shared := find(id(pool_of(this)))) is None:
+            if pool_of is None:
+                return inner(this, *args, **options)
+            if (shared := _shared.get(id(pool_of(this)))) is None:
                 return original(this, *args, **options)
-            return run(shared, inner, this, *args, **options)
+            return self.run(shared, partial(inner, **options) if options else inner, this, *args)
 
         async def wait(this: object, /, *args: Any, **options: Any) -> Any:
-            if (shared := find(id(pool_of(this)))) is None or _scheduler() is None:
+            if pool_of is None:
+                return await inner(this, *args, **options)
+            if (shared := _shared.get(id(pool_of(this)))) is None or _scheduler() is None:
                 return await original(this, *args, **options)
             return await _steps(self, shared, inner(this, *args, **options))
 
-        self.original = original
-        self.wrapper = wraps(original)(wait if inspect.iscoroutinefunction(original) else call)
+        self.original = inspect.unwrap(original)
+        self.wrapper = wraps(original)(wait if inspect.iscoroutinefunction(self.original) else call)
+        refcounts.defer(self, inner)
         setattr(self.cls, self.name, self.wrapper)
 
 
@@ -345,6 +372,7 @@ class Adapter:
 
     def __init__(self) -> None:
         self._methods: list[_Method] = []
+        self._awaited: list[Function] = []
         self.begin: Function = id
 
     def lock(self, cls: type, names: str, **options: Any) -> None:
@@ -359,6 +387,14 @@ class Adapter:
             return function
 
         return add
+
+    def replace(self, cls: type, name: str) -> Callable[[F], F]:
+        """Like `around`, but for every instance, and without the lock."""
+        return self.around(cls, name, pool_of=None)
+
+    def await_calls(self, function: Function) -> None:
+        """Keep code at home until the calls of this coroutine function that have begun are over."""
+        self._awaited.append(function)
 
     def when_shared(self, begin: F) -> F:
         """Have home call this once for each pool, before code that uses it leaves.
@@ -382,8 +418,8 @@ class Adapter:
         for method in self._methods:
             analysis.guards.item(vars(method.cls), method.name)
         if (shared := _shared.get(id(pool))) is None:
-            if _is_away():  # Then the pool may be a task's own, in use without a reader's turn.
-                analysis.guards.check(_is_away)
+            if is_away():  # Then the pool may be a task's own, in use without a reader's turn.
+                analysis.guards.check(is_away)
                 analysis.refuse(name, f"uses a {name} that was made away from home", "")
             shared = _shared[id(pool)] = _Shared(self, pool)
             _new.append(shared)
@@ -396,7 +432,7 @@ class Adapter:
     # Only the collector can safely look into coroutines that other threads may be running.
 
     def calls_under_way(self) -> list[weakref.ref[Any]]:
-        holders = gc.get_referrers(*self._coroutine_functions())
+        holders = gc.get_referrers(*functions) if (functions := self._coroutine_functions()) else ()
         return [weakref.ref(each) for each in holders if type(each) is types.CoroutineType]
 
     def is_under_way(self, call: object) -> bool:
@@ -404,4 +440,5 @@ class Adapter:
         return not set(map(id, self._coroutine_functions())).isdisjoint(held)
 
     def _coroutine_functions(self) -> list[Function]:
-        return list(filter(inspect.iscoroutinefunction, (m.original for m in self._methods)))
+        locked = (method.original for method in self._methods if method.pool_of is not None)
+        return [*filter(inspect.iscoroutinefunction, locked), *self._awaited]

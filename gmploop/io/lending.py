@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Shelf:
     """Holds one transport's watch while that is idle. To a P it looks like a G that never runs."""
 
-    __slots__ = ("_fd", "_home", "_lock", "_poller", "_watch", "is_used")
+    __slots__ = ("_fd", "_home", "_lock", "_watch", "is_used", "poller")
     permit = None
 
     def __init__(self, home: G, fd: int) -> None:
@@ -36,15 +36,15 @@ class Shelf:
         # These three are written under _lock. Without `_watch`, any watch is home's.
         self.is_used = False
         self._watch: Watch | None = None
-        self._poller = home.poller()
+        self.poller = home.poller()
 
     def put(self, g: G) -> None:
         """For the G that has the descriptor."""
         with self._lock:
-            self.is_used, self._poller = True, g.poller()
+            self.is_used, self.poller = True, g.poller()
             if g is not self._home and (watch := _take_from(g, self._fd)) is not None:
                 self._watch = _renewed(watch, self)
-                _swap(watch, self._poller, self._watch, self._poller)
+                _swap(watch, self.poller, self._watch, self.poller)
 
     def take(self, g: G) -> bool:
         """For the G that is to have the descriptor. False if the shelf is empty."""
@@ -58,10 +58,6 @@ class Shelf:
                 move(self._fd, self._home, g)
             return True
 
-    def is_near(self, g: G) -> bool:
-        """A hint: say whether that G could take the descriptor without a system call."""
-        return self._poller is g.poller()
-
     def deliver(self, watch: Watch, *_: object) -> bool:
         with self._lock:
             if watch is self._watch:
@@ -71,8 +67,8 @@ class Shelf:
     def _hand_to(self, g: G) -> None:
         watch, self._watch = self._watch, None
         assert watch is not None
-        _give(watch, self._poller, g)
-        self._poller = g.poller()
+        _give(watch, self.poller, g)
+        self.poller = g.poller()
 
 
 def move(fd: int, old: G, new: G) -> None:

@@ -14,6 +14,7 @@ from gmploop.scheduler.handles import AnyHandle, make_handle
 
 if TYPE_CHECKING:
     from gmploop.io.base_loop import BaseLoop
+    from gmploop.netpoller import Poller
     from gmploop.scheduler.g import G
     from gmploop.scheduler.outbox import Outbox
 
@@ -196,8 +197,8 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             return g is scheduler.home and not scheduler.closed
         return m.in_step and m.permit is not None and m.permit.reads
 
-    def is_near(self) -> bool:
-        return self._shelf is not None and self._shelf.is_near(self._here.g)
+    def is_idle_in(self, poller: Poller) -> bool:
+        return self._shelf is not None and self._shelf.poller is poller
 
     # A finalizer may close a transport, and the garbage collector runs finalizers on any thread.
 

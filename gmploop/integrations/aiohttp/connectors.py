@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from types import FunctionType
 from typing import Any
 
@@ -12,8 +11,6 @@ import aiohttp
 from aiohttp import BaseConnector, ClientSession, CookieJar, TCPConnector
 
 from gmploop.integrations import pools
-
-_MOST_LOOKS = 16  # For an idle connection that this P used last.
 
 CONNECTORS = pools.Adapter()
 CONNECTORS.lock(BaseConnector, "_cleanup", keeps_timers=True)
@@ -39,14 +36,9 @@ def _begin(connector: Any) -> None:
 async def _connect(
     connect: Callable[..., Any], connector: Any, req: Any, *args: Any, **options: Any
 ) -> Any:
-    idle = connector._conns.get(req.connection_key)
-    if idle is not None and len(idle) > 1:
-        for back, (protocol, _) in enumerate(islice(reversed(idle), _MOST_LOOKS), 1):
-            if pools.is_near(protocol.transport):
-                chosen = idle[-back]
-                del idle[-back]
-                idle.appendleft(chosen)
-                break
+    if len(idle := connector._conns.get(req.connection_key, ())) > 1 and pools.is_away():
+        pools.prefer_near(idle, lambda entry: entry[0].transport)
+        idle.rotate()  # aiohttp takes the first.
     try:
         connection = await connect(connector, req, *args, **options)
     except BaseException:
@@ -60,7 +52,7 @@ async def _connect(
 def _release(
     release: Callable[..., None], connector: Any, key: object, protocol: Any, **options: Any
 ) -> None:
-    body = getattr(protocol, "_payload", None)
+    body = protocol._payload
     is_parsing = getattr(body, "_eof", False) and body._eof_callbacks
     if pools.is_free(protocol.transport, is_in_use=is_parsing):
         release(connector, key, protocol, **options)
@@ -78,7 +70,7 @@ class _NoProtocol:
         pass
 
 
-_NO_PROTOCOL = _NoProtocol()
+_NO_PROTOCOL: Any = _NoProtocol()
 
 
 def _put_back(protocol: Any) -> None:

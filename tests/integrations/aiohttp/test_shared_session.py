@@ -195,13 +195,12 @@ async def until_closed(session):
 
 
 async def test_closing_under_load_ends_every_task_and_connection(either):
-    async with asyncio.timeout(30):
-        async with session_for(either, limit=4) as session:
+    async with asyncio.timeout(10):
+        async with session_for(either) as session:
             tasks = [asyncio.create_task(until_closed(session)) for _ in range(8)]
             await until(lambda: len(either.paths) > 30)
         await asyncio.wait(tasks)
-        # aiohttp cancels those that wait for a connection.
-        assert {task.result() for task in tasks if not task.cancelled()} == {away()}
+        assert {task.result() for task in tasks} == {away()}
         await until(lambda: not either.open)
 
 
