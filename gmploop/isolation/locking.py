@@ -11,6 +11,7 @@ import inspect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
+from types import CodeType
 
 from gmploop.isolation.domain import written
 from gmploop.isolation.domain.analysis import Analysis
@@ -31,7 +32,9 @@ _CALLS = (
     "exit_with_error",
 )  # Others may call back under a library's lock.
 # Gates add instructions to the code, but none that could be taken for one of these.
-_RECOGNISABLE = frozenset({"attribute", "await", "global", "load", "load_cell", "method", "store"})
+_RECOGNISABLE = frozenset(
+    {"attribute", "await", "global", "load", "load_cell", "method", "return", "store"}
+)
 
 
 def _places(read: Read) -> Iterable[Place]:
@@ -47,6 +50,11 @@ def _closure(start: Iterable[Hashable], step: Callable[..., Iterable[Hashable]])
         pending += (more := set(step(pending.pop())) - found)
         found |= more
     return found
+
+
+def _is_own_generator(code: CodeType) -> bool:
+    """A template's is only a copy for the analysis."""
+    return bool(code.co_flags & blocking.GENERATES) and code.co_filename.endswith(".py")
 
 
 def may_write(analysis: Analysis) -> bool:
@@ -70,6 +78,7 @@ def plan(analysis: Analysis) -> Locking | None:
     locking = _Flow(analysis, uses, places).plan() if uses else None
     written.places.update(places)
     written.unreadable.update(unreadable)
+    writes.guard_containers(analysis)
     _rest_on_the_others(analysis, reads, hot)
     return locking
 
@@ -112,6 +121,7 @@ class _Flow:
         self._next: dict[Node, set[Node]] = defaultdict(set)
         self._instructions: dict[Node, bytecode.Instruction] = {}
         self._open_ends: set[Node] = set()
+        self._has_generators = False
         self._is_clear = None not in uses and not analysis.trusts
         """Whether each use happens where it was seen, and not later or on a library's behalf."""
 
@@ -152,12 +162,14 @@ class _Flow:
             here, is_awaited = noted[each.offset], following and following.name == "await"
             awaited = blocking.Noted(waits=here.waits, calls_handler=here.calls_handler)
             for callee in here.callees:
-                flags = self._analysis.codes[callee].co_flags
+                flags = (called := self._analysis.codes[callee]).co_flags
                 runs_once = callee not in here.repeated and each.name in _CALLS
                 if flags & inspect.CO_COROUTINE and runs_once and is_awaited:
                     awaited.callees.add(callee)
                 elif runs_once and not flags & (inspect.CO_COROUTINE | blocking.GENERATES):
                     self._add_call(node, callee, after, handler)
+                elif callee in self._users and runs_once and _is_own_generator(called):
+                    self._has_generators = True
                 elif callee in self._users:
                     self._is_clear = False
                 else:  # Anything may follow it.
@@ -190,12 +202,16 @@ class _Flow:
         uses = self._nodes_at(self._uses)
         needed = _closure(uses | self._open_ends, before.__getitem__)
         writing = _closure(self._nodes_at(self._analysis.accesses.writes), before.__getitem__)
+        if self._has_generators:  # Any instruction may resume one.
+            needed = {node for node in self._instructions if not self._is_a_wait(node)}
+            writing = needed if writing else writing
 
         def ends(node: Node) -> bool:
             instruction = self._instructions.get(node)
             return node not in needed and bool(instruction and instruction.name in _RECOGNISABLE)
 
-        held = _closure(uses, lambda node: () if ends(node) else self._next.get(node, ()))
+        starts = needed if self._has_generators else uses
+        held = _closure(starts, lambda node: () if ends(node) else self._next.get(node, ()))
         modes = dict.fromkeys(filter(ends, held), written.FREE)
         for node in filter(self._is_first_use, uses):
             modes[node] = written.WRITE if node in writing else written.READ
@@ -210,12 +226,20 @@ class _Flow:
             starts_locked=any((code, 0, 0) in needed for code in entered),
         )
 
+    def _is_a_wait(self, node: Node) -> bool:
+        name = self._instructions[node].name
+        if name == "return":
+            flags, end = self._analysis.codes[node[0]].co_flags, (node[0], _RETURNS, 0)
+            goes_on = self._next.get(end) or end in self._open_ends
+            return bool(flags & inspect.CO_COROUTINE) and not goes_on
+        return name == "await" and not self._next[node]
+
     def _is_first_use(self, node: Node) -> bool:
         """If not, an instruction shortly before it has taken the lock already."""
         code, start, index = node
         for earlier in reversed(range(index)):
             instruction = self._instructions[code, start, earlier]
-            if instruction.name.startswith("await"):
+            if instruction.name.startswith(("await", "yield")):
                 break
             if (code, instruction.offset) in self._uses:
                 return False

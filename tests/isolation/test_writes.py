@@ -63,6 +63,17 @@ log = []
 ---
 log.append(Visit(request.path))
 log.append({"path": request.path})
+## lists in a defaultdict
+times = collections.defaultdict(list, {"/": [1.0]})
+---
+times[request.path].append(time.monotonic())
+## a count
+numbers = itertools.count(1)
+---
+return web.Response(text=str(next(numbers)))
+## random, in a generator
+---
+return web.Response(text="".join(random.choice("abc") for _ in range(8)))
 ## random
 COLOURS = ["red", "blue"]
 ---
@@ -144,13 +155,15 @@ class Box:
 box = Box()
 ---
 box.value = 2
-## a write in a generator
-hits = 0
-def count():
-    global hits
-    yield (hits := hits + 1)
+## a list in a defaultdict that has another name too
+first = []
+times = collections.defaultdict(list, {"/": first})
 ---
-return web.Response(text=str(list(count())))
+times[request.path].append(1)
+## another use of such a list
+times = collections.defaultdict(list)
+---
+times[request.path].sort()
 ## a write in a function whose results are cached
 calls = []
 @functools.cache

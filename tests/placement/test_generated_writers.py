@@ -31,6 +31,10 @@ hits, table, box = 0, {"a": 0}, Box()
 box.n = 0
 def used(mode): return 1
 def coin(): return len(str(id)) > 3
+def ticking():
+    while True:
+        table["a"] += used(2)
+        yield 1
 async def subject(request):
     global hits
     hits += used(2)
@@ -56,6 +60,8 @@ COMPOUND = [
 def statements(dice, number, is_async, depth=0):
     for _ in range(dice.randint(1, 3)):
         choices = SIMPLE + [f"x = function{each}()" for each in range(number + 1, 3)]
+        if dice.random() < 0.1:
+            choices = ["x = sum(hits + used(1) + hits for _ in range(2))", "x = next(ticks)"]
         if is_async:
             choices += ["await asyncio.sleep(0)"] * 3
             choices += [f"x = await coroutine{each}()" for each in range(number + 1, 3)] * 2
@@ -71,7 +77,8 @@ def generate(dice):
     lines = [HEAD]
     for number in range(3):
         for header in (f"def function{number}():", f"async def coroutine{number}():"):
-            body = ["global hits", "x = 0", *statements(dice, number, header.startswith("async"))]
+            body = [*statements(dice, number, header.startswith("async"))]
+            body[:0] = ["global hits", "x = 0"] + ["ticks = ticking()"] * ("ticks" in str(body))
             lines += [header, *(f"    {each}" for each in body)]
     return "\n".join(lines)
 

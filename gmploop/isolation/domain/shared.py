@@ -187,8 +187,9 @@ class Path:
         return self.children[edge]
 
     def is_entered(self) -> bool:
-        """Whether the code looks at what the objects here hold."""
-        return bool(self.children) or self.edge[1] in (Step.NESTED, Step.GRAPH)
+        """Whether the code looks at what the containers here hold."""
+        steps = {step for _, step, _ in self.children} - {Step.ATTRIBUTE}
+        return bool(steps) or self.edge[1] in (Step.NESTED, Step.GRAPH)
 
     def ancestors(self) -> Iterator[Path]:
         path = self.parent

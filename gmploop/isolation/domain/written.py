@@ -17,7 +17,7 @@ Place: TypeAlias = str | int | tuple[int, str]
 # that is here by mistake only takes the lock for nothing.
 places: set[Place] = set()
 unreadable: set[Place] = set()
-"""The lists among them that are given mutable objects, which no verdict has seen."""
+"""The containers among them that are given mutable objects, which no verdict has seen."""
 
 FREE, READ, WRITE = range(3)
 

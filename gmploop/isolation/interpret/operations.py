@@ -282,8 +282,9 @@ def get_stored_item(analysis: Analysis, atom: Atom, key: Value) -> Value:
     _use_as_key(analysis, key)
     found = NOTHING
     if cls is not None:
-        if type(atom) is Shared and classes.inherits(cls, collections.defaultdict):
-            writes.add_default(analysis, atom, key)
+        adds = classes.inherits(cls, collections.defaultdict)
+        if adds and type(atom) is Shared and (lists := writes.add_default(analysis, atom, key)):
+            return lists
         found = _try_special(analysis, atom, "__missing__", key) or NOTHING
     if type(atom) is Own:
         analysis.store(atom.keys, key - analysis.scalars)  # It may be a defaultdict.

@@ -12,19 +12,30 @@ import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any
 
-from gmploop.compat import probes, runtime
+from gmploop.compat import probes, refcounts, runtime
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain import written
 from gmploop.isolation.domain.analysis import HAND_BACK, Analysis
+from gmploop.isolation.domain.kinds import receivers
 from gmploop.isolation.domain.shared import Step
-from gmploop.isolation.domain.values import NOTHING, Atom, Constant, Own, Shared, Value, only
+from gmploop.isolation.domain.values import (
+    NOTHING,
+    SCALAR,
+    Atom,
+    Constant,
+    Own,
+    Shared,
+    Value,
+    only,
+)
 from gmploop.isolation.domain.written import Place
 from gmploop.isolation.facts import classes
 from gmploop.isolation.facts.graphs import of_type
 from gmploop.isolation.interpret import escapes, live, lookup
+from gmploop.isolation.rules import Call, Kind, hook
 
 _CONTAINERS = (Counter, OrderedDict, defaultdict, deque, dict, list, set)
-_PLAIN_FACTORIES = (bool, float, int, str)
+_PLAIN_FACTORIES = frozenset(map(id, (bool, float, int, str)))
 
 
 def note(analysis: Analysis, place: Place, name: str, why: str, fix: str = HAND_BACK) -> None:
@@ -98,8 +109,6 @@ def stand_in(analysis: Analysis, atom: Shared, dropped: Value | None = None) -> 
     if not escapes.is_immutable(analysis, dropped):
         live.refuse_write(analysis, atom)
     note(analysis, id(objects[0]), atom.path.name, f"changes the shared {atom.path.name}")
-    if _are_written not in atom.path.checks:
-        atom.path.checks.append(_are_written)
     with analysis.accesses.at_once():
         made = analysis.own(("stand-in", atom))
     analysis.accesses.stand_ins.setdefault(made, (atom, analysis.reason("", "", HAND_BACK)))
@@ -112,30 +121,65 @@ def for_appending(analysis: Analysis, value: Value) -> Value:
     return value.difference(lists).union(stand_in(analysis, atom, NOTHING) for atom in lists)
 
 
-def add_default(analysis: Analysis, atom: Shared, key: Value) -> None:
-    """A look-up in a shared `defaultdict` may add to it."""
+def add_default(analysis: Analysis, atom: Shared, key: Value) -> Value:
+    """A look-up in a shared `defaultdict` may add to it. Return any list that it gives."""
     factories = live.follow(analysis, atom, Step.ATTRIBUTE, "default_factory") - analysis.scalars
-    if not all(type(each) is Constant and each.target in _PLAIN_FACTORIES for each in factories):
+    targets = [each.target if type(each) is Constant else None for each in factories]
+    has_lists = list(map(id, targets)) == [id(list)] and _hold_own_lists(atom.path.objects)
+    if not (has_lists or all(id(each) in _PLAIN_FACTORIES for each in targets)):
         name = atom.path.name
         analysis.refuse(name, f"may add a key to the shared defaultdict {name}", "use .get()")
-    analysis.store(stand_in(analysis, atom, NOTHING).keys, key)
+    made = stand_in(analysis, atom, NOTHING)
+    analysis.store(made.keys, key)
+    if not has_lists:
+        return NOTHING
+    with analysis.accesses.at_once():
+        inner = analysis.own(("list in", atom), kind=_INNER_LIST)
+    analysis.accesses.stand_ins[inner] = analysis.accesses.stand_ins[made]
+    return only(inner)
+
+
+def _hold_own_lists(objects: list[Any]) -> bool:
+    """Whether these hold only lists, which can be reached in no other way."""
+    lists: list[object] = [[]]  # The first stands for their holder.
+    for each in of_type(objects, defaultdict):
+        lists += dict.values(each)
+    return set(map(type, lists)) == {list} and refcounts.are_unshared(lists, 0)
+
+
+def _append_inside(call: Call) -> Value:
+    for inner in receivers(call):
+        outer, _ = call.analysis.accesses.stand_ins[inner]
+        stand_in(call.analysis, outer, NOTHING)
+        call.analysis.store(inner.items, call.arguments.everything(1))
+    return SCALAR
+
+
+_INNER_LIST = Kind("a list in a shared defaultdict", {"append": hook(_append_inside)}, stays=True)
 
 
 def check_stored(analysis: Analysis) -> list[Place]:
-    """Check all that the stand-ins were given. Return the lists that become unreadable."""
+    """Check all that the stand-ins were given. Return the containers that become unreadable."""
     unreadable: list[Place] = []
     for made, (atom, reason) in analysis.accesses.stand_ins.items():
         # Plain data that can be a key is immutable.
         keys = frozenset(each for each in made.keys.value if not _is_plain(each))
         stored = keys | made.items.value | analysis.all_fields(made)
-        if _are_scalars(analysis, stored):
+        is_inner, path = made.kind is _INNER_LIST, atom.path
+        if _are_scalars(analysis, stored) and not is_inner:
             continue
-        name = atom.path.name
-        if atom.cls is not list or not _can_give_away(analysis, stored):
-            why = f"stores a mutable object in the shared {name}"
-            analysis.refuse_at(reason, name, why, "store a number, a string or a tuple")
-        unreadable += map(id, of_type(atom.path.objects, list))
+        if not ((is_inner or atom.cls is list) and _can_give_away(analysis, stored)):
+            why = f"stores a mutable object in the shared {path.name}"
+            analysis.refuse_at(reason, path.name, why, "store a number, a string or a tuple")
+        unreadable += map(id, of_type(path.objects, atom.cls))
     return unreadable
+
+
+def guard_containers(analysis: Analysis) -> None:
+    """Home may put other containers in place of those that the code writes."""
+    for made, (atom, _) in analysis.accesses.stand_ins.items():
+        check = _hold_own_lists if made.kind is _INNER_LIST else _are_written
+        atom.path.checks = [*{*atom.path.checks, check}]
 
 
 def _is_plain(atom: Any) -> bool:

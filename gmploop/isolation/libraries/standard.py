@@ -176,6 +176,11 @@ _CSV = Setting("the settings of csv", "field_size_limit register_dialect unregis
 CSV_WRITER = Kind("a CSV writer", methods=each("writerow writerows writeheader", PURE))
 
 
+def _count_on(call: Call) -> Value:
+    writes.note(call.analysis, "<count>", "count", "advances a shared itertools.count")
+    return SCALAR
+
+
 def _draws_shared(rule: Rule) -> Rule:
     """The rule for a method of an existing generator, such as the one behind `random.choice`."""
 
@@ -306,6 +311,7 @@ LIBRARY = Library(
     ),
     bases={"json:JSONEncoder": ENCODER},
     instances={
+        "itertools:count": Kind("a shared count", each("__iter__ __next__", hook(_count_on))),
         "random:Random": _SHARED_RANDOM,
         "random:SystemRandom": SYSTEM_RANDOM,
         "statistics:NormalDist": NORMAL,
