@@ -29,7 +29,7 @@ async def primes(request: web.Request) -> web.Response:
 
 
 async def count(request: web.Request) -> web.Response:
-    """Writes a global, so it stays on the loop's own thread and loses no count."""
+    """Writes a global. gmploop has requests take turns at that, so no count is lost."""
     global hits
     hits += 1
     return web.json_response({"hits": hits})

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from gmploop.diagnostics.rows import Report
     from gmploop.diagnostics.snapshot import Stats
 
+_FIRST = "Measuring starts with the first call of gmploop.report(). Later calls have the figures."
+
 
 def stats(loop: asyncio.AbstractEventLoop | None = None) -> Stats:
     """Return a snapshot of a gmploop loop, by default the running one. Any thread may call this."""
@@ -21,33 +23,24 @@ def stats(loop: asyncio.AbstractEventLoop | None = None) -> Stats:
 
 
 def report(loop: asyncio.AbstractEventLoop | None = None) -> Report:
-    """Say where the running loop's routes and tasks run, those with most time at home first."""
-    from gmploop.diagnostics.rows import (
-        Report,
-        notes_on_interpreter,
-        row_for_entry,
-        row_for_span,
-        row_for_task,
-    )
+    """Say where a loop's routes and tasks run, and which lines hold home.
+
+    The first call starts the measuring, unless `gmploop run --report` has.
+    """
+    from gmploop.diagnostics import measuring
+    from gmploop.diagnostics.rows import Report, notes_on_interpreter, rows_of
 
     chosen = _own_loop(loop, "report")
-    scheduler = chosen.scheduler
+    scheduler, observer = chosen.scheduler, chosen.observer
     if chosen.is_running() and not scheduler.is_home_thread():
         raise RuntimeError("gmploop.report() must be called at home: use gmploop.at_home()")
-    rows = [
-        row_for_entry(entry, chosen.decision, timed=True)
-        for service in list(chosen.services)
-        for entry in service.entries()
-    ]
-    rows += [
-        row_for_task(site.code.co_qualname, verdict, chosen.decision)
-        for site in chosen.placement.sites.copy().values()
-        if (verdict := site.verdict) is not None
-    ]
-    rows += [row_for_span(name, *each) for name, each in chosen.decision.spans.copy().items()]
-    rows = list(dict.fromkeys(rows))  # A function has two sites if it has got gates.
+    earlier = observer.sampler
+    sampler = earlier if chosen.is_closed() else observer.measure()
+    rows = rows_of(chosen, (entry for each in list(chosen.services) for entry in each.entries()))
     rows.sort(key=lambda row: -(row.seconds_at_home or 0.0))
-    return Report(tuple(rows), notes_on_interpreter(scheduler.procs))
+    if sampler is None or sampler is not earlier:
+        return Report(tuple(rows), (*notes_on_interpreter(scheduler.procs), _FIRST))
+    return measuring.report_on(sampler, measuring.findings_of(sampler, rows))
 
 
 def _own_loop(loop: asyncio.AbstractEventLoop | None, caller: str) -> Loop:

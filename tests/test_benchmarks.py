@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import load, report
+from benchmarks import demo, load, report
 from benchmarks.machine import INTERPRETER, PROJECT
 from benchmarks.measures import Conversation, Http, Program
 from benchmarks.row import Row, Target, advantage, errors, judge, summarise
@@ -94,3 +94,14 @@ def test_a_pattern_that_matches_nothing_is_refused():
     done = run("benchmarks", "absent")
     assert done.returncode == 2
     assert "no row matches 'absent'" in done.stderr
+
+
+def test_the_demo_divides_its_tables_figures_and_warns_of_a_busy_machine(monkeypatch, capsys):
+    rates = {"asyncio": 100, "uvloop": 125, "gmploop": 200}
+    result = {"medians": {name: {"rate": rate} for name, rate in rates.items()}}
+    assert demo.ratios(result) == "gmploop: 2.00x asyncio, 1.60x uvloop"
+    for percent in 0, 100:
+        loads = [percent] * demo.psutil.cpu_count()
+        monkeypatch.setattr(demo.psutil, "cpu_percent", lambda loads=loads, **_: loads)
+        demo.warn_if_busy()
+        assert ("WARNING" in capsys.readouterr().out) == bool(percent)

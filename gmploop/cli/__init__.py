@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gmploop.cli import explain, run
 from gmploop.cli.errors import UsageError
@@ -11,6 +11,8 @@ from gmploop.compat import runtime
 from gmploop.diagnostics import schedtrace
 from gmploop.diagnostics.escaping import printable
 from gmploop.placement.decision import cost_rule_is_on
+
+_COMMANDS: dict[str, Any] = {"run": run, "explain": explain}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,7 +36,7 @@ def main() -> int:
     parser = _Parser(prog="gmploop", description="An asyncio event loop that uses every core.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in ("run", run), ("explain", explain):
+    for name, module in _COMMANDS.items():
         command = commands.add_parser(
             name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False
         )
@@ -44,13 +46,18 @@ def main() -> int:
         )
         command.set_defaults(command=module.main)
     try:
-        arguments = parser.parse_args()
+        arguments = parser.parse_args(_spell_out(sys.argv[1:]))
         _prepare_environment(arguments.procs)
         status: int = arguments.command(arguments)
     except UsageError as error:
         print(f"gmploop: {printable(str(error))}", file=sys.stderr)
         return 2
     return status
+
+
+def _spell_out(words: list[str]) -> list[str]:
+    spell_out = _COMMANDS[words[0]].spell_out if words and words[0] in _COMMANDS else list
+    return [*words[:1], *spell_out(words[1:])]
 
 
 def _procs(text: str) -> int:

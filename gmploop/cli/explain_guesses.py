@@ -2,21 +2,26 @@
 
 import dis
 import inspect
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from gmploop.diagnostics import source_files
+from gmploop.integrations import previews
 
-_SERVER_NAMES = {"TCPSite", "UnixSite", "SockSite", "create_server", "serve_forever"}
+_SERVER_NAMES = {"create_server", "serve_forever"}
 _CONSTANT_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
 
 
 def is_app(value: object) -> bool:
-    web = sys.modules.get("aiohttp.web")
-    return web is not None and isinstance(value, web.Application | web.AppRunner)
+    return previews.framework_of(value) is not None
+
+
+def names_a_server(codes: Iterable[CodeType]) -> bool:
+    """Guess whether some code goes on to serve a web app."""
+    names = {name for code in codes for name in names_in(code)}
+    return any(names & framework.SERVING for framework in previews.frameworks())
 
 
 def arguments_for(factory: Any) -> list[object] | None:
@@ -27,7 +32,7 @@ def arguments_for(factory: Any) -> list[object] | None:
         return None
     variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
     needed = [p.name for p in parameters if p.default is p.empty and p.kind not in variadic]
-    if needed == ["argv"]:  # `python -m aiohttp.web` calls a factory with its arguments.
+    if needed == ["argv"]:  # A framework's command may give a factory its arguments.
         return [[]]
     return None if needed else []
 
@@ -40,7 +45,8 @@ def makes_an_app(function: Any) -> bool:
     functions = with_callees(function)
     names = {name for each in functions for name in names_in(each.__code__)}
     apps = any(is_app(value) for each in functions for value in _globals_used_by(each))
-    if not (apps or "Application" in names) or names & _SERVER_NAMES:
+    classes = {framework.APP.__name__ for framework in previews.frameworks()}
+    if not (apps or names & classes) or names & _SERVER_NAMES:
         return False
     return any(
         after.opname == "RETURN_VALUE" and before.opname not in _CONSTANT_LOADS
@@ -49,14 +55,15 @@ def makes_an_app(function: Any) -> bool:
 
 
 def with_callees(root: FunctionType) -> list[FunctionType]:
-    """Return a function, and those of the application that it names, directly or not."""
+    """Return a function, its class's others, and the application's that they name, at any depth."""
     found, package = [root], _package_of(root)
     for function in found:
-        for value in _globals_used_by(function):
-            if type(value) is FunctionType and value not in found:
-                file = value.__code__.co_filename
-                if _package_of(value) == package or source_files.is_application_file(file):
-                    found.append(value)
+        owner = function.__globals__.get(function.__qualname__.partition(".")[0])
+        for value in (owner, *_globals_used_by(function)):
+            for each in previews.functions_of(value):
+                is_own = source_files.is_application_file(each.__code__.co_filename)
+                if each not in found and (is_own or _package_of(each) == package):
+                    found.append(each)
     return found
 
 

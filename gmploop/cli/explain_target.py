@@ -1,59 +1,89 @@
-"""Loads the target of `gmploop explain`, without letting it start a server."""
+"""Loads the target of `gmploop explain`, and stops it before it serves or starts its work."""
 
+import asyncio
 import contextlib
+import gc
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from types import CoroutineType, FunctionType
 from typing import Any
 
 from gmploop.cli import main_module
 from gmploop.cli.errors import UsageError, blame, suggest
-from gmploop.cli.explain_guesses import is_app, names_in
+from gmploop.cli.explain_guesses import is_app, names_a_server, with_callees
+from gmploop.diagnostics.source_files import is_application_file, is_installed_file
+from gmploop.integrations.previews import replacing
 
-_LOGGING_OPTIONS = "access_log", "access_log_class", "access_log_format", "logger"
 
-
-class _RunAppCalled(BaseException):
-    """Ends a program at its call of `web.run_app`."""
+class _Stop(BaseException):
+    """Ends a program once it has shown what there is to judge."""
 
 
 @dataclass
-class CapturedApp:
-    """Stands in for `web.run_app`, and keeps what it was last given."""
+class Captured:
+    """The app that a program was about to serve, or the coroutine function that it would run."""
 
-    app: object = None
+    target: object = None
     options: dict[str, Any] = field(default_factory=dict)
-    """The options of `run_app` that affect verdicts."""
-    ends_program: bool = False
+    _ends_program: bool = False
 
-    def run_app(self, app: object, **options: object) -> None:
-        self.app = app
-        self.options = {name: options[name] for name in _LOGGING_OPTIONS if name in options}
-        if self.ends_program:
-            raise _RunAppCalled
+    def keep(self, target: object, options: dict[str, Any]) -> None:
+        self.target, self.options = target, options
+        if self._ends_program:
+            raise _Stop
+
+    @contextlib.contextmanager
+    def stopping(self, *, at_loops: bool = True) -> Iterator[None]:
+        """End the block at an app, or as a loop starts unless the program is seen to serve one."""
+        starts = (asyncio.Runner, "run"), (asyncio.BaseEventLoop, "run_until_complete")
+        self.target, self._ends_program = None, True
+        try:
+            with contextlib.ExitStack() as stack:
+                for cls, name in starts if at_loops else ():
+                    stack.enter_context(replacing(cls, name, self._before(getattr(cls, name))))
+                yield
+        except BaseException:  # The program may have wrapped `_Stop`, as a TaskGroup does.
+            if self.target is None:
+                raise
+        finally:
+            self._ends_program = False
+
+    def _before(self, run: Callable[..., object]) -> Callable[..., object]:
+        def run_or_stop(runner: object, main: Any, **options: object) -> object:
+            coro = main.get_coro() if isinstance(main, asyncio.Task) else main
+            # Only the collector shows a coroutine's function.
+            held = gc.get_referents(coro) if type(coro) is CoroutineType else []
+            functions = [each for each in held if type(each) is FunctionType][:1]
+            codes = [each.__code__ for root in functions for each in with_callees(root)]
+            for frame, _ in traceback.walk_stack(sys._getframe()):
+                if is_application_file(file := frame.f_code.co_filename) or is_installed_file(file):
+                    codes.append(frame.f_code)
+            if self.target is None and not names_a_server(codes):
+                if not functions:
+                    raise UsageError("the loop is not given a coroutine: name one, as module:name")
+                coro.close() if coro is main else main.cancel()
+                self.keep(functions[0], {})
+            return run(runner, main, **options)
+
+        return run_or_stop
 
 
-def run_until_run_app(name: str, captured: CapturedApp) -> object:
-    """Run a script or module as `__main__`, and return the app that it would have served."""
-    sys.argv[:] = [name]
-    with blame(f"running {name}"):
-        program = _find_program(name)
-        # A program that never names `run_app` is not run: it might do real work, or never end.
-        if "run_app" in names_in(program.code):
-            captured.ends_program = True
-            with contextlib.suppress(_RunAppCalled):
-                program.run()
-    if captured.app is None:
-        raise UsageError(
-            f"{name} does not call web.run_app: name the app or a task, as module:name"
-        )
-    return captured.app
+def run_program(name: str, arguments: list[str], captured: Captured, *, is_module: bool) -> object:
+    """Run a script or module as `__main__`, and return what it would have served or run."""
+    sys.argv[:] = [name, *arguments]
+    with blame(f"running {name}", "its own arguments go after --"), captured.stopping():
+        _find_program(name, is_module=is_module).run()
+    if captured.target is None:
+        raise UsageError(f"{name} has ended without starting a loop: name a task, as module:name")
+    return captured.target
 
 
-def _find_program(name: str) -> main_module.Program:
-    if not (name.endswith(".py") or os.sep in name):
+def _find_program(name: str, *, is_module: bool) -> main_module.Program:
+    if is_module or not (name.endswith(".py") or os.sep in name):
         main_module.set_import_folder(os.getcwd())
         return main_module.find_module(name)
     path = os.path.abspath(os.path.join(name, "__main__.py") if os.path.isdir(name) else name)
@@ -65,7 +95,7 @@ def _find_program(name: str) -> main_module.Program:
     return main_module.find_module(_make_importable(path))
 
 
-def load(target: str) -> object:
+def load(target: str, arguments: list[str]) -> object:
     """`target` is `package.module:name` or `path/to/file.py:name`."""
     module_name, _, path = target.rpartition(":")
     is_file = module_name.endswith(".py") or os.sep in module_name
@@ -74,7 +104,7 @@ def load(target: str) -> object:
     main_module.set_import_folder(os.getcwd())
     if is_file:
         module_name = _make_importable(module_name.removesuffix(".py") + ".py")
-    sys.argv[:] = [module_name]
+    sys.argv[:] = [module_name, *arguments]
     with blame(f"importing {module_name}"):
         try:
             found: object = importlib.import_module(module_name)
@@ -107,20 +137,3 @@ def _make_importable(file: str) -> str:
         name = f"{package}.{name}"
     sys.path.insert(0, folder)
     return name
-
-
-@contextlib.contextmanager
-def capturing_run_app() -> Iterator[CapturedApp]:
-    """Keep the app that is given to `web.run_app`, in place of serving it."""
-    captured = CapturedApp()
-    try:
-        from aiohttp import web
-    except ImportError:
-        yield captured
-        return
-    run_app = web.run_app
-    vars(web)["run_app"] = captured.run_app
-    try:
-        yield captured
-    finally:
-        web.run_app = run_app

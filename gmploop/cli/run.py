@@ -1,26 +1,41 @@
 """`gmploop run`: an unmodified program, with gmploop as asyncio's default loop."""
 
 import argparse
-import atexit
 import os
-import signal
 import sys
 from types import TracebackType
 
-from gmploop.cli import main_module
+from gmploop.cli import main_module, other_loops
 from gmploop.cli.errors import UsageError
+from gmploop.cli.outputs import Outputs
 from gmploop.compat import asyncio_internals as internals
-from gmploop.diagnostics.observer import Observer
 from gmploop.loop import Loop
 
 SUMMARY = "run a script or module on gmploop"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--procs N] [--trace FILE] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+    options = "[--report [PAGE.html]] [--procs N] [--trace FILE]"
+    parser.usage = f"%(prog)s {options} (SCRIPT | -m MODULE) [ARGUMENT ...]"
+    parser.add_argument(
+        "--report",
+        metavar="[PAGE.html]",
+        help="at exit, say how many cores it used and which lines held it back",
+    )
     parser.add_argument("--trace", metavar="FILE", help="write a timeline that Perfetto opens")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="run a script")
+
+
+def spell_out(words: list[str]) -> list[str]:
+    """The word after `--report` is its page only if it ends in .html. argparse cannot do that."""
+    at = 0
+    while at < len(words) and words[at].startswith("--") and words[at] != "--":
+        has_page = "".join(words[at + 1 : at + 2]).endswith((".html", ".htm"))
+        if words[at] == "--report" and not has_page:
+            words = [*words[:at], "--report=", *words[at + 1 :]]
+        at += 1 if "=" in words[at] else 2
+    return words
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -33,8 +48,12 @@ def main(arguments: argparse.Namespace) -> int:
         raise UsageError("this Python has no default loop to replace: call gmploop.run()")
     # Patch the policy's class, not an instance, because test runners reset the policy.
     internals.DefaultPolicy._loop_factory = Loop
+    other_loops.watch()
+    outputs = Outputs(words[0])
     if arguments.trace is not None:
-        _start_trace(arguments.trace, words[0])
+        outputs.add_trace(arguments.trace)
+    if arguments.report is not None:
+        outputs.add_report(arguments.report)
     sys.argv[:] = words
     if arguments.module is not None:
         main_module.set_import_folder(os.getcwd())
@@ -47,40 +66,6 @@ def main(arguments: argparse.Namespace) -> int:
         _hide_own_frames()
         raise  # Python then exits as it would have, by SIGINT after a KeyboardInterrupt.
     return 0
-
-
-def _start_trace(path: str, program: str) -> None:
-    """Trace every loop, and write the trace to a file when the process ends."""
-    from gmploop.scheduler.trace import Trace
-
-    if path.endswith(".py") or os.path.realpath(path) == os.path.realpath(program):
-        raise UsageError(f"--trace would overwrite the program {path}")
-    try:
-        file = open(path, "w", encoding="ascii")  # noqa: SIM115
-    except OSError as error:
-        raise UsageError(f"cannot write the trace to {path}: {error.strerror}") from None
-    trace = Observer.trace = Trace()
-    process = os.getpid()
-
-    @atexit.register
-    def write() -> None:
-        if file.closed:
-            return
-        try:
-            with file:
-                if os.getpid() == process:  # A forked child must not write it too.
-                    trace.write(file)
-        except OSError as error:
-            print(f"gmploop: cannot write the trace to {path}: {error.strerror}", file=sys.stderr)
-
-    def write_and_die(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        write()
-        signal.raise_signal(number)
-
-    # Servers are usually stopped with SIGTERM, whose default action skips exit handlers.
-    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, write_and_die)
 
 
 def _hide_own_frames() -> None:

@@ -1,7 +1,9 @@
 """Statistics, reports and warnings about a loop. Nothing in this package decides where code runs.
 
-- `snapshot` has the records of `gmploop.stats()`.
-- `rows` has those of `gmploop.report()`, and `report_text` lays them out.
+- `snapshot` has the records of `gmploop.stats()`, and `rows` those of `gmploop.report()`.
+- A report is measured. `sampler` looks at the threads through `stacks`. `findings` adds that up by
+  route and statement, with `outline`. `advice` and `blockers` say why a statement held home.
+  `measuring` puts it all together, and `report_text` and `report_page` lay it out.
 - `observer` attaches the rest to a running loop: the three `*_warning` modules, `schedtrace`,
   `timeline`, and debug mode's `verdict_check`.
 """

@@ -13,18 +13,23 @@ import threading
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, ClassVar
 
+from gmploop import registry
 from gmploop.diagnostics import schedtrace
 from gmploop.diagnostics.gil_warning import GilWarning
 from gmploop.diagnostics.home_time import HomeTime
 from gmploop.diagnostics.saturation_warning import SaturationWarning
 from gmploop.diagnostics.stall_warning import StallWarning
 from gmploop.diagnostics.timeline import traced
+from gmploop.scheduler.clock import monotonic
 
 if TYPE_CHECKING:
+    from gmploop.diagnostics.sampler import Sampler
     from gmploop.diagnostics.verdict_check import VerdictCheck
     from gmploop.io.services import Service
     from gmploop.io.task_loop import TaskLoop
     from gmploop.scheduler.trace import Trace
+
+_MEASURE_FOR = 600.0  # Seconds after the latest call of `gmploop.report()`.
 
 
 class Observer:
@@ -32,18 +37,21 @@ class Observer:
 
     trace: ClassVar[Trace | None] = None
     """Set by `gmploop run --trace`. Every loop that is made afterwards records its steps here."""
+    sampler: Sampler | None = None
+    """Set on the class by `gmploop run --report`, or on one observer by `gmploop.report()`."""
 
     def __init__(self, loop: TaskLoop, services: Collection[Service]) -> None:
-        self._loop = loop
+        self._loop, self._services = loop, services
         self._scheduler = scheduler = loop.scheduler
         self.home_time = HomeTime(scheduler.home)
         self._gil_warning = GilWarning()
         self._stall_warning = StallWarning(scheduler.home)
+        self._saturation_warning = SaturationWarning(loop, services, self.home_time)
         self._duties: list[Callable[[float], bool]] = [
             self.home_time.tick,
             self._gil_warning.tick,
             self._stall_warning.tick,
-            SaturationWarning(scheduler, services, self.home_time).tick,
+            self._saturation_warning.tick,
             *schedtrace.duties_for(loop, self.home_time),
         ]
         self._check: VerdictCheck | None = None
@@ -59,8 +67,25 @@ class Observer:
         self._stall_warning.native_thread = threading.get_native_id()
         self._gil_warning.check()
         self._wrap_rounds()
+        if self.sampler is not None:
+            self.sampler.watch(self._loop, self._services)
+
+    def measure(self) -> Sampler:
+        """Start sampling this loop, or have that go on for longer."""
+        from gmploop.diagnostics.sampler import Sampler  # Here, as few programs need it.
+
+        if self.sampler is None or self.sampler.until < monotonic():
+            self.sampler = Sampler(_MEASURE_FOR, _stop_listing_reasons)
+            registry.wants_all_reasons = True
+        self.sampler.until = max(self.sampler.until, monotonic() + _MEASURE_FOR)
+        self.sampler.watch(self._loop, self._services)
+        return self.sampler
 
     def close(self) -> None:
+        self._saturation_warning.close()
+        if self.sampler is not None and self.sampler is not Observer.sampler:
+            self.sampler.stop()
+            _stop_listing_reasons(self.sampler)
         if self.home_time.started:
             self._gil_warning.check()
         self._end_check()
@@ -97,3 +122,7 @@ class Observer:
         if self._check is not None:
             self._check.close()
             self._check = None
+
+
+def _stop_listing_reasons(sampler: Sampler) -> None:
+    registry.wants_all_reasons = False

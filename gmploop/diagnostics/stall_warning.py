@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from gmploop.diagnostics import source_files
 from gmploop.diagnostics.escaping import printable
+from gmploop.diagnostics.stacks import is_runnable
 from gmploop.scheduler.scheduler import logger
 
 if TYPE_CHECKING:
@@ -69,18 +70,9 @@ class StallWarning:
 
     def _blocked_line(self) -> _Place | None:
         """Find where home is blocked. If it only waits for a CPU, its frames are unsafe to walk."""
-        if _waits_for_a_cpu(self.native_thread):
+        if is_runnable(self.native_thread):
             return None
         return _application_line(sys._current_frames().get(self._home.thread))
-
-
-def _waits_for_a_cpu(native_thread: int) -> bool:
-    try:
-        with open(f"/proc/self/task/{native_thread}/stat", "rb") as file:
-            status = file.read()
-    except OSError:
-        return False
-    return status.rpartition(b")")[2].startswith(b" R")  # The state follows the thread's name.
 
 
 def _application_line(frame: FrameType | None) -> _Place | None:
@@ -107,7 +99,7 @@ def _report_blocking(place: _Place) -> None:
         file, line, function = place
         logger.warning(
             "gmploop: %s:%s in %s blocks the loop's own thread, and all that shares state waits"
-            " for it. Use asyncio.to_thread(), or see `gmploop explain` for why it stays home.",
+            " for it. `gmploop run --report` says why it stays there, and what would free it.",
             printable(file),
             line,
             printable(function),

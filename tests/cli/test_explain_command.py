@@ -7,6 +7,7 @@ import pytest
 
 from support.build import IN_PARALLEL
 from support.commands import command, write
+from support.services import require_library
 
 SHOP = """
     import asyncio, time
@@ -15,7 +16,7 @@ SHOP = """
 
     def bump():
         global hits
-        hits += 1  # Line 7.
+        hits = [hits]  # Line 7.
 
     async def count(request):
         bump()
@@ -92,7 +93,7 @@ def test_table_gives_line_name_chain_and_fix(explain):
     done = explain("shop:app")
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert lines[0] == "CODE VERDICT RUNS WHY"
-    assert "GET /count home home shop.py:7 hits" in lines
+    assert "GET /count home home shop.py:7 writes the global hits" in lines
     assert "reached through: count (shop.py:10) -> bump (shop.py:7)" in lines
     assert any(line.startswith("to free it: ") for line in lines)
     assert "HEAD" not in done.stdout
@@ -102,27 +103,30 @@ def test_table_gives_line_name_chain_and_fix(explain):
 def test_it_says_what_this_interpreter_will_do(explain):
     rows = rows_of(explain("shop:app", "--json"))
     assert rows["GET /price"]["runs"] == ("workers" if IN_PARALLEL else "home")
-    whole = sys.version_info >= (3, 14)
-    assert rows["GET /nap"]["runs"] == ("workers" if whole else "handler on workers")
+    assert rows["GET /nap"]["runs"] == ("workers" if sys.version_info >= (3, 14) else "home")
 
 
-def test_it_says_when_only_the_handler_leaves(explain):
-    rows = rows_of(explain("shop:counted", "--json"))
-    assert (rows["GET /nap"]["verdict"], rows["GET /nap"]["runs"]) == ("home", "handler on workers")
-    assert rows["GET /count"]["runs"] == "home"
+def test_a_route_behind_a_middleware_that_stays_home_is_not_said_to_leave(explain):
+    row = rows_of(explain("shop:counted", "--json"))["GET /nap"]
+    assert (row["verdict"], row["runs"]) == ("home", "home")
 
 
-def test_a_handler_that_uses_its_connection_is_not_said_to_leave(explain):
+def test_every_blocker_is_named_and_none_of_the_writes_is_to_be_vouched_for(explain):
     more = """
-    async def stream(request):
-        time.sleep(0.01)
-        await (response := web.StreamResponse()).prepare(request)
-        return response
+    import collections, sqlite3
+    seen, db = collections.Counter(), sqlite3.connect(":memory:")
 
-    app = counted()
-    app.router.add_get("/stream", stream)
+    async def several(request):
+        seen[request.path] = [request.path]
+        db.execute("select 1")
+        return web.Response(text=getattr(time, request.path))
+
+    app.router.add_get("", several)
     """
-    assert rows_of(explain("shop:app", "--json", more=more))["GET /stream"]["runs"] == "home"
+    reason = rows_of(explain("shop:app", "--json", more=more))["GET /"]["reason"]
+    fixes = {each["name"]: each["fix"] for each in (reason, *reason["others"])}
+    assert fixes.keys() == {"seen", "db", "getattr"}
+    assert "gmploop." not in fixes["seen"] + fixes["db"]
 
 
 def test_it_says_what_holds_isolated_code_at_home(explain):
@@ -152,10 +156,93 @@ def test_a_package_is_found_by_name_or_by_path(tmp_path, target):
     assert "GET /nap" in command(tmp_path, "explain", target).stdout
 
 
-def test_a_program_that_serves_no_app_is_not_run(tmp_path):
-    write(tmp_path, "job.py", "print('ran')")
-    done = command(tmp_path, "explain", "job.py", status=2)
-    assert done.stderr.startswith("gmploop: job.py does not call web.run_app")
+JOB = """
+    import asyncio, sys, time
+    results, limits = [], {}
+
+    async def worker(queue, done):
+        done.append(time.sleep(await queue.get()))
+
+    async def typed(seconds: float, unused):
+        time.sleep(seconds)
+
+    async def limited(name: str):
+        time.sleep(limits[name])
+
+    async def run(count):
+        print("ran")
+        await asyncio.gather(worker(asyncio.Queue(), results), typed(1, 2), limited("a"))
+
+    def main():
+        asyncio.run(run(int(sys.argv[1].removeprefix("--count="))))
+"""
+
+
+@pytest.mark.parametrize("target", ["start.py", "-m start", "job:main"])
+def test_a_script_is_given_its_arguments_and_stopped_at_its_loop(tmp_path, target):
+    write(tmp_path, "job.py", JOB)
+    write(tmp_path, "start.py", "from job import main; main()")
+    done = command(tmp_path, "explain", "--json", *target.split(), "--", "--count=3")
+    verdicts = {name: row["verdict"] for name, row in rows_of(done).items()}
+    expected = {"run": "home", "worker": "unknown", "typed": "private", "limited": "unknown"}
+    assert verdicts == {f"task {name}": verdict for name, verdict in expected.items()}
+    assert done.stderr == ""
+
+
+def test_what_depends_on_arguments_does_not_pass(tmp_path):
+    write(tmp_path, "job.py", JOB)
+    done = command(tmp_path, "explain", "job:worker", "--require-parallel=worker", status=1)
+    assert "it depends on queue, done" in done.stdout
+    assert done.stderr == "gmploop: task worker is not known to be parallel\n"
+
+
+@pytest.mark.parametrize("target", ["shop.py", "shop:main"])
+def test_a_program_is_run_up_to_its_app_runner(explain, target):
+    more = """
+    async def main():
+        await web.AppRunner(make()).setup()
+        print("went on")
+
+    if __name__ == "__main__":
+        asyncio.run(main())
+    """
+    done = explain(target, "--json", more=more)
+    assert rows_of(done)["GET /nap"]["verdict"] == "private"
+    assert "went on" not in done.stderr
+
+
+@pytest.mark.parametrize("target", ["api:app", "api.py"])
+def test_fastapi(tmp_path, target):
+    require_library("fastapi")
+    source = """
+        import asyncio, fastapi, uvicorn
+        app, router = fastapi.FastAPI(), fastapi.APIRouter(prefix="/v1")
+
+        @router.get("/sum")
+        async def total(limit: int):
+            return sum(n * n for n in range(limit))
+
+        @router.post("/echo")
+        async def echo(body: dict):
+            return body
+
+        @router.get("/tasks")
+        async def tasks():
+            return len(asyncio.all_tasks())
+
+        app.include_router(router)
+        if __name__ == "__main__":
+            uvicorn.run(app, host="127.0.0.1", port=0)
+    """
+    write(tmp_path, "api.py", source)
+    rows = rows_of(command(tmp_path, "explain", target, "--json"))
+    verdicts = {name: row["verdict"] for name, row in rows.items()}
+    assert verdicts == {
+        "GET /v1/sum": "private",
+        "POST /v1/echo": "unknown",
+        "GET /v1/tasks": "home",
+    }
+    assert rows["GET /v1/sum"]["runs"] == ("handler on workers" if IN_PARALLEL else "home")
 
 
 def test_require_parallel(explain):
@@ -173,11 +260,10 @@ def test_a_module_that_serves_as_it_is_imported_is_not_left_to(explain):
 
 def test_a_coroutine_function_is_judged_with_its_tasks_and_never_run(explain):
     more = """
-    async def work(size):
+    async def work(size: int):
         time.sleep(size)
 
     async def main():
-        await web.AppRunner(make()).setup()
         print("ran", await asyncio.gather(work(1), work(2)))
     """
     done = explain("shop:main", "--json", more=more)
@@ -243,7 +329,7 @@ def test_control_characters_in_names_stay_text(explain):
 @pytest.mark.parametrize(
     ("arguments", "more", "message"),
     [
-        ("shop", "", "shop does not call web.run_app: name the app"),
+        ("shop", "", "shop has ended without starting a loop"),
         ("absent", "", "no module named absent"),
         ("absent.py", "", "cannot open absent.py"),
         ("shop.py", "raise ValueError('a\\nb')", "raised ValueError at shop.py:47: a b"),
@@ -254,7 +340,7 @@ def test_control_characters_in_names_stay_text(explain):
         ("absent.part:app", "", "no module named absent.part"),
         ("absent.py:app", "", "no file named absent.py"),
         ("shop:absent", "", "shop has no attribute absent"),
-        ("shop:hits", "", "shop:hits is of type int; explain takes an aiohttp app"),
+        ("shop:hits", "", "shop:hits is of type int; explain takes a web app"),
         ("shop:bump", "", "shop:bump gave a result of type NoneType"),
         ("shop:other", "def other(settings): pass", "needs arguments"),
         ("shop:app", "import absent", "importing shop raised ModuleNotFoundError at shop.py:47"),

@@ -140,8 +140,8 @@ SATURATED = """
 
     async def heavy(request):
         global total
-        total = 0  # Line 16.
-        total += sum(number * number for number in range(300_000))
+        asyncio.all_tasks()
+        total = len(asyncio.all_tasks()) + sum(number * number for number in range(300_000))
         return web.Response()
 
     def load(port, paths, finished):
@@ -178,7 +178,29 @@ SATURATED = """
 @parallel_only
 def test_one_hint_names_the_route_and_line_that_saturate_home(tmp_path):
     (line,) = program(tmp_path, SATURATED, GMPLOOP_PROCS="4").stdout.splitlines()
-    assert "GET /heavy stays home: program.py:16 writes the global total" in line
+    assert "program.py:17, in GET /heavy" in line
+
+
+@parallel_only
+def test_a_task_that_saturates_home_is_named_too(tmp_path):
+    source = """
+        import asyncio, logging, gmploop
+        from gmploop.diagnostics import saturation_warning
+        saturation_warning.SATURATED_SECONDS = 0.4
+        hints = []
+        logging.getLogger("gmploop").addFilter(
+            lambda record: "saturated" in record.msg and hints.append(record.getMessage())
+        )
+
+        async def crunch():
+            while not hints:
+                sum(number * number for number in range(100_000))
+                await asyncio.sleep(0)
+
+        gmploop.run(asyncio.wait_for(crunch(), 30))
+        print(*hints)
+    """
+    assert "program.py:11, in task crunch" in program(tmp_path, source, GMPLOOP_PROCS="4").stdout
 
 
 def test_no_hint_where_no_other_core_could_help(tmp_path):

@@ -1,13 +1,42 @@
 """Sets an app up as `web.run_app` would, without listening. It works with any aiohttp."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import aiohttp
 from aiohttp import web
 
 from gmploop.integrations.aiohttp.apps import name_of, walk
+from gmploop.integrations.previews import Keep, replacing
 from gmploop.isolation import Reason
+
+APP = web.Application
+SERVING = frozenset({"run_app", "AppRunner"})
+_LOGGING_OPTIONS = "access_log", "access_log_class", "access_log_format", "logger"
+
+
+def app_in(value: object) -> web.Application | None:
+    app = value.app if isinstance(value, web.AppRunner) else value
+    return app if isinstance(app, web.Application) else None
+
+
+def routes(app: Any) -> Iterator[tuple[str, object]]:
+    with suppress(AttributeError):  # A custom router need not list its routes.
+        yield from [(name_of(route), route and route.handler) for route, _ in walk(app)]
+
+
+@contextmanager
+def capturing(keep: Keep) -> Iterator[None]:
+    def run_app(app: object, **options: object) -> None:
+        keep(app, {name: options[name] for name in _LOGGING_OPTIONS if name in options})
+
+    async def setup(runner: web.AppRunner) -> None:
+        keep(runner, {})
+
+    with replacing(web, "run_app", run_app), replacing(web.AppRunner, "setup", setup):
+        yield
 
 
 class AppPreview:
@@ -36,8 +65,5 @@ class AppPreview:
         why = f"is installed, so aiohttp {aiohttp.__version__} serves with it and bypasses the loop"
         return Reason("", 0, "aiofastnet", why, fix="uninstall aiofastnet")
 
-    def route_names(self) -> list[str]:
-        try:
-            return [name_of(route) for route, _ in walk(self._runner.app)]
-        except AttributeError:  # A custom router need not list its routes.
-            return []
+
+preview = AppPreview

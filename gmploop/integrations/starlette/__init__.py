@@ -1,0 +1,1 @@
+"""What gmploop knows of Starlette and FastAPI, under uvicorn. Their connections stay home."""
