@@ -558,7 +558,7 @@ helper.__globals__["a"] = 1
 return pickle.loads(b"")
 ## import
 ---
-import a_module_that_is_not_loaded
+import tabnanny
 ## metaclass
 BOX = []
 class Meta(type):

@@ -12,6 +12,7 @@ from spreading import NEVER, PATIENCE, fail, needs_a_task_per_thread, spin, turn
 
 import gmploop
 from gmploop import Chan, Received, Recv, Send, at_home, go, select
+from gmploop.isolation.facts import marks
 from gmploop.placement import overruling
 from support.loops import on_gmploop
 
@@ -31,6 +32,7 @@ def assert_away(ident):
 @pytest.fixture(autouse=True)
 def _no_earlier_warnings(monkeypatch):
     monkeypatch.setattr(overruling, "warned_of", set())
+    marks.overruled.clear()
 
 
 async def test_go_returns_a_task_that_runs_elsewhere():

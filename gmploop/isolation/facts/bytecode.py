@@ -7,6 +7,7 @@ an iterator is its iterable, `await` gives its result at once, and the loop that
 an awaitable is skipped.
 """
 
+import builtins
 import dis
 import inspect
 import opcode
@@ -153,7 +154,10 @@ _FIXED: dict[str, list[Operation]] = {
     "MATCH_MAPPING": [("scalar", None)],
     "MATCH_SEQUENCE": [("scalar", None)],
     "MATCH_KEYS": [("match_keys", None)],
-    "LOAD_BUILD_CLASS": [("unknown", "a class statement")],
+    "LOAD_BUILD_CLASS": [("constant", builtins.__build_class__)],
+    # Only a class or its annotations have these. A name that the class defines is no closure's.
+    "LOAD_LOCALS": [("scalar", None)],
+    "SETUP_ANNOTATIONS": [],
 }
 _COUNTED = {
     "COPY": "copy", "SWAP": "swap", "BUILD_TUPLE": "build_tuple", "BUILD_LIST": "build_list",
@@ -163,6 +167,7 @@ _COUNTED = {
     "DICT_MERGE": "merge", "UNPACK_SEQUENCE": "unpack", "RAISE_VARARGS": "raise", "IS_OP": "is",
     "LOAD_FAST": "load", "LOAD_FAST_CHECK": "load", "LOAD_FAST_BORROW": "load",
     "LOAD_CLOSURE": "load", "LOAD_FAST_AND_CLEAR": "load", "STORE_FAST": "store",
+    "LOAD_CLASSDEREF": "load_cell",
     "LOAD_DEREF": "load_cell", "STORE_DEREF": "store_cell", "DELETE_DEREF": "delete_cell",
     "LOAD_SMALL_INT": "constant", "SET_FUNCTION_ATTRIBUTE": "function_attribute",
 }  # fmt: skip
@@ -203,6 +208,7 @@ def _get_iterator(code: CodeType, number: int) -> list[Operation]:
 
 
 _COMPUTED: dict[str, Callable[[CodeType, int], list[Operation]]] = {
+    "LOAD_FROM_DICT_OR_DEREF": lambda _, n: [_POP, ("load_cell", n)],
     "LOAD_CONST": lambda code, n: [("constant", code.co_consts[n])],
     "RETURN_CONST": lambda code, n: [("constant", code.co_consts[n]), ("return", None)],
     "LOAD_COMMON_CONSTANT": lambda _, n: [("constant", vars(opcode)["_common_constants"][n])],

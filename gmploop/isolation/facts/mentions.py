@@ -10,9 +10,23 @@ from typing import Any
 
 from gmploop.isolation.facts import bytecode, classes
 from gmploop.isolation.facts.bytecode import Instruction
+from gmploop.isolation.facts.tracing import Trace
 
 Place = tuple[CodeType, int]
 """An instruction, by its offset."""
+
+
+ANY = "*"
+"""Among the attributes, it stands for one whose name is computed."""
+
+
+def _special(names: str) -> frozenset[str]:
+    return frozenset(f"__{name}__" for name in names.split())
+
+
+IMPLIED = _special("call getattr setattr iter next getitem setitem delitem contains len bool")
+"""The special methods that nearly any code may run."""
+_WAITING = _special("await aiter anext")
 
 
 @dataclass
@@ -39,6 +53,15 @@ def _strings(code: CodeType) -> Iterator[str]:
         yield from (part for part in parts if type(part) is str)
 
 
+def _by_getattr(code: CodeType) -> Iterator[str]:
+    if not {"vars", "__dict__"}.isdisjoint(code.co_names):
+        yield ANY
+    for _, event in Trace(code).events if "getattr" in code.co_names else ():
+        match event:
+            case "call", ("global", "getattr"), [_, name, *_], _:
+                yield name[1] if name[0] == "constant" else ANY
+
+
 def roughly(code: CodeType) -> Mentions:
     """Decode nothing. Each name counts as a global and as an attribute, and imports do not."""
     place = code, 0
@@ -46,7 +69,7 @@ def roughly(code: CodeType) -> Mentions:
     for each in _codes_in(code):
         found.globals.update(dict.fromkeys(each.co_names, place))
         found.strings.update(_strings(each))
-    found.attributes.update(found.globals)
+    found.attributes.update(found.globals, _WAITING, _special("enter exit aenter aexit"))
     return found
 
 
@@ -56,12 +79,17 @@ def exactly(outermost: CodeType, namespace: dict[str, Any], values: dict[str, An
     for code in _codes_in(outermost):
         variables, cells = bytecode.decode(code).variables, code.co_cellvars + code.co_freevars
         found.strings.update(_strings(code))
+        found.attributes.update(_by_getattr(code))
         for operation, argument, offset in _outside_at_home(code, namespace, values):
             place = code, offset
             if operation == "global":
                 found.globals.setdefault(argument, place)
-            elif operation in ("attribute", "method", "super", "import_from"):
+            elif operation in ("attribute", "method", "super", "import_from", "special"):
                 found.attributes.add(argument)
+            elif operation in ("await", "await_next"):
+                found.attributes |= _WAITING
+            elif operation == "binary":
+                found.attributes.update(f"__{form}{argument[0]}__" for form in ("", "r", "i"))
             elif operation == "load_cell" or (
                 operation == "load" and code is outermost and variables[argument] not in cells
             ):

@@ -54,12 +54,9 @@ _THOROUGH, _GLANCE = _Limits(50_000, 256), _Limits(128, 8)
 _MOST_FUNCTIONS, _MOST_IN_LIBRARIES = 2000, 48
 _APPLICATION = ""
 """Stands for all of its packages."""
-_IMPLICIT = """call enter exit aenter aexit await iter next aiter anext getattr getitem setitem
-    contains"""
-_ALWAYS_NAMED = frozenset(f"__{name}__" for name in _IMPLICIT.split())
 _WRAPPED = {
     MethodType: ("__func__", "__self__"),
-    BuiltinMethodType: ("__self__",),
+    **dict.fromkeys([BuiltinMethodType, *BuiltinMethodType.__subclasses__()], ("__self__",)),
     functools.partial: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
     classes.CACHED_FUNCTION: ("__wrapped__",),
@@ -181,12 +178,12 @@ class Search:
     """
 
     def __init__(self) -> None:
-        self.uses_task = False
+        self._asks_for_task = self._meets_coroutines = False
         self._used_task: bool | None = None
         """What `run` has found. None until it has ended."""
         self._has_grown = False
         """Whether a walk has added names, which lead further from objects that it has passed."""
-        self._names: dict[str, set[str]] = {_APPLICATION: {*_ALWAYS_NAMED}}
+        self._names: dict[str, set[str]] = {_APPLICATION: {*mentions.IMPLIED}}
         """The attributes that each package's code mentions, on whatever object."""
         self._keys: set[object] = set()
         """The strings that any of it mentions, and the identities of keys such as aiohttp's."""
@@ -199,6 +196,12 @@ class Search:
         """The entries that the code may use, by their owner and name."""
         self._watched: list[Source] = []
         """What fetches those of them that a glance starts from."""
+
+    @property
+    def uses_task(self) -> bool:
+        """A library's coroutine may ask for it, if the code awaits anything."""
+        awaits = "__await__" in self._names[_APPLICATION] or len(self._codes) == self._in_libraries
+        return self._asks_for_task or (self._meets_coroutines and awaits)
 
     def names(self) -> set[str]:
         """The attributes that the code may use."""
@@ -255,7 +258,7 @@ class Search:
                 pending += self._variables(*target)
             elif cls is not ModuleType and marks.is_declared(target):
                 self._note_coroutines(target if classes.is_class(target) else cls)
-                self.uses_task |= classes.is_async(target)
+                self._meets_coroutines |= classes.is_async(target)
             elif cls in PLAIN_CONTAINERS:
                 pending += zip(_leaves(target, limits), repeat(f"{name[:80]}[...]"), repeat(place))
             elif cls is FunctionType:
@@ -297,7 +300,8 @@ class Search:
         for name, slot in slots.items():
             with suppress(AttributeError):
                 yield slot.__get__(target), f"{label}.{name}", place
-        for name in filter(names.__contains__, list(own)):
+        is_open = mentions.ANY in names and not _package(classes.module_of(cls))
+        for name in list(own) if is_open else filter(names.__contains__, list(own)):
             value: Any = own.get(name)
             is_inner = type(value) is dict and name not in self._names[_APPLICATION]
             keys = self._named_keys(value) if is_inner else []
@@ -327,11 +331,11 @@ class Search:
     def _note_rule(self, target: object) -> bool:
         """Say whether a table describes it."""
         if type(rule := catalogue.rule_for(target)) is Rule:
-            self.uses_task |= Effect.USES_TASK in rule.effects
+            self._asks_for_task |= Effect.USES_TASK in rule.effects
         return type(rule) is Rule
 
     def _note_coroutines(self, cls: type) -> None:
-        self.uses_task |= any(map(classes.has_coroutines, classes.mro(cls)))
+        self._meets_coroutines |= any(map(classes.has_coroutines, classes.mro(cls)))
 
     def _entry(
         self, owner: Any, key: str, name: str, place: Place | None, *, is_watched: bool
@@ -352,7 +356,7 @@ class Search:
         values, module = _values_of(function), classes.module_of(function)
         is_described, package = self._note_rule(function), _package(module)
         if is_described or package is None:
-            self.uses_task |= not is_described and module.startswith("asyncio")
+            self._asks_for_task |= not is_described and module.startswith("asyncio")
             # It may be a decorator's wrapper.
             yield from ((v, name, None) for name, v in values.items() if type(v) is FunctionType)
         else:
@@ -383,10 +387,10 @@ class Search:
             found = mentions.exactly(code, namespace, values)
         elif package is None:
             function = catalogue.function_with(code, namespace)
-            self.uses_task |= not self._note_rule(function)
+            self._asks_for_task |= not self._note_rule(function)
             return
         else:
-            self.uses_task |= bool(code.co_flags & inspect.CO_COROUTINE)
+            self._meets_coroutines |= bool(code.co_flags & inspect.CO_COROUTINE)
             if self._in_libraries >= _MOST_IN_LIBRARIES or self._used_task is not None:
                 return
             found = mentions.roughly(code)
@@ -398,13 +402,16 @@ class Search:
             if name in namespace or not (package or hasattr(builtins, name)):
                 yield from self._entry(namespace, name, name, place, is_watched=not package)
         for name, place in found.modules.items():
-            self.uses_task |= name.partition(".")[0] in catalogue.ASYNC_LIBRARIES
+            self._meets_coroutines |= name.partition(".")[0] in catalogue.ASYNC_LIBRARIES
             yield from self._entry(sys.modules, name, name, place, is_watched=True)
 
     def _named_on(self, cls: type) -> set[str]:
         """The attributes that may be used on a class or its instances."""
         packages = {_package(classes.module_of(base)) for base in classes.mro(cls)}
         named = [names for package, names in self._names.items() if package in packages]
+        if mentions.ANY in self._names[_APPLICATION]:
+            own = (b for b in classes.mro(cls) if _package(classes.module_of(b)) == _APPLICATION)
+            named += ({n for n in classes.namespace_of(b).copy() if n[:2] != "__"} for b in own)
         return self._names[_APPLICATION].union(*named)
 
     def _read_class(self, cls: type, label: str, place: Place | None) -> Iterator[Found]:
@@ -415,7 +422,7 @@ class Search:
         elif marks.is_threadsafe_class(cls):
             self._note_coroutines(cls)
         elif kind is not None and (kind.threadsafe or (kind.by_identity and _is_free(cls))):
-            self.uses_task |= any(Effect.USES_TASK in r.effects for r in kind.methods.values())
+            self._asks_for_task |= any(Effect.USES_TASK in r.effects for r in kind.methods.values())
             if kind.with_subclasses:
                 sort, names = _Sort.DATA, self._names[_APPLICATION] - {*kind.attributes} | {_STATE}
             elif kind.by_identity:
@@ -446,8 +453,10 @@ class Search:
         if self._used_task is None:
             self._settled[id(target)] = target
         if classes.is_class(target):
-            self.uses_task |= not self._note_rule(target) and catalogue.is_home_bound(target)
-            yield from self._members(target, self._named_on(target) | _MAKING, label, place)
+            is_error = classes.inherits(target, BaseException)
+            if not (self._note_rule(target) or (is_error and _package(classes.module_of(target)))):
+                self._meets_coroutines |= catalogue.is_home_bound(target)
+                yield from self._members(target, self._named_on(target) | _MAKING, label, place)
             return
         members = classes.instance_dict(target)
         package, named = _package(str(members.get("__name__"))), self._names[_APPLICATION]

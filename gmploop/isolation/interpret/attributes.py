@@ -41,7 +41,7 @@ from gmploop.isolation.interpret import (
 from gmploop.isolation.rules import Call, Kind
 
 (_A_SCALAR,) = SCALAR
-_FIX_FOR_HOME_BOUND = "use it before or after the heavy work, in a statement of its own"
+_FIX_FOR_HOME_BOUND = "use it after the heavy work, in a statement of its own"
 _LABELS = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__traceback__"})
 CAUSES = frozenset({"__cause__", "__context__", "exceptions"})
 _INTO_THE_INTERPRETER = frozenset({"tb_frame", "obj", "mapping"})
@@ -338,20 +338,94 @@ def require_no_special_name(analysis: Analysis) -> None:
             analysis.refuse("getattr", why, "write the name out")
 
 
+def _is_ordinary_name(name: object) -> bool:
+    return type(name) is str and not name.startswith("__") and name != "_abc_impl"
+
+
+def _any_of_namespace(analysis: Analysis, atom: Constant) -> Value:
+    """Any attribute of a module or a class."""
+    target = atom.target
+    if classes.is_class(target) and lookup.is_ordinary(analysis, target):
+        names = [*lookup.declared(analysis, target), *lookup.declared(analysis, type(target))]
+        members = enum_members(analysis, target) if classes.is_enum(target) else NOTHING
+        names = [name for name in names if not (members and name.startswith("_"))]
+        _require_no_inherited_methods(analysis, atom, target)
+        return members.union(
+            *(_get(analysis, atom, n, False) for n in names if _is_ordinary_name(n))
+        )
+    namespace = vars(target) if type(target) is types.ModuleType else {"__getattr__": None}
+    if "__getattr__" in namespace:
+        refuse(analysis, atom, "<any>")
+    analysis.guards.size(namespace)
+    is_library = catalogue.is_library(classes.name_of(target))
+    names = [
+        n for n in namespace.copy() if _is_ordinary_name(n) and not (is_library and n[0] == "_")
+    ]
+    if not is_library:
+        analysis.reads(f"{classes.name_of(target)}.<any>")  # Any function may add a global.
+    return join(_get(analysis, atom, name, False) for name in names)
+
+
+def _require_no_inherited_methods(analysis: Analysis, atom: Atom, cls: type) -> None:
+    if lookup.kind_of(atom) or classes.container_base(cls) not in (None, tuple, frozenset):
+        why = f"uses an attribute of {live.label(atom)} whose name is computed"
+        analysis.refuse("getattr", why, "use a dictionary, or write the name out")
+
+
+def _any_of_instance(analysis: Analysis, atom: Atom, cls: type) -> Value:
+    _require_understood(analysis, atom)
+    found = calls.call_special(analysis, atom, "__getattr__", SCALAR)
+    if classes.find(cls, "__dict__") is not MISSING or not classes.container_base(cls):
+        found |= operations.elements(analysis, _namespace(analysis, atom))
+    names = filter(_is_ordinary_name, lookup.declared(analysis, cls))
+    return found.union(*(_get(analysis, atom, name, False) for name in names))
+
+
 def get_any(analysis: Analysis, value: Value) -> Value:
     """An attribute whose name is only known at run time, and is taken not to be a special one."""
     require_no_special_name(analysis)
     found = SCALAR
     for atom in value - analysis.scalars:
-        cls = require_undescribed(analysis, atom)
-        if not catalogue.is_application_class(cls) or classes.container_base(cls):
-            refuse(analysis, atom, "<any>")
-        found |= operations.elements(analysis, _namespace(analysis, atom))
-        found |= calls.call_special(analysis, atom, "__getattr__", SCALAR)
-        for name in lookup.declared(analysis, cls):
-            if not name.startswith("__") and name != "_abc_impl":
-                found |= _get(analysis, atom, name, False)
+        kind = lookup.kind_of(atom)
+        if live.is_vouched(atom):
+            found |= _get(analysis, atom, "<any>", False)
+        elif type(atom) is Constant and kind is None:
+            found |= _any_of_namespace(analysis, atom)
+        elif type(atom) is Own and atom.cls is None and kind is None:
+            found |= analysis.all_fields(atom) | _get_plain(analysis, atom, "<any>", False)
+        else:
+            cls = require_undescribed(analysis, atom)
+            _require_no_inherited_methods(analysis, atom, cls)
+            if not (catalogue.is_application_class(cls) or cls is types.SimpleNamespace):
+                refuse(analysis, atom, "<any>")
+            found |= _any_of_instance(analysis, atom, cls)
     return found
+
+
+def look_for_any(analysis: Analysis, value: Value) -> None:
+    """Ask for an attribute whose name is computed. That runs getters, but gives nothing of them."""
+    for atom in value - analysis.scalars:
+        if cls := atom.cls:
+            special(analysis, atom, "__getattr__")
+            if type(atom) is Shared:
+                analysis.reads(atom.path.name)
+            calls.call_special(analysis, atom, "__getattr__", SCALAR)
+            for name in lookup.declared(analysis, cls):
+                if classes.find(type(classes.find(cls, name)), "__get__") is not MISSING:
+                    defined(analysis, cls, name, atom)
+            if type(atom) is Shared and lookup.kind_of(atom):
+                refuse(analysis, atom, "<any>")  # A library's property may fill a cache.
+        elif type(atom) is Constant:
+            if type(atom.target) is types.ModuleType and "__getattr__" not in vars(atom.target):
+                analysis.guards.item(vars(atom.target), "__getattr__")
+            else:
+                _any_of_namespace(analysis, atom)
+            analysis.reads(live.label(atom))
+        elif (kind := lookup.kind_of(atom)) is kinds.FOREIGN:
+            refuse(analysis, atom, "<any>")
+        elif kind is not None:
+            for name in kind.attributes:
+                _get(analysis, atom, name, False)
 
 
 def _get_from_instance(analysis: Analysis, atom: Atom, cls: type, name: str) -> Value:

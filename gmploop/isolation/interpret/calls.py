@@ -37,6 +37,7 @@ from gmploop.isolation.interpret import (
     escapes,
     functions,
     live,
+    local_classes,
     lookup,
     operations,
     patches,
@@ -146,6 +147,8 @@ def _call_method(analysis: Analysis, method: Method, arguments: Arguments) -> Va
 
 def _call_live(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
     """Call an existing object. The user's word comes first, then a table's, then the code."""
+    if type(target) is FunctionType and (method := local_classes.behind(analysis, target)):
+        return call(analysis, method, arguments)
     if (result := vouching.call(analysis, target, arguments)) is not None:
         return result
     rule = catalogue.rule_for(target)

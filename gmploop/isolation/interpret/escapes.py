@@ -23,12 +23,15 @@ from gmploop.isolation.domain.values import (
     only,
 )
 from gmploop.isolation.facts import classes, survey
-from gmploop.isolation.interpret import live, lookup
+from gmploop.isolation.interpret import live, local_classes, lookup
 
 
 def _held(analysis: Analysis, atom: Atom) -> Value:
     if type(atom) is Own:
-        return analysis.read(atom.items) | analysis.read(atom.keys) | analysis.all_fields(atom)
+        held = analysis.read(atom.items) | analysis.read(atom.keys) | analysis.all_fields(atom)
+        return held | local_classes.behind(analysis, atom.cls) if atom.cls else held
+    if type(atom) is Constant:
+        return local_classes.behind(analysis, atom.target)
     if type(atom) is Shared and classes.is_immutable_class(atom.cls):
         is_enum = classes.is_enum(atom.cls)
         return NOTHING if is_enum else live.follow(analysis, atom, Step.GRAPH)

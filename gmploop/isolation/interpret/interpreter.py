@@ -6,9 +6,8 @@ Locals and the stack follow the flow of control. Each operation of `bytecode` is
 
 from __future__ import annotations
 
-import sys
+import opcode
 from collections.abc import Callable, Hashable
-from importlib.util import resolve_name
 from typing import Any
 
 from gmploop.isolation import catalogue
@@ -34,6 +33,7 @@ from gmploop.isolation.interpret import (
     assignments,
     attributes,
     calls,
+    imports,
     live,
     lookup,
     operations,
@@ -46,6 +46,7 @@ State = tuple[list[Value], list[Value]]
 
 _LONGEST_CODE = 150_000
 """In bytes. Merely decoding more would take most of an analysis's time."""
+_STORE_NAME = opcode.opmap["STORE_NAME"]
 _DEFAULTS, _KEYWORD_DEFAULTS, _CELLS = 1, 2, 8
 """CPython's flags for the parts of a new function."""
 
@@ -68,6 +69,8 @@ class Frame:
         """All that the frame holds while it is a suspended generator."""
         self.cells: dict[int, Value] = {}
         """By slot, the `Variable` atoms of the cells and free variables."""
+        self.names: dict[str, Value] | None = None
+        """What the body of a class has defined so far."""
         self._stored: list[tuple[int, Value]] = []
         """All that this block has assigned, since an exception may leave it at any point."""
         self._states: dict[int, State] = {}
@@ -204,19 +207,19 @@ class Frame:
         self.do_store_cell(slot)
 
     def do_global(self, name: str) -> None:
-        self.stack.append(live.global_name(self.analysis, self.function.namespace, name))
+        own = self.names and self.names.get(name)
+        self.stack.append(own or live.global_name(self.analysis, self.function.namespace, name))
 
     def do_store_global(self, name: str) -> None:
-        assignments.put_global(self.analysis, self.function.namespace, name, self.stack)
+        if self.names is not None and self.code.co_code[self.offset] == _STORE_NAME:
+            self.names[name] = self.stack.pop()
+        else:
+            assignments.put_global(self.analysis, self.function.namespace, name, self.stack)
 
-    def do_import(self, argument: tuple[str, int, object]) -> None:
-        name, level, wanted = argument
-        name = resolve_name("." * level + name, self.function.namespace.get("__package__"))
-        modules = self.analysis.guards.item
-        if type(modules(sys.modules, name)) is not type(sys):
-            self.analysis.refuse(name, f"imports {name}", "import it at the top of the module")
-        module = modules(sys.modules, name if wanted else name.partition(".")[0])
-        self.stack.append(live.constant(self.analysis, module, name))
+    def do_import(self, argument: tuple[str, int, object]) -> bool:
+        module = imports.module(self.analysis, self.function.namespace, *argument)
+        self.stack.append(module or NOTHING)
+        return module is None
 
     def do_import_from(self, name: str) -> None:
         self.stack.append(attributes.get(self.analysis, self.stack[-1], name))

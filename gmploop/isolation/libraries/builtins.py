@@ -8,6 +8,7 @@ from gmploop.isolation.domain.values import (
     Arguments,
     Constant,
     Own,
+    Shared,
     Super,
     Value,
     join,
@@ -16,13 +17,16 @@ from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import (
     attributes,
     calls,
+    local_classes,
     lookup,
     operations,
     special_methods,
     writes,
 )
+from gmploop.isolation.libraries import settings
 from gmploop.isolation.libraries.codecs import check_names, coding
 from gmploop.isolation.libraries.containers import compare_by_key, fill, set_attribute
+from gmploop.isolation.libraries.logging import warn_through
 from gmploop.isolation.results import CONVERTS, INERT, PURE
 from gmploop.isolation.rules import (
     Call,
@@ -171,7 +175,10 @@ def _get_attribute(call: Call) -> Value:
 
 
 def _has_attribute(call: Call) -> Value:
-    _get_attribute(call)
+    if results.strings(call.arguments.get(1)) is None:
+        attributes.look_for_any(call.analysis, call.first)
+    else:
+        _get_attribute(call)
     return SCALAR
 
 
@@ -230,6 +237,27 @@ def _print(call: Call) -> Value:
     return SCALAR
 
 
+def _warn(call: Call) -> Value:
+    """A warning is a line of the log, unless a filter makes it an exception."""
+    analysis = call.analysis
+    _WARNING_FILTERS.read(analysis)
+    made = results.invoke(call, call.arguments.get(1, "category"), SCALAR)
+    special_methods.look(analysis, made, Look.TEXT)
+    analysis.store(
+        analysis.raised,
+        frozenset(a for a in made | call.arguments.get(0, "message") if type(a) is Own),
+    )
+    if any(type(atom) is Shared for atom in call.arguments.get(0, "message")):
+        analysis.refuse(
+            "warn", "warns with a shared object, which a filter may raise", "pass a string"
+        )
+    warn_through(analysis)
+    return SCALAR
+
+
+_WARNING_FILTERS = settings.Setting(
+    "the warning filters", "filterwarnings redirect_stderr simplefilter"
+)
 _NO_REFLECTION = Refusal("can reach any variable", "name the variables that it needs")
 
 LIBRARY = Library(
@@ -281,6 +309,9 @@ LIBRARY = Library(
         "builtins:vars": hook(_vars),
         "builtins:super": hook(_super, tiny=True),
         "builtins:memoryview": CONVERTS.but(returns=_view),
+        "builtins:__build_class__": hook(local_classes.define),
+        **each("classmethod property staticmethod", local_classes.WRAPS_A_METHOD, "builtins"),
+        "_warnings:warn": CONVERTS.but(returns=_warn),
         "builtins:print": hook(_print),
         "builtins:input": Refusal("reads a stream that all tasks share", "leave it at home"),
     },

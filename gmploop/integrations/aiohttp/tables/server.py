@@ -1,8 +1,8 @@
 """aiohttp's server: the objects that it gives the application."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gmploop.integrations.aiohttp.stand_ins import is_stock_request
 from gmploop.integrations.aiohttp.versions import READ_AGAINST
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain import kinds
@@ -18,8 +18,8 @@ from gmploop.isolation.domain.values import (
     join,
     only,
 )
-from gmploop.isolation.facts import classes
-from gmploop.isolation.interpret import attributes, calls, live, operations, patches
+from gmploop.isolation.facts import classes, plain
+from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, patches
 from gmploop.isolation.libraries.asyncio import CURRENT_TASK, LOOP, WAITS
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.libraries.standard import BUFFER, dumped
@@ -125,14 +125,42 @@ def _app_logger(call: Call) -> Value:
     return join(live.constant(call.analysis, logger, "app.logger") for logger in loggers)
 
 
+def _require_stock(analysis: Analysis, cls: type, is_run: Callable[[str], bool]) -> None:
+    """aiohttp runs some methods in its own frames, where the analysis does not follow."""
+    if catalogue.is_application_class(cls):
+        for name in filter(is_run, lookup.overrides(analysis, cls)):
+            name = f"{classes.name_of(cls)}.{name}"
+            analysis.refuse(name, f"relies on {name}, which replaces aiohttp's", "use a middleware")
+
+
+def _require_stock_resources(analysis: Analysis, app: Any, *names: str) -> None:
+    router = analysis.guards.item(vars(app), "_router")
+    for cls in dict.fromkeys(map(type, classes.instance_dict(router).get("_resources", ()))):
+        _require_stock(analysis, cls, names.__contains__)
+
+
+def require_stock_routing(analysis: Analysis, app: Any) -> None:
+    """For all that finds a request's route. How a resource serves concerns only its own routes."""
+    for cls in type(app), type(analysis.guards.item(vars(app), "_router")):
+        _require_stock(analysis, cls, bool)
+    _require_stock_resources(analysis, app, "resolve", "_match")
+
+
+def _of_resource(call: Call) -> Value:
+    for app in {id(app): app for route in _routes(call.analysis) for app in route.apps}.values():
+        _require_stock_resources(call.analysis, app, call.name, "_get_file_hash")
+    return SCALAR
+
+
 def _url_for(call: Call) -> Value:
+    _of_resource(call)
     if call.arguments.get(None, "filename"):  # It may hash the file, to append a version.
         call.analysis.affect(Effect.READS_FILES, "url_for")
     return SCALAR
 
 
 RESOURCE = Kind("a route", methods={"url_for": PURE.but(returns=_url_for)}, threadsafe=True)
-RESOURCE.attributes = {**each("name method canonical", results.scalar), "resource": RESOURCE}
+RESOURCE.attributes = {**each("name method canonical", _of_resource), "resource": RESOURCE}
 ROUTER = Kind("the router", methods=_mapping(RESOURCE), threadsafe=True)
 APPLICATION = Kind(
     "app",
@@ -220,6 +248,24 @@ PARTS.methods = {
     **each("at_eof decode", CONVERTS),
 }
 PARTS.attributes = each("name filename headers", results.scalar)
+
+
+def _server_logger(call: Call) -> Value:
+    if not (loggers := _route(call).loggers):
+        call.analysis.refuse("logger", "uses the server's logger", "use a logger of your own")
+    return live.constant(call.analysis, loggers[0], "the server's logger")
+
+
+PROTOCOL = Kind(
+    "request.protocol",
+    attributes={
+        "logger": _server_logger,
+        "debug": results.scalar,
+        "transport": TRANSPORT,
+    },
+    read_only=True,
+    stays=True,
+)
 _FIXED_PARTS = """method scheme secure host remote version url rel_url path path_qs raw_path query
     query_string headers raw_headers content_type charset content_length keep_alive
     forwarded http_range if_modified_since if_unmodified_since if_match if_none_match if_range
@@ -248,6 +294,10 @@ REQUEST = Kind(
         "content": affecting(_CONNECTION, _logging(READER)),
         "transport": affecting(_CONNECTION, TRANSPORT),
         "task": affecting(_CONNECTION, CURRENT_TASK),
+        "protocol": affecting(_CONNECTION, PROTOCOL),
+        "writer": affecting(_CONNECTION, Kind("request.writer", stays=True)),
+        # The request has no such thing. Vouched-for code that names it starts a reply.
+        "prepare": affecting(_CONNECTION, results.scalar),
     },
     settable=frozenset({"*"}),
     stays=True,
@@ -386,6 +436,17 @@ def _serve_file(call: Call) -> Value:
     return RESPONSE(call)
 
 
+def _serve_static(call: Call) -> Value:
+    for atom in call.first:
+        _require_stock(call.analysis, atom.cls or object, lambda name: name not in _NOT_SERVING)
+    return _serve_file(call)
+
+
+_NOT_SERVING = ("_handle", "_get_file_hash", "get_info", "url_for")
+_SERVES_STATIC = hook(_serve_static, awaitable=True)
+STATIC = Kind("a static resource", methods={"_handle": _SERVES_STATIC})
+
+
 def _json_response(call: Call) -> Value:
     dumped(call)
     return _new_response(call)
@@ -398,6 +459,17 @@ def enter(analysis: Analysis, route: Route) -> Value:
     request = analysis.own("request", kind=REQUEST)
     request.is_frozen = route.alone  # Code at home may have given it attributes too.
     return only(request)
+
+
+def is_stock_request(request: Any) -> bool:
+    """Whether code at home has left a request as its table describes it, but for its state."""
+    catalogue.refresh()
+    cls, state = type(request), classes.instance_dict(request)
+    if not catalogue.is_library(classes.module_of(cls)):
+        return False
+    if any(name[0] != "_" and hasattr(cls, name) for name in state):
+        return False
+    return all(map(plain.is_immutable, (state.get("_match_info") or {}).values()))
 
 
 def _live_parts(request: Any) -> tuple[tuple[Any, ...], object]:
@@ -431,7 +503,8 @@ LIBRARY = Library(
         **each("json_response json_bytes_response", Rule(_json_response), "aiohttp.web_response"),
         "aiohttp.web_fileresponse:FileResponse": Rule(_serve_file),
         "aiohttp.web_ws:WebSocketResponse": Rule(_logging(WEBSOCKET)),
-        "aiohttp.web_urldispatcher:StaticResource._handle": hook(_serve_file, awaitable=True),
+        "aiohttp.web_urldispatcher:StaticResource._handle": _SERVES_STATIC,
+        "aiohttp.helpers:parse_mimetype": CONVERTS,
         "aiohttp.web_urldispatcher:_default_expect_handler": INERT.but(awaitable=True),
         **each(
             "_fix_request_current_app.<locals>.impl normalize_path_middleware.<locals>.impl",
@@ -455,6 +528,9 @@ LIBRARY = Library(
     bases={
         **each("Response StreamResponse", RESPONSE, "aiohttp.web_response"),
         **each("HeadersMixin CookieMixin", None, "aiohttp.helpers"),
+        **each(
+            "AbstractResource PrefixResource StaticResource", STATIC, "aiohttp.web_urldispatcher"
+        ),
         "aiohttp.web_urldispatcher:View": VIEW,
         "aiohttp.abc:AbstractView": VIEW,
         "aiohttp.abc:AbstractAccessLogger": ACCESS_LOGGER,
