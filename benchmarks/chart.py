@@ -6,7 +6,10 @@ from benchmarks.processes import PER_CORE
 from benchmarks.row import Result, median
 from benchmarks.text import figure
 
-HEADLINES = ("http-cpu", "http-json", "http-hello", "http-blocking", "gather-cpu", "client-users")
+HEADLINES = (
+    "ordinary-fastapi", "ordinary-rows", "ordinary-crawler", "ordinary-load-test", "ordinary-orm",
+    "http-blocking",
+)  # fmt: skip
 COLOURS = {"asyncio": "#c3c9d1", "uvloop": "#9aa4b1", PER_CORE: "#6b7685", "gmploop": "#0a84c1"}
 COLUMNS = 2
 MARGIN, PANEL_WIDTH, PANEL_HEIGHT = 20, 410, 126

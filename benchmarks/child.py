@@ -24,6 +24,7 @@ async def serve(workload: Workload, descriptors: list[int], options: dict[str, A
 async def repeat(workload: Workload, seconds: float, options: dict[str, Any]) -> None:
     operations, latencies = 0, []
     started, cpu_started = time.perf_counter(), time.process_time()
+    main_started = time.thread_time()
     while not operations or time.perf_counter() - started < seconds:
         result = await workload(**options)
         if isinstance(result, list):
@@ -35,6 +36,7 @@ async def repeat(workload: Workload, seconds: float, options: dict[str, Any]) ->
             "operations": operations,
             "seconds": time.perf_counter() - started,
             "cpu_seconds": time.process_time() - cpu_started,
+            "main_seconds": time.thread_time() - main_started,
             "latencies": latencies,
         }
     )

@@ -66,6 +66,7 @@ class Dialogue:
     reply_start: bytes
     handshake: bytes = b""
     kind: socket.SocketKind = socket.SOCK_STREAM
+    skip: int = 0  # Bytes before `reply_start`.
 
 
 def echo(size: int, kind: socket.SocketKind = socket.SOCK_STREAM) -> Dialogue:
@@ -74,15 +75,21 @@ def echo(size: int, kind: socket.SocketKind = socket.SOCK_STREAM) -> Dialogue:
 
 
 def websocket_echo(path: str) -> Dialogue:
-    payload = b"x" * 100
+    return websocket_call("x" * 100, b"x" * 100, path, opcode=0x82)
+
+
+def websocket_call(text: str, reply_start: bytes, path: str = "/", opcode: int = 0x81) -> Dialogue:
+    """For a message and a reply of under 126 bytes. A mask of zeros changes nothing."""
     handshake = (
         f"GET {path} HTTP/1.1\r\nHost: {HOST}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
         f"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {'A' * 22}==\r\n\r\n"
     )
-    # Final binary frames. A client must mask its own; a mask of zeros changes nothing.
-    request = bytes([0x82, 0x80 | len(payload), 0, 0, 0, 0]) + payload
-    answer = bytes([0x82, len(payload)]) + payload
-    return Dialogue(request, lambda reply: len(reply) >= len(answer), answer, handshake.encode())
+    request = bytes([opcode, 0x80 | len(text), 0, 0, 0, 0]) + text.encode()
+
+    def is_whole(reply: bytes) -> bool:
+        return len(reply) > 1 and len(reply) >= 2 + reply[1]
+
+    return Dialogue(request, is_whole, reply_start, handshake.encode(), skip=2)
 
 
 def http_get(path: str) -> Dialogue:
@@ -157,7 +164,7 @@ def converse(
                     continue
                 now = time.perf_counter()
                 latencies.append(now - sent_at.pop(sock))
-                errors += not reply.startswith(dialogue.reply_start)
+                errors += not reply.startswith(dialogue.reply_start, dialogue.skip)
                 if now + pause < started + seconds:
                     due.append((now + pause, sock))
     return latencies, errors

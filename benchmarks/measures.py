@@ -14,7 +14,7 @@ from benchmarks.load import Tally
 from benchmarks.machine import CONNECTIONS, CORES, HOST
 from benchmarks.processes import CONTENDERS, PER_CORE, DidNotRun, Servers, child, servers
 
-WARM_UP_SECONDS = 0.2
+WARM_UP_SECONDS = 0.5
 Options = dict[str, Any]
 
 
@@ -28,16 +28,17 @@ class Sample:
     p99: float | None  # Milliseconds.
     cpu: float  # Microseconds for each operation.
     cores: float
+    home: float  # The main thread's share of the CPU time, in percent.
     memory: float  # MiB.
     errors: int
 
     @classmethod
-    def of(cls, tally: Tally, cores: float, memory: float) -> "Sample":
+    def of(cls, tally: Tally, cores: float, home: float, memory: float) -> "Sample":
         if not tally.operations:
             raise NothingAnswered("nothing was answered")
         rate = tally.operations / tally.seconds
         p99 = tally.p99 and tally.p99 * 1e3
-        return cls(rate, p99, cores / rate * 1e6, cores, memory, tally.errors)
+        return cls(rate, p99, cores / rate * 1e6, cores, min(100 * home, 100), memory, tally.errors)
 
 
 Sampler = Callable[[float], Sample]
@@ -61,7 +62,26 @@ class Program:
         with child(CONTENDERS[name], self.workload, options, seconds=seconds) as program:
             report = program.report(seconds)
             tally = Tally(report["operations"], report["seconds"], load.p99(report["latencies"]))
-            return Sample.of(tally, report["cpu_seconds"] / tally.seconds, program.megabytes())
+            cpu, main = report["cpu_seconds"], report["main_seconds"]
+            return Sample.of(tally, cpu / tally.seconds, main / cpu, program.megabytes())
+
+
+class Script(Program):
+    """A whole process, from its start to its result. A process for each core splits the inputs."""
+
+    def contenders(self) -> list[str]:
+        return [name for name, each in CONTENDERS.items() if each.installed]
+
+    def sample(self, name: str, options: Options, seconds: float) -> Sample:
+        contender, started = CONTENDERS[name], time.perf_counter()
+        shares = [options["inputs"][n :: contender.processes] for n in range(contender.processes)]
+        with contextlib.ExitStack() as stack:
+            children = [child(contender, self.workload, {"inputs": s}, seconds=0) for s in shares]
+            running = Servers(list(map(stack.enter_context, children)), 0, [])
+            operations = sum(each.report()["operations"] for each in running.children)
+            tally, cpu = Tally(operations, time.perf_counter() - started), running.cpu_seconds()
+            home = running.main_thread_seconds() / cpu
+            return Sample.of(tally, cpu / tally.seconds, home, running.megabytes())
 
 
 class StartUp(Program):
@@ -75,7 +95,7 @@ class StartUp(Program):
                 cpu_seconds += program.cpu_seconds()
                 memory = program.megabytes()
         tally = Tally(starts, time.perf_counter() - started)
-        return Sample.of(tally, cpu_seconds / tally.seconds, memory)
+        return Sample.of(tally, cpu_seconds / tally.seconds, 1, memory)
 
 
 @dataclass(frozen=True)
@@ -113,10 +133,12 @@ class Server:
 
     def sample(self, running: Servers, seconds: float) -> Sample:
         started, cpu_started = time.perf_counter(), running.cpu_seconds()
+        main_started = running.main_thread_seconds()
         tally = self.apply_load(running, seconds)
-        cores = (running.cpu_seconds() - cpu_started) / (time.perf_counter() - started)
+        cpu, elapsed = running.cpu_seconds() - cpu_started, time.perf_counter() - started
+        home = (running.main_thread_seconds() - main_started) / (cpu or 1)
         running.wait_until_idle()  # wrk leaves requests behind, which would slow the next sample.
-        return Sample.of(tally, cores, running.megabytes())
+        return Sample.of(tally, cpu / elapsed, home, running.megabytes())
 
     def apply_load(self, running: Servers, seconds: float) -> Tally:
         raise NotImplementedError

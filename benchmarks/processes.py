@@ -70,6 +70,12 @@ class Child:
         times = psutil.Process(self.process.pid).cpu_times()
         return times.user + times.system
 
+    def main_thread_seconds(self) -> float:
+        main = min(
+            psutil.Process(self.process.pid).threads(), key=lambda t: t.id != self.process.pid
+        )
+        return main.user_time + main.system_time
+
     def megabytes(self) -> float:
         """Resident memory: the peak on Linux, the present figure elsewhere."""
         if peak := kernel_field(f"/proc/{self.process.pid}/status", "VmHWM"):
@@ -113,6 +119,9 @@ class Servers:
 
     def cpu_seconds(self) -> float:
         return sum(each.cpu_seconds() for each in self.children)
+
+    def main_thread_seconds(self) -> float:
+        return sum(each.main_thread_seconds() for each in self.children)
 
     def megabytes(self) -> float:
         return sum(each.megabytes() for each in self.children)

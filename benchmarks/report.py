@@ -7,12 +7,14 @@ from pathlib import Path
 
 from benchmarks import chart
 from benchmarks.machine import PROJECT
-from benchmarks.row import Result, advantage, errors, judge, main_metric, median
-from benchmarks.text import FIGURES, figure, table, times, wording
+from benchmarks.processes import PER_CORE
+from benchmarks.row import Result, advantage, judge, main_metric, median
+from benchmarks.text import figure, times, wording
 
 RESULTS = PROJECT / "benchmarks" / "results.json"
 BEGIN = "<!-- Written by python -m benchmarks.report, down to the end marker. -->"
 END = "<!-- End of the written part. -->"
+PEERS = "asyncio", "uvloop", PER_CORE
 Rows = dict[str, Result]
 
 
@@ -25,62 +27,32 @@ def conditions(rows: Rows) -> str:
     return "\n\n".join([f"{usual}.", *(f"{run}: {', '.join(runs[run])}." for run in others)])
 
 
-def targets(rows: Rows) -> str:
-    lines = [
-        [f"`{name}`", result["title"], wording(target), times(reached), verdict]
-        for name, result in rows.items()
-        for target, reached, verdict in judge(result)
+def line(name: str, result: Result) -> list[str]:
+    metric = main_metric(result["targets"])
+
+    def against(peer: str) -> str:
+        ratio = advantage(result, peer, metric)
+        return f"**{times(ratio)}**" if ratio is not None and ratio < 0.995 else times(ratio)
+
+    missed = [wording(target) for target, _, verdict in judge(result) if verdict != "met"]
+    others = [f"{times(r)} {wording(t).partition(' ')[2]}" for t, r, _ in judge(result) if
+              t.peer not in PEERS or t.metric != metric]  # fmt: skip
+    home = median(result, "gmploop", "home")
+    return [
+        f"{result['title']} (`{name}`)" + "".join(f"; {each}" for each in others),
+        figure(median(result, "gmploop", metric)) + " ms" * (metric == "p99"),
+        *map(against, PEERS),
+        "-" if home is None else f"{home:.0f}%",
+        "; ".join(missed),
     ]
-    met = sum(line[-1] == "met" for line in lines)
-    listing = table(["Row", "Work", "Target", "Reached", "Verdict"], lines, labels=3)
-    return f"{met} of {len(lines)} targets are met.\n\n{listing}"
-
-
-def losses(rows: Rows) -> str:
-    lines = []
-    for result in rows.values():
-        metric = main_metric(result["targets"])
-        ratios = {peer: advantage(result, peer, metric) for peer in result["medians"]}
-        behind = [f"{times(ratio)} {peer}" for peer, ratio in ratios.items() if (ratio or 1) < 1]
-        if behind:
-            lines.append([result["title"], metric, ", ".join(behind)])
-    return table(["Work", "In", "gmploop reaches"], lines, labels=3) if lines else "In no row."
-
-
-def figures(rows: Rows, metric: str) -> str:
-    names = list(dict.fromkeys(name for result in rows.values() for name in result["medians"]))
-
-    def cell(result: Result, name: str) -> str:
-        return "failed" if name in result["failures"] else figure(median(result, name, metric))
-
-    lines = [
-        [result["title"], *(cell(result, name) for name in names)]
-        for result in rows.values()
-        if any(median(result, name, metric) for name in names)
-    ]
-    return table(["Work", *names], lines)
-
-
-def error_counts(rows: Rows) -> str:
-    lines = [
-        [result["title"], name, f"{count:,}"]
-        for result in rows.values()
-        for name in result["medians"]
-        if (count := errors(result, name))
-    ]
-    return table(["Work", "Loop", "Errors"], lines, labels=2) if lines else "None in any sample."
 
 
 def sections(interpreter: str, rows: Rows) -> Iterator[str]:
     build = "free-threaded" if interpreter.endswith("t") else "with the GIL"
     yield f"## Python {interpreter.removesuffix('t')}, {build}\n\n{conditions(rows)}"
-    yield f"### Targets\n\n{targets(rows)}"
-    yield f"### Where gmploop loses\n\n{losses(rows)}"
-    yield f"### Operations a second\n\n{figures(rows, 'rate')}"
-    for metric in ("p99", "cpu", "memory"):
-        listing = figures(rows, metric)
-        yield f"<details><summary>{FIGURES[metric]}</summary>\n\n{listing}\n\n</details>"
-    yield f"### Errors\n\n{error_counts(rows)}"
+    header = ["Work", "A second", *PEERS, "Home's share", "Targets missed"]
+    lines = [header, ["---", *["--:"] * (len(header) - 2), "---"], *map(line, rows, rows.values())]
+    yield "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def write(results: dict[str, Rows], docs: Path) -> None:

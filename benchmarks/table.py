@@ -2,7 +2,7 @@
 
 import socket
 
-from benchmarks import load, setups, shop
+from benchmarks import load, ordinary, setups, shop
 from benchmarks.machine import CORES
 from benchmarks.measures import (
     BothPlacements,
@@ -44,11 +44,12 @@ HANDLERS = [
         (Target(1.15, "uvloop"), Target(0.95, PER_CORE)), (NEAR_STOCK,)),
     Row("http-browser", "Handler: hello world, with a browser's headers",
         Http("/", headers=load.BROWSER), (Target(0.95, PER_CORE),)),
-    Row("http-shared", "Handler: writes shared state", Http("/count")),
+    Row("http-shared", "Handler: hello world that counts its hits", Http("/count"),
+        (Target(1.15, "uvloop"),)),
     Row("http-gated", "Handler: writes shared state, then 3 ms of Python",
         Http("/count-and-compute"), (Target(1.7, "uvloop"),), stretch=2),
     Row("http-home", "App that stays wholly at home",
-        Http("/count", app="benchmarks.workloads.web:make_stateful_app"), (NEAR_UVLOOP,)),
+        Http("/", app="benchmarks.workloads.web:make_stateful_app"), (NEAR_UVLOOP,)),
     Row("http-blocking", "Handler: blocks for 10 ms", slow("/block", 64),
         (Target(20, PER_CORE),), (Target(20, "asyncio"),), stretch=2),
     Row("http-bcrypt", "Handler: bcrypt", slow("/bcrypt", 8 * CORES),
@@ -118,4 +119,4 @@ AT_HOME = [
     ]
 ]
 
-ROWS = [*HANDLERS, *shop.ROWS, *TRAFFIC, *UNEVEN, *PROGRAMS, *AT_HOME]
+ROWS = [*ordinary.ROWS, *HANDLERS, *shop.ROWS, *TRAFFIC, *UNEVEN, *PROGRAMS, *AT_HOME]

@@ -9,6 +9,7 @@ FIGURES = {
     "p99": "p99, ms",
     "cpu": "CPU each, µs",
     "cores": "cores used",
+    "home": "home, %",
     "memory": "memory, MiB",
 }
 

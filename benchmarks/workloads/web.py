@@ -92,6 +92,10 @@ def make_app(static_folder: str | None = None) -> web.Application:
 
 
 def make_stateful_app() -> web.Application:
-    app = web.Application()
-    app.router.add_get("/count", count)
+    async def remember(request: web.Request) -> web.Response:
+        visitors[request.remote] = {"path": request.path}
+        return web.Response(text=str(len(visitors)))
+
+    app, visitors = web.Application(), {}
+    app.router.add_get("/", remember)
     return app

@@ -1,0 +1,1 @@
+"""Programs as people write them. None names gmploop, or was changed to suit it."""
