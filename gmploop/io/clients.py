@@ -7,6 +7,7 @@ import threading
 from typing import Any
 
 from gmploop.compat import asyncio_internals as internals
+from gmploop.placement.churn import Churn
 from gmploop.scheduler.scheduler import Scheduler
 
 _TRIES = 4  # A verdict may be stale again by the time that it is used.
@@ -21,6 +22,7 @@ class Clients:
     def __init__(self, scheduler: Scheduler, server: Any) -> None:
         self._scheduler = scheduler
         self._server = server
+        self.churn = Churn()
         self._closing = threading.RLock()
         self.closed = False  # Set by home, under _closing.
 
@@ -83,6 +85,7 @@ class Client:
 
     def _detach(self, transport: object) -> None:
         self.transport = None
+        self.clients.churn.ended += 1
         self.clients.remove(self)
 
     def close(self) -> None:

@@ -53,6 +53,7 @@ class Listener:
         self.service = self._context.copy().run(service_for)
         self._g: G = self._scheduler.home  # Written by home.
         self._clients = Clients(self._scheduler, server)
+        self.churn = self._clients.churn
         self._make_protocol = self.service.protocol_maker()
         self.service.prepare()
         self._context.copy().run(self._listen)
@@ -64,7 +65,7 @@ class Listener:
 
     def close(self) -> None:
         """Bring the socket home, for good. Its connections go on where they are."""
-        has_left = self._g is not self._scheduler.home
+        has_left = self._g.current() is not self._scheduler.home
         if has_left:
             self._scheduler.recall(lambda g: g is self._g)  # Its steps only accept.
         self._clients.close()
@@ -81,7 +82,7 @@ class Listener:
     def leave_if_it_may(self) -> None:
         """For home. A listener that has paused for lack of resources stays."""
         scheduler = self._scheduler
-        may_leave = self._g is scheduler.home and self._may_leave()
+        may_leave = self._g.current() is scheduler.home and self._may_leave()
         if may_leave and self._loop.remove_reader(self._socket.fileno()):
             self._g = G(scheduler, p=scheduler.ps[0])
             self._g.call(self._listen)
@@ -90,7 +91,7 @@ class Listener:
     def _may_leave(self) -> bool:
         """For home: say whether connections can start on Ps, and prepare for that."""
         has_permit = self.service.permit is not None and not self.closed
-        return has_permit and self._loop.decision.get_ready()
+        return has_permit and not self.churn.stays_home and self._loop.decision.get_ready()
 
     def _listen(self) -> None:
         if not self.closed:
@@ -103,8 +104,12 @@ class Listener:
             if error.errno not in _OUT_OF_RESOURCES:
                 raise
             self._pause(error)
-        if self._g is self._scheduler.home:
+        if self._loop.decision.weighs_costs:
+            self.churn.review()
+        if self._scheduler.here.g is self._scheduler.home:
             self.leave_if_it_may()
+        elif self.churn.stays_home:
+            self._scheduler.send_home()
 
     def _take_backlog(self) -> None:
         home = self._scheduler.home
@@ -121,7 +126,7 @@ class Listener:
                 )
             connection.setblocking(False)
             client = Client(self._clients, connection, address)
-            if self._g is not home:
+            if self._g.current() is not home:
                 self._clients.add(client)
             if self._scheduler.here.g is home:
                 self._place(client)

@@ -57,6 +57,7 @@ class Service:
 
             catalogue.refresh()
             refcounts.defer(self._cost)
+            self.loop.decision.judges.warm_up()
 
     def protocol_maker(self) -> Callable[[Listener], Any]:
         """Each listener asks once, at home. It calls the result wherever a connection starts."""

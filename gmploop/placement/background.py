@@ -101,6 +101,11 @@ class Judges:
         """For home. The work needs no analyser, and nobody needs its result."""
         self._add(work).future.cancel()
 
+    def warm_up(self) -> None:
+        """For home. Do what the first analysis would, before anybody waits for it."""
+        _note_running_modules()
+        self.add_chore(_load)
+
     def load_analyser(self, waiting: Waiting) -> bool:
         """For home, if a task's first step is due. False while the import goes on."""
         if not _is_loaded():

@@ -69,12 +69,12 @@ class Decision:
     def __init__(self, scheduler: Scheduler, prepare_libraries: Callable[[], bool]) -> None:
         self.scheduler = scheduler
         self._prepare_libraries = prepare_libraries
-        self._weighs_costs = cost_rule_is_on()
+        self.weighs_costs = cost_rule_is_on()
         self.spans: dict[str, tuple[Verdict | None, str]] = {}
         """For reports: the verdict on heavy statements, and what else holds them. Home's."""
         self._announced: weakref.WeakSet[object] = weakref.WeakSet()  # Written by home.
-        self.judges = Judges(scheduler, has_budget=self._weighs_costs)
-        if self._weighs_costs:
+        self.judges = Judges(scheduler, has_budget=self.weighs_costs)
+        if self.weighs_costs:
             scheduler.monitor.duties.append(Crowding(scheduler).tick)
 
     def should_leave(self, verdict: Verdict, cost: Cost | None = None) -> bool:
@@ -130,22 +130,22 @@ class Decision:
             return "pure Python gains nothing with the GIL"
         if not is_allowed(verdict):
             return "needs the current task, which takes Python 3.14"
-        if alone and verdict.tiny and self._weighs_costs:
+        if alone and verdict.tiny and self.weighs_costs:
             return "too small to be worth moving"
         return ""
 
     def python_gains(self) -> bool:
         """Say whether code that neither blocks nor releases the GIL has a reason to leave."""
-        return runtime.runs_in_parallel() or not self._weighs_costs
+        return runtime.runs_in_parallel() or not self.weighs_costs
 
     # What has been measured.
 
     def is_worth_a_trip(self, cost: Cost) -> bool:
         """Code that has not been measured yet is given the chance."""
-        return not (self._weighs_costs and cost.known()) or cost.is_heavy()
+        return not (self.weighs_costs and cost.known()) or cost.is_heavy()
 
     def is_heavy(self, seconds: float, least: float = _HEAVY_SPAN) -> bool:
-        return seconds > least or not self._weighs_costs
+        return seconds > least or not self.weighs_costs
 
     def has_other_work(self, cost: Cost) -> bool:
         """Say whether anything could run at home while code of this cost is away."""
@@ -154,13 +154,13 @@ class Decision:
 
     def _is_worth_a_check(self, cost: Cost) -> bool:
         """Say whether code is worth the time that it takes to check its permit."""
-        is_measured = self._weighs_costs and cost.known() and not cost.sometimes_blocks()
+        is_measured = self.weighs_costs and cost.known() and not cost.sometimes_blocks()
         is_rare = cost.check_share < _RARE_CHECKS  # One check may serve many steps.
         return not is_measured or is_rare or cost.checking < max(cost.mean, LIGHT_STEP)
 
     def is_worth_trying(self, site: Site) -> bool:
         """Say whether a function's next task should be judged at all."""
-        if not self._weighs_costs:
+        if not self.weighs_costs:
             return True
         if site.is_trivial or site.strikes >= _MOST_STRIKES:
             return False
@@ -170,5 +170,5 @@ class Decision:
 
     def gains_alone(self, site: Site) -> bool:
         """Home waits for a task that only computes, so one of those gains only beside others."""
-        is_measured = self._weighs_costs and site.life.known()
+        is_measured = self.weighs_costs and site.life.known()
         return not is_measured or site.waits or site.cost.sometimes_blocks()

@@ -141,7 +141,7 @@ class Site:
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="connections leave home from 3.14 on")
 @pytest.mark.gmploop_only
 async def test_a_plain_context_shakes_hands_away_from_home():
-    asyncio.get_running_loop().decision._weighs_costs = False
+    asyncio.get_running_loop().decision.weighs_costs = False
     async with Site() as site:
         assert await site.threads(10) - {threading.get_ident()}
 

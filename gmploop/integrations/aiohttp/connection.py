@@ -217,7 +217,8 @@ class RequestHandler(replies.RequestHandler):
             return False
         # A connection that will stay away makes one trip for many requests.
         will_stay = self._gmp_moves < _FREE_MOVES or self._gmp_streak >= _STREAK
-        is_trip_free = will_stay and runtime.runs_in_parallel()
+        is_brief = self._request_count == 1 and self._gmp_listener.churn.stays_home
+        is_trip_free = will_stay and not is_brief and runtime.runs_in_parallel()
         return route.should_leave(is_trip_free=is_trip_free) and tls.may_leave_home(self.transport)
 
     def _undock(self, route: Route, wake: AnyHandle) -> None:

@@ -11,6 +11,7 @@ from gmploop.integrations.aiohttp.tables.server import (
     enter,
     handler_of,
     prepared,
+    require_stock_routing,
 )
 from gmploop.isolation import catalogue, judges
 from gmploop.isolation.domain.analysis import Analysis
@@ -87,16 +88,6 @@ def judge_route(
     return judges.conclude(judges.code_of(handler), run).verdict
 
 
-def _require_stock(analysis: Analysis, app: Any) -> None:
-    """The application, its router and its resources run in the framework's own frames."""
-    router = analysis.guards.item(vars(app), "_router")
-    resources = classes.instance_dict(router).get("_resources", ())
-    for cls in dict.fromkeys(map(type, (app, router, *resources))):
-        if catalogue.is_application_class(cls) and (names := lookup.overrides(analysis, cls)):
-            name = f"{classes.name_of(cls)}.{names[0]}"
-            analysis.refuse(name, f"relies on {name}, which replaces aiohttp's", "use a middleware")
-
-
 def _is_factory(middleware: Any) -> bool:
     """Whether it is in the old style: called with the application and a handler, to give one."""
     function = middleware.__func__ if type(middleware) is MethodType else middleware
@@ -134,7 +125,7 @@ def _serve(analysis: Analysis, route: Route) -> Value:
     for name in _RUN_FOR_EVERY_REQUEST:
         patches.watch(analysis, catalogue.locate(name))
     for app in route.apps:
-        _require_stock(analysis, app)
+        require_stock_routing(analysis, app)
     analysis.knows_context = not route.alone
     if not route.alone:
         chain = (*route.middlewares, ... if route.handler is None else route.handler)

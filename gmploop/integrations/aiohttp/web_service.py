@@ -92,6 +92,7 @@ class WebService(Service):
     def prepare(self) -> None:
         catalogue.refresh()
         prepare_for_threads()
+        self.loop.decision.judges.warm_up()
         # A verdict would go stale when aiohttp first replaces this None. So put in a time zone that
         # has expired already, which aiohttp never uses.
         if getattr(web_log.AccessLogger, "_cached_tz", ...) is None:

@@ -49,9 +49,9 @@ def note(analysis: Analysis, place: Place, name: str, why: str, fix: str = HAND_
     analysis.accesses.note_write(analysis, place)
 
 
-def has_plain_output(analysis: Analysis) -> bool:
+def has_plain_output(analysis: Analysis, name: str = "stdout") -> bool:
     """Whether `print` writes straight to a descriptor, and runs none of the program's code."""
-    stream = analysis.guards.item(vars(sys), "stdout")
+    stream = analysis.guards.item(vars(sys), name)
     if type(stream) is not io.TextIOWrapper or "write" in vars(stream):
         return False
     below = stream.buffer.raw if type(stream.buffer) is io.BufferedWriter else stream.buffer
