@@ -28,7 +28,6 @@ _TABLES = {
         "containers", "builtins", "standard", "functional", "system", "asyncio", "streams",
         "logging", "formats", "gmploop", "configparser", "decimal", "contextlib", "copying",
     ),
-    "asyncpg": ("asyncpg",),
     "bcrypt": ("bcrypt",),
     "jinja2": ("jinja2", "jinja2_runtime", "jinja2_filters"),
     "jwt": ("jwt",),

@@ -1,0 +1,1 @@
+"""All that gmploop knows of asyncpg. `table` is for the analyser, and the rest is the adapter."""

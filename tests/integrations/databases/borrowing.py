@@ -1,0 +1,57 @@
+"""What the tests of the database clients have in common."""
+
+import asyncio
+import functools
+import sys
+import threading
+
+import pytest
+
+import gmploop
+from support.loops import on_gmploop
+
+HOME = threading.get_ident()
+
+needs_a_task_per_thread = pytest.mark.skipif(
+    sys.version_info < (3, 14), reason="these clients ask for the current task"
+)
+
+
+@pytest.fixture(autouse=True)
+def no_cost_rule(monkeypatch):
+    monkeypatch.setenv("GMPLOOP_COST_RULE", "off")
+
+
+def expect(found, wanted):
+    """pytest's `assert` would keep a task at home."""
+    if found != wanted:
+        raise AssertionError(f"{found!r:.80} is not {wanted!r:.80}")
+
+
+def is_away():
+    return threading.get_ident() != HOME
+
+
+async def placed(function, first, *args):
+    """Give the result, and whether the task began on a worker."""
+    return is_away(), await functools.partial(function, first)(*args)
+
+
+async def at_home(function, *args):
+    asyncio.all_tasks()
+    return await function(*args)
+
+
+async def on_workers(function, arguments, *, beside=()):
+    """Run a task for each tuple of arguments, and more at home. Give the results of them all."""
+    away = [placed(function, *each) for each in arguments]
+    async with asyncio.timeout(30):
+        found = await asyncio.gather(*away, *(at_home(function, *each) for each in beside))
+    assert {where for where, _ in found[: len(away)]} == {on_gmploop()}, str(gmploop.report())
+    return [result for _, result in found[: len(away)]] + found[len(away) :]
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not await condition():
+            await asyncio.sleep(0.005)
