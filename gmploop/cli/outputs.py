@@ -105,9 +105,10 @@ class Outputs:
         return thread
 
     def _write_and_die(self, number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
+        signal.signal(number, signal.SIG_IGN)  # `timeout`, for one, sends it twice.
         with suppress(RuntimeError):  # No thread can be started.
             self._in_a_thread(self._write_all).join(_LONGEST_WRITING)
+        signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
 

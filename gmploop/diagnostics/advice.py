@@ -18,6 +18,7 @@ from gmploop.placement.gates.statements import awaits
 
 _MOST_LINES = 5
 _SIGNIFICANT = 0.04  # A share of all the time that was measured.
+_MINOR = 0.2  # A share of home's time.
 
 _PROCESSES = "To use more cores for it, run several processes."
 _NEEDS_PYTHON = "On this Python it cannot be freed. It takes free-threaded 3.14 or later."
@@ -26,8 +27,8 @@ _LEAVES = (
     " else to do."
 )
 _FREE = (
-    "Nothing in it keeps it home. It stays if each pass is too short to be worth moving, or if home"
-    " has nothing else to do. Larger pieces of work, several at a time, would leave."
+    "It is allowed to leave, but that did not pay. Each pass may be too short, too much of it may"
+    " be spent on shared data, or there was nothing to run beside it, or no core to run it on."
 )
 _MAIN_TASK = (
     "The main task does this one piece at a time. If the pieces do not depend on each other, give"
@@ -51,7 +52,7 @@ def hot_lines(findings: Findings, *, may_judge: bool = True) -> tuple[HotLine, .
             lines.append(
                 _without_repeats(_for_statement(findings, subject, spent, may_judge), lines)
             )
-        elif subject != ANALYSIS:
+        elif subject != ANALYSIS and spent.at_home > spent.away:
             lines.append(_without_repeats(_for_library(findings, subject, spent), lines))
     return tuple(lines)
 
@@ -64,7 +65,7 @@ def _without_repeats(line: HotLine, earlier: list[HotLine]) -> HotLine:
     return line
 
 
-def _as_a_whole(row: Row | None) -> tuple[list[Blocker], str]:
+def _as_a_whole(findings: Findings, spent: Spending, row: Row | None) -> tuple[list[Blocker], str]:
     """A library's own coroutines have no gates, so they leave only with their task or route."""
     if row is None or row.verdict != "home" or row.reason is None:
         return [], f"This cannot be freed, as the work is a library's own. {_PROCESSES}"
@@ -74,8 +75,11 @@ def _as_a_whole(row: Row | None) -> tuple[list[Blocker], str]:
         replace(each, fix=_ONE_EACH if _MOVE in each.fix else fixes.get(each.fix, each.fix))
         for each in blockers_in(row.reason)
     ]
-    why = f"A library's own work leaves only with all of {row.name}, so all of these have to go."
-    return blockers, f"{why} {_OTHERWISE}"
+    why = f"A library's own work leaves only with all of {row.name}"
+    is_minor = spent.at_home < sum(findings.samples.at_home.values()) * _MINOR
+    if is_minor and len(blockers) > 1:
+        return [], f"{why}, which {len(blockers)} things hold. That is not worth changing for this."
+    return blockers, f"{why}, so all of these have to go. {_OTHERWISE}"
 
 
 def _for_library(findings: Findings, name: str, spent: Spending) -> HotLine:
@@ -89,11 +93,8 @@ def _for_library(findings: Findings, name: str, spent: Spending) -> HotLine:
     rows = [row for row in findings.verdicts.values() if row.seconds_at_home or row.name in users]
     rows.sort(key=lambda row: -(row.seconds_at_home or 0.0))
     held = next((row for row in rows if row.verdict == "home" and row.reason), None)
-    blockers, advice = _as_a_whole(
-        held if name != OWN_WORK and runtime.runs_in_parallel() else None
-    )
-    if spent.away > spent.at_home:
-        blockers, advice = [], _LEAVES
+    held = held if name != OWN_WORK and runtime.runs_in_parallel() else None
+    blockers, advice = _as_a_whole(findings, spent, held)
     return HotLine("", 0, name, f"in {name}", spent.at_home, "", tuple(blockers), advice)
 
 
@@ -151,7 +152,7 @@ def _diagnose(
     callee = spent.callees.largest()
     is_in_library = span is None and callee is None and awaits(statement.node)
     if is_in_library or not statement.function.is_async:
-        return _as_a_whole(whole)
+        return _as_a_whole(findings, spent, whole)
     return _for_its_position(statement, spent, held_by, callee if may_judge else None)
 
 

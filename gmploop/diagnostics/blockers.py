@@ -60,10 +60,14 @@ def _blocker(reason: Reason) -> Blocker:
     if entry is None:
         why = reason.why if reason.file else f"{reason.name} {reason.why}"
         return Blocker(reason.file, reason.line, why, reason.fix)
-    package, name = package_of(entry.file), entry.function.partition(".")[0]
+    package, (name, _, method) = package_of(entry.file), entry.function.partition(".")
     why = f"uses {package}'s {name}, which gmploop cannot show to be safe on several threads"
     fix = (
         f"if you know that threads may use {package} at once, each with objects of its own, put"
         " only that work in a function marked @gmploop.parallel"
     )
+    if method not in ("", "__init__", "__new__"):  # The object may be one that tasks share.
+        fix = (
+            f"use it after the heavy work, in a statement of its own. Or make a new one, and {fix}"
+        )
     return Blocker(calls[-1].file, calls[-1].line, why, fix)

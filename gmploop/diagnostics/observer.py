@@ -51,7 +51,7 @@ class Observer:
             self.home_time.tick,
             self._gil_warning.tick,
             self._stall_warning.tick,
-            self._saturation_warning.tick,
+            *([] if self.sampler else [self._saturation_warning.tick]),  # Or a report is coming.
             *schedtrace.duties_for(loop, self.home_time),
         ]
         self._check: VerdictCheck | None = None

@@ -22,6 +22,7 @@ from gmploop.diagnostics import source_files, stacks
 from gmploop.diagnostics.stacks import CUT, Line
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.clock import monotonic
+from gmploop.scheduler.threads import CachedThread
 
 if TYPE_CHECKING:
     from gmploop.io.services import Service
@@ -234,6 +235,8 @@ def _work_of(
         return _work_in(stack)
     if whole := stacks.ask_for_stack(thread):
         return _work_in(whole)
+    if isinstance(thread, CachedThread) and thread.m is None:
+        return Work((), ANALYSIS, "", None)
     work = _work_in(stack[:-1])
     return work and work._replace(permit=permits.get(thread.ident or 0, ""))
 

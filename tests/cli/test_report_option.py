@@ -98,3 +98,15 @@ def test_another_loop_is_named_once(tmp_path, loop):
     write(tmp_path, "other.py", source)
     (line,) = complaints(command(tmp_path, "run", "other.py"))
     assert line.startswith(f"gmploop: not in use: the program chose {package}'s loop")
+
+
+def test_a_server_that_spawns_workers_is_told_at_once(tmp_path):
+    write(tmp_path, "sanic.py", "")
+    source = """
+        import multiprocessing, sanic
+        if __name__ == "__main__":
+            (worker := multiprocessing.get_context("spawn").Process(target=int)).start()
+            worker.join()
+    """
+    write(tmp_path, "server.py", source)
+    assert "--single-process" in command(tmp_path, "run", "server.py").stderr
