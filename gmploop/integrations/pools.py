@@ -144,6 +144,11 @@ def is_shared(pool: object) -> bool:
     return id(pool) in _shared
 
 
+def lock_of(pool: object) -> threading.RLock:
+    """For a library that has a place for a lock."""
+    return _shared[id(pool)].lock
+
+
 def at_home(callback: Function, *args: object) -> None:
     """Call something now if this is home, and otherwise have home call it soon."""
     if is_away():

@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from dataclasses import replace
 from typing import Any
 
 from gmploop.integrations.aiohttp.tables.server import WEBSOCKET
@@ -27,7 +28,9 @@ RESPONSE = Kind(
     methods={
         **context(results.first),
         **each("read text wait_for_close", WAITS),
-        "json": Rule(lambda call: results.mixed(call) - call.first, awaitable=True),
+        "json": Rule(
+            lambda call: results.mixed(replace(call, seen=call.seen - call.first)), awaitable=True
+        ),
         **each("raise_for_status release close get_encoding", INERT),
     },
     attributes={

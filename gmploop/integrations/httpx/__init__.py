@@ -1,0 +1,1 @@
+"""httpx's `AsyncClient`: `table` describes it, and `connections` shares its pool."""

@@ -1,0 +1,124 @@
+"""Shares an `AsyncClient` between threads: httpcore's pool, the TLS context and the cookies.
+
+httpcore offers an idle connection to every request that waits, and they race for it. Here only the
+first is offered it, so that nothing but the pool itself needs the lock.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from importlib import import_module
+from typing import Any
+
+from gmploop.integrations import pools
+
+Function = Callable[..., Any]
+
+_httpx = sys.modules["httpx"]
+_httpcore = import_module("httpcore")
+_Pool = _httpcore.AsyncConnectionPool
+_Request = _httpcore._async.connection_pool.AsyncPoolRequest
+_QUESTIONS = "is_available", "is_idle", "has_expired"  # Of a lent connection, each gives False.
+
+POOLS = pools.Adapter()
+POOLS.await_calls(_Pool.handle_async_request)
+POOLS.lock(_Pool, "aclose", recalls=True)
+
+
+def _pool_of(request: object) -> object:
+    return vars(request).get("pool")
+
+
+def _transport_of(connection: Any) -> Any:
+    if connection._connection is None:
+        return None
+    stream = connection._connection._network_stream._stream
+    return getattr(stream, "transport_stream", stream)._transport
+
+
+@POOLS.when_shared
+def _begin(pool: Any) -> None:
+    pool._optional_thread_lock = pools.lock_of(pool)
+    for connection in pool._connections:
+        _lend(connection)
+    _take_stock(pool)
+
+
+def _lend(connection: object) -> None:
+    vars(connection).update(dict.fromkeys(_QUESTIONS, bool))
+
+
+def _take_stock(pool: Any) -> None:
+    """Find the connections whose requests have ended."""
+    busy = set()
+    for request in pool._requests:
+        request.pool = pool
+        busy.add(request.connection)
+    for connection in pool._connections:
+        if connection.is_idle is bool and connection not in busy:
+            for name in _QUESTIONS:
+                delattr(connection, name)
+            pools.put_back(_transport_of(connection))
+
+
+@POOLS.around(_Pool, "_assign_requests_to_connections")
+def _assign(assign: Function, pool: Any) -> Any:
+    _take_stock(pool)
+    return assign(pool)
+
+
+@POOLS.around(_Request, "assign_to_connection", pool_of=_pool_of)
+def _offer(offer: Function, request: Any, connection: Any) -> None:
+    _lend(connection)
+    offer(request, connection)
+
+
+@POOLS.around(_Request, "wait_for_connection", pool_of=_pool_of)
+async def _wait(wait: Function, request: Any, **options: Any) -> Any:
+    connection = await wait(request, **options)
+    pools.take(_transport_of(connection))
+    return connection
+
+
+# Each new connection sets its context's protocols, which frees what another may be copying.
+CONTEXTS = pools.Adapter()
+CONTEXTS.lock(
+    _httpcore.AsyncHTTPConnection,
+    "_connect",
+    pool_of=lambda each: each._ssl_context if each._origin.scheme in (b"https", b"wss") else None,
+)
+
+
+@POOLS.replace(_httpx._client.BaseClient, "_merge_cookies")
+@POOLS.replace(_httpx._client.BaseClient, "_build_redirect_request")
+def _copy_cookies(copy: Function, client: Any, *args: Any) -> Any:
+    """A jar takes its own lock to store a response's cookies, but not to list them."""
+    if type(jar := client.cookies.jar) is not CookieJar:
+        return copy(client, *args)
+    with vars(jar)["_cookies_lock"]:
+        return copy(client, *args)
+
+
+def obstacle(client: Any) -> str:
+    """Say what keeps the users of a client at home, or nothing."""
+    if client is None or client.is_closed:
+        return "is closed"
+    transport, jar = client._transport, client.cookies.jar
+    if any(client.event_hooks.values()) or type(client.auth) not in (type(None), _httpx.BasicAuth):
+        return "has event hooks, or an auth flow of its own"
+    if type(transport) is not _httpx.AsyncHTTPTransport or any(client._mounts.values()):
+        return "has a proxy, or a transport of its own"
+    pool = transport._pool
+    if type(pool) is not _Pool or pool._http2 or pool._proxy:
+        return "has a proxy, or uses HTTP/2"
+    if type(jar) is not CookieJar or type(vars(jar)["_policy"]) is not DefaultCookiePolicy:
+        return "has a cookie jar of its own"
+    backend = pool._network_backend
+    parts = client, transport, pool, backend, jar
+    if type(backend) is not _httpcore._backends.auto.AutoBackend or any(
+        callable(each) for part in parts for each in vars(part).values()
+    ):
+        return "was given a function or a backend"
+    return ""
