@@ -1,7 +1,6 @@
 """Load a server of your own with virtual users on every core.
 
-Each user is a plain task with its own ClientSession. It shares nothing but a channel, over which
-it reports a few times a second.
+The users are plain tasks. They share one ClientSession, and add to the same statistics.
 """
 
 import argparse
@@ -9,6 +8,7 @@ import asyncio
 import statistics
 import sys
 import time
+from collections import Counter
 
 import aiohttp
 
@@ -17,52 +17,42 @@ import gmploop
 REPORT_SECONDS = 0.25
 TIMEOUT_SECONDS = 10
 
-Report = tuple[tuple[float, ...], int]  # The latencies of the successes, and the error count.
+latencies: list[float] = []
+errors: Counter[str] = Counter()
 
 
-async def succeeds(session: aiohttp.ClientSession, url: str) -> bool:
-    try:
-        async with session.get(url) as response:
-            await response.read()
-            return response.ok
-    except (aiohttp.ClientError, TimeoutError):
-        return False
-
-
-async def user(url: str, deadline: float, reports: gmploop.Chan[Report]) -> None:
-    timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
-    async with aiohttp.ClientSession(timeout=timeout) as session:
-        while time.monotonic() < deadline:
-            latencies, errors = [], 0
-            report_at = min(deadline, time.monotonic() + REPORT_SECONDS)
-            while (started := time.monotonic()) < report_at:
-                if await succeeds(session, url):
-                    latencies.append(time.monotonic() - started)
-                else:
-                    errors += 1
-            await reports.send((tuple(latencies), errors))
+async def user(session: aiohttp.ClientSession, url: str, deadline: float) -> None:
+    while (started := time.monotonic()) < deadline:
+        try:
+            async with session.get(url) as response:
+                await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            errors[type(error).__name__] += 1
+            continue
+        if response.ok:
+            latencies.append(time.monotonic() - started)
+        else:
+            errors[f"status {response.status}"] += 1
 
 
 async def main(url: str, users: int, seconds: float) -> int:
-    reports = gmploop.Chan[Report](users)
-    started = time.monotonic()
-    crowd = asyncio.gather(*(user(url, started + seconds, reports) for _ in range(users)))
-    crowd.add_done_callback(lambda _: reports.close())
-
-    latencies: list[float] = []
-    errors, shown_at = 0, started
-    async for new_latencies, new_errors in reports:
-        latencies += new_latencies
-        errors += new_errors
-        if time.monotonic() - shown_at >= REPORT_SECONDS:
-            shown_at = time.monotonic()
-            progress = f"{shown_at - started:5.1f} s  {len(latencies)} requests  {errors} errors"
+    connector = aiohttp.TCPConnector(limit=users)
+    timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
+    async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
+        started = time.monotonic()
+        crowd = asyncio.gather(*(user(session, url, started + seconds) for _ in range(users)))
+        while not crowd.done():
+            await asyncio.wait([crowd], timeout=REPORT_SECONDS)
+            elapsed = time.monotonic() - started
+            progress = f"{elapsed:5.1f} s  {len(latencies)} requests  {errors.total()} errors"
             print(progress, end="\r", file=sys.stderr, flush=True)
-    await crowd
+        await crowd
     print(file=sys.stderr)
 
-    rate = len(latencies) / (time.monotonic() - started)
-    print(f"{len(latencies)} requests, {errors} errors, {rate:.0f} a second")
+    rate = len(latencies) / elapsed
+    print(f"{len(latencies)} requests, {errors.total()} errors, {rate:.0f} a second")
+    for kind, count in errors.most_common():
+        print(f"{count} of {kind}")
     if len(latencies) > 1:
         cuts = statistics.quantiles(latencies, n=100, method="inclusive")
         print("  ".join(f"p{rank} {cuts[rank - 1] * 1000:.2f} ms" for rank in (50, 90, 99)))

@@ -9,9 +9,10 @@ A request passes through these modules, in this order:
 4. `excursions` and `stand_ins` send a handler away alone, when its connection must stay home.
 5. `prompt` and `replies` are shortcuts for the start and the end of a request.
 
-Beside them, `apps` reads an app's structure, `parsers` makes the C parsers safe for threads, and
-`previews` serves `gmploop explain`. `versions` and `originals` say whether this aiohttp is one that
-the rest was written against, so they are asked before the rest is imported.
+Beside them, `apps` reads an app's structure, `parsers` makes the C parsers safe for threads,
+`connectors` shares a client's session, and `previews` serves `gmploop explain`. `versions` and
+`originals` say whether this aiohttp is one that the rest was written against, so they are asked
+before the rest is imported.
 """
 
 from __future__ import annotations
@@ -19,14 +20,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gmploop.compat.versions import unread
 from gmploop.io.services import HomeService, Service
 from gmploop.io.task_loop import TaskLoop
-
-if TYPE_CHECKING:
-    from gmploop.integrations.aiohttp.previews import AppPreview
 
 TABLES: Mapping[str, tuple[str, ...]] = {
     "aiohttp": (f"{__name__}.tables.server", f"{__name__}.tables.client"),
@@ -59,12 +57,3 @@ def _guard_parsers() -> None:
         from gmploop.integrations.aiohttp import parsers
 
         parsers.install()
-
-
-def preview(app: object, options: dict[str, Any], *, startup: bool) -> AppPreview | None:
-    web = sys.modules.get("aiohttp.web")
-    if web is None or not isinstance(app, web.Application | web.AppRunner):
-        return None
-    from gmploop.integrations.aiohttp.previews import AppPreview
-
-    return AppPreview(app, options, startup=startup)
