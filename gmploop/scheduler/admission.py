@@ -84,7 +84,7 @@ class Admission:
             m.sweep.dissolve()
             scheduler.wake(m.p)  # It may be another M's by now.
             scheduler.offer(m.p.backlog(monotonic()))
-        if pins.would_hold_up(permit):
+        if m.pins and pins.is_slow(permit):
             self.refused_by = pins.NextM(m)
             return False
         if computes_for_long(permit) and only_long_steps(scheduler):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from gmploop.scheduler import forking
@@ -41,6 +42,7 @@ class M:
         # Its own thread writes these. Home and the monitor read them as hints.
         self.thread = 0
         self.clock: CpuClock | None = None
+        self.pins: Collection[object] = ()  # Its thread's.
         self.g: G = scheduler.home  # The one in its step, or about to be released.
         self.in_step = False
         self.started = 0.0  # When the step began.

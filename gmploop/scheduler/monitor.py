@@ -124,11 +124,14 @@ class Monitor:
             if not m.has_p and same_step == started and now - since < 2 * _LONGEST_TICK:
                 self._seen[m] = (started, since)
                 continue
-            blocked = m.clock.stood_still(now - since) and same_step == started
+            is_still = m.clock.stood_still(now - since) and same_step == started
             # A thread that waits for a CPU looks blocked too. Code that cannot block is doing that.
-            blocked = blocked and (permit := m.permit) is not None and permit.may_block
+            blocked = is_still and (permit := m.permit) is not None and permit.may_block
             self._seen[m] = (started, now)
-            if m.has_p:
+            computes_on = not is_still and now - started > LONGEST_STEP_WITH_P
+            if m.has_p and m.pins and not (blocked or computes_on):
+                acted |= self._share(m.p)  # The next M would only wait for this one's errands.
+            elif m.has_p:
                 acted |= self._relieve(m, now - started, blocked=blocked)
             elif blocked and scheduler.blocked.enter(cost := _cost_of(m)):
                 scheduler.workers.change_lane(m, scheduler.blocked, cost)

@@ -7,10 +7,11 @@ wherever its G goes meanwhile:
 - A piece that falls due on another thread is an *errand*. The pin's thread runs it between two
   steps, in the name of the caller, which waits. So to everybody else, the caller has run it.
 
-Two more make errands rare and brief:
+Three more make errands rare and brief:
 
 - A G with a pin is not stolen, and is sent back to the P whose M has its thread.
 - A thread that has pins begins no step that may be slow. It leaves its P and that G to a new M.
+- It loses its P in a step only if that blocks, or computes for very long.
 """
 
 from __future__ import annotations
@@ -174,11 +175,9 @@ def place_of(g: G) -> P | None:
     return m.p if m is not None and m.has_p else None
 
 
-def would_hold_up(permit: Permit) -> bool:
-    """Say whether a step on these terms could keep the calling thread from its errands."""
-    thread, cost = threads.this.thread, permit.cost
-    if thread is None or not thread.pins:
-        return False
+def is_slow(permit: Permit) -> bool:
+    """Say whether a step on these terms could keep a thread from its errands."""
+    cost = permit.cost
     may_block = permit.may_block and (cost.sometimes_blocks() or not cost.known())
     return may_block or cost.mean > LONG_STEP
 

@@ -233,6 +233,8 @@ def run_as(m: M | None) -> None:
     """Note which M the calling thread is, if any."""
     if this.thread is not None:
         this.thread.m = m
+        if m is not None:
+            m.pins = this.thread.pins
 
 
 def wait_for_frees(makers: Iterable[CachedThread | None], dropped: float) -> None:

@@ -136,6 +136,17 @@ def test_a_blocking_step_holds_up_no_pinned_call(loop):
     assert all(len(set(call.threads)) == 1 for call in calls)
 
 
+def test_a_thread_with_pins_keeps_its_p_while_it_waits_for_a_core(loop):
+    async def main():
+        await resume_all([call])
+        await resume_all([call], lambda: time.sleep(0.05))  # Its permit says that it cannot block.
+        await resume_all([call], last=True)
+
+    call = Call(loop)
+    loop.run_until_complete(main())
+    assert not call.errands
+
+
 def test_slow_calls_keep_a_bounded_number_of_threads(loop, monkeypatch):
     async def main():
         for call in calls:
