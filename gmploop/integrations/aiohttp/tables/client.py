@@ -5,6 +5,7 @@ import weakref
 from dataclasses import replace
 from typing import Any
 
+from gmploop.integrations.aiohttp import prepare_for_threads
 from gmploop.integrations.aiohttp.tables.server import WEBSOCKET
 from gmploop.integrations.aiohttp.versions import READ_AGAINST
 from gmploop.isolation import catalogue, results
@@ -91,6 +92,7 @@ def _connecting(returns: Result) -> Rule:
     def connect(call: Call) -> Value:
         analysis = call.analysis
         results.forbid_callbacks(call)
+        prepare_for_threads()  # It replaces code, which would make the verdict stale.
         for atom in call.first:
             if type(atom) is Constant and catalogue.kind_of(type(atom.target)) is SHARED_SESSION:
                 _share(analysis, atom.target)
