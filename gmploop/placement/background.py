@@ -51,6 +51,8 @@ class Waiting(NamedTuple):
     looks_blocking: Callable[[], bool]
     other_timers: Callable[[], list[Timers]]
     """Those that are set, but not yet in home's heap."""
+    is_one_of_many: bool = False
+    """Home may as well run the task meanwhile, since others like it will use the verdict."""
 
 
 class _Job(Generic[T]):
@@ -158,6 +160,8 @@ class Judges:
         if alarm := signal.getitimer(signal.ITIMER_REAL)[0]:  # Its handler may raise in the task.
             timer = min(timer, monotonic() + alarm)
         self._has_had_news = self._has_had_news or home.has_events()
+        if self._has_budget and waiting.is_one_of_many and not waiting.looks_blocking():
+            return since
         if not self._has_budget or (timer == inf and not self._has_had_news):
             return inf
         least = _MOMENT

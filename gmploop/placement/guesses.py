@@ -35,6 +35,10 @@ def looks_trivial(code: CodeType) -> bool:
     return calls <= sleeps
 
 
+def may_wait(code: CodeType) -> bool:
+    return dis.opmap["SEND"] in recompiled.original(code).co_code[::2]
+
+
 def looks_blocking(coro: Any, arguments: Iterable[object]) -> bool:
     """Say whether a new coroutine, or code near it, names `time.sleep` or a network client."""
     functions = [(coro.cr_code, coro.cr_frame.f_globals, list(arguments))]

@@ -11,7 +11,7 @@ import sys
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from gmploop.placement.guesses import looks_trivial
+from gmploop.placement.guesses import looks_trivial, may_wait
 from gmploop.scheduler.cost import Cost
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Site:
         self.is_trivial = not working
         # Whether its tasks may be given coroutines. That is learnt from the first of them.
         self.wraps = len(codes) > 1 or codes[0] is _WAIT_FOR
+        self.has_one_step = not any(map(may_wait, codes))
         self.verdict: Verdict | None = None  # The latest, for reports.
         self.looks_blocking: bool | None = None  # A guess, made when it is first needed.
         self.waits = False  # Whether one of its tasks has had timers or sockets of its own.

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from gmploop.isolation import Verdict
 
 _MOST_SITES = 4096
+_CROWD = 16  # Handles in home's FIFO, for each P. A task has two.
 # The task, its first step, and the call that counts. Any other holder could see what the task sets.
 _HOLDERS_OF_A_CONTEXT = 3
 
@@ -105,7 +106,12 @@ class Placement:
         analyse: Callable[[Callable[[], Any]], Any] = call
         if self._scheduler.here.g is self._scheduler.home:
             judges = self._decision.judges
-            waiting = Waiting(partial(_looks_blocking, site, coro), partial(_timers_of, batch))
+            is_crowded = len(self._scheduler.home.ready) > _CROWD * self._scheduler.procs
+            waiting = Waiting(
+                partial(_looks_blocking, site, coro),
+                partial(_timers_of, batch),
+                is_one_of_many=is_crowded and site.has_one_step,
+            )
             if not judges.load_analyser(waiting):
                 return None
             analyse = partial(judges.while_waiting, waiting)

@@ -280,7 +280,6 @@ def test_an_optional_module_that_turns_up_voids_the_verdict(tmp_path, monkeypatc
     assert not verdict.holds()
 
 
-AWAITS_ROUTING = pytest.mark.xfail(reason="any override holds every route")
 STATIC = """
 BOX = []
 class Files(web.StaticResource):
@@ -302,7 +301,6 @@ app.router.register_resource(files := Files("/files", ".", name="files"))
         ("def url_for(self, **_): BOX.append(BOX)", "request.app.router['files'].url_for()", False),
     ],
 )
-@AWAITS_ROUTING
 def test_a_handler_beside_a_static_resource(member, body, is_isolated):
     program = load(f"{STATIC.format(member)}---\n{body}\n")
     verdict = judge_handler(program, loggers=[program.aiohttp.log.server_logger])
@@ -318,7 +316,6 @@ def test_a_handler_beside_a_static_resource(member, body, is_isolated):
         ("def _resolve_path_to_response(self, path): BOX.append(BOX)", False),
     ],
 )
-@AWAITS_ROUTING
 def test_the_route_of_a_static_resource(member, is_isolated):
     verdict = judge_handler(load(f"{STATIC.format(member)}subject = files._handle\n"))
     assert (verdict.level is not Level.HOME) == is_isolated, verdict.reason
