@@ -14,7 +14,12 @@ from typing import NamedTuple
 _PART = re.compile(r"([A-Za-z][\w.-]*) (\d+(?:\.\d+)*)(?: to (\d+(?:\.\d+)*))?")
 _OUR_OWN = "this version"
 """The statement of versions for gmploop's own code, which needs no check."""
-_IMPORTED_AS = {"attrs": "attr", "pillow": "PIL", "pyjwt": "jwt", "pyyaml": "yaml"}
+_IMPORTED_AS = {
+    "argon2_cffi": "argon2", "attrs": "attr", "beautifulsoup4": "bs4",
+    "markdown_it_py": "markdown_it", "pillow": "PIL", "pyjwt": "jwt", "pymongo": "bson",
+    "pynacl": "nacl", "python_dateutil": "dateutil", "python_jose": "jose",
+    "python_slugify": "slugify", "pyyaml": "yaml",
+}  # fmt: skip
 
 
 class Range(NamedTuple):

@@ -28,10 +28,13 @@ The folders:
   or `vouching`. `live` and `lookup` bring in existing objects and classes. `escapes`, `blocking`
   and `patches` check what leaves the code, its blocking calls, and monkeypatches. These recurse as
   Python does, so they import one another as modules, and use one another only inside functions.
-- `libraries/` has the tables. Those of a framework are with its integration.
+- `entries/` describes most libraries, as data. `libraries/` has the tables of the standard library,
+  and of the libraries that need more than an entry can say.
+  Those of a framework are with its integration.
 """
 
 from gmploop.isolation.catalogue import register
+from gmploop.isolation.entries.entry import Entry, EntryError
 from gmploop.isolation.facts.marks import declare_threadsafe, trust
 from gmploop.isolation.facts.plain import is_immutable, is_plain
 from gmploop.isolation.facts.survey import note_running_modules
@@ -43,6 +46,8 @@ from gmploop.isolation.verdict import NOT_JUDGED, Level, Reason, Verdict
 
 __all__ = [
     "NOT_JUDGED",
+    "Entry",
+    "EntryError",
     "Level",
     "Reason",
     "Verdict",

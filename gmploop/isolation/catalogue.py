@@ -19,6 +19,8 @@ from typing import Any
 from gmploop import registry
 from gmploop.compat import versions
 from gmploop.compat.asyncio_internals import BOUND_CLASSES
+from gmploop.isolation.entries.entry import Entry
+from gmploop.isolation.entries.shipped import ENTRIES
 from gmploop.isolation.facts import classes, marks
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.rules import Kind, Library, LiveRequest, Refusal, Result, Rule
@@ -28,19 +30,14 @@ _TABLES = {
         "containers", "builtins", "standard", "functional", "system", "asyncio", "streams",
         "logging", "formats", "gmploop", "configparser", "decimal", "contextlib", "copying",
     ),
-    "bcrypt": ("bcrypt",),
     "jinja2": ("jinja2", "jinja2_runtime", "jinja2_filters"),
-    "jwt": ("jwt",),
     "markupsafe": ("markupsafe",),
     "msgspec": ("msgspec",),
     "numpy": ("numpy",),
-    "orjson": ("json_libraries",),
     "PIL": ("pillow",),
     "prometheus_client": ("prometheus_client",),
     "pydantic": ("pydantic",),
     "requests": ("requests",),
-    "ujson": ("json_libraries",),
-    "yaml": ("yaml",),
 }  # fmt: skip
 """The modules of `libraries`, by the import that makes them relevant."""
 
@@ -68,6 +65,8 @@ _not_loaded = {
     package: tuple(f"{__package__}.libraries.{table}" for table in tables)
     for package, tables in _TABLES.items()
 } | registry.tables
+_waiting = {entry.name: entry for entry in ENTRIES}
+"""The entries whose libraries have not been imported."""
 _in_force: list[tuple[Library, bool]] = []
 """The tables whose libraries are in range so far, each with whether it came from `register`."""
 _unread: dict[str, str] = {}
@@ -77,6 +76,8 @@ _pending: dict[str, list[tuple[str, dict[int, Any], object]]] = {}
 _alive: list[object] = []
 """Keeps the described objects, whose identities are the keys of the indexes below."""
 _functions: dict[int, Rule | Refusal] = {}
+_families: dict[int, Rule | Refusal] = {}
+_refused: dict[str, Refusal] = {}
 _instances: dict[int, Kind] = {}
 _scalars: dict[int, bool] = {}
 _scalar_hooks: dict[int, Result] = {}
@@ -90,6 +91,7 @@ _function_types: set[int] = set()
 """The types of described functions, such as numpy's `ufunc`."""
 _analysed: set[str] = set()
 _packages: set[str] = set()
+registered: list[Entry] = []
 plain_methods: dict[str, Rule] = {}
 scalar_methods: set[str] = set()
 blocking_modules: set[str] = set()
@@ -104,6 +106,7 @@ def _entries(library: Library) -> Iterator[tuple[str, dict[int, Any], Any]]:
     """Each name in a table that describes something, with its index and its entry."""
     sections: list[tuple[dict[int, Any], Any]] = [
         (_functions, library.functions),
+        (_families, library.families),
         (_instances, library.instances),
         (_scalars, dict.fromkeys(library.scalars, True)),
         (_scalar_hooks, library.scalar_hooks),
@@ -115,20 +118,21 @@ def _entries(library: Library) -> Iterator[tuple[str, dict[int, Any], Any]]:
     return ((name, index, each) for index, entries in sections for name, each in entries.items())
 
 
-def _describe(library: Library, *, registered: bool = False) -> None:
+def _describe(library: Library, *, is_registered: bool = False) -> None:
     """Add a table. Its entries take effect as their modules are imported."""
     global _modules_seen
     home_bound: list[Any] = [(name, _home_bound, True) for name in library.home_bound]
     with _lock:
-        _in_force.append((library, registered))
+        _in_force.append((library, is_registered))
         _packages.update(library.packages)
+        _refused.update(library.refused)
         blocking_modules.update(library.blocking_modules)
         plain_methods.update(library.plain_methods)
         _analysed.update(library.analysed)
         for name, index, entry in (*_entries(library), *home_bound):
             module, _, path = name.partition(":")
             if "<locals>" in path:
-                _inner_functions[name] = entry
+                _inner_functions[name.replace(":<locals>.", ":")] = entry
             else:
                 _pending.setdefault(module, []).append((path, index, entry))
         _modules_seen = 0
@@ -140,7 +144,7 @@ def _withdraw(library: Library, why: str) -> None:
     _analysed.difference_update(library.analysed)
     for name, index, entry in _entries(library):
         module, _, path = name.partition(":")
-        _inner_functions.pop(name, None)
+        _inner_functions.pop(name.replace(":<locals>.", ":"), None)
         with suppress(KeyError, ValueError):
             _pending[module].remove((path, index, entry))
         target = _locate(sys.modules.get(module), path)
@@ -153,16 +157,30 @@ def _withdraw(library: Library, why: str) -> None:
 def _check_versions() -> None:
     """Any import may bring in a library that a table relies on."""
     in_range = []
-    for library, registered in _in_force:
-        if why := versions.unread(library.read_against, trust_unversioned=registered):
+    for library, is_registered in _in_force:
+        if why := versions.unread(library.read_against, trust_unversioned=is_registered):
             _withdraw(library, why)
         else:
-            in_range.append((library, registered))
+            in_range.append((library, is_registered))
     _in_force[:] = in_range
 
 
-def register(library: Library) -> None:
-    """Add a table from outside gmploop, and make the verdicts reached without it stale."""
+def _table_of(entry: Entry) -> Library:
+    from gmploop.isolation.entries import tables  # It needs this module.
+
+    return tables.table_of(entry)
+
+
+def _is_installed(entry: Entry) -> bool:
+    """An application's own module may have a library's name, but it has no version."""
+    return versions.installed(versions.parse(entry.read_against)[0]) != ""
+
+
+def register(library: Entry | Library) -> None:
+    """Add an entry or a table from outside gmploop, and make earlier verdicts stale."""
+    if isinstance(library, Entry):
+        registered.append(library)
+        library = _table_of(library)
     if library.packages and library.read_against[:1].isdigit():  # One package needs no name.
         library = replace(library, read_against=f"{library.packages[0]} {library.read_against}")
     named = {part.module for part in versions.parse(library.read_against)}
@@ -172,9 +190,10 @@ def register(library: Library) -> None:
             f" give the version of {library.packages[0]}, under the name that imports it"
         )
     with _lock:
-        for package in library.packages:
-            _unread.pop(package, None)
-        _describe(library, registered=True)
+        for package in (*library.packages, *library.refused):
+            for known in _unread, _waiting, _refused:
+                known.pop(package, None)
+        _describe(library, is_registered=True)
     marks.outdate_verdicts()
 
 
@@ -243,6 +262,11 @@ def _resolve(module: str) -> None:
         _pending[module] = patched
 
 
+def _is_being_imported(module: str) -> bool:
+    specification = classes.instance_dict(sys.modules.get(module)).get("__spec__")
+    return bool(classes.instance_dict(specification).get("_initializing"))
+
+
 def refresh() -> None:
     """Load the tables of whatever has been imported since the last call."""
     global _modules_seen
@@ -252,11 +276,13 @@ def refresh() -> None:
         for trigger in [trigger for trigger in _not_loaded if trigger in sys.modules]:
             for table in _not_loaded.pop(trigger):
                 _describe(importlib.import_module(table).LIBRARY)
-        count = len(sys.modules)
+        for name in [name for name in _waiting if name in sys.modules]:
+            if not _is_being_imported(name) and _is_installed(entry := _waiting.pop(name)):
+                _describe(_table_of(entry))
+        count = len(sys.modules) if _waiting.keys().isdisjoint(sys.modules.copy()) else 0
         _check_versions()
         for module in [module for module in _pending if module in sys.modules]:
-            specification = classes.instance_dict(sys.modules[module]).get("__spec__")
-            if not classes.instance_dict(specification).get("_initializing"):
+            if not _is_being_imported(module):
                 _resolve(module)
             if module in _pending:
                 count = 0  # It is half imported, or patched for now: look again next time.
@@ -301,9 +327,16 @@ def rule_for(target: object) -> Rule | Refusal | None:
     rule = _functions.get(id(target))
     if rule is None and (why := _why_unread(target)):
         return Refusal(f"is unknown: {why}", INSTALL)
-    if rule is None and type(target) is types.FunctionType:
-        return _inner_functions.get(f"{classes.module_of(target)}:{target.__code__.co_qualname}")
-    return rule
+    if rule is not None:
+        return rule
+    module = classes.module_of(target)
+    if type(target) is types.FunctionType:
+        rule = _inner_functions.get(f"{module}:{target.__code__.co_qualname}")
+    elif classes.is_class(target) and classes.inherits(target, BaseException):
+        return None
+    elif classes.is_class(target) and is_library(module):
+        rule = next(filter(None, map(_families.get, map(id, classes.mro(target)))), None)
+    return rule or _refused.get(module.partition(".")[0])
 
 
 def is_analysed(code: types.CodeType, namespace: dict[str, Any]) -> bool:
@@ -376,8 +409,12 @@ def is_known_by_identity(cls: type) -> bool:
 
 def is_application_class(cls: type) -> bool:
     module = classes.module_of(cls)
-    # `make_dataclass` and `type()` may leave a class with the name of the module that made it.
-    generated = module in ("types", "abc") and cls not in vars(sys.modules[module]).values()
+    # `make_dataclass`, `type()` and a library's metaclass may leave a class with the name of the
+    # module that made it.
+    is_made = module in ("types", "abc") or (
+        id(type(cls)) in _metaclasses and classes.mro(cls)[1:] == (object,) and is_library(module)
+    )
+    generated = is_made and cls not in classes.instance_dict(sys.modules.get(module)).values()
     is_python = generated or module in _analysed or not is_library(module)
     return is_python and not classes.is_compiled(cls)
 

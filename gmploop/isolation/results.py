@@ -9,6 +9,7 @@ from gmploop.isolation.domain.values import (
     Constant,
     Literal,
     Method,
+    Own,
     Value,
     join,
 )
@@ -39,9 +40,12 @@ def mixed(call: Call) -> Value:
 
 
 def computed(call: Call) -> Value:
-    """A number, unless the application's own objects took part in the arithmetic."""
+    """A number, unless objects of the application's or of an entry took part in the arithmetic."""
     instances = [cls for atom in call.seen if (cls := atom.cls)]
-    return mixed(call) if any(map(catalogue.is_application_class, instances)) else SCALAR
+    if any(map(catalogue.is_application_class, instances)):
+        return mixed(call)
+    described = (atom for atom in call.seen if type(atom) is Own and atom.kind)
+    return SCALAR.union(a for a in described if a.kind and "__abs__" in a.kind.methods)
 
 
 def shifted(call: Call) -> Call:

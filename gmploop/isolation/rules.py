@@ -1,4 +1,4 @@
-"""The format of the library tables. `docs/isolation.md` shows how to write an entry."""
+"""The format of the library tables. Most libraries need only one of `entries`."""
 
 from __future__ import annotations
 
@@ -126,6 +126,8 @@ class Kind:
     """Existing instances are thread-safe, and hooks need to know which one they have."""
     with_subclasses: bool = False
     """Known by identity, as are instances of subclasses, whose own attributes come first."""
+    never_changes: bool = False
+    """With `by_identity`: an entry has it that using an instance reads no shared data."""
     shows: Result | None = None
     """What else is reached when something compares, formats or walks an instance."""
     real_class: str = ""
@@ -166,7 +168,10 @@ class Library:
     read_against: str
     """The versions that the table holds for, as in "fasthash 1.8 to 2.1, fastcore 3"."""
     functions: Mapping[str, Rule | Refusal] = field(default_factory=dict)
-    """Functions, and classes as constructors. An inner function goes by its `__qualname__`."""
+    """Functions, and classes as constructors. An inner function goes by its `__qualname__`.
+
+    One that `exec` makes goes by "module:<locals>.name".
+    """
     instances: Mapping[str, Kind] = field(default_factory=dict)
     """Classes whose existing instances the code may reach."""
     scalars: tuple[str, ...] = ()
@@ -190,6 +195,10 @@ class Library:
     """Classes whose instances belong to the loop's own thread, whatever the user vouches."""
     blocking_modules: tuple[str, ...] = ()
     """Modules in whose frames a thread waits during the table's blocking calls."""
+    families: Mapping[str, Rule | Refusal] = field(default_factory=dict)
+    """Classes as constructors, each with all the subclasses that libraries have of it."""
+    refused: Mapping[str, Refusal] = field(default_factory=dict)
+    """Top-level packages, with why those of their functions that no table has must stay home."""
 
 
 def each(names: str, entry: T, module: str = "") -> dict[str, T]:

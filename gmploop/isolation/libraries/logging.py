@@ -18,6 +18,7 @@ from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook
 _HOOKS = "filter handle emit format formatTime formatException formatMessage formatStack flush"
 _SAFE_SINKS = frozenset({"io", "_io", "queue", "_queue", "multiprocessing", "_pytest", "tempfile"})
 _BUFFERING = "logging.handlers.BufferingHandler"
+_FINDS_ITS_CALLER = "structlog.stdlib._FixedFindCallerLogger"
 _STDERR = settings.Setting("sys.stderr", "redirect_stderr")
 _WARNINGS = settings.Setting("the warning filters", "catch_warnings resetwarnings")
 _PARTS = ("formatter", "target", "stream", "queue")
@@ -32,13 +33,16 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
     if part is None or part is classes.MISSING or marks.is_threadsafe(part):
         return
     name, guards = classes.name_of(part), analysis.guards
-    if catalogue.is_known_by_identity(type(part)):
+    if catalogue.is_known_by_identity(type(part)) and callable(part):
         calls.call_with(analysis, live.constant(analysis, part, name), record)
         return
     if any(classes.name_of(base) == _BUFFERING for base in classes.mro(type(part))):
         # Whoever fills the buffer formats the arguments of everybody's records.
         why = f"logs through {classes.with_article(name)}, which keeps records"
         analysis.refuse(name, why, "use a QueueHandler")
+    if name == "structlog.stdlib.ProcessorFormatter":  # Its entry finds the processors.
+        calls.call_method(analysis, live.constant(analysis, part, name), "format", record)
+        return
     if catalogue.is_application_class(type(part)) and _root_module(part) != "_pytest":
         methods = {*_HOOKS.split(), "__call__", "write", "put_nowait"}
         methods.update(lookup.overrides(analysis, type(part)))
@@ -88,8 +92,8 @@ def _watch(analysis: Analysis, cls: type) -> None:
 
 
 def _require_stock(analysis: Analysis, cls: type) -> None:
-    if cls is not logging.Logger and cls is not logging.RootLogger:
-        name = classes.name_of(cls)
+    name = classes.name_of(cls)
+    if cls not in (logging.Logger, logging.RootLogger) and name != _FINDS_ITS_CALLER:
         analysis.refuse(name, f"logs through {classes.with_article(name)}", "use logging.Logger")
 
 

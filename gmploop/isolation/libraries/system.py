@@ -49,7 +49,7 @@ def _open(call: Call) -> Value:
     return FILE(call)
 
 
-PATH = Kind("a path", threadsafe=True)
+PATH = Kind("a path", threadsafe=True, read_only=True)
 _A_PATH = CONVERTS.but(returns=PATH)
 
 

@@ -1,0 +1,246 @@
+"""Finds what a library holds of other code: in its objects and settings, and as patches."""
+
+import collections
+import enum
+import functools
+import gc
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+from gmploop.isolation import catalogue
+from gmploop.isolation.entries.entry import Entry
+from gmploop.isolation.facts import classes, graphs, marks
+from gmploop.isolation.facts.graphs import Budget, TooLargeError
+
+_MOST_OBJECTS = 20_000
+_INERT = frozenset({"_thread", "_io", "_abc", "_pytest", "typing", "weakref", "_hashlib"})
+"""The modules of locks, of streams for log lines, and of annotations, caches and hashes."""
+_WRAPPERS = (functools.partial, staticmethod, classmethod, property)
+
+
+class Search:
+    """Walks from some objects. Called later, on any thread, it says if it would find the same."""
+
+    def __init__(self, entry: Entry, starts: Callable[[], Iterable[Any]]) -> None:
+        self._entry, self._starts = entry, starts
+        self.found: dict[int, Any] = {}
+        """By identity, what is not the library's own."""
+        self._views: list[Iterable[Any]] = [_View(starts)]
+        """Live views of all that was walked through."""
+        self._seen: dict[int, Any] = {}
+        pending = list(starts())
+        while pending:
+            target = pending.pop()
+            if id(target) not in self._seen:
+                self._seen[id(target)] = target
+                for view in self._enter(target):
+                    self._views.append(view)
+                    pending += view
+                if len(self._seen) > _MOST_OBJECTS:
+                    raise TooLargeError
+        self._last = self._views, _identities(self._views), self._seen  # Replaced whole.
+
+    def _enter(self, target: Any) -> Iterable[Iterable[Any]]:
+        raise NotImplementedError
+
+    def __call__(self) -> bool:
+        views, identities, _ = self._last
+        if _identities(views) == identities:
+            return True
+        try:
+            again = type(self)(self._entry, self._starts)
+        except TooLargeError:
+            return False
+        if not again.found.keys() <= self.found.keys():
+            return False
+        self._last = again._last
+        return True
+
+
+class _View:
+    def __init__(self, source: Callable[[], Iterable[Any]]) -> None:
+        self._source = source
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._source())
+
+
+def _identities(views: list[Iterable[Any]]) -> list[int]:
+    return list(map(id, chain.from_iterable(views)))
+
+
+def is_from(entry: Entry, cls: type) -> bool:
+    """Whether a class is the library's, or a subclass of one."""
+    return any(entry.owns(classes.module_of(base)) for base in classes.mro(cls))
+
+
+def _in_cells(cells: tuple[CellType, ...]) -> Iterable[Any]:
+    return map(classes.cell_contents, cells)
+
+
+def _data_of(cls: type) -> Iterator[Any]:
+    for base in filter(catalogue.is_application_class, classes.mro(cls)):
+        for name, member in classes.namespace_of(base).items():
+            if not name.startswith("__") and not isinstance(member, (FunctionType, *_WRAPPERS[1:])):
+                yield member
+
+
+def _in_slots(slots: list[Any], owner: object) -> list[Any]:
+    return [each for slot in slots for each in graphs.in_slot(slot, [owner], Budget())]
+
+
+class Held(Search):
+    """Finds the functions, classes and data that a library's objects hold for others."""
+
+    def _enter(self, target: Any) -> Iterable[Iterable[Any]]:
+        cls, entry = type(target), self._entry
+        if cls is str:
+            registries = map(locate, entry.names["by_name"])
+            return [each[target] for each in registries if type(each) is dict and target in each]
+        if cls is object or catalogue.is_scalar(cls) or marks.is_threadsafe(target):
+            return ()
+        if cls is FunctionType and entry.owns(classes.module_of(target)):
+            cells = target.__closure__
+            self._note_given_out({n: classes.cell_contents(c) for n, c in classes.closure_of(target).items()})
+            return [_View(functools.partial(_in_cells, cells))] if cells else ()
+        if cls is classes.CACHED_FUNCTION and entry.owns(classes.module_of(target.__wrapped__)):
+            return [(target.__wrapped__,)]
+        if cls is MethodType and is_from(entry, type(target.__self__)):
+            return [(target.__self__,)]
+        if cls is functools.partial:
+            return [(target.func, *target.args), target.keywords.values()]
+        if cls is ModuleType and catalogue.is_library(classes.name_of(target)):
+            return ()
+        if classes.is_class(target) and is_from(entry, target):
+            if not catalogue.is_application_class(target):
+                return ()
+            self.found[id(target)] = target
+            return [_View(functools.partial(_data_of, target))]
+        is_container = classes.container_base(cls) and classes.is_standard(classes.module_of(cls))
+        if is_container or is_from(entry, cls):
+            return self._inside(target)
+        if classes.module_of(target).partition(".")[0] not in _INERT:
+            self.found[id(target)] = target
+        return ()
+
+    def _note_given_out(self, state: dict[str, Any]) -> None:
+        for name in self._entry.gives_out.split():
+            if classes.container_base(type(value := state.get(name))):
+                self.found[id(value)] = value
+
+    def _inside(self, target: Any) -> Iterator[Iterable[Any]]:
+        cls, entry = type(target), self._entry
+        if base := classes.container_base(cls):
+            yield target if base is cls else _View(functools.partial(base.__iter__, target))  # type: ignore[attr-defined]
+            yield dict.values(target) if base is dict else ()
+            yield (target.default_factory,) if cls is collections.defaultdict else ()
+        if base is cls or issubclass(cls, enum.Enum):
+            return
+        if catalogue.is_application_class(cls):
+            self.found[id(target)] = target
+            yield (cls,)
+        state = classes.instance_dict(target)
+        yield state.values()
+        self._note_given_out(state)
+        if why_home(entry, target):
+            self.found[id(target)] = target
+        members = chain.from_iterable(classes.namespace_of(b).values() for b in classes.mro(cls))
+        if slots := [each for each in members if type(each) is classes.SLOTS[0]]:
+            yield _View(functools.partial(_in_slots, slots, target))
+        if not base and classes.is_compiled(cls) and gc.is_tracked(target):
+            yield gc.get_referents(target)
+
+
+def why_home(entry: Entry, target: object) -> str | None:
+    """The entry's reason against an existing object: its class, or an option that it was given."""
+    state = classes.instance_dict(target)
+    for name, why in entry.refusals.items():
+        if name.endswith("=") and state.get(name[:-1]):
+            return f"has {name[:-1]}, which {why}"
+        if ":" in name and locate(name) is type(target):
+            return why
+    return None
+
+
+def locate(name: str) -> Any:
+    """The object with an entry's name, or `MISSING`, also if its module is not imported."""
+    is_imported = name.partition(":")[0] in sys.modules
+    return catalogue.locate(name.removesuffix("+")) if is_imported else classes.MISSING
+
+
+def modules_of(entry: Entry) -> list[ModuleType]:
+    found = sys.modules.copy().items()
+    return [each for name, each in found if entry.owns(name) and isinstance(each, ModuleType)]
+
+
+def _is_imported(target: Any) -> bool:
+    """Whether an installed package has this under its own name, as a dependency's exports are."""
+    names = classes.instance_dict(sys.modules.get(classes.module_of(target)))
+    name = classes.name_of(target).rpartition(".")[2]
+    file = str(names.get("__file__"))
+    is_installed = classes.is_installed(file) or file.startswith(_package_folders())
+    return is_installed and names.get(name) is target
+
+
+@functools.cache
+def _package_folders() -> tuple[str, ...]:
+    """The other places on the path that an installer has written to."""
+    from glob import glob
+
+    return tuple(each for each in sys.path[1:] if each and glob("*.dist-info", root_dir=each))
+
+
+class Patches(Search):
+    """Finds the code that has been put into a library's modules and classes from outside."""
+
+    def __init__(self, entry: Entry, starts: Callable[[], Iterable[Any]]) -> None:
+        self.off_limits: set[str] = set()
+        """What classes have of containers, which their instances share, and of async methods."""
+        super().__init__(entry, starts)
+
+    def _enter(self, target: Any) -> Iterable[Iterable[Any]]:
+        names: Any = classes.instance_dict(target)
+        if classes.is_class(target):
+            if classes.is_sealed(target):
+                return ()
+            names = classes.namespace_of(target)
+        for name, member in names.copy().items():
+            self._check(member)
+            is_off_limits = type(member) in (dict, list, set) or classes.is_async(member)
+            if type(names) is MappingProxyType and is_off_limits:
+                self.off_limits.add(name)
+        self._views.append(names.values())
+        self._seen[id(names)] = list(names.values())
+        return ()
+
+    def _check(self, member: Any) -> None:
+        cls = type(member)
+        if cls in _WRAPPERS or cls is MethodType:
+            for name in ("func", "__func__", "fget", "fset"):
+                self._check(getattr(member, name, None))
+        elif callable(member) and not catalogue.is_library(classes.module_of(member)):
+            is_python = cls is FunctionType or not classes.is_compiled(cls) or cls is type
+            is_own = self._entry.owns(classes.module_of(member) or self._entry.name)
+            is_own = is_own or _is_imported(member) or _is_imported(cls)
+            if is_python and not is_own and not _is_generated(member):
+                self.found[id(member)] = member
+        elif classes.module_of(cls) == "unittest.mock":
+            self.found[id(member)] = member
+
+
+def _is_generated(member: Any) -> bool:
+    """Whether `dataclass`, `namedtuple` or the like wrote this, or a package has a copy of it."""
+    if type(member) is FunctionType:
+        return catalogue.is_library_code(member.__code__) and "__builtins__" in member.__globals__
+    return classes.module_of(member) not in sys.modules
+
+
+def namespaces_of(entry: Entry) -> list[Any]:
+    """The library's modules, and the classes that they define."""
+    modules = modules_of(entry)
+    members = chain.from_iterable(classes.instance_dict(each).copy().values() for each in modules)
+    own = [m for m in members if classes.is_class(m) and entry.owns(classes.module_of(m))]
+    return [*modules, *own]

@@ -1,0 +1,52 @@
+"""Puts a lock around the functions with which a library fills something at its first use.
+
+Pygments compiles a lexer, and marshmallow a nested schema, in several steps that other threads can
+see. Which of them a call will need depends on its data, so they cannot be filled beforehand.
+"""
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import GeneratorType
+from typing import Any
+
+from gmploop.isolation import catalogue
+from gmploop.isolation.entries.entry import Entry
+from gmploop.isolation.facts import classes
+
+_locks: dict[str, threading.RLock] = {}
+"""One for each entry, since its functions call one another. Added to under the judges' lock."""
+_installed: set[str] = set()
+os.register_at_fork(after_in_child=lambda: _locks.update({n: threading.RLock() for n in _locks}))
+
+
+def _locked(function: Callable[..., Any], library: str) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def one_at_a_time(*arguments: Any, **keywords: Any) -> Any:
+        with _locks[library]:
+            result = function(*arguments, **keywords)
+            return iter(list(result)) if type(result) is GeneratorType else result
+
+    return one_at_a_time
+
+
+def install(entry: Entry) -> None:
+    """Do this before any of the library's code leaves home. Doing it again changes nothing."""
+    for name in entry.names["locked"]:
+        if name in _installed:
+            continue
+        module, _, path = name.partition(":")
+        __import__(module)  # The library might import it later, on any thread.
+        outer, _, last = path.rpartition(".")
+        owner: Any = catalogue.locate(f"{module}:{outer}") if outer else sys.modules[module]
+        found = classes.find(owner, last) if outer else vars(owner).get(last)
+        _locks.setdefault(entry.name, threading.RLock())
+        if type(found) is property and found.fget:
+            setattr(owner, last, found.getter(_locked(found.fget, entry.name)))
+        elif isinstance(found, classmethod | staticmethod):
+            setattr(owner, last, type(found)(_locked(found.__func__, entry.name)))
+        elif callable(found):
+            setattr(owner, last, _locked(found, entry.name))
+        _installed.add(name)

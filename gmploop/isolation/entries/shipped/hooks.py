@@ -1,0 +1,107 @@
+"""What a few entries need beyond their lists. The analyser is imported late, as it imports them."""
+
+from __future__ import annotations
+
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gmploop.isolation.domain.values import Constant, Literal, Shared
+from gmploop.isolation.facts import classes
+
+if TYPE_CHECKING:
+    from gmploop.isolation.rules import Call
+
+
+def _strings_near(call: Call) -> Iterator[str]:
+    """Those that the calling code spells or names, and those in the shared data that it reads."""
+    found: list[Any] = [each for path in call.analysis.paths() for each in path.objects[:100]]
+    for frame in call.analysis.frames:
+        found += (*frame.code.co_consts, *map(frame.function.namespace.get, frame.code.co_names))
+    found += [part for each in found if type(each) in (tuple, list) for part in each[:100]]
+    return (each for each in found if type(each) is str)
+
+
+def _source_of(module: str) -> str:
+    """Find a module without importing the packages above it."""
+    search, origin = None, None
+    for part in module.split("."):
+        if (found := PathFinder.find_spec(part, search)) is None:
+            return ""
+        search, origin = list(found.submodule_search_locations or ()), found.origin
+    with suppress(OSError, ValueError):
+        return Path(origin or "").read_text()
+    return ""
+
+
+def markdown_extensions(call: Call) -> None:
+    """Markdown imports an extension that is given by the name of its module."""
+    if not (call.arguments.get(None, "extensions") or call.name == "registerExtensions"):
+        return
+    if any(type(atom) is Shared for atom in call.arguments.get(None, "extensions")):
+        call.analysis.reads("the extensions")
+    for name in set(_strings_near(call)):
+        match = re.fullmatch(r"(\w+(?:\.\w+)*)(:\w+)?", name)
+        if match and not name.startswith("markdown.") and match[1] != "markdown":
+            source = _source_of(match[1])
+            if (f"class {match[2][1:]}" if match[2] else "def makeExtension") in source:
+                call.analysis.refuse(name, f"may have Markdown load the extension {name}")
+
+
+def soup_parser(call: Call) -> None:
+    """Without a parser's name, BeautifulSoup prefers lxml."""
+    if call.name != "bs4.BeautifulSoup" or "lxml.etree" not in sys.modules:
+        return
+    given = call.arguments.get(1, "features")
+    names = {atom.value if type(atom) is Literal else None for atom in given}
+    if not (names and names <= {"html.parser", "html5lib"}):
+        from gmploop.isolation.interpret import calls
+
+        parse = call.analysis.constant(vars(sys.modules["lxml.etree"])["HTMLParser"])
+        calls.call_with(call.analysis, frozenset((parse,)))
+
+
+def structlog_output(call: Call) -> None:
+    """It prints a line in two writes, which home's own `print` must not come between."""
+    from gmploop.isolation.libraries.logging import emit_through
+
+    analysis = call.analysis
+    analysis.visible_calls += 1
+    analysis.reads("sys.stdout", "logs through structlog, which shares its stream with print")
+    factory = analysis.guards.item(vars(sys.modules["structlog._config"]._CONFIG), "logger_factory")
+    if classes.module_of(factory) == "structlog.stdlib":  # It finds a logger's name at run time.
+        analysis.guards.size(logging.root.manager.loggerDict)
+        names = {name.partition(".")[0] for name in logging.root.manager.loggerDict.copy()}
+        if not any(each is _FORMATTING for each in analysis.this_pass):
+            analysis.this_pass[_FORMATTING] = True
+            emit_through(analysis, "", *sorted(names))
+
+
+_FORMATTING = object()
+
+
+def passlib_backends(call: Call) -> None:
+    """A scheme chooses its backend at its first use, and a second thread would fail meanwhile."""
+    for atom in call.first:
+        if type(atom) is not Constant:
+            continue
+        schemes = [atom.target]
+        if classes.name_of(atom.target) == "passlib.context.CryptContext":
+            schemes = atom.target.schemes(resolve=True)
+        for scheme in schemes:
+            if classes.module_of(scheme).startswith("passlib.") and hasattr(scheme, "get_backend"):
+                with call.analysis.off_the_clock(), suppress(Exception):
+                    scheme.get_backend()
+
+
+def markdown_environment(call: Call) -> None:
+    """markdown-it notes a document's references in its second argument."""
+    from gmploop.isolation.interpret import operations
+
+    if call.name in ("render", "renderInline", "parse", "parseInline"):
+        operations.change(call.analysis, call.arguments.get(2, "env"))

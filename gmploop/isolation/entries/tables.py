@@ -1,0 +1,131 @@
+"""Turns an entry into a table for the catalogue."""
+
+import sysconfig
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from gmploop.isolation import results
+from gmploop.isolation.domain.values import SCALAR, Value, join
+from gmploop.isolation.entries import holdings, use
+from gmploop.isolation.entries.entry import CALLS, Entry
+from gmploop.isolation.facts import classes
+from gmploop.isolation.rules import Call, Kind, Library, Refusal, Result, Rule, hook
+
+T = TypeVar("T")
+
+_FIX = "leave it at home"
+_GIL = "which turns the GIL on when it is imported"
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
+_SPECIAL = [
+    *(f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")),
+    *(f"__{name}__" for name in ["eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "invert"]),
+    *(f"__{name}__" for name in ["abs", "call", "enter", "exit", "next", "setitem", "getitem"]),
+]
+
+
+class _Open(dict[str, T]):
+    """The members of a kind. `get` also answers for a name that is not listed."""
+
+    def __init__(self, listed: dict[str, T], otherwise: T) -> None:
+        super().__init__(listed)
+        self._otherwise = otherwise
+
+    def get(self, name: str, default: Any = None, /) -> T:
+        return super().get(name, self._otherwise)
+
+
+class _Hidden(dict[str, Result]):
+    """The attributes of a kind: those that are listed, and any other that a test picks out."""
+
+    def __init__(self, test: Callable[[str], bool], result: Result) -> None:
+        self._test, self._result = test, result
+
+    def __contains__(self, name: object) -> bool:
+        return self._test(str(name))
+
+    def __missing__(self, name: str) -> Result:
+        return self._result
+
+
+def _parts(entry: Entry, *names: str) -> frozenset[str]:
+    return frozenset(part for part in CALLS if not set(names).isdisjoint(entry.names[part]))
+
+
+def _rule(entry: Entry, objects: Kind, *names: str) -> Rule:
+    return hook(partial(use.call_into, entry, objects, _parts(entry, *names)))
+
+
+def _attribute(entry: Entry, call: Call) -> Value:
+    """Which names are methods is not known, so each is also taken as one."""
+    use.require_own(entry, call)
+    (receiver,) = call.first
+    method = call.analysis.method(receiver, call.name)
+    return method | (SCALAR if "values" in _parts(entry, f".{call.name}") else results.held(call))
+
+
+def _objects(entry: Entry) -> Kind:
+    """The kind of all that the code makes with the library."""
+    kind = Kind(f"an object of {entry.name}", settable=frozenset({"*"}), otherwise_plain=True)
+    listed = [name[1:] for part in CALLS for name in entry.names[part] if name.startswith(".")]
+    methods = {name: _rule(entry, kind, f".{name}") for name in (*_SPECIAL, *listed)}
+    kind.methods = _Open(methods, _rule(entry, kind))
+    kind.attributes = _Hidden(partial(_is_special_case, entry), partial(_attribute, entry))
+    return kind
+
+
+def _is_special_case(entry: Entry, name: str) -> bool:
+    if name.startswith("_"):
+        return name not in _SPECIAL
+    is_listed = f".{name}" in entry.refusals or "values" in _parts(entry, f".{name}")
+    return is_listed or name in use.patches_of(entry).off_limits
+
+
+def _method(call: Call) -> Value:
+    """The library may have put one of its own on the instance. `use` finds any other there."""
+    return join(call.analysis.method(receiver, call.name) for receiver in call.first)
+
+
+def _existing(entry: Entry, objects: Kind, name: str) -> Kind:
+    """The kind of a class's existing instances, and of those of the application's subclasses."""
+    methods = (*entry.methods[name].split(), "__init__")
+    return Kind(
+        f"a {name.replace(':', '.')}",
+        {method: _rule(entry, objects, f".{method}") for method in methods},
+        dict.fromkeys(methods[:-1], _method),
+        settable=frozenset({"*"}),
+        by_identity=True,
+        with_subclasses=True,
+        never_changes=name in entry.names["threadsafe"],
+    )
+
+
+def _has_metaclass(name: str) -> bool:
+    cls = holdings.locate(name)
+    return classes.is_class(cls) and not classes.has_ordinary_metaclass(cls)
+
+
+def table_of(entry: Entry) -> Library:
+    if entry.unsafe:  # Its code is not taken for a library's, so that its patches are noticed.
+        refusal = Refusal(f"is part of {entry.name}, which {entry.unsafe}", _FIX)
+        return Library((), "this version", refused=dict.fromkeys(entry.roots, refusal))
+    if entry.needs_gil and sysconfig.get_config_var("Py_GIL_DISABLED"):
+        refusal = Refusal(f"is part of {entry.name}, {_GIL}", "use a library that needs no GIL")
+        named = (name for part in CALLS for name in entry.names[part] if ":" in name)
+        refused = dict.fromkeys(entry.roots, refusal)
+        return Library(entry.roots, entry.read_against, dict.fromkeys(named, refusal), refused=refused)
+    objects = _objects(entry)
+    allowed = {name for part in CALLS for name in entry.names[part] if ":" in name}
+    rules: dict[str, Rule | Refusal] = {name: _rule(entry, objects, name) for name in allowed}
+    rules |= {name: Refusal(why, _FIX) for name, why in entry.refusals.items() if ":" in name}
+    return Library(
+        entry.roots,
+        entry.read_against,
+        functions={name: rule for name, rule in rules.items() if not name.endswith("+")},
+        families={name[:-1]: rule for name, rule in rules.items() if name.endswith("+")},
+        instances={name: _existing(entry, objects, name) for name in entry.methods},
+        scalars=entry.names["immutable"],
+        analysed=tuple(entry.analysed.split()),
+        bases=dict.fromkeys(entry.methods),
+        metaclasses=tuple(f"{name}.__class__" for name in entry.methods if _has_metaclass(name)),
+    )

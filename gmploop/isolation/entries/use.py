@@ -1,0 +1,353 @@
+"""What a call into a library with an entry does.
+
+One rule finds the callbacks: any function, class or object of the application's that the arguments,
+the receiver or the library's settings can reach may be used, with anything else that they reach.
+
+All the objects that the code makes with one library are a single atom, since they may refer to one
+another. It also stands for the plain data that they give.
+"""
+
+import functools
+import re
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from contextvars import ContextVar
+from logging import Logger
+from types import FunctionType
+from typing import Any
+
+from gmploop.compat import versions
+from gmploop.isolation.entries.shipped import ENTRIES
+from gmploop.isolation import catalogue
+from gmploop.isolation.domain import kinds
+from gmploop.isolation.domain.analysis import Analysis, once
+from gmploop.isolation.domain.values import (
+    NOTHING,
+    SCALAR,
+    Arguments,
+    Atom,
+    Constant,
+    Method,
+    Own,
+    Value,
+    join,
+    only,
+)
+from gmploop.isolation.entries import holdings, locks
+from gmploop.isolation.entries.entry import CALLS, Entry
+from gmploop.isolation.facts import classes, rebinding
+from gmploop.isolation.interpret import (
+    attributes,
+    calls,
+    live,
+    lookup,
+    operations,
+    patches,
+    special_methods,
+)
+from gmploop.isolation.libraries import logging, settings
+from gmploop.isolation.libraries.standard import BUFFER
+from gmploop.isolation.libraries.system import FILE, PATH
+from gmploop.isolation.rules import Call, Effect, Kind, Look
+
+_NAMES_A_FILE = re.compile(r"path|buf|file|^fp$|^io$|^out|writer|where|sink|source")
+_SHARED_SELF = Kind("an object that a library shares among its callers", read_only=True)
+_FOR_PYTHON = ("_abc_impl", "__annotate__", "__annotate_func__", "__init_subclass__")
+_METHODS = (FunctionType, staticmethod, classmethod)
+
+# Used only during an analysis, under the judges' lock.
+_patches: dict[Entry, holdings.Patches] = {}
+
+
+# What a verdict that uses the library rests on.
+
+
+@functools.cache
+def _foreign_plugin(entry: Entry) -> str | None:
+    from importlib import metadata  # It is slow to import and to search.
+
+    points = (each for group in entry.plugins.split() for each in metadata.entry_points(group=group))
+    return next((each.value for each in points if not entry.owns(each.module)), None)
+
+
+def _named_namespaces(entry: Entry) -> list[Any]:
+    """The classes that the entry names, and their bases."""
+    named = (holdings.locate(name) for _, name in entry.everything() if ":" in name)
+    bases = (base for each in named if classes.is_class(each) for base in classes.mro(each))
+    return list({id(each): each for each in bases if entry.owns(classes.module_of(each))}.values())
+
+
+def patches_of(entry: Entry) -> holdings.Patches:
+    if entry not in _patches or _patches[entry].found or not _patches[entry]():
+        starts = functools.partial(holdings.namespaces_of, entry)
+        _patches[entry] = holdings.Patches(entry, starts)
+    return _patches[entry]
+
+
+def _used_by(entry: Entry) -> Iterator[Entry]:
+    """The entries of the libraries that it uses. It might import them later, on any thread."""
+    modules = {part.module for part in versions.parse(entry.read_against)[1:]}
+    for other in ENTRIES:
+        if other.name in modules and other.locked and find_spec(other.name):
+            import_module(other.name)
+            catalogue.refresh()
+        if other.name in modules and other.name in sys.modules:
+            yield other
+
+
+@once()
+def _rely_on(analysis: Analysis, entry: Entry) -> frozenset[str]:
+    """Rely on the library being as it was read. Give the names of its classes' shared data."""
+    with analysis.off_the_clock():
+        for other in _used_by(entry):
+            _rely_on(analysis, other)
+        locks.install(entry)
+        found, plugin = patches_of(entry), entry.plugins and _foreign_plugin(entry)
+        named = _named_namespaces(entry)
+    # All of a large library would take too long to check before each step.
+    analysis.guards.check(holdings.Patches(entry, named.copy))
+    for patch in found.found.values():
+        patches.refuse(analysis, f"{entry.name} (by {classes.name_of(patch)})", patch)
+    if why := versions.unread(entry.read_against, trust_unversioned=True):
+        analysis.refuse(entry.name, f"uses {entry.name}, but {why}", catalogue.INSTALL)
+    if plugin:
+        analysis.refuse(plugin, f"uses {entry.name}, which may load the plugin {plugin}")
+    for name in filter(rebinding.is_mentioned, entry.unless.split()):
+        why = f"uses {entry.name}, which is not safe in a program that uses {name}"
+        analysis.refuse(name, why, f"do without {name}")
+    if entry.catches_warnings and not getattr(sys.flags, "context_aware_warnings", False):
+        why = f"uses {entry.name}, which changes the warning filters of the whole process"
+        analysis.refuse(entry.name, why, "use free-threaded Python 3.14 or later")
+    return frozenset(found.off_limits)
+
+
+def _settings(entry: Entry) -> list[Any]:
+    return list(map(holdings.locate, entry.names["settings"]))
+
+
+@once(lambda entry, target=None: (entry, id(target)))
+def _held(analysis: Analysis, entry: Entry, target: object = None) -> Value:
+    """What one of the library's existing objects holds for others, or else its settings do."""
+    starts = functools.partial(_settings, entry) if target is None else [target].copy
+    search = holdings.Held(entry, starts)
+    analysis.guards.check(search)
+    found = NOTHING
+    for each in search.found.values():
+        name = classes.name_of(each)
+        if why := holdings.why_home(entry, each):
+            analysis.refuse(name, f"uses {classes.with_article(name)} that {why}")
+        if type(each) is ContextVar:
+            found |= live.inherited(analysis, each, functools.partial(each.get, None), each.name)
+        elif isinstance(each, Logger):
+            logging.emit_through(analysis, each.name)
+        else:
+            found |= live.constant(analysis, each, f"{name} that {entry.name} holds")
+    return found
+
+
+# The rule for callbacks.
+
+
+def _class_from(entry: Entry, atom: Atom) -> type | None:
+    """The class, if the atom is one of the library's classes or instances, or a subclass's."""
+    cls = atom.cls
+    if type(atom) is Constant:
+        cls = atom.target if classes.is_class(atom.target) else type(atom.target)
+    if cls is None or classes.inherits(cls, BaseException):
+        return None
+    return cls if holdings.is_from(entry, cls) else None
+
+
+def _is_used(entry: Entry, atom: Atom, cls: type, name: str) -> bool:
+    """Whether the library may use this member of an application's class."""
+    member = classes.find(cls, name)
+    if holdings.is_from(entry, cls):  # `holdings` has been through a subclass's data.
+        is_made_here = name != "__init__" or type(atom) is Own
+        return _is_code(member) and is_made_here and name not in _FOR_PYTHON
+    if name in _FOR_PYTHON or name.startswith("__"):  # A look has run the special methods.
+        return name in (entry.uses or "").split()
+    if type(member) in _METHODS:
+        return entry.uses is None or name in entry.uses.split()
+    is_shown = lookup.kind_of(atom) is not None and not _is_code(member)
+    return not is_shown and (entry.uses is None or "@property" in entry.uses)
+
+
+def _run_members(analysis: Analysis, entry: Entry, atom: Atom, cls: type, given: Value) -> Value:
+    """Use what the application defines in a class, and give the results."""
+    names = [name for name in lookup.declared(analysis, cls) if _is_used(entry, atom, cls, name)]
+    members = {name: attributes.defined(analysis, cls, name, atom) or NOTHING for name in names}
+    for name, value in members.items() if holdings.is_from(entry, cls) else ():
+        if why := entry.refusals.get(f".{name}"):
+            analysis.refuse(name, f"has {entry.name} call .{name}, which {why}")
+        if type(atom) is Own and name != "__init__":
+            analysis.write(analysis.field(atom, name), value)  # Its other methods find it there.
+    anything = Arguments(more=given, named=given)
+    return join(
+        calls.call(analysis, value, anything) if type(classes.find(cls, name)) in _METHODS else value
+        for name, value in members.items()
+    )
+
+
+def _enter(analysis: Analysis, entry: Entry, atom: Atom, cls: type, given: Value) -> Value:
+    """Use one of the library's classes or existing objects, or one of a subclass."""
+    found, name, kind = NOTHING, classes.name_of(cls), catalogue.kind_of(cls)
+    is_subclass = catalogue.is_application_class(cls)
+    if type(atom) is Constant and atom.target is cls:
+        if not is_subclass:
+            return NOTHING
+        atom = analysis.own(("instance", id(cls)), cls=cls, kind=_SHARED_SELF)
+    if type(atom) is Own:
+        found = _held(analysis, entry, cls) | analysis.all_fields(atom)
+    elif type(atom) is Constant:
+        found = _held(analysis, entry, atom.target)
+        if kind is not None and not kind.never_changes:
+            analysis.reads(name, f"reads a shared {name}", "make one where it is used")
+    if is_subclass and kind is None and any(map(_is_code, classes.namespace_of(cls).values())):
+        analysis.refuse(name, f"gives {entry.name} the subclass {name}, which is not followed")
+    return found | _run_members(analysis, entry, atom, cls, given) if is_subclass else found
+
+
+def _is_code(member: object) -> bool:
+    return classes.find(type(member), "__get__") is not classes.MISSING and (
+        type(member) not in classes.SLOTS
+    )
+
+
+def _is_data(atom: Atom) -> bool:
+    """Whether a library may call any method of it."""
+    kind = lookup.kind_of(atom)
+    if kind is None or kind.otherwise_plain or kind in (BUFFER, FILE, PATH, kinds.GENERATOR):
+        return True
+    return type(atom) is Own and kind.name == "an array"
+
+
+def _use_object(analysis: Analysis, entry: Entry, atom: Atom, given: Value) -> Value:
+    cls = atom.cls
+    if entry.uses is None and not _is_data(atom):
+        name = live.label(atom)
+        analysis.refuse(name, f"gives {name} to {entry.name}, which may call any of its methods")
+    if cls is None or not catalogue.is_application_class(cls):
+        return NOTHING
+    if classes.is_enum(cls):
+        return attributes.get(analysis, only(atom), "value")
+    # A table has shown the fields of its own classes.
+    fields = NOTHING if lookup.kind_of(atom) else attributes.field_values(analysis, only(atom))
+    return fields | _run_members(analysis, entry, atom, cls, given)
+
+
+def _is_plain_attribute(entry: Entry, atom: Atom, made: Value) -> bool:
+    """Whether it is an attribute of the code's own object, which was also taken for a method."""
+    if type(atom) is not Method or atom.receiver not in made:
+        return False
+    return f".{atom.name}" not in entry.names["reads_files"] + entry.names["writes_files"]
+
+
+def _reach(analysis: Analysis, entry: Entry, value: Value, made: Value) -> tuple[Value, Value]:
+    """Do all that the library may do with a value. Give the data that it meets, and what it got."""
+    got = analysis.cell(("reached", entry, analysis.site()))
+    value |= analysis.read(got) | _held(analysis, entry)
+    seen = special_methods.look(analysis, value, Look.DEEP) - analysis.scalars
+    inner = {atom: cls for atom in seen if (cls := _class_from(entry, atom))}
+    others = frozenset(a for a in seen.difference(inner) if not _is_plain_attribute(entry, a, made))
+    callables = frozenset(atom for atom in others if calls.is_callable(analysis, atom))
+    data = (others - callables) | SCALAR
+    given = data | made
+    found = calls.call(analysis, callables, Arguments(more=given, named=given))
+    for atom in sorted(inner):
+        found |= _enter(analysis, entry, atom, inner[atom], given)
+    for atom in sorted(others - made):
+        if atom.cls or atom not in callables:
+            found |= _use_object(analysis, entry, atom, given)
+    analysis.store(got, found)
+    return data, found
+
+
+# Calls.
+
+
+@once()
+def _objects(analysis: Analysis, kind: Kind) -> Own:
+    made = analysis.own("objects", kind=kind)
+    analysis.write(made.items, SCALAR | only(made))
+    return made
+
+
+def _file_argument(call: Call, first: int) -> Value:
+    arguments = call.arguments
+    named = (value for name, value in arguments.keywords.items() if _NAMES_A_FILE.search(name))
+    positional = join(arguments.positional[first : first + 1]) or arguments.more
+    files = positional.union(arguments.named, *named) - call.analysis.literal(None)
+    return frozenset(atom for atom in files if lookup.kind_of(atom) is not BUFFER)
+
+
+def _take_effect(call: Call, entry: Entry, parts: frozenset[str]) -> None:
+    analysis, first = call.analysis, 1 if call.target is None else 0
+    for option, why in entry.refusals.items():
+        if option.endswith("=") and call.arguments.get(None, option[:-1]):
+            analysis.refuse(call.name, f"may give {call.name} {option[:-1]}, which {why}")
+    if "changes" in parts:
+        operations.change(analysis, call.arguments.get(first))
+    if "varies" in parts:
+        analysis.affect(Effect.VARIES | Effect.READS_CLOCK)
+    if "reads_files" in parts and _file_argument(call, first):
+        analysis.affect(Effect.READS_FILES | Effect.BLOCKS, call.name)
+    if "writes_files" in parts and _file_argument(call, first):
+        analysis.refuse(call.name, f"may write a file with {call.name}", "write to an io.BytesIO")
+    if entry.releases_gil:
+        analysis.affect(Effect.RELEASES_GIL)
+    if entry.setters:
+        settings.Setting(f"the settings of {entry.name}", entry.setters).read(analysis)
+    if entry.logs:
+        logging.emit_through(analysis, *entry.logs.split())
+    logging.warn_through(analysis)
+
+
+def call_into(entry: Entry, kind: Kind, parts: frozenset[str], call: Call) -> Value:
+    """One call. `parts` are those of the entry that name it, and `kind` is its objects'."""
+    analysis = call.analysis
+    _rely_on(analysis, entry)
+    _take_effect(call, entry, parts)
+    objects, given = _objects(analysis, kind), call.arguments.everything()
+    if entry.hook:
+        entry.hook(call)
+    is_kept = parts.isdisjoint(("values", "fresh"))
+    made = only(objects) | SCALAR if is_kept or entry.calls else analysis.plain()
+    data, got = _reach(analysis, entry, given, made)
+    is_replaced = call.target is None and any(
+        lookup.find(analysis, cls, call.name)[1]
+        for cls in filter(None, (_class_from(entry, atom) for atom in call.first))
+    )
+    if "values" in parts:
+        return SCALAR | got if is_replaced else SCALAR
+    arguments = call.arguments.everything(1 if call.target is None else 0)
+    if is_kept:
+        _keep(analysis, objects, data | arguments)
+        analysis.store(analysis.error.items, data)  # An error may show its input.
+    elif entry.calls:
+        containers = frozenset(a for a in arguments - made if not lookup.kind_of(a))
+        _keep(analysis, objects, got | operations.contents(analysis, containers))
+    if (is_kept or entry.calls) and not classes.is_class(call.target):
+        return analysis.read(objects.items)
+    return made
+
+
+def _keep(analysis: Analysis, objects: Own, value: Value) -> None:
+    """The objects stand for a callback that they give back, since each call of theirs runs it."""
+    for atom in value - analysis.scalars:
+        if not atom.cls and calls.is_callable(analysis, atom):
+            analysis.write(analysis.field(objects, "<callbacks>"), only(atom))
+        elif lookup.kind_of(atom) is not BUFFER:
+            analysis.write(objects.items, only(atom))
+
+
+def require_own(entry: Entry, call: Call) -> None:
+    """Refuse an attribute of the code's own object that leads to something shared."""
+    name = call.name
+    why = entry.refusals.get(f".{name}")
+    is_listed = any(f".{name}" in entry.names[part] for part in CALLS)
+    if why is None and not is_listed:
+        why = "may lead to something shared"
+    if why is not None:
+        call.analysis.refuse(name, f"uses .{name} of an object of {entry.name}, which {why}")

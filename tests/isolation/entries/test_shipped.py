@@ -1,0 +1,380 @@
+"""Programs that use the libraries with entries: ordinary ones, and some that only look so."""
+
+import re
+
+import pytest
+
+from gmploop.isolation import Level
+from isolation.libraries.checks import require_home, require_isolated
+from isolation.programs import cases, judge, load
+
+PRELUDE = """
+BOX = []
+def note(*given, **named): BOX.append(BOX); return given[-1] if given else ""
+"""
+SCHEMAS = """
+from marshmallow import Schema, ValidationError, fields, post_dump, post_load, validates
+@dataclass
+class Tag: name: str
+class TagSchema(Schema): name = fields.Str()
+"""
+
+
+def program(source):
+    source = source.replace("SCHEMAS\n", SCHEMAS)
+    for package in re.findall(r"^(?:from|import) (\w+)", source, re.MULTILINE):
+        pytest.importorskip(package)
+    return PRELUDE + source
+
+
+@pytest.fixture(autouse=True)
+def default_structlog():
+    yield
+    if structlog := __import__("sys").modules.get("structlog"):
+        structlog.reset_defaults()
+
+
+@cases("""
+## a page's links
+from bs4 import BeautifulSoup
+---
+soup = BeautifulSoup("<title>a</title><a href=b class=c>d</a><script>e</script>", "html.parser")
+for tag in soup(["script", "style"]): tag.decompose()
+soup.a["class"].append("seen")
+links = [urllib.parse.urljoin("http://h/", a["href"]) for a in soup.find_all("a", href=True)]
+found = soup.find(lambda tag: tag.get("href") == "b").text.strip()
+return json.dumps({"title": soup.title.string, "links": links, "found": found})
+## own Markdown
+import markdown
+from markdown.extensions.toc import TocExtension
+---
+md = markdown.Markdown(extensions=["meta", "codehilite", TocExtension(permalink=True)])
+return md.convert("a: b\\n\\n# c\\n\\n    :::python\\n    d = 1"), md.toc, md.Meta["a"]
+## own lexer and formatter
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+---
+return highlight("a = 1", PythonLexer(), HtmlFormatter(style="monokai", noclasses=True))
+## own schema
+SCHEMAS
+class Checked(TagSchema):
+    @validates("name")
+    def short(self, value, **named):
+        if self.too_long(value): raise ValidationError("too long")
+    def too_long(self, value): return len(value) > 3
+    @post_load
+    def make(self, data, **named): return Tag(**data)
+---
+try: Checked().load({"name": "long"})
+except ValidationError as error: return error.messages, Checked().load({"name": "a"}).name
+""")
+def test_private(source):
+    require_isolated(program(source), Level.PRIVATE, fills_a_cache=True)
+
+
+@cases("""
+## tags from a list
+from bs4 import BeautifulSoup
+UNWANTED = ["script"]
+---
+soup = BeautifulSoup("<p>a</p><script>b</script>", "html.parser")
+for tag in soup.find_all(UNWANTED): tag.decompose()
+return soup.p.string + ""
+## shared schema and rows
+SCHEMAS
+class Post(Schema):
+    id = fields.UUID(dump_default=uuid.UUID(int=1))
+    at = fields.DateTime()
+    price = fields.Decimal(as_string=True)
+    tags = fields.List(fields.Nested("TagSchema2"))
+    first = fields.Nested(TagSchema)
+    size = fields.Function(lambda post: len(post["tags"]))
+class TagSchema2(TagSchema): pass
+POSTS = Post(many=True)
+ROWS = [{"at": datetime.datetime(2020, 1, 1), "price": 2, "tags": [Tag("a")], "first": Tag("b")}]
+---
+return json.dumps(POSTS.dump(ROWS))
+## structlog with processors
+import structlog
+def add(logger, method, event): event["app"] = "shop"; return event
+processors = structlog.processors
+structlog.configure(
+    [structlog.contextvars.merge_contextvars, add, processors.add_log_level,
+     processors.TimeStamper("iso"), processors.format_exc_info, processors.JSONRenderer()],
+    wrapper_class=structlog.make_filtering_bound_logger(20), cache_logger_on_first_use=True)
+log = structlog.get_logger()
+---
+log.bind(user=1).info("served", rows=[1])
+## a table
+import pandas as pd
+NAMES = {"a": "kind"}
+---
+table = pd.read_csv(io.StringIO("a,n,day\\nx,1,2020-01-02\\ny,2,2020-02-03")).rename(columns=NAMES)
+table["month"] = pd.to_datetime(table["day"]).dt.month
+table.loc[table["n"] > 1, "n"] *= 2
+by_kind = table.astype({"n": float}).groupby("kind").agg(total=("n", "sum")).reset_index()
+return round(by_kind["total"].mean(), 2), len(table), by_kind.to_csv(index=False)
+""")
+def test_reading(source):
+    require_isolated(program(source), fills_a_cache=True)
+
+
+@cases("""
+## filter of tags
+from bs4 import BeautifulSoup
+---
+BeautifulSoup("<a>", "html.parser").find_all("a", attrs={"b": note})
+## shared soup
+from bs4 import BeautifulSoup
+BOX = BeautifulSoup("<a>b</a>", "html.parser")
+---
+BOX.a.decompose()
+## shared tag moved into an own soup
+from bs4 import BeautifulSoup
+BOX = BeautifulSoup("<a>b</a>", "html.parser"); TAG = BOX.a
+---
+BeautifulSoup("", "html.parser").append(TAG)
+## list that a tag was given
+from bs4 import BeautifulSoup
+---
+soup = BeautifulSoup("<a>", "html.parser")
+soup.a.attrs.update(b=BOX)
+soup.find("a")["b"].append(1)
+## default that comes back
+from bs4 import BeautifulSoup
+---
+BeautifulSoup("<a>", "html.parser").a.get("b", BOX).append(1)
+## subclass of a tag
+from bs4 import BeautifulSoup, Tag
+class Noted(Tag):
+    def setup(self, *given): note(); super().setup(*given)
+---
+BeautifulSoup("<a>", "html.parser", element_classes={Tag: Noted})
+## shared Markdown
+import markdown
+MD = markdown.Markdown(); BOX = MD.references
+---
+MD.convert("[a]: b")
+## shared extension
+import markdown
+from markdown.extensions.footnotes import FootnoteExtension
+EXTENSIONS = [FootnoteExtension()]; BOX = vars(EXTENSIONS[0])
+---
+markdown.markdown("a[^1]\\n\\n[^1]: b", extensions=EXTENSIONS)
+## own extension
+import markdown
+class Noted(markdown.Extension):
+    def extendMarkdown(self, md): note()
+---
+markdown.markdown("a", extensions=[Noted()])
+## callback in an extension's settings
+import markdown
+SETTINGS = {"toc": {"slugify": note}}
+---
+markdown.markdown("# a", extensions=["toc"], extension_configs=SETTINGS)
+## references kept in a shared dictionary
+from markdown_it import MarkdownIt
+BOX = {}
+---
+MarkdownIt().render("[a]: b", BOX)
+## shared output
+from pygments import highlight, formatters, lexers
+class File:
+    def write(self, text): note()
+FILE = File()
+---
+highlight("a", lexers.get_lexer_by_name("c"), formatters.get_formatter_by_name("html"), FILE)
+## hook of a schema
+SCHEMAS
+class Noted(TagSchema):
+    @post_dump
+    def after(self, data, **named): return note(data)
+---
+Noted().dump(Tag("a"))
+## hook of a nested schema, by name
+SCHEMAS
+class NotedByName(TagSchema):
+    @post_dump
+    def after(self, data, **named): return note(data)
+class Outer(Schema): tag = fields.Nested("NotedByName")
+OUTER = Outer()
+---
+OUTER.dump({"tag": {}})
+## nested schema that counts in itself
+SCHEMAS
+class Counting(TagSchema):
+    @post_dump
+    def after(self, data, **named): self.seen = True; return data
+class Outer(Schema): tag = fields.Nested(Counting)
+OUTER = Outer(); BOX = vars(OUTER.fields["tag"])
+---
+OUTER.dump({"tag": {}})
+## shared schema that counts in itself
+SCHEMAS
+class Counting(Schema):
+    n = fields.Method("count")
+    def count(self, tag): self.seen = True
+SCHEMA = Counting(); BOX = vars(SCHEMA)
+---
+SCHEMA.dump({})
+## validator of a field
+SCHEMAS
+class Noted(Schema): name = fields.List(fields.Str(validate=[note]))
+---
+Noted().load({"name": ["a"]})
+## field of the application's
+SCHEMAS
+class Noting(fields.Str):
+    def _serialize(self, *given, **named): note()
+class Noted(Schema): name = Noting()
+---
+Noted().dump(Tag("a"))
+## property of a row
+SCHEMAS
+class Row:
+    @property
+    def name(self): return note()
+---
+TagSchema().dump(Row())
+## mutable default
+SCHEMAS
+class Lists(Schema): tags = fields.List(fields.Str(), load_default=BOX)
+---
+Lists().load({})["tags"].append(1)
+## validators that an own schema shares with its class
+SCHEMAS
+BOX = TagSchema._declared_fields["name"].validators
+---
+TagSchema().fields["name"].validators.append(1)
+## processor of structlog
+import structlog
+structlog.configure([note, structlog.processors.KeyValueRenderer()])
+---
+structlog.get_logger().info("a")
+## serialiser of a renderer
+import structlog
+renderer = structlog.processors.JSONRenderer(serializer=note)
+log = structlog.wrap_logger(structlog.ReturnLogger(), [renderer])
+---
+log.info("a")
+## captured lines
+import structlog, structlog.testing
+capture = structlog.testing.LogCapture(); BOX = capture.entries
+structlog.configure([capture])
+---
+structlog.get_logger().info("a")
+## context of a shared logger
+import structlog
+log = structlog.get_logger().bind(a=1); BOX = structlog.get_context(log)
+---
+log.new()
+## handler behind structlog
+import structlog
+class Noting(logging.Handler):
+    def emit(self, record): note()
+logger = logging.Logger("apart"); logger.addHandler(Noting())
+log = structlog.wrap_logger(logger, [structlog.processors.KeyValueRenderer()])
+---
+log.warning("a")
+## sink of loguru
+import loguru
+logger = loguru._logger.Logger(loguru._logger.Core(), None, 0, False, False, False, False, True, [], {})
+logger.add(note)
+---
+logger.info("a")
+## function applied to a column
+import pandas as pd
+---
+pd.Series([1]).to_frame().agg({0: [note]})
+## shared table
+import pandas as pd
+BOX = pd.DataFrame({"a": [1]})
+---
+BOX["b"] = 2
+## table over a shared array
+import numpy, pandas as pd
+BOX = numpy.zeros((1, 1))
+---
+pd.DataFrame(BOX, copy=False).iloc[0, 0] = 1
+## list in a column
+import pandas as pd
+---
+pd.Series([1]).map({1: BOX}).iloc[0].append(1)
+## claims that are changed
+from jose import jwt
+BOX = {"exp": datetime.datetime(2100, 1, 1)}
+---
+jwt.encode(BOX, "key")
+## part of a shared document
+import jmespath
+DOCUMENT = {"a": BOX}
+---
+jmespath.search("a", DOCUMENT).append(1)
+## checker of a format
+import jsonschema
+FORMATS = jsonschema.FormatChecker(); FORMATS.checks("a")(note)
+CHECK = jsonschema.Draft7Validator({"format": "a"}, format_checker=FORMATS)
+---
+CHECK.is_valid("b")
+## converter of trafaret
+import trafaret as t
+FORM = t.Dict(a=t.Int() >> (lambda value: note(value)))
+---
+FORM.check({"a": 1})
+## default of voluptuous
+import voluptuous
+FORM = voluptuous.Schema({voluptuous.Optional("a", default=BOX): object})
+---
+FORM({})["a"].append(1)
+""")
+def test_looks_acceptable_and_is_not(source):
+    assert "could not be analysed" not in require_home(program(source)).reason.why
+
+
+@pytest.mark.parametrize(
+    ("statement", "why"),
+    [
+        ("table.to_csv('out.csv')", "may write a file"),
+        ("(2 * abs(sum([table, table]))).to_csv(path_or_buf='out.csv')", "may write a file"),
+        ("copy.deepcopy(table).a.to_json('out.json')", "may write a file"),
+        ("table.pipe(lambda each: each.to_csv('out.csv'))", "may write a file"),
+        ("write = table.to_csv; write('out.csv')", "may write a file"),
+        ("table.to_pickle('out')", "may write a file"),
+        ("table.sample(1)", "generator that all tasks share"),
+        ("table.query('a > @n')", "variables of its caller"),
+        ("pd.set_option('display.width', 1)", "not known to be safe"),
+    ],
+)
+def test_what_pandas_does_outside_its_tables_stays_home(statement, why):
+    source = f"import pandas as pd\n---\ntable = pd.DataFrame({{'a': [1]}})\n{statement}\n"
+    assert why in judge(load(program(source)).subject()).reason.why
+
+
+def test_extension_that_is_named_by_its_module_stays_home(tmp_path, monkeypatch):
+    (tmp_path / "own_extension.py").write_text("def makeExtension(): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    source = "import markdown\nNAMES = ('toc', 'own_extension')\n---\n"
+    source += "markdown.markdown('', extensions=NAMES)"
+    assert "own_extension" in judge(load(program(source)).subject()).reason.why
+
+
+def test_verdict_ends_when_a_shared_schema_gains_a_callback():
+    module = load(program("SCHEMAS\nSCHEMA = TagSchema()\n---\nSCHEMA.load({})"))
+    verdict = judge(module.subject())
+    assert verdict.level is Level.READING
+    module.SCHEMA.fields["name"].validators.append(module.note)
+    assert not verdict.holds()
+
+
+def test_patched_library_stays_home(monkeypatch):
+    module = load(program("import bs4\n---\nbs4.BeautifulSoup('', 'html.parser').get_text()"))
+    verdict = judge(module.subject())
+    monkeypatch.setattr(module.bs4.Tag, "get_text", module.note)
+    assert not verdict.holds()
+    assert "monkeypatched" in judge(module.subject()).reason.why
+
+
+def test_reason_repeats_why_a_library_is_not_safe():
+    verdict = judge(load(program("import sentry_sdk\n---\nsentry_sdk.set_tag('a', 1)")).subject())
+    assert "is part of sentry_sdk, which changes scopes" in verdict.reason.why
