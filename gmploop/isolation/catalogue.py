@@ -289,6 +289,11 @@ def refresh() -> None:
         _modules_seen = count
 
 
+def has_entries(module: str) -> bool:
+    """Whether a table describes something in a module that has yet to be imported."""
+    return module in _pending
+
+
 def is_library(module: str) -> bool:
     """Whether this module is known through tables, and not by analysis."""
     return module.partition(".")[0] in _packages or classes.is_standard(module)

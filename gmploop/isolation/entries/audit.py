@@ -99,7 +99,7 @@ def _suggest(name: str, known: Any) -> str:
 def _missing_names(entry: Entry) -> Iterator[str]:
     for part, name in entry.everything():
         module, _, path = name.removesuffix("+").partition(":")
-        if not path:
+        if not path or "<locals>" in path:
             continue
         try:
             names = vars(importlib.import_module(module))

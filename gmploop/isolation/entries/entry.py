@@ -13,7 +13,7 @@ from gmploop.compat import versions
 if TYPE_CHECKING:
     from gmploop.isolation.rules import Call
 
-_DOTTED = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
+_DOTTED = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|\.<locals>)*"
 _WORD = re.compile(rf"\.\w+|\w+=|(?:({_DOTTED}):)?({_DOTTED}\+?)")
 CALLS = ("calls", "values", "fresh", "changes", "varies", "reads_files", "writes_files")
 _OTHERS = ("immutable", "settings", "by_name", "locked")
@@ -49,7 +49,7 @@ class Entry:
     values: str = ""
     """The same, for those that keep nothing and give an immutable value, such as a string."""
     fresh: str = ""
-    """The same, for those that give something new. It holds at most what the arguments hold."""
+    """The same, for those that keep no argument, though they may keep what is in one."""
     shared: Mapping[str, str] = field(default_factory=dict)
     """For classes, the methods that only read an existing instance. Using them is reading."""
     threadsafe: Mapping[str, str] = field(default_factory=dict)
@@ -93,7 +93,7 @@ class Entry:
     by_name: str = ""
     """Dictionaries in which it looks up any string that one of its objects holds."""
     gives_out: str = ""
-    """Attributes and closure variables of its existing objects, whose values can become part of a result."""
+    """Attributes and closure variables whose values can become part of a result."""
     plugins: str = ""
     """The groups of entry points that it loads."""
     locked: str = ""
@@ -104,7 +104,7 @@ class Entry:
     sample: str = ""
     """For the audit: a program. Its last line is an expression of `n`, which many threads run."""
     caches: str = ""
-    """For the audit: the names of the variables and attributes that change, without changing any result."""
+    """For the audit: the variables and attributes that change without changing any result."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).copy().items():
@@ -129,7 +129,9 @@ class Entry:
         if name in ("shared", "threadsafe", "home"):
             if not isinstance(value, Mapping) or {*map(type, (*value, *value.values()))} - {str}:
                 raise self.mistake(name, "needs a dictionary from strings to strings")
-        elif name not in _NOT_TEXT and not isinstance(value, str) and (name, value) != ("uses", None):
+        elif (
+            name not in _NOT_TEXT and not isinstance(value, str) and (name, value) != ("uses", None)
+        ):
             raise self.mistake(name, "needs one string, with spaces between the names")
 
     def mistake(self, part: str, what: str) -> EntryError:

@@ -104,7 +104,9 @@ class Held(Search):
             return ()
         if cls is FunctionType and entry.owns(classes.module_of(target)):
             cells = target.__closure__
-            self._note_given_out({n: classes.cell_contents(c) for n, c in classes.closure_of(target).items()})
+            self._note_given_out(
+                {n: classes.cell_contents(c) for n, c in classes.closure_of(target).items()}
+            )
             return [_View(functools.partial(_in_cells, cells))] if cells else ()
         if cls is classes.CACHED_FUNCTION and entry.owns(classes.module_of(target.__wrapped__)):
             return [(target.__wrapped__,)]

@@ -113,7 +113,9 @@ def table_of(entry: Entry) -> Library:
         refusal = Refusal(f"is part of {entry.name}, {_GIL}", "use a library that needs no GIL")
         named = (name for part in CALLS for name in entry.names[part] if ":" in name)
         refused = dict.fromkeys(entry.roots, refusal)
-        return Library(entry.roots, entry.read_against, dict.fromkeys(named, refusal), refused=refused)
+        return Library(
+            entry.roots, entry.read_against, dict.fromkeys(named, refusal), refused=refused
+        )
     objects = _objects(entry)
     allowed = {name for part in CALLS for name in entry.names[part] if ":" in name}
     rules: dict[str, Rule | Refusal] = {name: _rule(entry, objects, name) for name in allowed}

@@ -11,15 +11,14 @@ import functools
 import re
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
 from importlib import import_module
 from importlib.util import find_spec
-from contextvars import ContextVar
 from logging import Logger
 from types import FunctionType
 from typing import Any
 
 from gmploop.compat import versions
-from gmploop.isolation.entries.shipped import ENTRIES
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis, once
@@ -37,10 +36,12 @@ from gmploop.isolation.domain.values import (
 )
 from gmploop.isolation.entries import holdings, locks
 from gmploop.isolation.entries.entry import CALLS, Entry
+from gmploop.isolation.entries.shipped import ENTRIES
 from gmploop.isolation.facts import classes, rebinding
 from gmploop.isolation.interpret import (
     attributes,
     calls,
+    escapes,
     live,
     lookup,
     operations,
@@ -68,7 +69,9 @@ _patches: dict[Entry, holdings.Patches] = {}
 def _foreign_plugin(entry: Entry) -> str | None:
     from importlib import metadata  # It is slow to import and to search.
 
-    points = (each for group in entry.plugins.split() for each in metadata.entry_points(group=group))
+    points = (
+        each for group in entry.plugins.split() for each in metadata.entry_points(group=group)
+    )
     return next((each.value for each in points if not entry.owns(each.module)), None)
 
 
@@ -185,7 +188,9 @@ def _run_members(analysis: Analysis, entry: Entry, atom: Atom, cls: type, given:
             analysis.write(analysis.field(atom, name), value)  # Its other methods find it there.
     anything = Arguments(more=given, named=given)
     return join(
-        calls.call(analysis, value, anything) if type(classes.find(cls, name)) in _METHODS else value
+        calls.call(analysis, value, anything)
+        if type(classes.find(cls, name)) in _METHODS
+        else value
         for name, value in members.items()
     )
 
@@ -334,9 +339,20 @@ def call_into(entry: Entry, kind: Kind, parts: frozenset[str], call: Call) -> Va
 
 
 def _keep(analysis: Analysis, objects: Own, value: Value) -> None:
-    """The objects stand for a callback that they give back, since each call of theirs runs it."""
-    for atom in value - analysis.scalars:
-        if not atom.cls and calls.is_callable(analysis, atom):
+    """The objects stand for a callback that they give back, since each call of theirs runs it.
+
+    So they do for an own container of callbacks, such as `{"price": float}`.
+    """
+
+    def is_callback(atom: Atom) -> bool:
+        return not atom.cls and calls.is_callable(analysis, atom)
+
+    def inside(_: Analysis, atom: Atom) -> Value:
+        is_plain = type(atom) is Own and not atom.cls and not atom.kind
+        return operations.contents(analysis, only(atom)) if is_plain else NOTHING
+
+    for atom in escapes.reachable(analysis, value, inside):
+        if any(map(is_callback, escapes.reachable(analysis, only(atom), inside))):
             analysis.write(analysis.field(objects, "<callbacks>"), only(atom))
         elif lookup.kind_of(atom) is not BUFFER:
             analysis.write(objects.items, only(atom))

@@ -1,6 +1,7 @@
 """Programs that use the libraries with entries: ordinary ones, and some that only look so."""
 
 import re
+import sys
 
 import pytest
 
@@ -30,7 +31,7 @@ def program(source):
 @pytest.fixture(autouse=True)
 def default_structlog():
     yield
-    if structlog := __import__("sys").modules.get("structlog"):
+    if structlog := sys.modules.get("structlog"):
         structlog.reset_defaults()
 
 
@@ -279,7 +280,8 @@ log = structlog.wrap_logger(logger, [structlog.processors.KeyValueRenderer()])
 log.warning("a")
 ## sink of loguru
 import loguru
-logger = loguru._logger.Logger(loguru._logger.Core(), None, 0, False, False, False, False, True, [], {})
+from loguru._logger import Core, Logger
+logger = Logger(Core(), None, 0, False, False, False, False, True, [], {})
 logger.add(note)
 ---
 logger.info("a")

@@ -2,4 +2,6 @@
 
 from gmploop.isolation.entries.shipped import data, logs, markup, security, text, validation
 
-ENTRIES = tuple(e for part in (data, logs, markup, security, text, validation) for e in part.ENTRIES)
+ENTRIES = tuple(
+    e for part in (data, logs, markup, security, text, validation) for e in part.ENTRIES
+)

@@ -98,7 +98,7 @@ ENTRIES = (
         caches="_ENCODERS",
         sample="""
             import bson, bson.json_util
-            bson.json_util.dumps(bson.decode(bson.encode({"_id": bson.ObjectId(f"{n:024}"), "n": n})))
+            bson.json_util.dumps(bson.decode(bson.encode({"_id": bson.ObjectId(f"{n:024}")})))
         """,
     ),
     Entry(
@@ -111,7 +111,7 @@ ENTRIES = (
         sample="""
             import jmespath
             NAMES = jmespath.compile("sort_by(@, &n)[].n")
-            NAMES.search([{"n": n}, {"n": 1}]), jmespath.search(f"a[?n > `{n}`].n", {"a": [{"n": 9}]})
+            NAMES.search([{"n": n}, {"n": 1}]), jmespath.search(f"[?n > `{n}`].n", [{"n": 9}])
         """,
     ),
     Entry(

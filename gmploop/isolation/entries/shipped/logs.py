@@ -18,8 +18,8 @@ ENTRIES = (
             "structlog.stdlib:ProcessorFormatter": "format",
         },
         home={
-            ".new .setLevel .addHandler .removeHandler .handlers .parent": "may change a shared logger",
-            "structlog.testing:LogCapture CapturingLogger CapturingLoggerFactory": "keeps its lines",
+            ".new .setLevel .addHandler .removeHandler .handlers .parent": "may change a logger",
+            "structlog.testing:LogCapture CapturingLogger CapturingLoggerFactory": "keeps lines",
             "structlog.stdlib:AsyncBoundLogger": "uses the loop's executor",
         },
         unless="threadlocal",
@@ -38,7 +38,11 @@ ENTRIES = (
     Entry(
         "loguru",
         "0.8",
-        values=" ".join(f".{name}" for name in f"{_LEVELS} trace success".split() if name not in ("warn", "fatal")),
+        values=" ".join(
+            f".{name}"
+            for name in f"{_LEVELS} trace success".split()
+            if name not in ("warn", "fatal")
+        ),
         threadsafe={
             "loguru._logger:Logger": (
                 "trace debug info success warning error exception critical log bind opt patch"

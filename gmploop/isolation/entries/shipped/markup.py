@@ -48,7 +48,7 @@ ENTRIES = (
         sample="""
             import bs4, soupsieve
             ITEMS = soupsieve.compile("li:nth-child(odd)")
-            [each.text for each in ITEMS.select(bs4.BeautifulSoup(f"<li>{n}</li>" * 5, "html.parser"))]
+            str(ITEMS.select(bs4.BeautifulSoup(f"<li>{n}</li>" * 5, "html.parser")))
         """,
     ),
     Entry(
@@ -134,7 +134,8 @@ ENTRIES = (
         sample="""
             import markdown
             EXTENSIONS = ["extra", "toc", "codehilite", "smarty", "admonition", "sane_lists"]
-            TEXT = "# T{0}\\n\\na[^{0}] 'b' *c*\\n\\n[^{0}]: d\\n\\n```python\\nx = {0}\\n```\\n\\n*[T{0}]: e"
+            PARTS = "# T{0}", "a[^{0}] 'b'", "[^{0}]: d", "```c\\nx = {0}\\n```", "*[T{0}]: e"
+            TEXT = "\\n\\n".join(PARTS)
             markdown.markdown(TEXT.format(n), extensions=EXTENSIONS)
         """,
     ),
@@ -205,7 +206,7 @@ ENTRIES = (
         setters="RESOLVE_RELATIVE_URIS SANITIZE_HTML",
         sample="""
             import feedparser, io
-            FEED = b"<rss><channel><item><title>%d</title><description>a&lt;b&gt;</description></item>"
+            FEED = b"<rss><channel><item><title>%d &lt;b&gt;</title></item>"
             [each.title for each in feedparser.parse(io.BytesIO(FEED % n)).entries]
         """,
     ),

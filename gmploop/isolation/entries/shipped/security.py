@@ -59,7 +59,8 @@ ENTRIES = (
             from passlib.context import CryptContext
             from passlib.hash import pbkdf2_sha256
             CONTEXT = CryptContext(["pbkdf2_sha256"], pbkdf2_sha256__rounds=10)
-            CONTEXT.verify("1", CONTEXT.hash(str(n))), pbkdf2_sha256.verify("1", CONTEXT.hash(str(n)))
+            def check(made): return CONTEXT.verify("1", made), pbkdf2_sha256.verify("1", made)
+            check(CONTEXT.hash(str(n)))
         """,
     ),
     Entry(

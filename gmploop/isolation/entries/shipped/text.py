@@ -15,8 +15,13 @@ ENTRIES = (
         values="""dateutil.parser:parse isoparser.isoparse dateutil.easter:easter
             dateutil.tz:gettz.__class__.__call__""",
         varies="dateutil.parser:parse dateutil.rrule:rrule rrulestr",  # They default to today.
-        shared={"dateutil.relativedelta:relativedelta": "__add__ __radd__ __rsub__ __mul__ __neg__"},
-        threadsafe={"dateutil.parser:isoparser": "isoparse", "dateutil.tz:gettz.__class__": "__call__"},
+        shared={
+            "dateutil.relativedelta:relativedelta": "__add__ __radd__ __rsub__ __mul__ __neg__"
+        },
+        threadsafe={
+            "dateutil.parser:isoparser": "isoparse",
+            "dateutil.tz:gettz.__class__": "__call__",
+        },
         immutable="dateutil.tz:tzutc tzoffset tzfile dateutil.relativedelta:weekday",
         setters="tzset",
         caches="_TzOffsetFactory__instances _TzOffsetFactory__strong_cache",

@@ -31,7 +31,7 @@ ENTRIES = (
                 double = fields.Method("twice")
                 def twice(self, post): return post["id"] * 2
             POSTS = Post(many=True)
-            POSTS.dump([{"id": n, "tags": [{"name": "a", "secret": "b"}]}]), Post().validate({"x": n})
+            POSTS.dump([{"id": n, "tags": [{"name": "a", "secret": "b"}]}]), Post().validate({})
         """,
     ),
     Entry(
@@ -79,11 +79,12 @@ ENTRIES = (
         "attr attrs",
         "attrs 26.2",
         calls="attr:asdict astuple attrs:asdict astuple",
+        values="attr._make:_guard_repr.<locals>.__repr__",
         analysed="attr._make attr._config attr.validators attr.setters attr.converters",
         uses="",
         sample="""
             import attrs
-            @attrs.define(repr=False)
+            @attrs.define
             class Point:
                 x: int
                 tags: list = attrs.Factory(list)
