@@ -126,8 +126,6 @@ class Kind:
     """Existing instances are thread-safe, and hooks need to know which one they have."""
     with_subclasses: bool = False
     """Known by identity, as are instances of subclasses, whose own attributes come first."""
-    never_changes: bool = False
-    """With `by_identity`: an entry has it that using an instance reads no shared data."""
     shows: Result | None = None
     """What else is reached when something compares, formats or walks an instance."""
     real_class: str = ""

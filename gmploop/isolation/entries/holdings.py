@@ -136,6 +136,9 @@ class Held(Search):
     def _inside(self, target: Any) -> Iterator[Iterable[Any]]:
         cls, entry = type(target), self._entry
         if base := classes.container_base(cls):
+            if base is dict:  # A registry does not call the types that it is keyed by.
+                keys = filter(classes.is_class, list(dict.keys(target)))
+                self._seen.update((id(key), key) for key in keys if classes.is_sealed(key))
             yield target if base is cls else _View(functools.partial(base.__iter__, target))  # type: ignore[attr-defined]
             yield dict.values(target) if base is dict else ()
             yield (target.default_factory,) if cls is collections.defaultdict else ()

@@ -96,7 +96,7 @@ def _existing(entry: Entry, objects: Kind, name: str) -> Kind:
         settable=frozenset({"*"}),
         by_identity=True,
         with_subclasses=True,
-        never_changes=name in entry.names["threadsafe"],
+        read_only=name in entry.names["shared"],
     )
 
 

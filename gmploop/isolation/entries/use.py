@@ -16,7 +16,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from logging import Logger
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeGuard
 
 from gmploop.compat import versions
 from gmploop.isolation import catalogue
@@ -207,7 +207,7 @@ def _enter(analysis: Analysis, entry: Entry, atom: Atom, cls: type, given: Value
         found = _held(analysis, entry, cls) | analysis.all_fields(atom)
     elif type(atom) is Constant:
         found = _held(analysis, entry, atom.target)
-        if kind is not None and not kind.never_changes:
+        if kind is not None and kind.read_only:
             analysis.reads(name, f"reads a shared {name}", "make one where it is used")
     if is_subclass and kind is None and any(map(_is_code, classes.namespace_of(cls).values())):
         analysis.refuse(name, f"gives {entry.name} the subclass {name}, which is not followed")
@@ -338,22 +338,24 @@ def call_into(entry: Entry, kind: Kind, parts: frozenset[str], call: Call) -> Va
     return made
 
 
+def _is_container(atom: Atom) -> TypeGuard[Own]:
+    return type(atom) is Own and not atom.cls and not atom.kind
+
+
+def _contents(analysis: Analysis, atom: Atom) -> Value:
+    return operations.contents(analysis, only(atom)) if _is_container(atom) else NOTHING
+
+
 def _keep(analysis: Analysis, objects: Own, value: Value) -> None:
-    """The objects stand for a callback that they give back, since each call of theirs runs it.
+    """The objects also stand for the own containers and the callbacks that they give back.
 
-    So they do for an own container of callbacks, such as `{"price": float}`.
+    So such a container may get whatever they hold, and each of their calls runs such a callback.
     """
-
-    def is_callback(atom: Atom) -> bool:
-        return not atom.cls and calls.is_callable(analysis, atom)
-
-    def inside(_: Analysis, atom: Atom) -> Value:
-        is_plain = type(atom) is Own and not atom.cls and not atom.kind
-        return operations.contents(analysis, only(atom)) if is_plain else NOTHING
-
-    for atom in escapes.reachable(analysis, value, inside):
-        if any(map(is_callback, escapes.reachable(analysis, only(atom), inside))):
-            analysis.write(analysis.field(objects, "<callbacks>"), only(atom))
+    for atom in escapes.reachable(analysis, value, _contents):
+        if _is_container(atom) and not atom.is_frozen:
+            operations.add(analysis, only(atom), analysis.read(objects.items))
+        if _is_container(atom) or (not atom.cls and calls.is_callable(analysis, atom)):
+            analysis.write(analysis.field(objects, "<kept>"), only(atom))
         elif lookup.kind_of(atom) is not BUFFER:
             analysis.write(objects.items, only(atom))
 

@@ -90,7 +90,7 @@ ENTRIES = (
         "html5lib webencodings",
         "1.1",
         calls="parse parseFragment",
-        values="serialize",
+        values="serialize html5lib.serializer:htmlentityreplace_errors",
         home={"treebuilder=": "may name lxml"},
         caches="charsUntilRegEx CACHE",
         sample="""
@@ -102,7 +102,8 @@ ENTRIES = (
         "bleach",
         "6.4",
         calls="Cleaner Linker",
-        values="clean linkify .clean .linkify",
+        values="""clean linkify .clean .linkify
+            bleach._vendor.html5lib.serializer:htmlentityreplace_errors""",
         caches="charsUntilRegEx",
         sample="""
             import bleach

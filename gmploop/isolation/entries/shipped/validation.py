@@ -79,7 +79,9 @@ ENTRIES = (
         "attr attrs",
         "attrs 26.2",
         calls="attr:asdict astuple attrs:asdict astuple",
-        values="attr._make:_guard_repr.<locals>.__repr__",
+        values="""attr._make:_guard_repr.<locals>.__repr__
+            _ClassBuilder._make_getstate_setstate.<locals>.slots_getstate
+            _ClassBuilder._make_getstate_setstate.<locals>.slots_setstate""",
         analysed="attr._make attr._config attr.validators attr.setters attr.converters",
         uses="",
         sample="""
