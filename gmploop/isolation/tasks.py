@@ -44,7 +44,8 @@ _NOT_NEW = judges.at_home(None, "is not a native coroutine that has yet to start
 _TOO_LARGE = judges.at_home(
     None,
     "is given data that would take longer to check than to use",
-    "pass only the part that it needs, or declare the data with gmploop.threadsafe()",
+    "pass only the part that it needs; or, if nothing changes the data, declare it with "
+    "gmploop.threadsafe()",
     "an argument",
 )
 _CHANGED = replace(

@@ -10,6 +10,7 @@ import sys
 import types
 import typing
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 
@@ -27,6 +28,8 @@ class Unknown:
 STANDARD_DIRECTORY = os.path.dirname(os.__file__)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _TYPE = type.__dict__
+_MRO: Callable[[type], tuple[type, ...]] = _TYPE["__mro__"].__get__
+_NAMESPACE: Callable[[type], types.MappingProxyType[str, Any]] = _TYPE["__dict__"].__get__
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
 _ALTERING = frozenset({"__hash__", "__eq__", "__getattribute__", "__class__", "mro"})
 
@@ -39,7 +42,7 @@ CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 
 
 def mro(cls: type) -> tuple[type, ...]:
-    return typing.cast("tuple[type, ...]", _TYPE["__mro__"].__get__(cls))
+    return _MRO(cls)
 
 
 def inherits(cls: type, base: type) -> bool:
@@ -56,12 +59,12 @@ def is_namespace(target: object) -> bool:
 
 
 def namespace_of(cls: type) -> types.MappingProxyType[str, Any]:
-    return typing.cast("types.MappingProxyType[str, Any]", _TYPE["__dict__"].__get__(cls))
+    return _NAMESPACE(cls)
 
 
 def find(cls: type, name: str) -> Any:
-    for base in mro(cls):
-        found = namespace_of(base).get(name, MISSING)
+    for base in _MRO(cls):
+        found = _NAMESPACE(base).get(name, MISSING)
         if found is not MISSING:
             return found
     return MISSING

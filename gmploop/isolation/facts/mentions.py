@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from importlib.util import resolve_name
 from types import CodeType, ModuleType
 from typing import Any
@@ -29,15 +28,15 @@ IMPLIED = _special("call getattr setattr iter next getitem setitem delitem conta
 _WAITING = _special("await aiter anext")
 
 
-@dataclass
 class Mentions:
     """Those of a function and of the functions in it, each with the first place that has it."""
 
-    globals: dict[str, Place] = field(default_factory=dict)
-    variables: dict[str, Place] = field(default_factory=dict)
-    modules: dict[str, Place] = field(default_factory=dict)
-    attributes: set[str] = field(default_factory=set)
-    strings: set[str] = field(default_factory=set)
+    def __init__(self) -> None:
+        self.globals: dict[str, Place] = {}
+        self.variables: dict[str, Place] = {}
+        self.modules: dict[str, Place] = {}
+        self.attributes: set[str] = set()
+        self.strings: set[str] = set()
 
 
 def _codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -64,8 +63,8 @@ def _by_getattr(code: CodeType) -> Iterator[str]:
 
 def roughly(code: CodeType) -> Mentions:
     """Decode nothing. Each name counts as a global and as an attribute, and imports do not."""
-    place = code, 0
-    found = Mentions(variables=dict.fromkeys(code.co_varnames + code.co_freevars, place))
+    place, found = (code, 0), Mentions()
+    found.variables = dict.fromkeys(code.co_varnames + code.co_freevars, place)
     for each in _codes_in(code):
         found.globals.update(dict.fromkeys(each.co_names, place))
         found.strings.update(_strings(each))

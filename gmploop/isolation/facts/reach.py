@@ -37,7 +37,7 @@ from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.guards import Source
 from gmploop.isolation.facts import bytecode, classes, marks, mentions
-from gmploop.isolation.facts.graphs import PLAIN_CONTAINERS, of_type
+from gmploop.isolation.facts.graphs import PLAIN_CONTAINERS, distinct, of_type
 from gmploop.isolation.facts.mentions import Mentions, Place
 from gmploop.isolation.rules import Effect, Rule
 from gmploop.isolation.verdict import Reason
@@ -51,7 +51,7 @@ class _Limits(NamedTuple):
 
 
 _THOROUGH, _GLANCE = _Limits(50_000, 256), _Limits(128, 8)
-_MOST_FUNCTIONS, _MOST_IN_LIBRARIES = 2000, 48
+_MOST_FUNCTIONS, _MOST_IN_LIBRARIES = 2000, 32
 _APPLICATION = ""
 """Stands for all of its packages."""
 _WRAPPED = {
@@ -221,7 +221,8 @@ class Search:
         for limits in (_GLANCE, _THOROUGH):
             self._has_grown = True
             while self._has_grown:
-                self._has_grown, self._classes, self._settled = False, {}, {}
+                self._has_grown, self._classes = False, {}
+                self._settled = distinct(of_type([*self._settled.values()], FunctionType))
                 places = [(fetch(), name, at) for _, fetch, name, at in self._places.values()]
                 if found := self._walk([*starts, *places], limits):
                     self._used_task = self.uses_task
@@ -456,7 +457,9 @@ class Search:
             is_error = classes.inherits(target, BaseException)
             if not (self._note_rule(target) or (is_error and _package(classes.module_of(target)))):
                 self._meets_coroutines |= catalogue.is_home_bound(target)
-                yield from self._members(target, self._named_on(target) | _MAKING, label, place)
+                is_own = _package(classes.module_of(target)) == _APPLICATION
+                names = self._named_on(target) if is_own else self._names[_APPLICATION]
+                yield from self._members(target, names | _MAKING, label, place)
             return
         members = classes.instance_dict(target)
         package, named = _package(str(members.get("__name__"))), self._names[_APPLICATION]

@@ -9,6 +9,7 @@ helper that fills objects with `setattr` says nothing of a class that it is neve
 from __future__ import annotations
 
 import builtins
+import gc
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 from types import CodeType, FunctionType, ModuleType
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 from gmploop.isolation import catalogue
 from gmploop.isolation.facts import bytecode, classes, stores, survey
 from gmploop.isolation.facts.bytecode import Instruction
+from gmploop.isolation.facts.graphs import of_type
 from gmploop.isolation.facts.stores import Receiver, Store
 from gmploop.isolation.facts.survey import Namespace, Scope, Source
 
@@ -214,8 +216,12 @@ def _altered_functions() -> set[int]:
 
 
 def _function_with(attributes: Namespace) -> FunctionType | None:
-    sources = sorted(survey.applications(), key=lambda source: source.is_installed)
-    return next((f for each in sources for f in each.functions() if vars(f) is attributes), None)
+    functions = (each for source in survey.applications() for each in source.functions())
+    found = next((each for each in functions if vars(each) is attributes), None)
+    if found is None and "__builtins__" not in attributes:  # It may be an installed package's.
+        owners = of_type(gc.get_referrers(attributes), FunctionType)
+        return next((each for each in owners if vars(each) is attributes), None)
+    return found
 
 
 def is_rebound(namespace: Namespace, name: str) -> bool:
@@ -352,7 +358,8 @@ def _is_assigned_once_captured(owner: CodeType, name: str) -> bool:
 def is_rebound_variable(code: CodeType, name: str) -> bool:
     """Whether a free variable of this code may be assigned while closures over it exist."""
     with survey.lock:
-        sources = [source for source in survey.sources.values() if code in source.codes]
+        nearby = (each for each in survey.sources.values() if code.co_filename in each.files)
+        sources = [source for source in nearby if code in source.codes]
         return not sources or any(_is_rebound_in(source, code, name) for source in sources)
 
 

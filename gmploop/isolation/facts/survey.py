@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, TypeVar
 from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
 from gmploop.isolation.facts import classes
-from gmploop.isolation.facts.graphs import Budget, Walk
+from gmploop.isolation.facts.graphs import Budget, Walk, distinct, of_type
 
 T = TypeVar("T")
 Namespace = dict[str, Any]
@@ -40,10 +40,13 @@ class Source:
         self.is_installed = type(file) is str and classes.is_installed(file)
         self.is_library = is_library(namespace)
         """If so, it is only here for the closures of the functions that are analysed."""
-        self.codes: dict[CodeType, CodeType | None] = {}
-        """Each with the code around it. A copy of a code object is equal to it, and so is found."""
-        self.names: set[str] = set()
-        """The globals, attributes and modules that the code names."""
+        self.files: set[str] = set()
+        self._found: dict[int, CodeType] = {}
+        self._codes: dict[CodeType, CodeType | None] = {}
+        self._names: set[str] = set()
+        self._unlisted: list[Any] = []
+        self._unnamed: list[Any] = []
+        """What has been found and is not yet in `_codes`, and what is not yet in `_names`."""
         self.memory: dict[Hashable, Any] = {}
         """What was worked out from the code. It is emptied when that or the namespace grows."""
         self.size = len(namespace)
@@ -60,17 +63,50 @@ class Source:
         return next((function.__globals__ for function in self.functions()), {})
 
     def add(self, functions: list[FunctionType], *others: CodeType) -> None:
-        self._functions = list(map(weakref.ref, {*self.functions(), *functions}))
-        codes = map(recompiled.original, map(attrgetter("__code__"), functions))
-        level = {*codes, *others}.difference(self.codes)
-        found: dict[CodeType, CodeType | None] = dict.fromkeys(level)
-        while found:
+        if not (self.is_installed and self._module):  # Those are many, and are rarely asked for.
+            self._functions = list(map(weakref.ref, {*self.functions(), *functions}))
+        found = distinct([*map(attrgetter("__code__"), functions), *others])
+        if new := list(map(found.get, found.keys() - self._found.keys())):
             self.memory = {}
-            self.codes.update(found)
-            self.names.update(chain.from_iterable(map(attrgetter("co_names"), found)))
-            found = {
-                each: code for code in found for each in code.co_consts if type(each) is CodeType
-            }
+            self._found |= found
+            self._unlisted += new
+            self._unnamed += new
+            self.files.update(map(attrgetter("co_filename"), new))
+
+    # Most sources are libraries of which one of these is never asked, and both are slow to make.
+
+    @property
+    def codes(self) -> dict[CodeType, CodeType | None]:
+        """Each with the code around it. A copy of a code object is equal to it, and so is found."""
+        if not self._unlisted:
+            return self._codes
+        with lock:
+            level = set(map(recompiled.original, self._unlisted)).difference(self._codes)
+            found: dict[CodeType, CodeType | None] = dict.fromkeys(level)
+            while found:
+                self._codes.update(found)
+                found = {
+                    each: code
+                    for code in found
+                    for each in code.co_consts
+                    if type(each) is CodeType
+                }
+            self._unlisted = []
+        return self._codes
+
+    @property
+    def names(self) -> set[str]:
+        """The globals, attributes and modules that the code names."""
+        if not self._unnamed:
+            return self._names
+        with lock:
+            level = list(map(recompiled.original, self._unnamed))
+            while level:
+                self._names.update(chain.from_iterable(map(attrgetter("co_names"), level)))
+                constants = chain.from_iterable(map(attrgetter("co_consts"), level))
+                level = [each for each in constants if type(each) is CodeType]
+            self._unnamed = []
+        return self._names
 
     def recall(self, work: Callable[..., T], *arguments: Hashable) -> T:
         """What `work` gives for this source and these arguments."""
@@ -190,7 +226,7 @@ def note_running_modules() -> None:
 
 def _all_functions() -> list[FunctionType]:
     """Every function refers to the builtins, and so does the body of a module while it runs."""
-    found = [each for each in gc.get_referrers(vars(builtins)) if type(each) is FunctionType]
+    found = of_type(gc.get_referrers(vars(builtins)), FunctionType)
     if os.walk in found:
         return found
     # `gc.freeze()` hides objects, but not what they refer to.
@@ -212,14 +248,14 @@ def _source_for(namespace: Namespace) -> Source:
 
 
 def _read_all() -> None:
-    by_namespace = defaultdict(list)
+    by_namespace: dict[int, list[FunctionType]] = defaultdict(list)
     for function in _all_functions():
         by_namespace[id(function.__globals__)].append(function)
     for functions in by_namespace.values():
         if not is_library(namespace := functions[0].__globals__):
             _source_for(namespace).add(functions)
     for namespace in map(namespace_named, _imports.copy()):  # Some have no functions.
-        if not is_library(namespace):
+        if id(namespace) not in by_namespace and not is_library(namespace):
             _source_for(namespace)
     memory.clear()
 
