@@ -3,9 +3,10 @@
 import sys
 
 import pytest
-from programs import cases, judge, judge_handler, judge_text, load
 
+from gmploop.compat import probes, runtime
 from gmploop.isolation import Level
+from isolation.programs import cases, judge, judge_handler, judge_text, load
 
 SHARED = """
 BOX = []
@@ -319,3 +320,32 @@ def test_a_handler_beside_a_static_resource(member, body, is_isolated):
 def test_the_route_of_a_static_resource(member, is_isolated):
     verdict = judge_handler(load(f"{STATIC.format(member)}subject = files._handle\n"))
     assert (verdict.level is not Level.HOME) == is_isolated, verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("body", "level"),
+    [
+        ("return bool(request or sys.stderr)", Level.PRIVATE),
+        ("return sys.stderr.isatty(), sys.stderr.encoding", Level.READING),
+        ("print('a', file=sys.stderr)", Level.WRITING),
+        ("sys.stderr.write('a')", Level.WRITING),
+        ("print('a', file=OTHER)", Level.HOME),
+        ("OTHER.write('a')", Level.HOME),
+        ("return list(OTHER)", Level.HOME),
+        ("return json.load(OTHER)", Level.HOME),
+        ("json.dump(1, OTHER)", Level.HOME),
+        ("csv.writer(OTHER).writerow([1])", Level.HOME),
+        ("list(csv.reader(OTHER))", Level.HOME),
+        ("next(OTHER)", Level.HOME),
+        ("with OTHER: pass", Level.HOME),
+        ("traceback.print_exc(file=OTHER)", Level.HOME),
+        ("sys.stderr.close()", Level.HOME),
+    ],
+)
+def test_standard_error_is_shared_data(body, level, tmp_path, monkeypatch):
+    program = load(f"---\n{body}\n")
+    with open(tmp_path / "a", "w") as error, open(tmp_path / "b", "w+") as program.OTHER:
+        monkeypatch.setattr(sys, "stderr", error)
+        verdict = judge_handler(program)
+    can_lock = runtime.runs_in_parallel() and probes.are_available()
+    assert verdict.level is (level if can_lock or level < Level.WRITING else Level.HOME)

@@ -6,11 +6,11 @@ import sys
 import types
 
 import pytest
-from programs import cases, judge, judge_handler, judge_text, load
 
 from gmploop import isolation
 from gmploop.isolation import Level
 from gmploop.isolation.facts import marks, mentions, reach
+from isolation.programs import cases, judge, judge_handler, judge_text, load
 
 LIBRARY = """
 import asyncio, sys

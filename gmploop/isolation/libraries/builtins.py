@@ -1,5 +1,7 @@
 """The builtin functions."""
 
+import sys
+
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.values import (
@@ -17,6 +19,7 @@ from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import (
     attributes,
     calls,
+    live,
     local_classes,
     lookup,
     operations,
@@ -31,6 +34,7 @@ from gmploop.isolation.results import CONVERTS, INERT, PURE
 from gmploop.isolation.rules import (
     Call,
     Effect,
+    Kind,
     Library,
     Look,
     Refusal,
@@ -224,17 +228,56 @@ def _str(call: Call) -> Value:
     return SCALAR
 
 
+def _write_out(call: Call, streams: Value) -> None:
+    """Write to `sys.stdout` or `sys.stderr`. Their lines keep one order, as in a terminal."""
+    analysis, why = (
+        call.analysis,
+        f"calls {call.name}, which writes to a stream that all tasks share",
+    )
+    given = {id(each) for atom in streams if type(atom) is Shared for each in atom.path.objects}
+    names = {id(vars(sys).get(name)): name for name in ("stderr", "stdout")}
+    constants = [path for path, source in analysis.roots if source is None]
+    is_known = all(type(atom) is Shared and atom.path in constants for atom in streams)
+    wanted = [names.get(each) for each in given] if streams else ["stdout"]
+    if not (is_known and all(n and writes.has_plain_output(analysis, n) for n in wanted)):
+        analysis.refuse(call.name, why, "use a logger")
+    writes.note(analysis, "<stdout>", call.name, why, "use a logger")
+
+
 def _print(call: Call) -> Value:
-    file = call.arguments.keywords.get("file")
-    why = "calls print, which writes to a stream that all tasks share"
-    if not (file or call.arguments.named) and writes.has_plain_output(call.analysis):
-        writes.note(call.analysis, "<stdout>", "print", why, "use a logger")
-        file = NOTHING
-    elif not file or not all(type(atom) is Own and atom.kind for atom in file):
-        call.analysis.refuse("print", why, "use a logger")
-    special_methods.look(call.analysis, call.arguments.everything(), Look.TEXT)
-    calls.call_method(call.analysis, file, "write", SCALAR)
+    analysis, file = call.analysis, call.arguments.get(None, "file")
+    own = frozenset(atom for atom in file if type(atom) is Own and atom.kind)
+    if not file or not analysis.scalars.isdisjoint(file):
+        _write_out(call, NOTHING)
+    if others := file - own - analysis.scalars:
+        _write_out(call, others)
+    named = (value for name, value in call.arguments.keywords.items() if name != "file")
+    special_methods.look(
+        analysis, call.arguments.unnamed().union(*named, call.arguments.named), Look.TEXT
+    )
+    calls.call_method(analysis, own, "write", SCALAR)
     return SCALAR
+
+
+def _write(call: Call) -> Value:
+    _write_out(call, call.first)
+    return SCALAR
+
+
+def _refuse_stream(call: Call) -> Value:
+    name = live.label(min(call.first))
+    call.analysis.refuse(name, f"passes on the shared {name}, a file", "open it in the task")
+
+
+STREAM = Kind(
+    "a text file",
+    methods={
+        **each("write flush", hook(_write)),
+        **each("fileno isatty writable", INERT),
+    },
+    attributes=each("closed encoding errors", results.scalar),
+    shows=_refuse_stream,  # Whoever is given it may read or write it.
+)
 
 
 def _warn(call: Call) -> Value:
@@ -315,5 +358,6 @@ LIBRARY = Library(
         "builtins:print": hook(_print),
         "builtins:input": Refusal("reads a stream that all tasks share", "leave it at home"),
     },
+    instances={"io:TextIOWrapper": STREAM},
     scalars=qualified("str bytes int float complex bool range", "builtins"),
 )
