@@ -1,18 +1,18 @@
-"""The `gmploop` command. Its subcommands are in `run` and `explain`."""
+"""The `gmploop` command. Its subcommands are in `run`, `explain` and `audit`."""
 
 import argparse
 import os
 import sys
 from typing import Any, NoReturn
 
-from gmploop.cli import explain, run
+from gmploop.cli import audit, explain, run
 from gmploop.cli.errors import UsageError
 from gmploop.compat import runtime
 from gmploop.diagnostics import schedtrace
 from gmploop.diagnostics.escaping import printable
 from gmploop.placement.decision import cost_rule_is_on
 
-_COMMANDS: dict[str, Any] = {"run": run, "explain": explain}
+_COMMANDS: dict[str, Any] = {"run": run, "explain": explain, "audit": audit}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -56,7 +56,7 @@ def main() -> int:
 
 
 def _spell_out(words: list[str]) -> list[str]:
-    spell_out = _COMMANDS[words[0]].spell_out if words and words[0] in _COMMANDS else list
+    spell_out = getattr(_COMMANDS.get("".join(words[:1])), "spell_out", list)
     return [*words[:1], *spell_out(words[1:])]
 
 

@@ -230,7 +230,7 @@ def _is_asleep(thread: threading.Thread) -> bool:
 def _work_of(
     thread: threading.Thread, by_thread: dict[int, list[Line]], permits: dict[int, str]
 ) -> Work | None:
-    stack = by_thread.get(thread.ident or 0, [])
+    stack = by_thread.get(thread.ident or 0, [CUT])  # Past 100 threads, the oldest are missing.
     if stack[-1:] != [CUT]:
         return _work_in(stack)
     if whole := stacks.ask_for_stack(thread):
