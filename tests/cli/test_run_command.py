@@ -257,3 +257,7 @@ def test_sigterm_still_ends_the_program_and_leaves_a_trace(tmp_path):
 
 def test_version(tmp_path):
     assert sys.version.split()[0] in command(tmp_path, "--version").stdout
+
+
+def test_audit_is_given_its_subjects(tmp_path):
+    assert "no entry for absent" in command(tmp_path, "audit", "absent", status=2).stderr
