@@ -103,15 +103,6 @@ class Poller:
             if known is watch or not self._is_open(known):
                 self.update(watch, watch.wanted())
 
-    def replace(self, old: Watch, new: Watch) -> bool:
-        """Give one watch's events to another, with no system call. False if it has none here."""
-        with self._lock:
-            if self.watches.get(old.fd) is not old or not old.events:
-                return False
-            new.events, new.since, old.events = old.events, self.polls, 0
-            self.watches[old.fd] = new
-            return True
-
     def _is_open(self, watch: Watch) -> bool:
         try:
             self._modify(watch.fd, watch.events)

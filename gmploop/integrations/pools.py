@@ -330,7 +330,10 @@ class _Method:
                 return inner(this, *args, **options)
             if (shared := _shared.get(id(pool_of(this)))) is None:
                 return original(this, *args, **options)
-            return self.run(shared, partial(inner, **options) if options else inner, this, *args)
+            if self.recalls or self.keeps_timers:
+                return self.run(shared, partial(inner, this, *args, **options))
+            with shared.lock:
+                return inner(this, *args, **options)
 
         async def wait(this: object, /, *args: Any, **options: Any) -> Any:
             if pool_of is None:

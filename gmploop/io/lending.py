@@ -16,17 +16,21 @@ import threading
 from typing import TYPE_CHECKING
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.netpoller import Poller, Watch
-from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.netpoller import READ, Poller, Watch
+from gmploop.scheduler.handles import AnyHandle, Ready, make_handle
 
 if TYPE_CHECKING:
     from gmploop.scheduler.g import G
 
 
 class Shelf:
-    """Holds one transport's watch while that is idle. To a P it looks like a G that never runs."""
+    """Holds one transport's watch while that is idle. To a P it looks like a G that never runs.
 
-    __slots__ = ("_fd", "_home", "_lock", "_watch", "is_used", "poller")
+    A watch that changes hands within a poller gets a new `since`, so that nobody acts on what an
+    earlier poll has found.
+    """
+
+    __slots__ = ("_fd", "_home", "_is_used", "_lock", "_watch", "poller")
     permit = None
 
     def __init__(self, home: G, fd: int) -> None:
@@ -34,59 +38,71 @@ class Shelf:
         self._fd = fd
         self._lock = threading.RLock()
         # These three are written under _lock. Without `_watch`, any watch is home's.
-        self.is_used = False
+        self._is_used = False
         self._watch: Watch | None = None
         self.poller = home.poller()
 
-    def put(self, g: G) -> None:
-        """For the G that has the descriptor."""
+    def put(self, g: G, ready: Ready) -> None:
+        """For the G that has the descriptor, in a step with these handles left."""
         with self._lock:
-            self.is_used, self.poller = True, g.poller()
-            if g is not self._home and (watch := _take_from(g, self._fd)) is not None:
-                self._watch = _renewed(watch, self)
-                _swap(watch, self.poller, self._watch, self.poller)
+            self._is_used = True
+            self.poller = poller = g.poller()
+            if g is self._home:
+                return
+            with g.lock:
+                if (watch := g.watches.pop(self._fd, None)) is None:
+                    return
+                if watch.events == READ and not (ready and watch.reader in ready):
+                    watch.owner = self  # First: a poll that still finds the G is then too early.
+                    watch.since = poller.polls
+                else:
+                    poller.update(watch, 0)
+                    poller.restore(watch := _renewed(watch, self))
+            self._watch = watch
 
     def take(self, g: G) -> bool:
         """For the G that is to have the descriptor. False if the shelf is empty."""
         with self._lock:
-            if not self.is_used:
+            if not self._is_used:
                 return False
-            self.is_used = False
-            if self._watch is not None:
-                self._hand_to(g)
-            elif g is not self._home:
-                move(self._fd, self._home, g)
+            watch, self._watch, self._is_used = self._watch, None, False
+            if watch is None:
+                if g is not self._home:
+                    move(self._fd, self._home, g)
+            elif (poller := self.poller) is not g.poller():
+                _give(watch, poller, g)
+            else:
+                with g.lock:
+                    g.watches[self._fd] = watch
+                    watch.since, watch.queued_for = poller.polls, -1
+                    watch.owner = g
             return True
 
-    def deliver(self, watch: Watch, *_: object) -> bool:
+    def deliver(self, watch: Watch, _: int, __: object, poll: int) -> bool:
         with self._lock:
-            if watch is self._watch:
-                self._hand_to(self._home)
+            if watch is self._watch and watch.since < poll:
+                _give(watch, self.poller, self._home)
+                self._watch, self.poller = None, self._home.poller()
         return False
 
-    def _hand_to(self, g: G) -> None:
-        watch, self._watch = self._watch, None
-        assert watch is not None
-        _give(watch, self.poller, g)
-        self.poller = g.poller()
+    def start_swept(self, *_: object) -> bool:
+        return False
 
 
 def move(fd: int, old: G, new: G) -> None:
     """Move a descriptor's callbacks between two Gs, neither of which another thread is running."""
-    if (watch := _take_from(old, fd)) is not None:
+    with old.lock:
+        watch = old.watches.pop(fd, None)
+    if watch is not None:
         _give(watch, old.poller(), new)
 
 
-def _take_from(g: G, fd: int) -> Watch | None:
-    with g.lock:
-        return g.watches.pop(fd, None)
-
-
 def _give(watch: Watch, source: Poller, g: G) -> None:
+    source.update(watch, 0)
     new, target = _renewed(watch, g), g.poller()
     with g.lock:
-        g.watches[watch.fd] = new
-        _swap(watch, source, new, target)
+        g.watches[new.fd] = new
+        target.restore(new)
 
 
 def _renewed(watch: Watch, owner: object) -> Watch:
@@ -102,9 +118,3 @@ def _replacement(handle: AnyHandle) -> AnyHandle:
     new = make_handle(handle._loop, callback, handle._args, context)
     handle.cancel()
     return new
-
-
-def _swap(old: Watch, source: Poller, new: Watch, target: Poller) -> None:
-    if source is not target or not source.replace(old, new):
-        source.update(old, 0)
-        target.restore(new)

@@ -176,26 +176,26 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     # A pool's connection. See `lending`.
 
     def put_back(self) -> None:
-        g, home = self._here.g, self.owner.scheduler.home
-        if self.owner.current() is g:
-            self._catch_up()
+        g = self._here.g
+        if self.owner is g or self.owner.current() is g:
+            if self._outbox is not None:
+                self._catch_up()
             if not self._closing:
-                self._shelf = self._shelf or lending.Shelf(home, self._sock_fd)
-                self.owner = home
-                self._shelf.put(g)
+                self.owner = home = g.scheduler.home
+                if self._shelf is None:
+                    self._shelf = lending.Shelf(home, self._sock_fd)
+                self._shelf.put(g, self._here.ready)
 
     def take(self) -> None:
-        if self._shelf is not None and not self._closing and self._may_take():
-            g = self._here.g
-            if self._shelf.take(g):
+        """A finalizer on another thread may not, nor code without a reader's turn."""
+        if self._shelf is not None and not self._closing:
+            g, m = self._here.g, self._here.m
+            if m is None:
+                may_take = g is g.scheduler.home and not g.scheduler.closed
+            else:
+                may_take = m.in_step and (permit := m.admission.permit) is not None and permit.reads
+            if may_take and self._shelf.take(g):
                 self.owner = g
-
-    def _may_take(self) -> bool:
-        """A finalizer on another thread, or code without a reader's turn, could run beside home."""
-        g, m, scheduler = self._here.g, self._here.m, self.owner.scheduler
-        if m is None:
-            return g is scheduler.home and not scheduler.closed
-        return m.in_step and m.permit is not None and m.permit.reads
 
     def is_idle_in(self, poller: Poller) -> bool:
         return self._shelf is not None and self._shelf.poller is poller

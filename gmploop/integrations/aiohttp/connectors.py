@@ -8,12 +8,12 @@ from types import FunctionType
 from typing import Any
 
 import aiohttp
-from aiohttp import BaseConnector, ClientSession, CookieJar, TCPConnector
+from aiohttp import BaseConnector, ClientSession, CookieJar, StreamReader, TCPConnector
 
 from gmploop.integrations import pools
 
 CONNECTORS = pools.Adapter()
-CONNECTORS.lock(BaseConnector, "_cleanup", keeps_timers=True)
+CONNECTORS.lock(BaseConnector, "_cleanup")
 CONNECTORS.lock(BaseConnector, "_close", recalls=True)
 CONNECTORS.lock(TCPConnector, "_close", recalls=True)
 CONNECTORS.lock(TCPConnector, "_resolve_host_with_throttle clear_dns_cache")
@@ -26,7 +26,6 @@ if "update_cookies_from_headers" in vars(CookieJar):
 
 @CONNECTORS.when_shared
 def _begin(connector: Any) -> None:
-    connector._cleanup_handle = pools.keep(connector, connector._cleanup_handle)
     for idle in connector._conns.values():
         for protocol, _ in idle:
             _put_back(protocol)
@@ -48,17 +47,20 @@ async def _connect(
     return connection
 
 
-@CONNECTORS.around(BaseConnector, "_release", keeps_timers=True)
+@CONNECTORS.around(BaseConnector, "_release")
 def _release(
     release: Callable[..., None], connector: Any, key: object, protocol: Any, **options: Any
 ) -> None:
     body = protocol._payload
-    is_parsing = getattr(body, "_eof", False) and body._eof_callbacks
-    if pools.is_free(protocol.transport, is_in_use=is_parsing):
-        release(connector, key, protocol, **options)
-        _put_back(protocol)
-    else:
+    is_parsing = type(body) is StreamReader and body._eof and bool(body._eof_callbacks)
+    if not pools.is_free(protocol.transport, is_in_use=is_parsing):
         pools.when_free(protocol.transport, partial(connector._release, key, protocol, **options))
+        return
+    timer = connector._cleanup_handle
+    release(connector, key, protocol, **options)
+    if timer is None:
+        connector._cleanup_handle = pools.keep(connector, connector._cleanup_handle)
+    _put_back(protocol)
 
 
 class _NoProtocol:
@@ -76,7 +78,7 @@ _NO_PROTOCOL: Any = _NoProtocol()
 def _put_back(protocol: Any) -> None:
     if protocol.transport is not None:
         protocol._drop_timeout()
-        if type(protocol._payload) is aiohttp.StreamReader:
+        if type(protocol._payload) is StreamReader:
             protocol._payload._protocol = _NO_PROTOCOL
         pools.put_back(protocol.transport)
 

@@ -293,11 +293,11 @@ class Resolver(aiohttp.ThreadedResolver):
     pass
 
 
-seen = []
+seen = {}
 
 
 def noting_dumps(data):
-    seen.append([data])
+    seen["last"] = [data]
     return json.dumps(data)
 
 

@@ -191,11 +191,11 @@ async def test_a_client_for_each_task(either):
     assert replies == [(on_gmploop(), f"/echo/{name}") for name in range(4)]
 
 
-seen = []
+seen = {}
 
 
 def note(request):
-    seen.append([request])
+    seen["last"] = [request]
     return request
 
 
