@@ -261,9 +261,10 @@ class _Shared:
             return False
         if self._early_calls is None:
             self._early_calls = self.adapter.calls_under_way()
-        if self.is_held_up() or (pool := self.pool()) is None:
-            return False
-        self.adapter.begin(pool)
+        if (pool := self.pool()) is not None:
+            if self.is_held_up():
+                return False
+            self.adapter.begin(pool)
         self._is_ready = True
         return True
 
