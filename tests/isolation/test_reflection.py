@@ -1,5 +1,6 @@
 """Metaclasses, local classes, computed attribute names, lazy imports and warnings."""
 
+import subprocess
 import sys
 
 import pytest
@@ -78,6 +79,19 @@ try:
     raise Stop(Larger().size())
 except Stop as stop:
     return stop.args[0]
+## a local dataclass
+---
+@dataclass(frozen=True, slots=True, order=True)
+class Row:
+    name: str
+    size: "int" = 1
+    tags: list[str] = field(default_factory=list, compare=False)
+@dataclass
+class Total:
+    rows: list = field(default_factory=lambda: [Row("a")])
+total = Total()
+total.rows[0].tags.append("b")
+return repr(sorted(total.rows)), dataclasses.asdict(total)
 ## hasattr
 class Thing:
     def spoil(self): spoil()
@@ -216,6 +230,39 @@ class Base: run = spoil
 class Thing(Base):
     def run(self): super().run()
 Thing().run()
+## a local dataclass's field
+---
+@dataclass
+class Row:
+    name: str
+    box: list
+Row("a", BOX).box.append(BOX)
+## a local dataclass's factory
+---
+@dataclass
+class Row: box: list = field(default_factory=lambda: BOX)
+Row().box.append(BOX)
+## a local dataclass's __post_init__
+---
+@dataclass
+class Row:
+    def __post_init__(self): spoil()
+Row()
+## a local dataclass's InitVar
+---
+@dataclass
+class Row:
+    box: dataclasses.InitVar[list]
+    def __post_init__(self, box): box.append(box)
+Row(BOX)
+## a local dataclass's annotation
+---
+@dataclass
+class Row: size: spoil()
+## an existing class that becomes a dataclass
+class Row: size: int
+---
+dataclass(Row)
 ## hasattr runs a property
 class Thing: size = property(spoil)
 ---
@@ -349,3 +396,17 @@ def test_standard_error_is_shared_data(body, level, tmp_path, monkeypatch):
         verdict = judge_handler(program)
     can_lock = runtime.runs_in_parallel() and probes.are_available()
     assert verdict.level is (level if can_lock or level < Level.WRITING else Level.HOME)
+
+
+def test_a_standard_module_may_be_imported_late():
+    source = """
+import sys
+from gmploop import isolation
+def convert():
+    from colorsys import rgb_to_hsv
+    return rgb_to_hsv(1, 2, 3)
+assert "colorsys" not in sys.modules
+verdict = isolation.judge_function(convert)
+assert verdict.level is isolation.Level.PRIVATE and verdict.holds(), verdict.reason
+"""
+    subprocess.run([sys.executable, "-c", source], check=True, timeout=60)

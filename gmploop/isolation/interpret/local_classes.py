@@ -7,12 +7,15 @@ a real class of the same shape, whose methods are never run. Making it runs none
 from __future__ import annotations
 
 import abc
-from types import CellType, FunctionType
+import dataclasses
+from itertools import pairwise
+from types import CellType, CodeType, FunctionType
 from typing import Any, NoReturn
 
 from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.domain.values import (
     NOTHING,
+    Arguments,
     Atom,
     Closure,
     Constant,
@@ -23,7 +26,7 @@ from gmploop.isolation.domain.values import (
     only,
 )
 from gmploop.isolation.facts import bytecode, classes, survey
-from gmploop.isolation.interpret import interpreter, lookup
+from gmploop.isolation.interpret import calls, interpreter, lookup
 from gmploop.isolation.rules import Call, Kind, Rule, hook
 
 _LEFT_OUT = frozenset(
@@ -31,6 +34,8 @@ _LEFT_OUT = frozenset(
     | {"__firstlineno__", "__module__", "__qualname__", "__slots__", "__static_attributes__"}
 )
 _SOME_SCALAR = 0.5
+_OF_A_FIELD = ("compare", "default", "default_factory", "init", "kw_only", "repr")
+_HAS_PLAIN_FIELDS = "__has_plain_fields__"
 _PARTS = ("getter", "setter", "deleter")
 
 
@@ -80,6 +85,58 @@ _WRAPPED = Kind("a decorated method", dict.fromkeys(_PARTS, hook(_with_part)), s
 WRAPS_A_METHOD: Rule = hook(_new_wrapper)
 
 
+# Dataclasses.
+
+
+def _new_field(call: Call) -> Value:
+    if call.arguments.named or not call.arguments.keywords.keys() <= {*_OF_A_FIELD}:
+        _refuse(call.analysis, "with a field that is not understood")
+    return _wrap(call, call.target, dict(call.arguments.keywords))
+
+
+def _make_dataclass(call: Call) -> Value:
+    analysis, given = call.analysis, call.arguments
+    options = {
+        name: _member(analysis, name, value, set()) for name, value in given.keywords.items()
+    }
+    if given.named or not all(type(each) is bool for each in options.values()):
+        _refuse(analysis, "with options that are computed")
+
+    def decorate(arguments: Arguments) -> Value:
+        for atom in arguments.get(0):
+            cls = atom.target if type(atom) is Constant else None
+            if not classes.is_class(cls) or id(cls) not in _stand_ins(analysis):
+                analysis.refuse("dataclass", "makes a dataclass of an existing class")
+            if classes.namespace_of(cls).get(_HAS_PLAIN_FIELDS) is not True:
+                _refuse(analysis, "whose annotations are more than plain fields")
+            if "__dataclass_fields__" not in classes.namespace_of(cls):
+                dataclasses.dataclass(cls, **options | {"slots": False, "weakref_slot": False})
+        return arguments.get(0)
+
+    return decorate(given) if given.positional else calls.native(analysis, "dataclass", decorate)
+
+
+NEW_FIELD: Rule = hook(_new_field)
+MAKES_A_DATACLASS: Rule = hook(_make_dataclass)
+
+
+def _annotated(body: CodeType) -> dict[str, object]:
+    """The members that tell `dataclass` of the fields. Annotations are never evaluated here."""
+    codes = [
+        body,
+        *(c for c in body.co_consts if type(c) is CodeType and c.co_name == "__annotate__"),
+    ]
+    listing = [each for code in codes for each in bytecode.instructions(code)]
+    pairs = pairwise(listing)
+    names = [
+        key.argument for key, then in pairs if (key.name, then.name) == ("constant", "set_item")
+    ]
+    text = repr([(code.co_names, code.co_consts) for code in codes])
+    is_plain = not any(each in text for each in ("ClassVar", "InitVar", "KW_ONLY"))
+    is_plain &= not any(each.name == "call" for c in codes[1:] for each in bytecode.instructions(c))
+    return {"__annotations__": dict.fromkeys(names, object), _HAS_PLAIN_FIELDS: is_plain}
+
+
 # The statement.
 
 
@@ -101,10 +158,17 @@ def _member(analysis: Analysis, name: str, value: Value, functions: set[Atom]) -
     elif type(atom) is Constant and type(atom.target) in (FunctionType, type):
         return atom.target
     elif lookup.kind_of(atom) is _WRAPPED:
+        (wrapper,) = _part(analysis, atom, "wrapper")
+        assert type(wrapper) is Constant and type(atom) is Own
+        if wrapper.target is dataclasses.field:
+            given = {
+                key: analysis.read(atom.fields[key]) for key in _OF_A_FIELD if key in atom.fields
+            }
+            return wrapper.target(
+                **{k: _member(analysis, name, v, functions) for k, v in given.items()}
+            )
         parts = [_part(analysis, atom, each) for each in _PARTS]
         methods = [_member(analysis, name, each, functions) if each else None for each in parts]
-        (wrapper,) = _part(analysis, atom, "wrapper")
-        assert type(wrapper) is Constant
         return property(*methods) if wrapper.target is property else wrapper.target(methods[0])
     _refuse(analysis, f"whose {name} is neither a method nor immutable")
 
@@ -139,6 +203,7 @@ def _stand_in(
     functions: set[Atom] = set()
     members = {name: _member(analysis, name, value, functions) for name, value in names}
     members |= {"__module__": body.namespace.get("__name__"), "__qualname__": body.code.co_qualname}
+    members |= {"__doc__": "A stand-in.", **_annotated(body.code)}
     cls = type(body.code.co_name, tuple(_base(analysis, each) for each in bases), members)
     held = (behind(analysis, base) for base in classes.mro(cls))
     _stand_ins(analysis)[id(cls)] = frozenset(functions).union(*held)

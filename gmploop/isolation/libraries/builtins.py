@@ -354,6 +354,8 @@ LIBRARY = Library(
         "builtins:memoryview": CONVERTS.but(returns=_view),
         "builtins:__build_class__": hook(local_classes.define),
         **each("classmethod property staticmethod", local_classes.WRAPS_A_METHOD, "builtins"),
+        "dataclasses:dataclass": local_classes.MAKES_A_DATACLASS,
+        "dataclasses:field": local_classes.NEW_FIELD,
         "_warnings:warn": CONVERTS.but(returns=_warn),
         "builtins:print": hook(_print),
         "builtins:input": Refusal("reads a stream that all tasks share", "leave it at home"),
