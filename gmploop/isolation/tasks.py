@@ -1,7 +1,8 @@
 """Judges a coroutine that has not started, with the arguments that its frame holds.
 
 Whoever runs a task keeps its arguments until it is back home. That settles where they are freed,
-but not when, so a task stays home if it could be the one to trigger a finaliser.
+but not when, so a task stays home if it could be the one to trigger a finaliser. The
+user's word covers that too.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache, partial
@@ -107,7 +109,8 @@ def _interpret_call(analysis: Analysis, start: NewCoroutine, values: list[Any]) 
         else live.argument(analysis, index, values[index], name, fixed=True)
         for index, name in enumerate(bytecode.parameters(code), start.first)
     ]
-    _refuse_finalisers(analysis, join(parameters))
+    if start.trusted is None:
+        _refuse_finalisers(analysis, join(parameters))
     if code.co_flags & inspect.CO_VARKEYWORDS:
         given = operations.elements(analysis, parameters[-1])
         parameters[-1] = analysis.dictionary(SCALAR, given, start.first)
@@ -127,7 +130,8 @@ def _interpret_call(analysis: Analysis, start: NewCoroutine, values: list[Any]) 
     if target is MISSING:
         analysis.refuse(code.co_qualname, f"runs {code.co_qualname}, which is a library's")
     called = live.constant(analysis, target, code.co_name)
-    return calls.call(analysis, called, _as_arguments(analysis, code, parameters))
+    with vouching.overruling() if is_taken else nullcontext():
+        return calls.call(analysis, called, _as_arguments(analysis, code, parameters))
 
 
 def _run(start: NewCoroutine, values: list[Any], analysis: Analysis) -> None:
@@ -221,7 +225,7 @@ def judge_task(coro: object, analyse: Callable[[Callable[[], Any]], Any] = call)
                 return NOT_JUDGED
             if known.verdict.level is not Level.HOME:
                 judges.fits(values, known)
-        is_free = known.verdict.level is not Level.HOME
+        is_free = known.verdict.level is not Level.HOME and start.trusted is None
         if is_free and dropped() and finalisers.may_run([values[index] for index in dropped()]):
             why = "may drop an argument midway, and so run a finaliser"
             return judges.at_home(start.code, why, "leave its parameters as they are")

@@ -6,8 +6,9 @@ from dataclasses import replace
 from types import CodeType, CoroutineType
 from typing import Any
 
+from gmploop.compat.asyncio_internals import BOUND_CLASSES
 from gmploop.isolation import catalogue, judges
-from gmploop.isolation.facts import blocked, bytecode, coroutines, reach
+from gmploop.isolation.facts import blocked, bytecode, classes, coroutines, reach
 from gmploop.isolation.facts.coroutines import NewCoroutine
 from gmploop.isolation.variants import remember
 from gmploop.isolation.verdict import Level, Verdict
@@ -37,6 +38,12 @@ _ON_TRUST = Verdict(
     covers=_covers_anything,
 )
 _ON_TRUST_IN_A_TASK = replace(_ON_TRUST, uses_task=True)
+
+
+def belongs_to_a_loop(cls: type) -> bool:
+    """Whether it is one of asyncio's classes or an async client, which no word makes safe."""
+    is_async = any(map(classes.has_coroutines, classes.mro(cls)))
+    return issubclass(cls, BOUND_CLASSES) or (is_async and catalogue.is_home_bound(cls))
 
 
 def judge_trusted(coro: Any) -> Verdict:

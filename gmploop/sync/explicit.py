@@ -25,6 +25,8 @@ from gmploop.sync.late_cancellation import come_home
 T = TypeVar("T")
 Marked = TypeVar("Marked", bound=Callable[..., object])
 
+_PLAIN_TASK = "go() made a plain task of a coroutine"
+
 
 def _note_voucher() -> None:
     from gmploop.isolation.facts import marks
@@ -51,8 +53,14 @@ def go(coro: Coroutine[Any, Any, T], *, name: str | None = None) -> asyncio.Task
     verdict = isolation.judge_trusted(coro)
     task = loop.create_staying_task(coro, name=name)
     if (reason := verdict.reason) is not None:
-        overruling.warn("go() made a plain task of a coroutine", reason)
-    elif is_allowed(verdict) and loop.decision.get_ready():
+        overruling.warn(_PLAIN_TASK, reason)
+    elif not is_allowed(verdict):
+        code, why = getattr(coro, "cr_code", go.__code__), "needs the current task"
+        reason = isolation.Reason(
+            code.co_filename, code.co_firstlineno, code.co_name, why, fix="use Python 3.14"
+        )
+        overruling.warn(_PLAIN_TASK, reason)
+    elif loop.decision.get_ready():
         handle = internals.find_first_step(task, scheduler.here.ready)
         own_step, context = internals.call_of(handle)
         cost = loop.placement.site_of(getattr(coro, "cr_code", go.__code__)).cost
@@ -75,11 +83,26 @@ def parallel(function: Marked) -> Marked:
 
 
 def threadsafe(obj: T) -> T:
-    """Vouch that an object, a class's instances or a module may be used from several threads."""
+    """Vouch that an object, a class's instances or a module may be used from several threads.
+
+    For an object that is bound to a loop, such as an `asyncio.Queue`, it only gives a warning.
+    """
     from gmploop import isolation
+    from gmploop.isolation.trusted import belongs_to_a_loop
 
     _note_voucher()
-    return isolation.declare_threadsafe(obj)
+    if not belongs_to_a_loop(cls := obj if isinstance(obj, type) else type(obj)):
+        return isolation.declare_threadsafe(obj)
+    caller, name = sys._getframe(1), cls.__qualname__
+    why, fix = (
+        f"declares {name}, which only its loop's thread may use",
+        "use at_home(), a Chan or a Lock",
+    )
+    overruling.warn(
+        "threadsafe() has no effect",
+        isolation.Reason(caller.f_code.co_filename, caller.f_lineno, name, why, fix=fix),
+    )
+    return obj
 
 
 async def at_home(coro: Coroutine[Any, Any, T]) -> T:

@@ -153,6 +153,20 @@ put()
 def get(): return QUEUE
 ---
 get().put_nowait(1)
+## a method that a library calls
+import html.parser
+class Parser(html.parser.HTMLParser):
+    def handle_data(self, data): QUEUE.put_nowait(data)
+---
+Parser().feed("a")
+## a thread-safe object of the application
+@gmploop.threadsafe
+class Hub:
+    def __init__(self): self.queue = QUEUE
+    def push(self): self.queue.put_nowait(1)
+HUB = Hub()
+---
+HUB.push()
 ## a lazy import
 ---
 from stranger import QUEUE as queue
@@ -281,6 +295,40 @@ def test_the_word_never_keeps_code_at_home(source):
     verdict = judge_text(f"{HEAD}RENDER = gmploop.parallel(stranger.render)\n{source}")
     assert verdict.level <= Level.READING, verdict.reason
     assert not marks.overruled
+
+
+HUB = """
+class Hub:
+    def __init__(self): self.queue, self.count = QUEUE, 0
+    def push(self): self.queue.put_nowait(1)
+    def add(self): self.count = [eval("1")]
+class Bridge(Hub):
+    def push(self): self.loop.call_soon_threadsafe(self.queue.put_nowait, 1)
+"""
+
+
+@pytest.mark.parametrize("declared", ["threadsafe({}())", "threadsafe({})()", "parallel({})()"])
+@pytest.mark.parametrize(("method", "stays"), [("add", False), ("push", True)])
+def test_a_method_of_a_vouched_for_class_is_searched(declared, method, stays):
+    source = f"{HEAD}{HUB}hub = gmploop.{declared.format('Hub')}\n---\nhub.{method}()\n"
+    assert (judge_text(source).level is Level.HOME) == stays
+    assert len(marks.overruled) == stays
+
+
+def test_a_threadsafe_object_may_call_the_loop():
+    source = f"{HEAD}{HUB}hub = gmploop.threadsafe(Bridge())\n---\nhub.push()\n"
+    assert judge_text(source).level is Level.PRIVATE
+
+
+def test_a_parallel_view_is_searched():
+    source = "@gmploop.parallel\nclass subject(web.View):\n    async def get(self): {}\n"
+    assert judge_handler(load(HEAD + source.format("eval('1')"))).level is Level.PRIVATE
+    assert judge_handler(load(HEAD + source.format("QUEUE.put_nowait(1)"))).level is Level.HOME
+
+
+def test_the_word_covers_the_finalisers_of_arguments():
+    program = load("class Table:\n    def __del__(self): pass\n---\nrequest = request.copy()\n")
+    assert by_parallel(program, program.Table()).level is Level.PRIVATE
 
 
 def test_a_table_still_says_what_a_threadsafe_module_changes():

@@ -198,7 +198,17 @@ async def test_go_stays_at_home_and_warns_once_if_it_reaches_a_bound_object(boun
         assert "at_home" in warning
 
 
-async def test_a_parallel_function_that_reaches_a_bound_object_stays_at_home():
+async def test_threadsafe_refuses_a_bound_object(bound, caplog):
+    async def use(given):
+        return bool(given) and threading.get_ident()
+
+    assert gmploop.threadsafe(bound) is bound
+    [warning] = caplog.messages
+    assert type(bound).__name__ in warning
+    assert await go(use(bound)) == HOME
+
+
+async def test_a_parallel_function_that_reaches_a_bound_object_stays_at_home(caplog):
     queue = asyncio.Queue()
 
     @gmploop.parallel
@@ -207,6 +217,8 @@ async def test_a_parallel_function_that_reaches_a_bound_object_stays_at_home():
 
     await asyncio.gather(put(), put())
     assert [queue.get_nowait(), queue.get_nowait()] == [HOME, HOME]
+    await turns(2)
+    assert ["uses queue" in each for each in caplog.messages] == [True] * on_gmploop()
 
 
 async def test_parallel_and_threadsafe_free_a_task_that_shares():

@@ -78,6 +78,9 @@ def trust(function: T) -> T:
         target = target.__func__
     if not callable(target):
         raise TypeError(f"expected a function or a class, not {type(function).__name__}")
+    for member in [*classes.namespace_of(target).values()] if classes.is_class(target) else ():
+        if type(member) in (FunctionType, classmethod, staticmethod):
+            trust(member)
     is_marked = id(target) in _trusted
     _remember(_trusted, target)
     if isinstance(target, FunctionType) and not is_marked:

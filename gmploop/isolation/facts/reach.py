@@ -65,6 +65,7 @@ _WRAPPED = {
     staticmethod: ("__func__",),
 }
 _MAKING = frozenset({"__new__", "__init__", "__post_init__"})
+_BRIDGES = frozenset({"call_soon_threadsafe", "run_coroutine_threadsafe"})
 _STATE = "_state"
 """Where a web application keeps what is stored in it."""
 _FIX = (
@@ -128,6 +129,19 @@ def _is_free(cls: type) -> bool:
     """For a class that a table knows by identity. A shared client is safe only in analysed code."""
     is_application = MutableMapping in classes.mro(cls)
     return cls is not ContextVar and (is_application or not catalogue.is_home_bound(cls))
+
+
+def is_searched(target: object) -> bool:
+    """Whether a thread-safe object or class is the application's, and knows nothing of threads.
+
+    A lock of its own does not make it safe to use an `asyncio.Queue`. Calling the loop does.
+    """
+    bases = classes.mro(target if classes.is_class(target) else type(target))
+    members = [each for base in bases for each in classes.namespace_of(base).copy().values()]
+    names = (function.__code__.co_names for function in of_type(members, FunctionType))
+    return _package(classes.module_of(bases[0])) == _APPLICATION and all(
+        map(_BRIDGES.isdisjoint, names)
+    )
 
 
 def _elements(container: Any) -> Iterable[object]:
@@ -257,7 +271,7 @@ class Search:
             seen.add(id(target))
             if cls is Given:
                 pending += self._variables(*target)
-            elif cls is not ModuleType and marks.is_declared(target):
+            elif cls is not ModuleType and marks.is_declared(target) and not is_searched(target):
                 self._note_coroutines(target if classes.is_class(target) else cls)
                 self._meets_coroutines |= classes.is_async(target)
             elif cls in PLAIN_CONTAINERS:
@@ -406,21 +420,25 @@ class Search:
             self._meets_coroutines |= name.partition(".")[0] in catalogue.ASYNC_LIBRARIES
             yield from self._entry(sys.modules, name, name, place, is_watched=True)
 
-    def _named_on(self, cls: type) -> set[str]:
-        """The attributes that may be used on a class or its instances."""
+    def _named_on(self, cls: type, *, is_open: bool = False) -> set[str]:
+        """The attributes that may be used on a class or its instances. If open, any."""
         packages = {_package(classes.module_of(base)) for base in classes.mro(cls)}
         named = [names for package, names in self._names.items() if package in packages]
-        if mentions.ANY in self._names[_APPLICATION]:
-            own = (b for b in classes.mro(cls) if _package(classes.module_of(b)) == _APPLICATION)
-            named += ({n for n in classes.namespace_of(b).copy() if n[:2] != "__"} for b in own)
-        return self._names[_APPLICATION].union(*named)
+        own, inherited = set[str](), set[str]()
+        for base in classes.mro(cls) if _APPLICATION in packages else ():
+            is_own = _package(classes.module_of(base)) == _APPLICATION
+            (own if is_own else inherited).update(classes.namespace_of(base).copy())
+        is_open |= mentions.ANY in self._names[_APPLICATION]
+        # A library may call what overrides a method of its own.
+        called = {name for name in (own if is_open else own & inherited) if name[:2] != "__"}
+        return self._names[_APPLICATION].union(called, *named)
 
     def _read_class(self, cls: type, label: str, place: Place | None) -> Iterator[Found]:
         """Work out what to do with its instances."""
         kind, names, sort = catalogue.kind_of(cls), set[str](), _Sort.SAFE
         if classes.inherits(cls, type) or classes.inherits(cls, ModuleType):
             sort = _Sort.CODE
-        elif marks.is_threadsafe_class(cls):
+        elif marks.is_threadsafe_class(cls) and not is_searched(cls):
             self._note_coroutines(cls)
         elif kind is not None and (kind.threadsafe or (kind.by_identity and _is_free(cls))):
             self._asks_for_task |= any(Effect.USES_TASK in r.effects for r in kind.methods.values())
@@ -458,7 +476,8 @@ class Search:
             if not (self._note_rule(target) or (is_error and _package(classes.module_of(target)))):
                 self._meets_coroutines |= catalogue.is_home_bound(target)
                 is_own = _package(classes.module_of(target)) == _APPLICATION
-                names = self._named_on(target) if is_own else self._names[_APPLICATION]
+                named = self._named_on(target, is_open=marks.is_trusted(target))
+                names = named if is_own else self._names[_APPLICATION]
                 yield from self._members(target, names | _MAKING, label, place)
             return
         members = classes.instance_dict(target)

@@ -202,6 +202,7 @@ def _get(analysis: Analysis, atom: Atom, name: str, to_call: bool) -> Value:
         return SCALAR
     if live.is_vouched(atom):
         analysis.trusts = True
+        vouching.check_method(analysis, name)
         return only(atom) | SCALAR
     if type(atom) is Super:
         return _get_inherited(analysis, atom, name)

@@ -6,7 +6,8 @@ the word is overruled, and the code is judged like any other.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,7 @@ from gmploop.isolation.domain.values import (
     only,
 )
 from gmploop.isolation.facts import classes, marks, reach
+from gmploop.isolation.facts.graphs import of_type
 from gmploop.isolation.interpret import (
     attributes,
     calls,
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from gmploop.isolation.judges import Conclusion
 
 _ANY_USE_OF_A_REQUEST = Effect.USES_CONNECTION | Effect.USES_REQUEST_STATE
+_MOST_GIVEN = 10_000
 _IN_A_SPAN = "in a span"
 
 
@@ -78,7 +81,7 @@ def _search(analysis: Analysis, subject: object, given: Value) -> reach.Search |
     constants = [subject, *constants, *(analysis.apps if has_request else ())]
     labels = ["app" if any(each is app for app in analysis.apps) else "" for each in constants]
     starts: list[reach.Found] = [(*each, None) for each in zip(constants, labels, strict=True)]
-    starts += [(path.objects, path.name, None) for path in shared]
+    starts += [(each, path.name, None) for path in shared for each in path.objects[:_MOST_GIVEN]]
     search = reach.Search()
     if reason := search.run(starts):
         place = analysis.reason(reason.name, reason.why, reason.fix)
@@ -176,6 +179,19 @@ def attribute(analysis: Analysis, owner: object, name: str) -> Value:
     return _from_a_library(analysis)
 
 
+def check_method(analysis: Analysis, name: str) -> None:
+    """Search what this name calls, on any thread-safe object of the application that was met."""
+    for path in list(analysis.paths()):
+        types = filter(marks.is_threadsafe_class, path.types)
+        for each in (*path.pinned, *(of_type(path.objects, cls)[0] for cls in types)):
+            is_instance = not classes.is_namespace(each) and marks.is_threadsafe(each)
+            method = classes.find(type(each), name) if is_instance else None
+            if type(method) is FunctionType and reach.is_searched(each):
+                owner = only(analysis.constant(each))
+                if not _search(analysis, method, owner) and marks.asker.refusal:
+                    raise OffenceError(marks.asker.refusal)
+
+
 def _changes_arguments(target: object) -> bool:
     rule = catalogue.rule_for(target)
     return type(rule) is Rule and bool(rule.mutates or rule.stores)
@@ -189,9 +205,11 @@ def _read_shared(analysis: Analysis, given: Value) -> None:
             special_methods.look(analysis, live.follow(analysis, atom, Step.GRAPH), Look.TEXT)
 
 
-def _overruled_by(check: Callable[[], None]) -> None:
+@contextmanager
+def overruling() -> Iterator[None]:
+    """A refusal in this block goes against the user's word, so the user must be told."""
     try:
-        check()
+        yield
     except OffenceError as offence:
         marks.asker.refusal = marks.asker.refusal or offence.reason
         raise
@@ -201,9 +219,11 @@ def use(analysis: Analysis, arguments: Arguments, receiver: Atom | None = None) 
     """Call or change a thread-safe object. It may keep what it is given, for any other task."""
     given = arguments.everything()
     if receiver not in _from_a_library(analysis):
-        _overruled_by(lambda: escapes.hand_over(analysis, given, "gives a thread-safe object"))
+        with overruling():
+            escapes.hand_over(analysis, given, "gives a thread-safe object")
         return live.vouched(analysis) | _call_unseen(analysis, given)
-    _overruled_by(lambda: _read_shared(analysis, given))
+    with overruling():
+        _read_shared(analysis, given)
     if any(kind and kind.stays for kind in map(lookup.kind_of, _reached(analysis, given))):
         analysis.affect(_ANY_USE_OF_A_REQUEST)
     return _from_a_library(analysis) | _call_unseen(analysis, given)
@@ -224,7 +244,8 @@ def call(analysis: Analysis, target: object, arguments: Arguments) -> Value | No
     elif _changes_arguments(target):
         return None
     else:
-        _overruled_by(lambda: _read_shared(analysis, given))
+        with overruling():
+            _read_shared(analysis, given)
         made = _from_a_library(analysis)
     if (results := _run_searched(analysis, target, given)) is None:
         return None
