@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from inspect import ismodule
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -39,13 +40,14 @@ def warn_of_verdicts() -> None:
 def warn_of_span(
     code: CodeType, namespace: dict[str, Any], names: Iterable[str], line: int, why: str
 ) -> None:
-    """For heavy statements that use these names, and that stay home whatever their verdict."""
+    """For heavy statements that use these names, and that no gate could send away."""
     from gmploop.isolation import Reason  # Here, because many programs never need it.
     from gmploop.isolation.facts import marks
 
-    if marks.trusted_with(recompiled.original(code)) or any(
-        marks.is_trusted(each) or marks.is_threadsafe(each) for each in map(namespace.get, names)
-    ):
+    named = [each for each in map(namespace.get, names) if callable(each) or ismodule(each)]
+    is_vouched_for = any(marks.is_trusted(each) or marks.is_threadsafe(each) for each in named)
+    is_news = "bound to home" not in why  # The verdict has had its own warning.
+    if is_news and (is_vouched_for or marks.trusted_with(recompiled.original(code))):
         fix = "move the work into a coroutine of its own, and await gmploop.go() of that"
         warn(
             _STAYS,

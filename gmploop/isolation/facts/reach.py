@@ -214,8 +214,10 @@ class Search:
     @property
     def uses_task(self) -> bool:
         """A library's coroutine may ask for it, if the code awaits anything."""
-        awaits = "__await__" in self._names[_APPLICATION] or len(self._codes) == self._in_libraries
-        return self._asks_for_task or (self._meets_coroutines and awaits)
+        return self._asks_for_task or (self._meets_coroutines and self._may_await())
+
+    def _may_await(self) -> bool:
+        return "__await__" in self._names[_APPLICATION] or len(self._codes) == self._in_libraries
 
     def names(self) -> set[str]:
         """The attributes that the code may use."""
@@ -370,6 +372,8 @@ class Search:
     def _in_function(self, function: FunctionType) -> Iterator[Found]:
         values, module = _values_of(function), classes.module_of(function)
         is_described, package = self._note_rule(function), _package(module)
+        if package and classes.is_async(function) and not self._may_await():
+            return
         if is_described or package is None:
             self._asks_for_task |= not is_described and module.startswith("asyncio")
             # It may be a decorator's wrapper.
