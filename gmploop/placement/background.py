@@ -51,6 +51,8 @@ class Waiting(NamedTuple):
     looks_blocking: Callable[[], bool]
     other_timers: Callable[[], list[Timers]]
     """Those that are set, but not yet in home's heap."""
+    has_a_client: Callable[[], bool] = bool
+    """The task is about to wait for the network, so no sleeper can count on its pace."""
     is_one_of_many: bool = False
     """Home may as well run the task meanwhile, since others like it will use the verdict."""
 
@@ -170,6 +172,8 @@ class Judges:
             timer, least = min(map(_earliest_timeout, heaps)), _MOMENT_IF_BLOCKING
         elif self._has_had_news:
             return since + least
+        elif not alarm and waiting.has_a_client():
+            timer = min(map(_earliest_timeout, heaps))
         return since + min(max((timer - since) * _SHARE_OF_A_DELAY, least), _LONGEST_WAIT)
 
     def _add(self, work: Callable[[], T]) -> _Job[T]:

@@ -63,6 +63,8 @@ class Batches:
             more = self._fill(pending)
             while pending and not first:
                 self._wait_for(pending[0])
+                if self._finish_round(pending[0]):
+                    continue
                 first = self._commit(pending.popleft())
                 more = more and not first and self._fill(pending)
         except (SystemExit, KeyboardInterrupt):
@@ -202,6 +204,7 @@ class Batches:
     def _wait_for(self, driver: TaskDriver) -> None:
         ordered = driver.round
         assert ordered is not None
+        ordered.is_first = True
         if not ordered.ran:
             settled = partial(self._has_settled, driver)
             self._scheduler.home.wait_until(settled, lambda: ordered.thread)
@@ -242,6 +245,21 @@ class Batches:
             for m in scheduler.ms.copy()
         )
 
+    def _finish_round(self, driver: TaskDriver) -> bool:
+        """Start what a round has put off until its turn, such as joining a pool's queue."""
+        ordered, g = driver.round, driver.g
+        assert ordered is not None
+        if not ordered.put_off:
+            return False
+        if not self._may_go_on(driver):
+            g.leave_for(self._scheduler.home)
+            return False
+        self._put_delays_in_order(ordered, g)
+        driver.round = g.begin_round(ordered.put_off)
+        driver.round.is_first, driver.round.earlier = True, [*filter(None, ordered.handles)]
+        self._scheduler.submit(g)
+        return True
+
     def _commit(self, driver: TaskDriver) -> list[AnyHandle]:
         """Give effect to a round. Return the handles that it should have run, but could not."""
         ordered, g, site = driver.round, driver.g, driver.site
@@ -256,10 +274,10 @@ class Batches:
         if g.leaving is not None:  # A None, if there is one, follows what the round did not get to.
             ends = [index for index, handle in enumerate(scheduled) if handle is None]
             unfinished = scheduled[: ends[0]] if ends else []
-            self._ready.extend(filter(None, scheduled[len(unfinished) :]))
+            self._ready.extend([*ordered.earlier, *filter(None, scheduled[len(unfinished) :])])
             g.merge_here()
-            return unfinished
-        self._go_on(driver, [*filter(None, scheduled), *g.take_inbox()])
+            return [*ordered.put_off, *unfinished]
+        self._go_on(driver, [*ordered.earlier, *filter(None, scheduled), *g.take_inbox()])
         return []
 
     def _put_delays_in_order(self, ordered: OrderedRound, g: G) -> None:

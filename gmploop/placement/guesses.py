@@ -14,6 +14,7 @@ from gmploop.compat import recompiled
 
 _SLEEPING = frozenset({"asyncio", "sleep"})
 _BLOCKING_PACKAGES = frozenset({"http", "httpx", "requests", "socket", "urllib", "urllib3"})
+_CLIENTS = frozenset({"aiohttp", "asyncpg", "httpx", "redis", "sqlalchemy"})
 _DELEGATING = frozenset({"run_in_executor", "to_thread"})
 _MOST_FUNCTIONS = 32
 _MOST_OBJECTS = 16  # Of those that one function names.
@@ -54,6 +55,12 @@ def looks_blocking(coro: Any, arguments: Iterable[object]) -> bool:
                 if len(seen) <= _MOST_FUNCTIONS and not looks_trivial(value.__code__):
                     functions.append((value.__code__, value.__globals__, [*given, *_cells(value)]))
     return False
+
+
+def has_a_client(coro: Any, arguments: list[object]) -> bool:
+    """Say whether a new coroutine is given, or names, an object of a client that can be shared."""
+    named = map(coro.cr_frame.f_globals.get, recompiled.original(coro.cr_code).co_names)
+    return not _CLIENTS.isdisjoint(_package_of(type(each)) for each in (*arguments, *named))
 
 
 def _inner_codes(code: CodeType) -> Iterator[CodeType]:

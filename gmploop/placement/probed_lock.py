@@ -18,6 +18,7 @@ from gmploop.scheduler.clock import monotonic
 
 _REVIEW_AFTER = 0.05  # Seconds of steps.
 _MOSTLY_LOCKED = 0.7  # A share of those. Such code runs no faster on several threads.
+_MOST_STRIKES = 3  # Reviews in a row. In one, the holder may only have lost its core.
 _SHORTEST_REST, _LONGEST_REST = 0.2, 6.4  # Seconds at home, before it is tried again.
 
 
@@ -67,7 +68,7 @@ class Section:
         self._throughout, self._points = locking.throughout, locking.points
         self._modes: dict[tuple[int, int], int] = {}  # Written under _adding.
         self._seconds = self._locked = self._rest_until = 0.0
-        self._rest = _SHORTEST_REST
+        self._rest, self._strikes = _SHORTEST_REST, 0
         refcounts.defer(self, self._modes)
 
     def pays(self) -> bool:
@@ -86,9 +87,11 @@ class Section:
         self._locked += _here.locked
         self._seconds += (now := monotonic()) - _here.began
         if self._seconds > _REVIEW_AFTER:
-            if self._locked > self._seconds * _MOSTLY_LOCKED:
+            is_bad = self._locked > self._seconds * _MOSTLY_LOCKED
+            self._strikes = self._strikes + 1 if is_bad else 0
+            if self._strikes >= _MOST_STRIKES:
                 self._rest_until, self._rest = now + self._rest, min(2 * self._rest, _LONGEST_REST)
-            else:
+            elif not is_bad:
                 self._rest_until, self._rest = 0.0, _SHORTEST_REST
             self._seconds = self._locked = 0.0
 

@@ -22,7 +22,7 @@ from gmploop.compat import cancels
 from gmploop.placement.background import Waiting
 from gmploop.placement.batch import Batches, starts_locked
 from gmploop.placement.decision import Decision, is_allowed, judge_for_sharing
-from gmploop.placement.guesses import looks_blocking
+from gmploop.placement.guesses import has_a_client, looks_blocking
 from gmploop.placement.sites import Site, arguments_of, layers_of
 from gmploop.placement.task_driver import TaskDriver
 from gmploop.scheduler.g import G
@@ -110,6 +110,7 @@ class Placement:
             waiting = Waiting(
                 partial(_looks_blocking, site, coro),
                 partial(_timers_of, batch),
+                has_a_client=lambda: has_a_client(coro, arguments_of(coro)),
                 is_one_of_many=is_crowded and site.has_one_step,
             )
             if not judges.load_analyser(waiting):

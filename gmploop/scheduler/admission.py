@@ -41,7 +41,8 @@ class Admission:
         if (section := permit.section) is not None and not (section.pays() or g.ordered):
             return False
         if permit.reads and not self._reading_since:
-            if g.refusals > _MOST_REFUSALS or not (turns.are_worthwhile() or g.ordered):
+            is_starved = g.refusals > _MOST_REFUSALS and not g.is_task  # That would stay for good.
+            if is_starved or not (turns.are_worthwhile() or g.ordered):
                 return False
             if not turns.enter():
                 self.refused_by = turns
