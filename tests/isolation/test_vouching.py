@@ -234,6 +234,7 @@ def test_one_callback_does_not_count_against_another():
 
 WEB = """
 gmploop.threadsafe(stranger)
+LOCK = gmploop.threadsafe(threading.Lock())
 SCHEMA, SAFE = stranger.Schema(), gmploop.threadsafe([])
 app = web.Application()
 app._state["queue"] = QUEUE
@@ -246,6 +247,7 @@ app._state["queue"] = QUEUE
         ("stranger.render(request)", Level.PRIVATE),
         ("stranger.Schema().load(request)", Level.PRIVATE),
         ("SCHEMA.load(request)", Level.PRIVATE),
+        ("with stranger.Schema(), LOCK: raise KeyError", Level.PRIVATE),
         ("stranger.render(request, OPTIONS)", Level.READING),
         ("stranger.render({'a': [QUEUE]})", Level.HOME),
         ("stranger.push(1)", Level.HOME),

@@ -494,8 +494,8 @@ def _get_inherited(analysis: Analysis, atom: Super, name: str) -> Value:
 def _get_live(analysis: Analysis, atom: Constant, name: str) -> Value:
     """An attribute of an existing module, function or class."""
     target = atom.target
-    if marks.is_threadsafe(target) and (value := vouching.attribute(analysis, target, name)):
-        return value
+    if marks.is_threadsafe(target):
+        return vouching.attribute(analysis, target, name)
     if classes.is_class(target):
         return _get_from_class(analysis, atom, name)
     if type(target) is object:

@@ -18,8 +18,8 @@ from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis, OffenceError, once
 from gmploop.isolation.domain.shared import Step
 from gmploop.isolation.domain.values import (
-    NOTHING,
     SCALAR,
+    SOME_CLASS,
     Arguments,
     Atom,
     Constant,
@@ -139,7 +139,7 @@ def _call_unseen(analysis: Analysis, given: Value) -> Value:
     else:
         analysis.affect(Effect.BLOCKS)
     functions = frozenset(a for a in given - analysis.scalars if calls.is_callable(analysis, a))
-    functions = frozenset(a for a in functions if not _is_vouched_for(a))
+    functions = frozenset(a for a in functions - SOME_CLASS if not _is_vouched_for(a))
     passed = live.vouched(analysis) | (given - functions)
     return calls.call(analysis, functions, Arguments(more=passed, named=passed))
 
@@ -167,14 +167,16 @@ def instance_of(analysis: Analysis, cls: type) -> Value:
 
 
 def attribute(analysis: Analysis, owner: object, name: str) -> Value:
-    """An attribute of a thread-safe object, class or module. Nothing if it is as any other."""
+    """An attribute of a thread-safe object, class or module."""
     if type(owner) is not ModuleType:
         return instance_of(analysis, owner if classes.is_class(owner) else type(owner))
     member = analysis.guards.item(vars(owner), name)
-    if type(member) is ModuleType:
-        return NOTHING
     is_code = type(member) is FunctionType or classes.is_class(member)
-    if (is_code and marks.is_threadsafe(member)) or _changes_arguments(member):
+    if (
+        type(member) is ModuleType
+        or (is_code and marks.is_threadsafe(member))
+        or _changes_arguments(member)
+    ):
         return only(analysis.constant(member))
     return _from_a_library(analysis)
 
