@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 _STAYS = "code stays home in spite of @parallel or threadsafe()"
 
-warned_of: set[str] = set()  # Guarded by its atomic operations.
+warned_of: set[tuple[str, str, str]] = set()  # Guarded by its atomic operations.
 
 
 def warn(outcome: str, reason: Reason) -> None:
-    if (message := granting.describe(reason)) not in warned_of:
-        warned_of.add(message)
-        logger.warning("%s: %s", outcome, message)
+    if (cause := (reason.file, reason.name, reason.why)) not in warned_of:
+        warned_of.add(cause)
+        logger.warning("%s: %s", outcome, granting.describe(reason))
 
 
 def warn_of_verdicts() -> None:
