@@ -128,6 +128,13 @@ class Held(Search):
             self.found[id(target)] = target
         return ()
 
+    def has_seen(self, target: object) -> bool:
+        return id(target) in self._seen
+
+    def containers(self) -> list[int]:
+        """The identities of those that the library reads."""
+        return [key for key, each in self._seen.items() if classes.container_base(type(each))]
+
     def _note_given_out(self, state: dict[str, Any]) -> None:
         for name in self._entry.gives_out.split():
             if classes.container_base(type(value := state.get(name))):
@@ -223,6 +230,8 @@ class Patches(Search):
 
     def _check(self, member: Any) -> None:
         cls = type(member)
+        if cls in catalogue.simple_scalars or cls is dict:
+            return
         if cls in _WRAPPERS or cls is MethodType:
             for name in ("func", "__func__", "fget", "fset"):
                 self._check(getattr(member, name, None))

@@ -78,7 +78,7 @@ def _is_special_case(entry: Entry, name: str) -> bool:
     if name.startswith("_"):
         return name not in _SPECIAL
     is_listed = f".{name}" in entry.refusals or "values" in _parts(entry, f".{name}")
-    return is_listed or name in use.patches_of(entry).off_limits
+    return is_listed or use.is_off_limits(entry, name)
 
 
 def _method(call: Call) -> Value:

@@ -22,6 +22,7 @@ from gmploop.compat import versions
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis, once
+from gmploop.isolation.domain.shared import Step
 from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
@@ -30,6 +31,7 @@ from gmploop.isolation.domain.values import (
     Constant,
     Method,
     Own,
+    Shared,
     Value,
     join,
     only,
@@ -82,7 +84,12 @@ def _named_namespaces(entry: Entry) -> list[Any]:
     return list({id(each): each for each in bases if entry.owns(classes.module_of(each))}.values())
 
 
-def patches_of(entry: Entry) -> holdings.Patches:
+def is_off_limits(entry: Entry, name: str) -> bool:
+    """Whether an attribute may be a container that a class has, or an async method."""
+    return name in _patches[entry].off_limits
+
+
+def _patches_of(entry: Entry) -> holdings.Patches:
     if entry not in _patches or _patches[entry].found or not _patches[entry]():
         starts = functools.partial(holdings.namespaces_of, entry)
         _patches[entry] = holdings.Patches(entry, starts)
@@ -101,13 +108,13 @@ def _used_by(entry: Entry) -> Iterator[Entry]:
 
 
 @once()
-def _rely_on(analysis: Analysis, entry: Entry) -> frozenset[str]:
-    """Rely on the library being as it was read. Give the names of its classes' shared data."""
+def _rely_on(analysis: Analysis, entry: Entry) -> None:
+    """Rely on the library being as it was read."""
     with analysis.off_the_clock():
         for other in _used_by(entry):
             _rely_on(analysis, other)
         locks.install(entry)
-        found, plugin = patches_of(entry), entry.plugins and _foreign_plugin(entry)
+        found, plugin = _patches_of(entry), entry.plugins and _foreign_plugin(entry)
         named = _named_namespaces(entry)
     # All of a large library would take too long to check before each step.
     analysis.guards.check(holdings.Patches(entry, named.copy))
@@ -123,19 +130,27 @@ def _rely_on(analysis: Analysis, entry: Entry) -> frozenset[str]:
     if entry.catches_warnings and not getattr(sys.flags, "context_aware_warnings", False):
         why = f"uses {entry.name}, which changes the warning filters of the whole process"
         analysis.refuse(entry.name, why, "use free-threaded Python 3.14 or later")
-    return frozenset(found.off_limits)
 
 
 def _settings(entry: Entry) -> list[Any]:
     return list(map(holdings.locate, entry.names["settings"]))
 
 
+@once()
+def _searches(analysis: Analysis, entry: Entry) -> list[holdings.Held]:
+    return []
+
+
 @once(lambda entry, target=None: (entry, id(target)))
 def _held(analysis: Analysis, entry: Entry, target: object = None) -> Value:
     """What one of the library's existing objects holds for others, or else its settings do."""
-    starts = functools.partial(_settings, entry) if target is None else [target].copy
-    search = holdings.Held(entry, starts)
-    analysis.guards.check(search)
+    earlier = _searches(analysis, entry)
+    search = next((each for each in earlier if target is not None and each.has_seen(target)), None)
+    if search is None:
+        starts = functools.partial(_settings, entry) if target is None else [target].copy
+        earlier.append(search := holdings.Held(entry, starts))
+        analysis.guards.check(search)
+    analysis.accesses.note_reads(analysis, search.containers())
     found = NOTHING
     for each in search.found.values():
         name = classes.name_of(each)
@@ -249,10 +264,16 @@ def _is_plain_attribute(entry: Entry, atom: Atom, made: Value) -> bool:
     return f".{atom.name}" not in entry.names["reads_files"] + entry.names["writes_files"]
 
 
+def _whole(analysis: Analysis, value: Value) -> Value:
+    """Take shared data with all that is below it. One path is quicker to check than many."""
+    shared = [a for a in value if type(a) is Shared and lookup.is_ordinary(analysis, a.cls)]
+    return value.difference(shared).union(*(live.follow(analysis, a, Step.GRAPH) for a in shared))
+
+
 def _reach(analysis: Analysis, entry: Entry, value: Value, made: Value) -> tuple[Value, Value]:
     """Do all that the library may do with a value. Give the data that it meets, and what it got."""
     got = analysis.cell(("reached", entry, analysis.site()))
-    value |= analysis.read(got) | _held(analysis, entry)
+    value = _whole(analysis, value | analysis.read(got) | _held(analysis, entry))
     seen = special_methods.look(analysis, value, Look.DEEP) - analysis.scalars
     inner = {atom: cls for atom in seen if (cls := _class_from(entry, atom))}
     others = frozenset(a for a in seen.difference(inner) if not _is_plain_attribute(entry, a, made))
@@ -328,7 +349,7 @@ def call_into(entry: Entry, kind: Kind, parts: frozenset[str], call: Call) -> Va
         return SCALAR | got if is_replaced else SCALAR
     arguments = call.arguments.everything(1 if call.target is None else 0)
     if is_kept:
-        _keep(analysis, objects, data | arguments)
+        _keep(analysis, objects, data | _whole(analysis, arguments))
         analysis.store(analysis.error.items, data)  # An error may show its input.
     elif entry.calls:
         containers = frozenset(a for a in arguments - made if not lookup.kind_of(a))
