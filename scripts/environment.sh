@@ -71,7 +71,7 @@ lay_over() {
     if ! cmp -s pyproject.toml "$folder.installed"; then
         say "Installing the '$1' dependencies"
         rm -rf "$folder"
-        pip_install --target "$folder" --group "$1"
+        pip_install --no-compile --target "$folder" --group "$1"
         cp pyproject.toml "$folder.installed"
     fi
     export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}

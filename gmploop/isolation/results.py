@@ -44,8 +44,7 @@ def computed(call: Call) -> Value:
     instances = [cls for atom in call.seen if (cls := atom.cls)]
     if any(map(catalogue.is_application_class, instances)):
         return mixed(call)
-    described = (atom for atom in call.seen if type(atom) is Own and atom.kind)
-    return SCALAR.union(a for a in described if a.kind and "__abs__" in a.kind.methods)
+    return SCALAR.union(a for a in call.seen if type(a) is Own and a.kind and a.kind.is_open)
 
 
 def shifted(call: Call) -> Call:

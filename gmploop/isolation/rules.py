@@ -126,6 +126,8 @@ class Kind:
     """Existing instances are thread-safe, and hooks need to know which one they have."""
     with_subclasses: bool = False
     """Known by identity, as are instances of subclasses, whose own attributes come first."""
+    is_open: bool = False
+    """It stands for all that is made with an entry's library, and has any method."""
     shows: Result | None = None
     """What else is reached when something compares, formats or walks an instance."""
     real_class: str = ""

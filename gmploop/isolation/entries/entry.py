@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 _DOTTED = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|\.<locals>)*"
 _WORD = re.compile(rf"\.\w+|\w+=|(?:({_DOTTED}):)?({_DOTTED}\+?)")
-CALLS = ("calls", "values", "fresh", "changes", "varies", "reads_files", "writes_files")
-_OTHERS = ("immutable", "settings", "by_name", "locked")
+CALLS = ("calls", "values", "fresh", "changes", "varies", "clocks", "reads_files", "writes_files")
+_OTHERS = ("immutable", "modules", "settings", "by_name", "locked")
 _NOT_TEXT = ("releases_gil", "needs_gil", "catches_warnings", "hook")
 
 
@@ -51,18 +51,25 @@ class Entry:
     fresh: str = ""
     """The same, for those that keep no argument, though they may keep what is in one."""
     shared: Mapping[str, str] = field(default_factory=dict)
-    """For classes, the methods that only read an existing instance. Using them is reading."""
+    """For classes, the methods that only read an existing instance. Using them is reading.
+
+    They must give no mutable part of it, except as `gives_out` says.
+    """
     threadsafe: Mapping[str, str] = field(default_factory=dict)
     """The same, for classes whose instances never change, or lock themselves."""
     immutable: str = ""
     """Classes whose instances are values, as dates are."""
+    modules: str = ""
+    """Subclasses of `ModuleType` that it puts in the place of its modules."""
 
     home: Mapping[str, str] = field(default_factory=dict)
     """Names that must stay home, each with the reason. "name=" is a keyword argument."""
     changes: str = ""
     """Calls that change their first argument."""
     varies: str = ""
-    """Calls that read a clock, or the system's source of random numbers."""
+    """Calls whose result may differ for the same arguments, as with a salt or an expiry date."""
+    clocks: str = ""
+    """Calls that may give the present time."""
     reads_files: str = ""
     """Calls whose first argument may name a file to read."""
     writes_files: str = ""

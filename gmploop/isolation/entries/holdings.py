@@ -4,6 +4,7 @@ import collections
 import enum
 import functools
 import gc
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -18,6 +19,7 @@ from gmploop.isolation.facts.graphs import Budget, TooLargeError
 _MOST_OBJECTS = 20_000
 _INERT = frozenset({"_thread", "_io", "_abc", "_pytest", "typing", "weakref", "_hashlib"})
 """The modules of locks, of streams for log lines, and of annotations, caches and hashes."""
+_LOG_STYLES = (logging.PercentStyle, logging.StrFormatStyle, logging.StringTemplateStyle)
 _WRAPPERS = (functools.partial, staticmethod, classmethod, property)
 
 
@@ -124,9 +126,14 @@ class Held(Search):
         is_container = classes.container_base(cls) and classes.is_standard(classes.module_of(cls))
         if is_container or is_from(entry, cls):
             return self._inside(target)
-        if classes.module_of(target).partition(".")[0] not in _INERT:
+        is_style = cls in _LOG_STYLES
+        if not is_style and classes.module_of(target).partition(".")[0] not in _INERT:
             self.found[id(target)] = target
         return ()
+
+    def state(self) -> object:
+        """An object that is replaced whenever anything that was walked through has changed."""
+        return self._last if self() else object()
 
     def has_seen(self, target: object) -> bool:
         return id(target) in self._seen
@@ -211,6 +218,8 @@ class Patches(Search):
     def __init__(self, entry: Entry, starts: Callable[[], Iterable[Any]]) -> None:
         self.off_limits: set[str] = set()
         """What classes have of containers, which their instances share, and of async methods."""
+        self.has_decimals = False
+        """Whether the library has imported `decimal`, and so may depend on its context."""
         super().__init__(entry, starts)
 
     def _enter(self, target: Any) -> Iterable[Iterable[Any]]:
@@ -224,6 +233,7 @@ class Patches(Search):
             is_off_limits = type(member) in (dict, list, set) or classes.is_async(member)
             if type(names) is MappingProxyType and is_off_limits:
                 self.off_limits.add(name)
+        self.has_decimals |= "decimal" in names or "Decimal" in names
         self._views.append(names.values())
         self._seen[id(names)] = list(names.values())
         return ()

@@ -9,10 +9,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from types import GeneratorType
 from typing import Any
 
 from gmploop.isolation import catalogue
+from gmploop.isolation.domain.guards import Watcher
 from gmploop.isolation.entries.entry import Entry
 from gmploop.isolation.facts import classes
 
@@ -32,6 +34,23 @@ def _locked(function: Callable[..., Any], library: str) -> Callable[..., Any]:
     return one_at_a_time
 
 
+def _locked_once(getter: Callable[[Any], Any], library: str) -> Callable[[Any], Any]:
+    """A property has filled its instance once it has returned, and needs the lock no more."""
+    filled: dict[int, Watcher] = {}  # Guarded by its atomic operations.
+
+    @functools.wraps(getter)
+    def get(owner: Any) -> Any:
+        if (key := id(owner)) in filled:
+            return getter(owner)
+        with _locks[library]:
+            result = getter(owner)
+        with suppress(TypeError):
+            filled[key] = Watcher(owner, lambda _: filled.pop(key, None))
+        return result
+
+    return get
+
+
 def install(entry: Entry) -> None:
     """Do this before any of the library's code leaves home. Doing it again changes nothing."""
     for name in entry.names["locked"]:
@@ -44,7 +63,7 @@ def install(entry: Entry) -> None:
         found = classes.find(owner, last) if outer else vars(owner).get(last)
         _locks.setdefault(entry.name, threading.RLock())
         if type(found) is property and found.fget:
-            setattr(owner, last, found.getter(_locked(found.fget, entry.name)))
+            setattr(owner, last, found.getter(_locked_once(found.fget, entry.name)))
         elif isinstance(found, classmethod | staticmethod):
             setattr(owner, last, type(found)(_locked(found.__func__, entry.name)))
         elif callable(found):

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from gmploop.isolation import results
-from gmploop.isolation.domain.values import SCALAR, Value, join
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Constant, Value, join
 from gmploop.isolation.entries import holdings, use
 from gmploop.isolation.entries.entry import CALLS, Entry
 from gmploop.isolation.facts import classes
+from gmploop.isolation.interpret import live
 from gmploop.isolation.rules import Call, Kind, Library, Refusal, Result, Rule, hook
 
 T = TypeVar("T")
@@ -67,6 +68,7 @@ def _attribute(entry: Entry, call: Call) -> Value:
 def _objects(entry: Entry) -> Kind:
     """The kind of all that the code makes with the library."""
     kind = Kind(f"an object of {entry.name}", settable=frozenset({"*"}), otherwise_plain=True)
+    kind.is_open = True
     listed = [name[1:] for part in CALLS for name in entry.names[part] if name.startswith(".")]
     methods = {name: _rule(entry, kind, f".{name}") for name in (*_SPECIAL, *listed)}
     kind.methods = _Open(methods, _rule(entry, kind))
@@ -100,6 +102,23 @@ def _existing(entry: Entry, objects: Kind, name: str) -> Kind:
     )
 
 
+def _in_module(call: Call) -> Value:
+    analysis, found = call.analysis, NOTHING
+    for atom in call.first:
+        assert type(atom) is Constant
+        names = classes.instance_dict(atom.target)
+        names = classes.instance_dict(names["_module"]) if "_module" in names else names
+        if not (value := live.entry(analysis, names, call.name)):
+            analysis.refuse(call.name, f"uses {call.name}, which its module has not loaded yet")
+        found |= value
+    return found
+
+
+_MODULE = Kind(
+    "a module", attributes=_Hidden(lambda _: True, _in_module), by_identity=True, read_only=True
+)
+
+
 def _has_metaclass(name: str) -> bool:
     cls = holdings.locate(name)
     return classes.is_class(cls) and not classes.has_ordinary_metaclass(cls)
@@ -125,7 +144,8 @@ def table_of(entry: Entry) -> Library:
         entry.read_against,
         functions={name: rule for name, rule in rules.items() if not name.endswith("+")},
         families={name[:-1]: rule for name, rule in rules.items() if name.endswith("+")},
-        instances={name: _existing(entry, objects, name) for name in entry.methods},
+        instances={name: _existing(entry, objects, name) for name in entry.methods}
+        | dict.fromkeys(entry.names["modules"], _MODULE),
         scalars=entry.names["immutable"],
         analysed=tuple(entry.analysed.split()),
         bases=dict.fromkeys(entry.methods),

@@ -50,7 +50,7 @@ from gmploop.isolation.interpret import (
     patches,
     special_methods,
 )
-from gmploop.isolation.libraries import logging, settings
+from gmploop.isolation.libraries import decimal, logging, settings
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.libraries.system import FILE, PATH
 from gmploop.isolation.rules import Call, Effect, Kind, Look
@@ -150,6 +150,7 @@ def _held(analysis: Analysis, entry: Entry, target: object = None) -> Value:
         starts = functools.partial(_settings, entry) if target is None else [target].copy
         earlier.append(search := holdings.Held(entry, starts))
         analysis.guards.check(search)
+        analysis.class_attributes.append(search.state)
     analysis.accesses.note_reads(analysis, search.containers())
     found = NOTHING
     for each in search.found.values():
@@ -159,7 +160,7 @@ def _held(analysis: Analysis, entry: Entry, target: object = None) -> Value:
         if type(each) is ContextVar:
             found |= live.inherited(analysis, each, functools.partial(each.get, None), each.name)
         elif isinstance(each, Logger):
-            logging.emit_through(analysis, each.name)
+            logging.emit(analysis, [each], SCALAR)
         else:
             found |= live.constant(analysis, each, f"{name} that {entry.name} holds")
     return found
@@ -223,7 +224,7 @@ def _enter(analysis: Analysis, entry: Entry, atom: Atom, cls: type, given: Value
     elif type(atom) is Constant:
         found = _held(analysis, entry, atom.target)
         if kind is not None and kind.read_only:
-            analysis.reads(name, f"reads a shared {name}", "make one where it is used")
+            analysis.reads(name, f"reads a shared {name}", "make one for each use", by_path=True)
     if is_subclass and kind is None and any(map(_is_code, classes.namespace_of(cls).values())):
         analysis.refuse(name, f"gives {entry.name} the subclass {name}, which is not followed")
     return found | _run_members(analysis, entry, atom, cls, given) if is_subclass else found
@@ -238,9 +239,13 @@ def _is_code(member: object) -> bool:
 def _is_data(atom: Atom) -> bool:
     """Whether a library may call any method of it."""
     kind = lookup.kind_of(atom)
-    if kind is None or kind.otherwise_plain or kind in (BUFFER, FILE, PATH, kinds.GENERATOR):
-        return True
-    return type(atom) is Own and kind.name == "an array"
+    return kind is None or kind.otherwise_plain or kind is PATH or _is_source(atom)
+
+
+def _is_source(atom: Atom) -> bool:
+    """Whether it is a file, a generator or an array of the code's own."""
+    kind = atom.kind if type(atom) is Own else None
+    return kind is not None and (kind in (BUFFER, FILE, kinds.GENERATOR) or kind.name == "an array")
 
 
 def _use_object(analysis: Analysis, entry: Entry, atom: Atom, given: Value) -> Value:
@@ -264,6 +269,15 @@ def _is_plain_attribute(entry: Entry, atom: Atom, made: Value) -> bool:
     return f".{atom.name}" not in entry.names["reads_files"] + entry.names["writes_files"]
 
 
+def _is_label(analysis: Analysis, atom: Atom) -> bool:
+    """Whether it is a member of an enumeration without methods, and so as good as a scalar."""
+    cls = atom.cls
+    if cls is None or not classes.is_enum(cls):
+        return False
+    names = (name for name in lookup.declared(analysis, cls) if not name.startswith("_"))
+    return not any(type(classes.find(cls, name)) in (*_METHODS, property) for name in names)
+
+
 def _whole(analysis: Analysis, value: Value) -> Value:
     """Take shared data with all that is below it. One path is quicker to check than many."""
     shared = [a for a in value if type(a) is Shared and lookup.is_ordinary(analysis, a.cls)]
@@ -278,8 +292,8 @@ def _reach(analysis: Analysis, entry: Entry, value: Value, made: Value) -> tuple
     inner = {atom: cls for atom in seen if (cls := _class_from(entry, atom))}
     others = frozenset(a for a in seen.difference(inner) if not _is_plain_attribute(entry, a, made))
     callables = frozenset(atom for atom in others if calls.is_callable(analysis, atom))
-    data = (others - callables) | SCALAR
-    given = data | made
+    data = frozenset(a for a in others - callables if not _is_label(analysis, a)) | SCALAR
+    given = frozenset(atom for atom in data if not _is_source(atom)) | made
     found = calls.call(analysis, callables, Arguments(more=given, named=given))
     for atom in sorted(inner):
         found |= _enter(analysis, entry, atom, inner[atom], given)
@@ -315,8 +329,11 @@ def _take_effect(call: Call, entry: Entry, parts: frozenset[str]) -> None:
             analysis.refuse(call.name, f"may give {call.name} {option[:-1]}, which {why}")
     if "changes" in parts:
         operations.change(analysis, call.arguments.get(first))
-    if "varies" in parts:
-        analysis.affect(Effect.VARIES | Effect.READS_CLOCK)
+    if not parts.isdisjoint(("varies", "clocks")):
+        analysis.affect(Effect.VARIES | (Effect.READS_CLOCK if "clocks" in parts else Effect.NONE))
+        settings.LOCAL_TIME.read(analysis)
+    if _patches[entry].has_decimals:
+        decimal.compute(analysis)
     if "reads_files" in parts and _file_argument(call, first):
         analysis.affect(Effect.READS_FILES | Effect.BLOCKS, call.name)
     if "writes_files" in parts and _file_argument(call, first):
@@ -352,7 +369,7 @@ def call_into(entry: Entry, kind: Kind, parts: frozenset[str], call: Call) -> Va
         _keep(analysis, objects, data | _whole(analysis, arguments))
         analysis.store(analysis.error.items, data)  # An error may show its input.
     elif entry.calls:
-        containers = frozenset(a for a in arguments - made if not lookup.kind_of(a))
+        containers = frozenset(a for a in arguments if _is_source(a) or not lookup.kind_of(a))
         _keep(analysis, objects, got | operations.contents(analysis, containers))
     if (is_kept or entry.calls) and not classes.is_class(call.target):
         return analysis.read(objects.items)
@@ -364,7 +381,10 @@ def _is_container(atom: Atom) -> TypeGuard[Own]:
 
 
 def _contents(analysis: Analysis, atom: Atom) -> Value:
-    return operations.contents(analysis, only(atom)) if _is_container(atom) else NOTHING
+    if type(atom) is not Own:
+        return NOTHING
+    is_entered = _is_container(atom) or _is_source(atom)
+    return analysis.read(atom.items) | analysis.read(atom.keys) if is_entered else NOTHING
 
 
 def _keep(analysis: Analysis, objects: Own, value: Value) -> None:
@@ -375,9 +395,10 @@ def _keep(analysis: Analysis, objects: Own, value: Value) -> None:
     for atom in escapes.reachable(analysis, value, _contents):
         if _is_container(atom) and not atom.is_frozen:
             operations.add(analysis, only(atom), analysis.read(objects.items))
-        if _is_container(atom) or (not atom.cls and calls.is_callable(analysis, atom)):
+        is_callback = not atom.cls and calls.is_callable(analysis, atom)
+        if _is_container(atom) or is_callback or _is_source(atom):
             analysis.write(analysis.field(objects, "<kept>"), only(atom))
-        elif lookup.kind_of(atom) is not BUFFER:
+        else:
             analysis.write(objects.items, only(atom))
 
 

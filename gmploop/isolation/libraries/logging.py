@@ -97,7 +97,7 @@ def _require_stock(analysis: Analysis, cls: type) -> None:
         analysis.refuse(name, f"logs through {classes.with_article(name)}", "use logging.Logger")
 
 
-def _emit(analysis: Analysis, loggers: list[Any], given: Value) -> None:
+def emit(analysis: Analysis, loggers: list[Any], given: Value) -> None:
     """Interpret the way of one record through any of these loggers."""
     guards, record = analysis.guards, analysis.plain(given, "record") - SCALAR
     logging_setup.read(analysis)
@@ -166,7 +166,7 @@ def emit_through(analysis: Analysis, *logger_names: str) -> None:
     members = _members(analysis, logger_names)
     loggers = [_nearest(analysis, name) for name in members]
     loggers += [_above(analysis, name) for name in logger_names if name not in members]
-    _emit(analysis, loggers, SCALAR)
+    emit(analysis, loggers, SCALAR)
 
 
 def warn_through(analysis: Analysis) -> None:
@@ -195,7 +195,7 @@ def _log(call: Call) -> Value:
         if not _listed(call.analysis, vars(logging.root), "handlers"):
             why = f"calls {call.name}, which sets logging up if nothing else has"
             call.analysis.reads(call.name, why, "call logging.basicConfig() at start-up")
-    _emit(call.analysis, loggers, call.seen)
+    emit(call.analysis, loggers, call.seen)
     return SCALAR
 
 

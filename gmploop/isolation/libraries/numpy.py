@@ -76,6 +76,11 @@ def _inputs(call: Call, value: Value) -> Value:
     _run_callbacks(call, "numpy's error handler", _on_error)
     warn_through(analysis)
     seen = special_methods.look(analysis, value, Look.DEEP)
+    if columns := [a for a in value if type(a) is Own and a.kind and a.kind.is_open]:
+        # A column of a table, for one. It is converted to an array of what it holds.
+        held = join(analysis.read(atom.items) for atom in columns)
+        seen = special_methods.look(analysis, (value | held).difference(columns), Look.DEEP)
+        kept = frozenset(atom for atom in held if type(atom) is Shared)
     for atom in seen - analysis.scalars:
         cls = atom.cls
         is_object = cls is not None and cls not in (list, tuple) and not lookup.kind_of(atom)

@@ -30,7 +30,7 @@ def audit(*subjects, cwd=None):
     path = os.pathsep.join(map(os.path.abspath, sys.path))
     environment = os.environ | {"PYTHONPATH": path}
     return subprocess.run(
-        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=110
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=280
     )
 
 

@@ -2,11 +2,14 @@
 
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gmploop.isolation import Level
-from isolation.libraries.checks import require_home, require_isolated
+from gmploop.isolation.entries.holdings import Held
+from gmploop.isolation.entries.shipped import ENTRIES
+from isolation.libraries.checks import require_home, require_isolated, run
 from isolation.programs import cases, judge, load
 
 PRELUDE = """
@@ -57,6 +60,11 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 ---
 return highlight("a = 1", PythonLexer(), HtmlFormatter(style="monokai", noclasses=True))
+## a lexer through its package
+import pygments, pygments.formatters, pygments.lexers
+---
+lexer = pygments.lexers.get_lexer_by_name("haxe")
+return pygments.highlight("#if a", lexer, pygments.formatters.get_formatter_by_name("html"))
 ## own schema
 SCHEMAS
 class Checked(TagSchema):
@@ -107,6 +115,27 @@ structlog.configure(
 log = structlog.get_logger()
 ---
 log.bind(user=1).info("served", rows=[1])
+## hook that changes its input
+SCHEMAS
+from marshmallow import pre_load
+class Form(Schema):
+    colour = fields.Enum(enum.Enum("Colour", "red green"))
+    @pre_load
+    def lower(self, data, **named): data["colour"] = data["colour"].lower(); return data
+FORM = Form()
+---
+loaded = FORM.load({"colour": "RED"})
+loaded["id"] = 1
+return FORM.dump(loaded)
+## tables with arrays and generators
+import numpy as np, pandas as pd
+COLUMNS = ["a", "b"]
+---
+table = pd.concat(pd.DataFrame({"a": ["X"], "b": [n]}) for n in range(2))[COLUMNS]
+table["large"] = np.where(table.b > 0, 1, 0)
+table = table.assign(small=lambda each: each.a.str.lower())
+table.columns = [name.upper() for name in table.columns]
+return json.dumps(table.values.tolist())
 ## a table
 import pandas as pd
 NAMES = {"a": "kind"}
@@ -303,6 +332,24 @@ pd.DataFrame(BOX, copy=False).iloc[0, 0] = 1
 import pandas as pd
 ---
 pd.Series([1]).map({1: BOX}).iloc[0].append(1)
+## list from a generator
+import pandas as pd
+---
+pd.Series(BOX for _ in "a").iloc[0].append(1)
+## own list that is filled through a library
+import jmespath
+---
+own = []
+jmespath.search("a", {"a": own}).append(BOX)
+own[0].append(1)
+## method of an enumeration's member
+SCHEMAS
+class Colour(enum.Enum):
+    red = 1
+    def show(self): note()
+class Form(Schema): colour = fields.Enum(Colour)
+---
+Form().load({"colour": "red"})["colour"].show()
 ## claims that are changed
 from jose import jwt
 BOX = {"exp": datetime.datetime(2100, 1, 1)}
@@ -380,3 +427,30 @@ def test_patched_library_stays_home(monkeypatch):
 def test_reason_repeats_why_a_library_is_not_safe():
     verdict = judge(load(program("import sentry_sdk\n---\nsentry_sdk.set_tag('a', 1)")).subject())
     assert "is part of sentry_sdk, which changes scopes" in verdict.reason.why
+
+
+def test_nested_schema_is_not_seen_before_it_is_complete():
+    """marshmallow publishes it, and only then takes out the fields that are excluded."""
+    source = """SCHEMAS
+class Slow(tuple):
+    def __iter__(self): time.sleep(0.02); return super().__iter__()
+class Outer(Schema): tag = fields.Nested(TagSchema(), exclude=("name",))
+OUTER = Outer()
+---
+return OUTER.dump({"tag": Tag("secret")})
+"""
+    module = load(program(source))
+    assert judge(module.subject()).level is Level.READING
+    module.OUTER.fields["tag"].exclude = module.Slow(("name",))
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(run, [module] * 4)) == [{"tag": {}}] * 4
+
+
+def test_shared_schema_that_is_changed_shows_to_a_span_that_has_read_it():
+    module = load(program("SCHEMAS\nSCHEMA = TagSchema()"))
+    entry = next(each for each in ENTRIES if each.name == "marshmallow")
+    search = Held(entry, [module.SCHEMA].copy)
+    state = search.state()
+    assert search.state() is state
+    module.SCHEMA.fields["name"].data_key = "label"
+    assert search.state() is not state

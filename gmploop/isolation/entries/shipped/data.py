@@ -3,7 +3,6 @@
 from gmploop.isolation.entries.entry import Entry
 
 _GLOBAL_RANDOM = "draws from a generator that all tasks share"
-_PANDAS_CLOCKS = "pandas:to_datetime Timestamp Period date_range .now .today .utcnow"
 
 ENTRIES = (
     Entry(
@@ -125,7 +124,8 @@ ENTRIES = (
             .drop_duplicates .astype .isin .set_index .nlargest .nsmallest .rename .map .replace
             .agg .aggregate .merge .pivot_table .melt .reindex .value_counts .select_dtypes""",
         values=".to_csv .to_json .shape .empty",
-        varies=_PANDAS_CLOCKS,
+        varies="to_datetime Period date_range",
+        clocks="Timestamp .now .today .utcnow",
         reads_files="pandas:read_csv read_table read_fwf",
         writes_files=".to_csv .to_json",
         immutable="pandas:NA.__class__ NaT.__class__",
@@ -140,7 +140,6 @@ ENTRIES = (
         catches_warnings=True,
         settings="pandas._config.config:_global_config",
         setters="set_option reset_option option_context read_json to_html to_string",
-        locked="pandas.core.frame:DataFrame.to_string",  # `repr` sets an option and sets it back.
         caches="_cache _cache_dtypes",
         sample="""
             import io, pandas as pd

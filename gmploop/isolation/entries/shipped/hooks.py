@@ -77,12 +77,7 @@ def structlog_output(call: Call) -> None:
     if classes.module_of(factory) == "structlog.stdlib":  # It finds a logger's name at run time.
         analysis.guards.size(logging.root.manager.loggerDict)
         names = {name.partition(".")[0] for name in logging.root.manager.loggerDict.copy()}
-        if not any(each is _FORMATTING for each in analysis.this_pass):
-            analysis.this_pass[_FORMATTING] = True
-            emit_through(analysis, "", *sorted(names))
-
-
-_FORMATTING = object()
+        emit_through(analysis, "", *sorted(names))
 
 
 def passlib_backends(call: Call) -> None:

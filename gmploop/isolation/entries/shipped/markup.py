@@ -156,6 +156,7 @@ ENTRIES = (
             "pygments.formatters.img:ImageFormatter+": "runs a program to find its fonts",
             ".style .subtypes .parent": _SHARED,
         },
+        modules="pygments.lexers:__class__ pygments.formatters:__class__",
         plugins="pygments.lexers pygments.formatters pygments.styles pygments.filters",
         locked=_PYGMENTS_LOCKS,
         caches=f"{_PYGMENTS_CACHES} span_element_openers",

@@ -82,6 +82,7 @@ ENTRIES = (
             _keys("Private"): "sign decrypt exchange public_key",
             _keys("Public"): "verify encrypt public_bytes",
         },
+        modules="cryptography.utils:_ModuleWithDeprecations",
         home={".update_into .encrypt_into .decrypt_into .derive_into": "fills a buffer"},
         uses="",
         sample="""

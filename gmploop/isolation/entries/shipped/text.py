@@ -23,7 +23,6 @@ ENTRIES = (
             "dateutil.tz:gettz.__class__": "__call__",
         },
         immutable="dateutil.tz:tzutc tzoffset tzfile dateutil.relativedelta:weekday",
-        setters="tzset",
         caches="_TzOffsetFactory__instances _TzOffsetFactory__strong_cache",
         sample="""
             from dateutil import parser, relativedelta, tz
