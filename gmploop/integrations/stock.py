@@ -19,7 +19,7 @@ def read(analysis: Analysis, owner: object, name: str) -> Any:
     if isinstance(owner, dict):
         return analysis.guards.item(owner, name)
     if type(classes.find(type(owner), name)) in classes.SLOTS:
-        return analysis.guards.attribute(owner, name)
+        return analysis.guards.attribute(owner, name) if hasattr(owner, name) else None
     return analysis.guards.item(classes.instance_dict(owner), name)
 
 
@@ -53,7 +53,8 @@ def _rely_on_value(analysis: Analysis, value: Any, label: str, name: str) -> Non
         analysis.guards.contents(value)
         inside = list(value.values() if isinstance(value, dict) else value)
     elif not (callable(value) or catalogue.is_scalar(cls)):
-        inside = [classes.instance_dict(value)]
+        slots = [name for base in classes.mro(cls) for name in vars(base).get("__slots__", ())]
+        inside = [classes.instance_dict(value), *(read(analysis, value, name) for name in slots)]
     for each in inside:
         _rely_on_value(analysis, each, label, name)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import random
 
 import pytest
@@ -22,6 +23,7 @@ from support.services import require_library
 asyncpg = require_library("asyncpg")
 pytestmark = needs_a_task_per_thread
 
+IS_OLD = asyncpg.__version__.startswith("0.31")
 OTHERS = "FROM pg_stat_activity WHERE application_name = 'pooled'"
 
 
@@ -95,6 +97,12 @@ async def test_waiters_are_served_in_order_and_nobody_pushes_in(postgresql_url, 
     assert (await inserted(watcher))[:12] == list(range(1, 13))
 
 
+async def test_tasks_that_start_together_wait_in_the_order_of_their_making(postgresql_url, watcher):
+    async with pool_of(postgresql_url, 1, least=1) as pool:
+        await on_workers(insert, [(pool, number) for number in range(40)], beside=[(pool, 40)])
+    assert await inserted(watcher) == list(range(41))
+
+
 async def test_tasks_that_waited_before_the_pool_was_shared_go_first(postgresql_url, watcher):
     async with pool_of(postgresql_url, 1) as pool:
         async with pool.acquire():
@@ -160,7 +168,9 @@ async def hurry(pool, name):
             await pool.release(await pool.acquire(timeout=draw.random() * 0.002))
 
 
-async def test_timeouts_and_cancellations_at_any_moment_leave_the_pool_whole(postgresql_url):
+async def test_timeouts_and_cancellations_at_any_moment_leave_the_pool_whole(
+    postgresql_url, loop_errors
+):
     async with pool_of(postgresql_url, 4, least=4) as pool:
         work = asyncio.create_task(on_workers(hurry, [(pool, name) for name in range(8)]))
         while not work.done():
@@ -174,6 +184,9 @@ async def test_timeouts_and_cancellations_at_any_moment_leave_the_pool_whole(pos
             for _ in range(4):
                 await stack.enter_async_context(pool.acquire())
             assert pool._queue.empty()
+    if IS_OLD:  # It abandons a future whenever connecting is cancelled.
+        gc.collect()
+        loop_errors[:] = [each for each in loop_errors if "never retrieved" not in each.msg]
 
 
 async def persist(pool, name, count):
@@ -191,7 +204,19 @@ async def persist(pool, name, count):
     return done
 
 
-async def test_connections_that_the_server_ends_are_replaced(postgresql_url, watcher):
+async def test_idle_connections_that_the_server_ends_are_replaced(postgresql_url, watcher):
+    async def are_gone():
+        return not pool.get_size()
+
+    async with pool_of(postgresql_url, 3) as pool:
+        await on_workers(echo, [(pool, name, 1) for name in range(3)])
+        await watcher.execute(f"SELECT pg_terminate_backend(pid) {OTHERS}")
+        await until(are_gone)
+        await on_workers(echo, [(pool, name, 1) for name in range(3)])
+
+
+@pytest.mark.skipif(IS_OLD, reason="asyncpg 0.31 loses such connections on any loop")
+async def test_busy_connections_that_the_server_ends_are_replaced(postgresql_url, watcher):
     async with pool_of(postgresql_url, 6, least=2) as pool:
         await on_workers(echo, [(pool, name, 1) for name in range(6)])
         work = asyncio.create_task(on_workers(persist, [(pool, name, 40) for name in range(3)]))

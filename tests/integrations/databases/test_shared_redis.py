@@ -79,8 +79,7 @@ async def pop_or_fail(client):
 async def test_a_pool_that_does_not_block_refuses_those_past_its_limit(redis_url):
     async with redis.from_url(redis_url, max_connections=4) as client:
         found = await on_workers(pop_or_fail, [(client,)] * 7)
-        assert found.count(None) == 4
-        assert found.count("Too many connections") == 3
+        assert found == [None] * 4 + ["Too many connections"] * 3
 
 
 async def add_one(client):
@@ -133,6 +132,13 @@ async def test_waiters_are_served_in_order(redis_url):
         await other.rpush("gate", "open")
         assert {where for where, _ in await asyncio.gather(*tasks)} == {on_gmploop()}
         assert list(map(int, await client.lrange("order", 0, -1))) == list(range(8))
+
+
+async def test_tasks_that_start_together_wait_in_the_order_of_their_making(redis_url):
+    async with client_of(redis_url, 1) as client:
+        await client.connection_pool.disconnect()
+        await on_workers(push, [(client, number) for number in range(40)])
+        assert list(map(int, await client.lrange("order", 0, -1))) == list(range(40))
 
 
 async def hurry(client, name):
