@@ -238,6 +238,27 @@ class _Relay(internals.ForeignFuture):
             return self._future.cancel(msg)
 
 
+class _Turn(internals.ForeignFuture):
+    """Suspends a task of a batch until the steps before its own have taken effect."""
+
+    def __init__(self, loop: Any, put_off: list[AnyHandle]) -> None:
+        self._loop = loop
+        self._put_off = put_off
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield self
+
+    def get_loop(self) -> Any:
+        return self._loop
+
+    def add_done_callback(self, wake: Function, *, context: Context) -> None:
+        (done := self._loop.create_future()).set_result(None)
+        self._put_off.append(make_handle(self._loop, wake, (done,), context))
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
+
+
 class _Shared:
     """What is kept for a pool that code away from home may use. It does not keep the pool."""
 
@@ -310,6 +331,8 @@ class _Method:
     """The timers that it sets are the pool's: they run at home, and any G may cancel them."""
     recalls: bool = False
     """It touches lent connections. So at home, it first brings all readers home."""
+    in_order: bool = False
+    """It joins a queue. So tasks that are still in asyncio's order call it in that order."""
     original: Any = None
     wrapper: Any = None
 
@@ -339,8 +362,11 @@ class _Method:
         async def wait(this: object, /, *args: Any, **options: Any) -> Any:
             if pool_of is None:
                 return await inner(this, *args, **options)
-            if (shared := _shared.get(id(pool_of(this)))) is None or _scheduler() is None:
+            shared, scheduler = _shared.get(id(pool_of(this))), _scheduler()
+            if shared is None or scheduler is None:
                 return await original(this, *args, **options)
+            if self.in_order and (ordered := scheduler.here.g.ordered) and not ordered.is_first:
+                await _Turn(scheduler.loop, ordered.put_off)
             return await _steps(self, shared, inner(this, *args, **options))
 
         self.original = inspect.unwrap(original)

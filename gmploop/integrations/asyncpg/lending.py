@@ -95,7 +95,8 @@ class _Queue(_StockQueue):  # type: ignore[misc]
                 waiter.set_result(self._get())
 
 
-ADAPTER.lock(_Queue, "get _put_back")
+ADAPTER.lock(_Queue, "get", in_order=True)
+ADAPTER.lock(_Queue, "_put_back")
 ADAPTER.await_calls(_asyncpg.Pool._acquire)
 ADAPTER.lock(_Holder, "wait_until_released", **_OF_A_HOLDER)
 ADAPTER.lock(_Holder, "_setup_inactive_callback", keeps_timers=True, **_OF_A_HOLDER)

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from gmploop.integrations import pools
@@ -11,15 +12,17 @@ Function = Callable[..., Any]
 ADAPTER = pools.Adapter()
 
 _stock = sys.modules["redis.asyncio.connection"]
-_Connection, _Pool = _stock.AbstractConnection, _stock.ConnectionPool
+_Connection = _stock.AbstractConnection
+_Pool, _BlockingPool = _stock.ConnectionPool, _stock.BlockingConnectionPool
 
 # Each of these takes the pool's asyncio lock or its condition, in the versions that have it.
-_LOCKED = """get_connection _notify_waiter update_active_connections_for_reconnect re_auth_callback
+_LOCKED = """_notify_waiter update_active_connections_for_reconnect re_auth_callback
     update_maint_notifications_config update_connections_settings apply_moving_notification
     run_proactive_reconnect cleanup_moving_notification"""
-for _class in (_stock.BlockingConnectionPool, _Pool, _Pool.__base__):
+for _class in (_BlockingPool, _Pool, _Pool.__base__):
     ADAPTER.lock(_class, " ".join(name for name in _LOCKED.split() if name in vars(_class)))
-ADAPTER.lock(_stock.BlockingConnectionPool, "release")
+ADAPTER.lock(_Pool, "get_connection", in_order=True)
+ADAPTER.lock(_BlockingPool, "get_connection", in_order=True)
 
 
 def _transport(connection: Any) -> Any:
@@ -52,6 +55,26 @@ async def _release(release: Function, pool: Any, connection: Any) -> None:
     finally:
         if connection not in pool._in_use_connections:
             pools.put_back(_transport(connection))
+
+
+@ADAPTER.around(_BlockingPool, "release")
+async def _release_and_notify(release: Function, pool: Any, connection: Any) -> None:
+    pool._condition.gmploop_released_by = id(asyncio.current_task())
+    await release(pool, connection)
+
+
+@ADAPTER.around(_Pool, "can_get_connection")
+def _may_borrow(has_one: Function, pool: Any) -> Any:
+    """A waiter in another G takes a while to wake. Only a task that has just released a connection
+    may push in meanwhile, as it does on asyncio."""
+    condition = getattr(pool, "_condition", None)
+    if condition is not None and condition._waiters:
+        woken = takewhile(asyncio.Future.done, condition._waiters)
+        promised = sum(not waiter.cancelled() for waiter in woken)
+        if promised and len(pool._in_use_connections) + promised >= pool.max_connections:
+            has_released = vars(condition).get("gmploop_released_by") == id(asyncio.current_task())
+            return has_released and has_one(pool)
+    return has_one(pool)
 
 
 @ADAPTER.replace(_Connection, "disconnect")

@@ -10,6 +10,7 @@ from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.domain.values import NOTHING, Constant, Value
+from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import lookup, operations
 from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries.asyncio import use_network
@@ -29,13 +30,14 @@ _OUR_CONCERN = ("himport_registry", "maint_notifications_pool_handler")
 def _rely_on_pool(analysis: Analysis, pool: object) -> None:
     from gmploop.integrations.redis import lending  # Only for a version that was read.
 
-    lending.ADAPTER.share(analysis, pool, "Redis client")
-    stock.rely_on(analysis, pool, "a Redis pool", "connection_class", "encoder_class")
-    if vars(pool)["connection_class"].__module__ != "redis.asyncio.connection":
-        analysis.refuse("a Redis pool", "uses a Redis pool with a connection class of its own")
-    name = "_connection_kwargs" if "_connection_kwargs" in vars(pool) else "connection_kwargs"
-    settings = analysis.guards.item(vars(pool), name)
+    names, stock_connection = vars(pool), "redis.asyncio.connection"
+    if classes.module_of(analysis.guards.item(names, "connection_class")) != stock_connection:
+        analysis.refuse("a Redis pool", "uses a Redis pool with a connection_class of its own")
+    name = "_connection_kwargs" if "_connection_kwargs" in names else "connection_kwargs"
+    settings = analysis.guards.item(names, name)
     stock.rely_on(analysis, settings, "a Redis pool", *(settings.keys() - _OUR_CONCERN))
+    lending.ADAPTER.share(analysis, pool, "Redis client")
+    stock.rely_on(analysis, pool, "a Redis pool", "encoder_class")
 
 
 @once(id)

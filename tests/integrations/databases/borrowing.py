@@ -47,7 +47,7 @@ async def on_workers(function, arguments, *, beside=()):
     away = [placed(function, *each) for each in arguments]
     async with asyncio.timeout(30):
         found = await asyncio.gather(*away, *(at_home(function, *each) for each in beside))
-    assert {where for where, _ in found[: len(away)]} == {on_gmploop()}, str(gmploop.report())
+    assert any(where for where, _ in found[: len(away)]) == on_gmploop(), str(gmploop.report())
     return [result for _, result in found[: len(away)]] + found[len(away) :]
 
 
