@@ -1,5 +1,6 @@
 """Bugs of the kinds that schedulers have. Each stands in for the method that it is named after."""
 
+from gmploop.io.lending import Shelf
 from gmploop.scheduler.g import IDLE, RUNNING, G
 from gmploop.scheduler.home import Home
 from gmploop.scheduler.ordered import OrderedRound
@@ -101,4 +102,9 @@ def lets_two_cases_win(waiter, outcome):
         return False
     waiter._wake()
     waiter._outcome = outcome
+    return True
+
+
+@plant(Shelf, "take", "loans", "wrong G")
+def lends_without_the_watch(shelf, g):
     return True

@@ -10,7 +10,9 @@ from simulation import Broken, World
 
 import gmploop
 from gmploop.compat import asyncio_internals as internals
+from gmploop.integrations import pools
 from gmploop.io.base_loop import BaseLoop
+from gmploop.io.lending import Shelf
 from gmploop.placement.task_driver import TaskDriver
 from gmploop.scheduler.cost import Cost
 from gmploop.scheduler.g import IDLE, QUEUED, RUNNING, WAITING, G
@@ -386,6 +388,17 @@ def ordered_rounds(stage):
     stage.loop.call_soon(stage.job(stage.home))
 
 
+def spread(stage, terms, coroutine):
+    """Start a task on a G of its own."""
+    task = stage.loop.create_task(coroutine)
+    handle = internals.find_first_step(task, stage.home.ready)
+    own_step, context = internals.call_of(handle)
+    driver = TaskDriver(task, own_step, context, stage.home, terms)
+    stage.gs.append(driver.g)
+    internals.redirect(handle, driver.start, Context())
+    return task
+
+
 def channels(stage):
     """Tasks and a thread send through two channels to tasks that select, and one is cancelled."""
     random, loop = stage.random, stage.loop
@@ -409,17 +422,9 @@ def channels(stage):
             random.choice(pair).send_blocking(item)
             sent.append(item)
 
-    def go(coroutine):
-        task = loop.create_task(coroutine)
-        handle = internals.find_first_step(task, stage.home.ready)
-        own_step, context = internals.call_of(handle)
-        driver = TaskDriver(task, own_step, context, stage.home, permit())
-        stage.gs.append(driver.g)
-        internals.redirect(handle, driver.start, Context())
-        return task
-
     async def main():
-        senders, receivers = [go(sender(name)) for name in "ab"], [go(receiver()) for _ in "ab"]
+        senders = [spread(stage, permit(), sender(name)) for name in "ab"]
+        receivers = [spread(stage, permit(), receiver()) for _ in "ab"]
         stage.outsider(thread)
         troubles(stage, stage.gs)
         await asyncio.sleep(random.choice([0, 0.00005, 0.0002]))
@@ -437,8 +442,80 @@ def channels(stage):
     loop.create_task(main()).add_done_callback(lambda task: (task.result(), stage.pay()))
 
 
+def loans(stage):
+    """Readers and home borrow a pool's connections, on which the peer may also speak unasked."""
+    world, random, loop, here = stage.world, stage.random, stage.loop, stage.scheduler.here
+    borrowers, replies = {}, {}  # By descriptor.
+    shelves = {fd: Shelf(stage.home, fd) for fd in range(1000, random.choice([1001, 1002, 1003]))}
+
+    class Pool(asyncio.Semaphore):
+        async def borrow(self):
+            await self.acquire()
+            require(shelves[fd := idle.pop()].take(here.g), "a connection had two borrowers")
+            borrowers[fd] = here.g
+            return fd
+
+        def give_back(self, fd):
+            del borrowers[fd]
+            shelves[fd].put(here.g, here.ready)
+            idle.append(fd)
+            self.release()
+
+    def read(fd):
+        require(here.g is borrowers.get(fd, stage.home).current(), "a reply reached the wrong G")
+        world.readable.discard(fd)
+        if (reply := replies.pop(fd, None)) and not reply.done():
+            reply.set_result(None)
+
+    async def user():
+        for _ in range(2):
+            fd = await pool.borrow()
+            try:
+                replies[fd] = reply = loop.create_future()
+                world.readable.add(fd)
+                for _ in range(random.choice([0, 0, 5])):  # It gives up, as at a timeout.
+                    await asyncio.sleep(0)
+                    reply.cancel()
+                if not reply.done():
+                    await reply
+            finally:
+                replies.pop(fd, None)
+                pool.give_back(fd)
+            if here.g is not stage.home:
+                stage.dawdle()
+
+    def speak_unasked():
+        for _ in range(4):
+            stage.dawdle()
+            world.readable.add(random.choice(list(shelves)))
+
+    async def main():
+        kinds = [permit(reads=True), permit(reads=True, light=True)]
+        users = [spread(stage, random.choice(kinds), user()) for _ in range(3)]
+        users += [loop.create_task(user()) for _ in range(random.choice([0, 1]))]
+        stage.outsider(speak_unasked)
+        troubles(stage, stage.gs)
+        await asyncio.sleep(random.choice([0.00005, 0.0002, 0.001]))
+        random.choice(users).cancel()
+        await asyncio.wait(users)
+        require(all(task.cancelled() or not task.result() for task in users), "a user failed")
+        require(sorted(idle) == list(shelves), "a connection was lost")
+        del pools._shared[id(pool)]
+
+    pool, idle, adapter = Pool(len(shelves)), list(shelves), pools.Adapter()
+    adapter.lock(Pool, "borrow give_back")
+    for method in adapter._methods:
+        method.install(vars(Pool)[method.name])
+    pools._shared[id(pool)] = pools._Shared(adapter, pool)
+    for fd, shelf in shelves.items():
+        loop.add_reader(fd, read, fd)
+        shelf.put(stage.home, stage.home.ready)
+    stage.owed += 1
+    loop.create_task(main()).add_done_callback(lambda task: (task.result(), stage.pay()))
+
+
 PLAYS = queues, ping_pong, descriptors, lanes, readers, contested_turn, docking, ordered_rounds
-PLAYS += sweeps, channels
+PLAYS += sweeps, channels, loans
 
 
 def perform(play, seed):

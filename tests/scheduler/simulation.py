@@ -24,12 +24,13 @@ from unittest import mock
 
 import gmploop
 from gmploop import netpoller
-from gmploop.io import base_loop
+from gmploop.integrations import pools
+from gmploop.io import base_loop, lending
 from gmploop.scheduler import finalizers, forking, g, m, p, threads
 from gmploop.sync import channels, parking
 
 _SOURCE = os.path.dirname(gmploop.__file__), os.path.join(os.path.dirname(__file__), "planted.py")
-_MODULES = [base_loop, channels, netpoller, parking] + [
+_MODULES = [base_loop, channels, lending, netpoller, parking, pools] + [
     module
     for name, module in sys.modules.items()
     if name.startswith("gmploop.scheduler.") and not name.endswith((".threads", ".finalizers"))
