@@ -26,8 +26,6 @@ class Entry(NamedTuple):
     name: str
     verdict: Verdict
     seconds_at_home: float = 0.0
-    handler_verdict: Verdict | None = None
-    """The verdict on a route's handler alone, if that can leave although its connection cannot."""
 
 
 class Service:

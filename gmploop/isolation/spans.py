@@ -4,35 +4,71 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import dataclass, fields, replace
 from enum import Enum, auto
 from functools import partial
+from pathlib import PosixPath, PurePosixPath
 from types import CodeType, SimpleNamespace
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 from gmploop.compat import refcounts
 from gmploop.isolation import catalogue, judges
+from gmploop.isolation.domain import written
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.guards import CHANGING, Source, always
 from gmploop.isolation.domain.shared import Path
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Cell, Closure, Own, Value
-from gmploop.isolation.facts import classes, plain, survey
+from gmploop.isolation.facts import bytecode, classes, marks, plain, survey
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.facts.graphs import Budget, TooLargeError
-from gmploop.isolation.interpret import escapes, interpreter, live
+from gmploop.isolation.interpret import escapes, interpreter, live, vouching
 from gmploop.isolation.judges import Conclusion
+from gmploop.isolation.libraries.system import FILE
 from gmploop.isolation.rules import Effect
 from gmploop.isolation.variants import Variants
-from gmploop.isolation.verdict import NOT_JUDGED, Level, Verdict
+from gmploop.isolation.verdict import Level, Locking, Verdict
 
 _LARGEST_VALUE = 50_000
 _CHECK_EVERY = 16
 _MOST_KINDS = 64
 _HOLDERS = 2  # Of a value that only one variable has: the frame, and the copy of its variables.
 _OUTLASTING = Effect.USES_CONNECTION | Effect.USES_TASK | Effect.SPAWNS
-_REPEATABLE = Effect.RELEASES_GIL | Effect.VARIES | Effect.USES_REQUEST_STATE
+_REPEATABLE = Effect.RELEASES_GIL | Effect.VARIES | Effect.USES_REQUEST_STATE | Effect.BLOCKS
+_REPEATABLE |= Effect.READS_FILES
+_OPENING = frozenset({"_io.open", "io.open", "open", "read_bytes", "read_text"})
 _LISTED = {*classes.CONTAINERS, Counter, defaultdict, Generic, SimpleNamespace, object}
-_SLOW_TO_CHECK = judges.at_home(None, "holds data that is slow to check", name="the coroutine")
+_LISTED |= {PosixPath, PurePosixPath}
+
+
+class Place(NamedTuple):
+    """An instruction. Gated code has it at the same position in the source."""
+
+    code: CodeType
+    position: object
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class SpanVerdict(Verdict):
+    makes_blocking_call: bool = False
+    """It may block in something other than a file."""
+    always_blocks: bool = False
+    """It cannot end without such a call."""
+    what_it_reads: Callable[[], list[object] | None] | None = None
+    """For a span that can be run again without showing: lists the shared data that it reads."""
+    opens_files: tuple[Place, ...] = ()
+    """The calls by which such a span opens files. It makes no other use of the file system."""
+
+
+def _extended(verdict: Verdict, **more: Any) -> SpanVerdict:
+    return SpanVerdict(
+        **{each.name: getattr(verdict, each.name) for each in fields(verdict)} | more
+    )
+
+
+_SLOW_TO_CHECK = _extended(
+    judges.at_home(None, "holds data that is slow to check", name="the coroutine")
+)
 
 
 class Data(Enum):
@@ -88,12 +124,21 @@ class Span:
         self._names = function.co_varnames[: function.co_argcount]
         self._variants: dict[tuple[object, ...], Variants] = {}  # By the sorts of the values.
 
+    def repeatable(self) -> Span:
+        return Span(self._function, self._code, self.namespace, None)
+
     def judge(
-        self, variables: dict[str, Any], analyse: Callable[[Callable[[], Any]], Any]
-    ) -> Verdict:
+        self,
+        variables: dict[str, Any],
+        analyse: Callable[[Callable[[], Any]], Any],
+        *,
+        is_slow: bool,
+    ) -> SpanVerdict | None:
         """`variables` is a copy of the frame's. `analyse` is as for `judge_task`.
 
-        The verdict is for this pass alone. Check its `holds` and its `guard` before the span runs.
+        None means that there is no verdict yet. Any other answer is for this pass alone: check its
+        `holds` and its `guard` before the span runs. A slow span is judged again as soon as
+        they fail.
         """
         try:
             shared = self._names if self._shared is None else self._shared
@@ -102,15 +147,19 @@ class Span:
             if (variants := self._variants.get(sorts)) is None:
                 if len(self._variants) >= _MOST_KINDS:
                     return _SLOW_TO_CHECK
-                variants = Variants(self._function, None, check_every=_CHECK_EVERY)
+                variants = Variants(
+                    self._function, None, check_every=1 if is_slow else _CHECK_EVERY
+                )
                 self._variants[sorts] = variants
             known = variants.find(values, partial(judges.fits, values))
         except (TooLargeError, *CHANGING):
             return _SLOW_TO_CHECK
         known = known or analyse(partial(self._judge, variants, sorts, values))
         if known is None:
-            return NOT_JUDGED
+            return None
         verdict = known.verdict
+        if not isinstance(verdict, SpanVerdict):
+            return _extended(verdict)
         if verdict.level is Level.HOME:
             return verdict
         given = [(path, always(values[index])) for index, path in known.arguments]
@@ -121,39 +170,56 @@ class Span:
         return verdict
 
     def _judge(self, variants: Variants, sorts: tuple[Any, ...], values: list[Any]) -> Conclusion:
-        roots: list[tuple[Path, Source]] | None = None
+        found: dict[str, Any] = {}
 
         def run(analysis: Analysis) -> None:
-            nonlocal roots
             self._run(sorts, values, analysis)
-            if self._shared is None:
-                roots = _roots_if_repeatable(analysis)
+            if not analysis.unsettled:  # This is the last pass.
+                found.update(self._findings(analysis))
 
         def complete(known: Conclusion) -> Conclusion:
-            if roots is None or known.verdict.level is not Level.READING:
-                return known
-            verdict = replace(known.verdict, what_it_reads=partial(_contents, *roots))
-            return known._replace(verdict=verdict)
+            verdict = known.verdict
+            if verdict.locking is not None:  # A probe in `function` would never be reached.
+                verdict = replace(verdict, locking=Locking(throughout=written.READ))
+            more = {} if verdict.level is Level.HOME else found
+            return known._replace(verdict=_extended(verdict, **more))
 
-        return variants.judge(values, run, complete)
+        with marks.ignored() if self._shared is None else nullcontext():
+            return variants.judge(values, run, complete)
+
+    def _findings(self, analysis: Analysis) -> dict[str, Any]:
+        found: dict[str, Any] = {
+            "is_visible": bool(analysis.visible_calls),  # Vouched-for code may start early.
+            "makes_blocking_call": analysis.blocking.are_made(),
+            "always_blocks": analysis.blocking.are_certain(analysis, self._function),
+        }
+        if self._shared is None and analysis.reading:
+            roots, places = _roots_if_repeatable(analysis), _openings(analysis)
+            if roots is not None and places is not None:
+                found.update(what_it_reads=partial(_contents, *roots), opens_files=places)
+        return found
 
     def _run(self, sorts: tuple[Any, ...], values: list[Any], analysis: Analysis) -> None:
         with analysis.off_the_clock():
             survey.include(self.namespace, self._code)
-        parameters = []
-        for index, (name, sort) in enumerate(zip(self._names, sorts, strict=True)):
+        parameters = [
+            _value(analysis, index, name, sorts[index], values[index])
+            for index, name in enumerate(self._names)
+        ]
+        if vouching.run_statements(
+            analysis, self._function, self._code, self.namespace, parameters
+        ):
+            _check_effects(analysis)
+            return
+        for name, sort in zip(self._names, sorts, strict=True):
             is_free = name in self._code.co_freevars
             if is_free and (sort is None or live.is_rebound_variable(analysis, self._code, name)):
                 analysis.refuse(name, f"reads {name}, which a function assigns to")
-            parameters.append(_value(analysis, index, name, sort, values[index]))
         parts = {"code": self._function, "namespace": self.namespace, "defaults": Cell()}
         function = analysis.atom(Closure, "span", **parts)
         frame = interpreter.Frame(analysis, function, function)
         frame.run(parameters)
-        if analysis.effects & _OUTLASTING:
-            analysis.refuse("the coroutine", "uses its connection or its task, or starts a task")
-        if Effect.SETS_CONTEXT in analysis.effects:  # A span runs in a copy of the context.
-            analysis.refuse("a context variable", "sets a context variable", "set it elsewhere")
+        _check_effects(analysis)
         judges.finish(analysis, frame.returned, to_others=False)
         kept = frame.ever_stored.union(frame.returned, *parameters)
         for atom in escapes.reachable(analysis, kept):
@@ -162,10 +228,32 @@ class Span:
                 analysis.refuse(name, f"keeps {name}, whose end a finaliser could see")
 
 
+def _check_effects(analysis: Analysis) -> None:
+    if analysis.effects & _OUTLASTING:
+        analysis.refuse("the coroutine", "uses its connection or its task, or starts a task")
+    if Effect.SETS_CONTEXT in analysis.effects:  # A span runs in a copy of the context.
+        analysis.refuse("a context variable", "sets a context variable", "set it elsewhere")
+
+
+def _openings(analysis: Analysis) -> tuple[Place, ...] | None:
+    """List the calls that open files. None if the code uses the file system in any other way."""
+    places = []
+    for identity, offset, name in analysis.file_uses:
+        if name not in FILE.methods:
+            code = analysis.codes[identity]
+            operations = {
+                each.name for each in bytecode.instructions(code) if each.offset == offset
+            }
+            if name not in _OPENING or "call" not in operations:
+                return None
+            places.append(Place(code, [*code.co_positions()][offset // 2]))
+    return tuple(places)
+
+
 def _roots_if_repeatable(analysis: Analysis) -> list[tuple[Path, Source]] | None:
     """Give the starts of all that the code reads, if it has no effect and reads nothing else."""
     has_effects = analysis.effects & ~_REPEATABLE or analysis.visible_calls or analysis.trusts
-    if has_effects or not analysis.reads_only_paths:
+    if has_effects or analysis.blocking.are_made() or not analysis.reads_only_paths:
         return None
     if not all(_shows_its_state(cls) for path in analysis.paths() for cls in path.types):
         return None

@@ -42,18 +42,22 @@ def may_wait(code: CodeType) -> bool:
 
 def looks_blocking(coro: Any, arguments: Iterable[object]) -> bool:
     """Say whether a new coroutine, or code near it, names `time.sleep` or a network client."""
-    functions = [(coro.cr_code, coro.cr_frame.f_globals, list(arguments))]
-    seen = {coro.cr_code}
-    for code, namespace, given in functions:
-        if not _DELEGATING.isdisjoint(code.co_names):
+    return names_blocking_call(_names_in(coro.cr_code), coro.cr_frame.f_globals, list(arguments))
+
+
+def names_blocking_call(words: set[str], globals_: dict[str, Any], objects: list[object]) -> bool:
+    """The same, for code that uses these names and is given these objects."""
+    functions, seen = [(words, globals_, objects)], set()
+    for names, namespace, given in functions:
+        if not _DELEGATING.isdisjoint(names):
             continue  # It leaves its blocking calls to other threads.
-        for value in _named_by(code, namespace, given):
+        for value in _named_by(names, namespace, given):
             if value is time.sleep or _package_of(value) in _BLOCKING_PACKAGES:
                 return True
-            if type(value) is FunctionType and value.__code__ not in seen:
-                seen.add(value.__code__)
-                if len(seen) <= _MOST_FUNCTIONS and not looks_trivial(value.__code__):
-                    functions.append((value.__code__, value.__globals__, [*given, *_cells(value)]))
+            if type(value) is FunctionType and (code := value.__code__) not in seen:
+                seen.add(code)
+                if len(seen) < _MOST_FUNCTIONS and not looks_trivial(code):
+                    functions.append((_names_in(code), value.__globals__, [*given, *_cells(value)]))
     return False
 
 
@@ -63,6 +67,10 @@ def has_a_client(coro: Any, arguments: list[object]) -> bool:
     return not _CLIENTS.isdisjoint(_package_of(type(each)) for each in (*arguments, *named))
 
 
+def _names_in(code: CodeType) -> set[str]:
+    return {name for each in (code, *_inner_codes(code)) for name in each.co_names}
+
+
 def _inner_codes(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if type(constant) is CodeType:
@@ -70,10 +78,9 @@ def _inner_codes(code: CodeType) -> Iterator[CodeType]:
             yield from _inner_codes(constant)
 
 
-def _named_by(code: CodeType, namespace: dict[str, Any], given: list[object]) -> list[object]:
-    """The given objects and the code's globals, with those of their attributes that it names."""
-    names = dict.fromkeys(name for each in (code, *_inner_codes(code)) for name in each.co_names)
-    found = [each for each in (*map(namespace.get, names), *given) if each is not None]
+def _named_by(names: set[str], namespace: dict[str, Any], given: list[object]) -> list[object]:
+    """The given objects and the named globals, with those of their attributes that are named."""
+    found = [each for each in (*map(namespace.get, sorted(names)), *given) if each is not None]
     owners = [each for each in found if type(each) not in (FunctionType, CoroutineType, int, str)]
     found += [getattr_static(each, name, None) for each in owners[:_MOST_OBJECTS] for name in names]
     return [each.__func__ if type(each) is MethodType else each for each in found]

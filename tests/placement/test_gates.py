@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import random
+import sys
 import textwrap
 
 import gated
@@ -104,6 +105,16 @@ def note(key, place):
 job = {"id": number}
 await reader.readline()
 note(job["id"], heavy(30_000))
+## around an await
+def measure(line):
+    return heavy(30_000 + len(line))
+---
+log.append(measure((await reader.readline()).strip()))
+## after a test of the result
+line = await reader.readline()
+if not line:
+    break
+log.append(heavy(30_000))
 ## in a with statement
 with contextlib.suppress(KeyError):
     while line := await reader.readline():
@@ -182,9 +193,23 @@ log.append(heavy(30_000))
 ## after a timer
 await asyncio.sleep(0.001)
 log.append(heavy(30_000))
-## reading a file, and then writing
+## asking for a file, and then writing
+import os
+---
 await reader.readline()
-log.append(heavy(30_000 + len(open(__file__).name)))
+log.append(heavy(30_000 + os.path.exists(__file__)))
+## after a property of a wait's result
+class Page:
+    @property
+    def size(self):
+        SERVED.append(1)
+        return 30_000
+async def fetch(reader, page=Page()):
+    await reader.readline()
+    return page
+---
+page = await fetch(reader)
+log.append(heavy(page.size))
 ## changing a list that others can reach
 found = []
 SERVED.append(found)
@@ -325,6 +350,25 @@ def test_no_update_is_lost_between_a_read_and_a_write(tmp_path, body):
     assert run_in_a_loop(tmp_path, body) == list(range(1, 4 * ROUNDS + 1))
 
 
+def test_an_await_inside_an_expression_keeps_the_order_of_evaluation(tmp_path):
+    source = """
+        batch = []
+        def note(value):
+            SERVED.append(value)
+            return 30_000
+        async def swap(reader):
+            global batch
+            log.append(batch := [])
+            return await reader.readline()
+        async def user(reader, number):
+            for _ in range(4):
+                batch.append([note(1), heavy(note(await swap(reader)) + note(2))[:0], note(3)])
+            return log, SERVED
+    """
+    ours, theirs = gated.both(tmp_path, source, users=1)
+    assert ours == theirs
+
+
 def test_errors_and_tracebacks_are_asyncios(tmp_path):
     source = """
         note = contextvars.ContextVar("note")
@@ -352,6 +396,7 @@ SLOW = """
         await session.get("/")
         place = heavy(size)
         log.append(place)
+        globals()["whole_task_stays"] = True
     async def user(reader, number):
         server = aiohttp.test_utils.TestServer(aiohttp.web.Application())
         async with server, aiohttp.ClientSession(server.make_url("/")) as session:
@@ -547,14 +592,120 @@ def test_the_index_of_an_addition_is_worked_out_first(tmp_path):
     run_jobs(tmp_path, job)
 
 
-def test_a_task_does_not_read_early_what_an_earlier_one_writes(tmp_path):
+def test_a_task_sees_what_an_earlier_one_writes(tmp_path):
     job = """
         async def job(number, own):
             found = heavy(100_000), len(log)
             log.append(found[1])
             SERVED.append(found[0])
     """
-    assert run_jobs(tmp_path, job) == {"home"}
+    run_jobs(tmp_path, job)
+
+
+def test_a_task_is_not_stuck_on_data_that_an_earlier_one_has_yet_to_write(tmp_path, monkeypatch):
+    monkeypatch.setattr("gmploop.placement.gates.early._LEAST_PATIENCE", 0.01)
+    job = """
+        async def job(number, own):
+            while len(log) < number:
+                pass
+            place = heavy(20_000)
+            log.append(number)
+            SERVED.append(place)
+    """
+    run_jobs(tmp_path, job)
+
+
+def test_a_span_that_is_run_again_starts_with_its_former_variables(tmp_path):
+    job = """
+        async def job(number, own):
+            number += 1
+            if len(log) < number - 1:
+                stale = True
+            place = heavy(100_000)
+            log.append(number)
+            SERVED.append(place)
+            return stale
+    """
+    run_jobs(tmp_path, job)
+
+
+FILES = """
+    import itertools, json, os, pathlib, tempfile
+    FOLDER, RATES = tempfile.mkdtemp(dir=os.path.dirname(__file__)), {"rate": 2}
+    for each in range(13):
+        pathlib.Path(FOLDER, str(each)).write_text("1")
+    def load(name):
+        %s
+    async def job(number, own):
+        value = load(f"{FOLDER}/{number}") * RATES["rate"]
+        place = heavy(100_000)
+        %s
+        log.append(value)
+        SERVED.append(place)
+"""
+READ = "with open(name) as file: return json.load(file)"
+WRITE_NEXT = "pathlib.Path(FOLDER, str(number + 1)).write_text(str(value % 7))"
+with_probes = pytest.mark.skipif(sys.version_info < (3, 12), reason="it takes sys.monitoring")
+
+
+@with_probes
+def test_tasks_read_their_files_early(tmp_path):
+    assert "away" in run_jobs(tmp_path, FILES % (READ, "pathlib.Path(FOLDER, 'out').touch()"))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        READ,
+        "return int(pathlib.Path(name).read_text())",
+        "return int(open(mode='rb', file=name).read())",
+        "return int(next(map(open, [name])).read())",
+        "return int(open(*[name]).read())",
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_task_reads_the_file_that_the_previous_one_wrote(tmp_path, read):
+    run_jobs(tmp_path, FILES % (read, WRITE_NEXT))
+
+
+def test_an_old_file_is_checked_by_its_status(tmp_path, monkeypatch):
+    monkeypatch.setattr("gmploop.placement.gates.reads._COARSEST_CLOCK", -1)
+    monkeypatch.delitem(sys.modules, "mmap", raising=False)
+    run_jobs(tmp_path, FILES % (READ, WRITE_NEXT.replace(" % 7", " * 10")))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_pipe_is_not_read_early(tmp_path):
+    job = """
+        import os
+        SOURCE, SINK = os.pipe()
+        os.write(SINK, bytes(range(99)))
+        async def job(number, own):
+            found = open(SOURCE, "rb", buffering=0, closefd=False).read(1), heavy(100_000)
+            log.append(found[0])
+            if number == 11:
+                os.close(SOURCE), os.close(SINK)
+    """
+    run_jobs(tmp_path, job)
+
+
+@with_probes
+def test_a_file_is_read_after_a_wait_and_no_update_of_it_is_lost(tmp_path):
+    body = """
+        import pathlib
+        NAME = __file__ + ".count"
+        pathlib.Path(NAME).write_text("0")
+        ---
+        await reader.readline()
+        with open(NAME) as file:
+            count = int(file.read()) + 1
+        place = heavy(30_000)
+        pathlib.Path(NAME).write_text(str(count))
+        log.append((count, place))
+    """
+    counts, found = zip(*run_in_a_loop(tmp_path, textwrap.dedent(body)), strict=True)
+    assert counts == tuple(range(1, 4 * ROUNDS + 1))
+    assert "away" in found
 
 
 # Generated programs. Each shared statement logs its task and how many waits that has had.
@@ -573,6 +724,11 @@ SIMPLE = [
     "await fetch(reader)\nstep += 1",
     "await fetch_and_note(reader, number, step)\nstep += 1",
     "await compute(number, step)",
+    "await asyncio.sleep(0.0005)\nstep += 1\nnote(number, step, heavy())",
+    "note(number, step)\nplace = heavy()\nnote(number, step, place)",
+    "note(number, step + 1, heavy(len(await reader.readline())))\nstep += 1",
+    "line = await fetch(reader)\nif not line: return\nstep += 1\nnote(number, step, heavy())",
+    "await reader.readline()\nplace = heavy(len(log))\nstep += 1\nnote(number, step, place)",
     "if not await reader.readline(): return\nstep += 1",
 ]
 BLOCKS = [

@@ -28,6 +28,7 @@ SESSION = web.AppKey("session", aiohttp.ClientSession)
 
 @web.middleware
 async def counting(request, handler):
+    sessions["last"] = []
     counts["all"] += 1
     return await handler(request)
 

@@ -7,18 +7,16 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property, partial, update_wrapper
 from typing import TYPE_CHECKING, Any
 
-from gmploop import isolation
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import refcounts
-from gmploop.integrations.aiohttp import judging, stand_ins
+from gmploop.integrations.aiohttp import judging
 from gmploop.integrations.aiohttp.apps import Apps, middlewares_of
-from gmploop.integrations.aiohttp.excursions import Excursions
 from gmploop.io.judgement import Judgement
 from gmploop.io.services import Entry
 from gmploop.isolation import Verdict
 from gmploop.isolation.judges import code_of
 from gmploop.placement.decision import is_allowed
-from gmploop.placement.gates import waits
+from gmploop.placement.gates import gating, waits
 from gmploop.scheduler.cost import Cost
 from gmploop.scheduler.permit import Permit
 
@@ -49,27 +47,36 @@ class Route:
         self.stays_home = False  # Whether there is no permit, and none to wait for.
         self.requests_at_home = 0
         self.seconds_at_home = 0.0  # An estimate, from a sample of the requests.
-        self.chain: Handler = _chain(handler, handler, middlewares_of(apps))
+        self.chain: Handler = _chain(handler, middlewares_of(apps))
         self.home_chain: Handler = self.chain
-        self._whole_permit: Permit | None = None  # What the verdict on the whole route allows.
+        # These two are written with each verdict, before home is given that.
+        self._blocks_privately = self._blocks_at_home = False
         self._has_asked = False  # For a verdict.
-        self._may_send_handler = False  # Whether the handler may leave without its connection.
         for middleware in middlewares_of(apps):
             if (caller := code_of(middleware)) and (callee := code_of(handler)):
                 waits.note_handler(caller, callee)
 
     @cached_property
     def _judgement(self) -> Judgement:
-        service, apps = self._service, self._apps
-        self._has_asked = True
+        service, self._has_asked = self._service, True
         service.judged.append(self)
-        judge = partial(judging.judge_route, self.handler, apps=apps, **self._surroundings)
-        judge = partial(judge, middlewares=middlewares_of(apps))
-        return Judgement(service.loop, service.context, judge, self.cost, self._judged)
+        return Judgement(service.loop, service.context, self._judge, self.cost, self._judged)
 
-    @cached_property
-    def _excursions(self) -> Excursions:
-        return Excursions(self._service, self.cost.name, self.handler, self._apps, self._choose)
+    def _judge(self) -> Verdict:
+        """This runs on the thread that analyses."""
+        judge = partial(judging.judge_route, self.handler, apps=self._apps, **self._surroundings)
+        verdict = judge(middlewares=(middlewares := middlewares_of(self._apps)))
+        alone = judge() if middlewares and verdict.may_block and _shares(verdict) else None
+        self._blocks_privately = alone is not None and alone.may_block and not _shares(alone)
+        stays = not self._takes_connection(verdict)
+        self._blocks_at_home = stays and gating.give_gates_to(self.handler)
+        return verdict
+
+    def _takes_connection(self, verdict: Verdict) -> bool:
+        """Home waits for a reader, so a private handler should not block under one."""
+        is_free = internals.CURRENT_TASK_PER_THREAD and is_allowed(verdict)
+        stays = self._blocks_privately or self._service.loop.decision.obstacle(verdict)
+        return is_free and not stays
 
     def review(self) -> Future[None] | None:
         """Keep the verdicts up to date. Return what a request should wait for, if anything."""
@@ -77,7 +84,7 @@ class Route:
         is_skipped = is_cold and len(self._service.judged) > _JUDGED_ON_SIGHT
         wait = None if is_skipped else self._judgement.review()
         self.stays_home = wait is None and self.permit is None
-        return self._excursions.review() if self._may_send_handler and not wait else wait
+        return wait
 
     def should_leave(self, *, is_trip_free: bool) -> bool:
         """Decide for a connection that is at home, with a request for this route."""
@@ -88,56 +95,32 @@ class Route:
         )
 
     def _judged(self, verdict: Verdict | None) -> None:
-        self._whole_permit, service = None, self._service
+        self.stays_home, self.permit, service = False, None, self._service
         if verdict is not None:
-            free = internals.CURRENT_TASK_PER_THREAD and is_allowed(verdict)
-            if free and not (decision := service.loop.decision).obstacle(verdict):
-                self._whole_permit = permit = decision.permit_for(
-                    verdict, self.cost, service.context
-                )
+            self.uses_connection = verdict.uses_connection
+            if self._takes_connection(verdict):
+                permit = service.loop.decision.permit_for(verdict, self.cost, service.context)
                 permit.lasting = frozenset([permit] if verdict.spawns else [])
                 refcounts.defer(self, self.cost, self.chain, permit)
-            self.uses_connection = verdict.uses_connection  # `permit` is None until `_choose`.
-            # A handler that blocks should leave even when its connection has to stay.
-            self._may_send_handler = bool(self.handler) and (verdict.may_block or not free)
-        self._choose()
-
-    def _choose(self) -> None:
-        """Settle what leaves home: the connection, the handler alone, or nothing."""
-        permit, chain = self._whole_permit, self.chain
-        if self._may_send_handler:
-            middlewares, alone = middlewares_of(self._apps), self._excursions.judgement.verdict
-            stand_in = self._excursions.stand_in()
-            if stand_in and (not middlewares or stand_ins.accepts_stand_in(middlewares[-1])):
-                chain = _chain(stand_in, self.handler, middlewares)
-            # Home waits for a reader, so a private handler should not block under one.
-            is_private = alone and alone.level is isolation.Level.PRIVATE and alone.may_block
-            if permit and permit.reads and (not alone or (is_private and chain is not self.chain)):
-                permit = None
-        self.stays_home, self.permit, self.home_chain = False, permit, chain
-        self._service.note_verdict(self)
+                self.permit = permit
+            elif self._blocks_at_home:
+                waits.keep_on()
+        service.note_verdict(self)
 
     def note_step(self, weight: int, started: float, seconds: float) -> None:
         self.seconds_at_home += seconds * weight
-        if self.home_chain is not self.chain:
-            self._excursions.note_step_at_home(seconds)
-        elif self.permit is not None:
+        if self.permit is not None:
             self.cost.record(seconds)
         if (trace := self._service.loop.scheduler.trace) is not None:
             trace.step(self.cost.name, started, seconds)
 
     def judge_now(self) -> None:
         self._judgement.now()
-        if self._may_send_handler:
-            self._excursions.judgement.now()
 
     def entry(self) -> Entry | None:
         if (verdict := self._judgement.verdict) is None:
             return None
-        entry = Entry(self.cost.name, verdict, self.seconds_at_home)
-        if self.home_chain is self.chain or (alone := self._excursions.judgement.verdict) is None:
-            return entry
-        return entry._replace(handler_verdict=alone)
+        return Entry(self.cost.name, verdict, self.seconds_at_home)
 
 
 class HomeRoute(Route):
@@ -147,8 +130,12 @@ class HomeRoute(Route):
         self.stays_home = True
 
 
-def _chain(inner: Handler, handler: Any, middlewares: list[Any]) -> Handler:
+def _shares(verdict: Verdict) -> bool:
+    return verdict.level.name != "PRIVATE"
+
+
+def _chain(handler: Any, middlewares: list[Any]) -> Handler:
     """As aiohttp builds it: each middleware sees the attributes of the route's handler."""
     for middleware in reversed(middlewares):
-        inner = handler = update_wrapper(partial(middleware, handler=inner), handler)
-    return inner
+        handler = update_wrapper(partial(middleware, handler=handler), handler)
+    return handler  # type: ignore[no-any-return]

@@ -5,18 +5,14 @@ from __future__ import annotations
 import types
 from collections.abc import Callable, Generator
 from contextvars import Context
-from operator import is_not
 from types import FrameType
 
 from gmploop.placement.gates import waits
+from gmploop.placement.gates.reads import Reads, StaleReadError
 from gmploop.placement.gates.waits import here
 from gmploop.scheduler.permit import Permit
 
 _UNSET = object()
-
-
-class StaleReadError(BaseException):
-    """What a span read has changed since. Gated code catches this, and runs the span again."""
 
 
 class Away:
@@ -30,16 +26,15 @@ class Away:
         self.releases: list[object] = []  # The locks that it has yet to release.
         self.on_return: Callable[[], object] = bool
         # Set for a span that reads shared data, if the rest of its step may write.
-        self.what_it_reads: Callable[[], list[object] | None] | None = None
+        self.reads: Reads | None = None
         self.on_stale_read: Callable[[], object] = bool
-        self._read: list[object] | None = None
 
     def stops_at(self, position: int, frame: FrameType) -> bool:
         return position == self._stop and frame is self.frame
 
     def run(self, resume: Callable[[], object]) -> None:
-        if self.what_it_reads is not None:
-            self._read = self.context.run(self.what_it_reads)
+        if self.reads is not None:
+            self.context.run(self.reads.begin)
         here.away = self
         try:
             self.context.run(resume)
@@ -49,29 +44,23 @@ class Away:
     @types.coroutine
     def back(self) -> Generator[None, None, None]:
         """Await this on the worker. It returns at home."""
-        on_return = self.on_return
+        on_return, variables = self.on_return, self._held
         try:
             yield
-            is_stale = self._is_stale()
+            is_stale = self.reads is not None and self.reads.are_stale()
         finally:
             self.end()
         if is_stale:
             on_return()
             self.on_stale_read()
-            raise StaleReadError
+            raise StaleReadError(variables)
         for variable, value in self.context.items():
             if self._context_before.get(variable, _UNSET) is not value:
                 variable.set(value)
         on_return()
 
-    def _is_stale(self) -> bool:
-        if self.what_it_reads is None:
-            return False
-        then, now = self._read, self.what_it_reads()
-        return then is None or now is None or len(then) != len(now) or any(map(is_not, then, now))
-
     def end(self) -> None:
         self.permit.holds = bool  # It gives False, and lets go of what the check held.
-        del self.frame, self._held, self.on_return, self.what_it_reads, self._read
+        del self.frame, self._held, self.on_return, self.reads
         here.releases += self.releases
         waits.clear()

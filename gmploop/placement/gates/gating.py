@@ -11,15 +11,18 @@ import opcode
 import os
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import Context
 from functools import cache, partial
 from types import CodeType, CoroutineType, FunctionType
 from typing import Any
 
 from gmploop.compat import runtime
+from gmploop.placement import guesses
 from gmploop.placement.decision import Decision
 from gmploop.placement.gates import waits
+from gmploop.scheduler.handles import make_handle
 
 _LOOK_EVERY = 0.1  # Seconds.
 _STREAMS = frozenset({"open_connection", "start_server", "create_subprocess_exec"})
@@ -51,11 +54,12 @@ class Gating:
     def at_home(self) -> Iterator[None]:
         """Gates open only on the thread that is in this block."""
         here = waits.here
-        outer, here.decision, here.is_on = (here.decision, here.is_on), self._decision, True
+        outer = here.decision, here.is_on, here.last_heavy
+        here.decision, here.is_on = self._decision, True
         try:
             yield
         finally:
-            here.decision, here.is_on = outer
+            here.decision, here.is_on, here.last_heavy = outer
 
     def prepare(self, coro: Any) -> Any:
         """Return the coroutine that a new task should run in place of this one."""
@@ -99,14 +103,20 @@ class Gating:
             return False
         if waits.gated and now > self._next_trial and not home.parked_since:
             self._next_trial = now + _TRY_EVERY
-            home.call(_switch_on)
+            self._call_first(_switch_on)
         if seconds >= _LOOK_EVERY and (self._pending or self._modules != len(sys.modules)):
             parked = home.parked_time + now - (home.parked_since or now)
             is_busy = parked - self._parked < seconds * _BUSY
             if is_busy and self._since and len(home.watches) > home.quiet_watches:
-                home.call(self._gate_more)
+                self._call_first(self._gate_more)
             self._since, self._parked = now, parked
         return False
+
+    def _call_first(self, callback: Callable[[], object]) -> None:
+        """Home's round may be full of handlers that block."""
+        scheduler = self._scheduler
+        scheduler.home.ready.appendleft(make_handle(scheduler.loop, callback, (), Context()))
+        scheduler.home.call(int)  # It may have parked.
 
     def _gate_more(self) -> None:
         """Have a few more functions get their gates. Verdicts go first."""
@@ -118,6 +128,18 @@ class Gating:
             if not self._pending:
                 self._modules, self._pending = len(sys.modules), sources.functions_in()
             self._decision.judges.add_chore(partial(sources.give_gates, self._pending, _AT_A_TIME))
+
+
+def give_gates_to(handler: object) -> bool:
+    """For a handler that stays home. Call it in the background. Say whether it seems to block."""
+    from gmploop.placement.gates import sources
+
+    functions = [] if runtime.is_being_covered() else sources.functions_of(handler)
+    sources.give_gates(list(map(weakref.ref, functions)))
+    return any(
+        guesses.names_blocking_call({*each.__code__.co_names}, each.__globals__, [])
+        for each in functions
+    )
 
 
 @cache

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 from types import CodeType
 from typing import Any, NamedTuple
 
 from gmploop.isolation.spans import Span
 from gmploop.placement.gates import statements as syntax
+from gmploop.placement.gates import updates
 from gmploop.placement.gates.statements import Statements
 
 _HEAVY_SHARE = 0.1  # Of a run's time. A statement that takes less need not be in a span.
+_MOST_ENDS = 3  # The heavy statements that are tried as the last of a span.
 
 
 class Plan(NamedTuple):
@@ -20,35 +23,57 @@ class Plan(NamedTuple):
     span: Span
     repeatable: Span | None
     """The same statements, if they can be run again. They must then change no existing object."""
+    step: Span | None
+    """All of a run that ends its function, but for its plain updates."""
+    may_be_a_wait: bool
+    """Whether others may run meanwhile, if the span is that step's one blocking call."""
 
 
 def make_plans(
     statements: Statements, seconds: list[float], code: CodeType, namespace: dict[str, Any]
 ) -> list[Plan]:
-    """`seconds` is what each statement has taken. A span touches one end of the run at least."""
-    end, heaviest = 2 * len(seconds), seconds.index(max(seconds))
+    """`seconds` is what each statement has taken.
+
+    A span touches one end of the run at least, unless it is a handler's blocking call.
+    """
+    end, heaviest = statements.end, seconds.index(max(seconds))
     heavy = [at for at, each in enumerate(seconds) if each >= sum(seconds) * _HEAVY_SHARE]
-    ranges = []
-    for at in [*heavy[-1:], heaviest]:
-        ranges += [(0, 2 * at + 2)] + [(0, 2 * at + 1)] * (statements.parts[at] is not None)
+    ranges, calls, step = [], [], None
+    for at in [*heavy[::-1][:_MOST_ENDS], heaviest]:
+        ranges += [(0, stop) for stop in _stops_for(statements, at)]
     if statements.ends_function:
+        starts = [2 * heaviest]
         if syntax.with_arguments_first(statements.body[heaviest]):  # Those may read shared data.
+            starts.append(2 * heaviest + 1)
             ranges.insert(0, (2 * heaviest + 1, end))
         ranges += [(2 * at, end) for at in (0, *heavy[:1], heaviest)]
-    plans = (_plan(statements, *each, code, namespace) for each in dict.fromkeys(ranges))
-    return list(filter(None, plans))
+        if not updates.relies_on_a_read(statements, heaviest):
+            stops = _stops_for(statements, heaviest)
+            calls = [(start, stop) for start in starts for stop in stops if not start & stop & 1]
+        step = _span(statements, updates.without_updates(statements), code, namespace)
+    plans = []
+    for start, stop in dict.fromkeys([*ranges, *calls]):
+        body = statements.between(start, stop)
+        is_unseen = statements.seen_by_others.isdisjoint(syntax.bound_in(body))
+        if is_unseen and (span := _span(statements, body, code, namespace)):
+            again = span.repeatable() if not start and syntax.can_repeat(statements.body) else None
+            plans.append(Plan(start, stop, span, again, step, (start, stop) in calls))
+    return sorted(plans, key=lambda each: not each.start % 2)
 
 
-def _plan(
-    statements: Statements, start: int, stop: int, code: CodeType, namespace: dict[str, Any]
-) -> Plan | None:
-    body, variables = statements.between(start, stop), statements.variables
+def _stops_for(statements: Statements, at: int) -> list[int]:
+    return [2 * at + 2] + [2 * at + 1] * (statements.parts[at] is not None)
+
+
+def _span(
+    statements: Statements, body: list[ast.stmt], code: CodeType, namespace: dict[str, Any]
+) -> Span | None:
+    variables = statements.variables
     known = {*variables.own, *code.co_freevars}
     names = {n for n in syntax.names_in(body) if n in known or n.startswith(syntax.ARGUMENT)}
     if (
         any(map(syntax.awaits, body))
         or any(map(syntax.defines_coroutine, body))
-        or not statements.seen_by_others.isdisjoint(syntax.bound_in(body))
         or not variables.rebound.isdisjoint(names)
     ):
         return None
@@ -58,6 +83,4 @@ def _plan(
         return None
     if function.co_freevars:  # They use `super()`.
         return None
-    span = Span(function, code, namespace, statements.seen_by_others.union(code.co_freevars))
-    may_repeat = syntax.can_repeat(statements.body) and syntax.assigns_before_reading(body)
-    return Plan(start, stop, span, Span(function, code, namespace, None) if may_repeat else None)
+    return Span(function, code, namespace, statements.seen_by_others.union(code.co_freevars))

@@ -23,7 +23,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gmploop.placement.gates import waits
-from gmploop.placement.gates.away import StaleReadError
+from gmploop.placement.gates.hoisting import TEMPORARY, Hoister, tested_by
+from gmploop.placement.gates.reads import StaleReadError
 from gmploop.placement.gates.runs import Run
 from gmploop.placement.gates.statements import (
     SCOPES,
@@ -62,6 +63,7 @@ class Rewriter(ast.NodeVisitor):
         self._class = ""
         # Of the function that is being rewritten.
         self._variables: Variables
+        self._looks: set[ast.stmt] = set()
         self._first: ast.stmt | None = None  # Of its statements that do anything.
         self._seen_by_others: frozenset[str] = frozenset()  # Variables.
         self._is_enclosed = False  # By a statement that has more to do when its body ends.
@@ -72,12 +74,15 @@ class Rewriter(ast.NodeVisitor):
         self._class = outer
 
     def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> None:
-        variables, inside = Variables(node), list(own_nodes(node.body))
-        self.generic_visit(node)
+        inside, hoister = list(own_nodes(node.body)), Hoister()
         is_generator = any(isinstance(each, ast.Yield) for each in inside)
         if is_generator or any(getattr(each, "id", "") in _SEES_VARIABLES for each in inside):
+            self.generic_visit(node)
             return
-        self._variables, self._is_enclosed = variables, False
+        hoister.split_all(node)
+        variables = Variables(node)
+        self.generic_visit(node)
+        self._variables, self._looks, self._is_enclosed = variables, hoister.looks, False
         self._seen_by_others = frozenset(variables.captured)
         start = int(ast.get_docstring(node) is not None)
         if body := node.body[start:]:
@@ -114,7 +119,9 @@ class Rewriter(ast.NodeVisitor):
         gated: list[ast.stmt] = []
         run: list[ast.stmt] = []
         for each in body:
-            if not awaits(each):
+            if each in self._looks and not run and self._stores_locally(each):
+                gated.append(self._look(each))
+            elif not awaits(each):
                 (run if run or not self._is_quiet(each) else gated).append(each)
             elif self._is_plain_await(each):
                 self._note_if_last(each, is_last=is_last and each is body[-1])
@@ -136,6 +143,8 @@ class Rewriter(ast.NodeVisitor):
                 return True
             case ast.Name():
                 return node.id in self._variables.own and node.id not in self._seen_by_others
+            case ast.Delete():
+                return all(getattr(each, "id", "").startswith(TEMPORARY) for each in node.targets)
             case ast.Return():
                 return self._is_quiet(node.value)
             case ast.Tuple() | ast.List():
@@ -177,9 +186,40 @@ class Rewriter(ast.NodeVisitor):
         """Copy a plain `await` statement, so that it tells `waits` what it has awaited."""
         text = "WAITS.after(WAITS.note(IT), await WAITS.take()) if HERE.is_on else PLAIN"
         awaited, node = node.value, copy.copy(node)
+        if call is None and isinstance(plain := awaited.value, ast.Call):
+            called = self._code("WAITS.naming(IT)", plain.func, IT=plain.func)[0].value
+            is_method = isinstance(plain.func, ast.Attribute)
+            call = ast.copy_location(ast.Call(called, plain.args, plain.keywords), plain)
+            call = call if is_method else None
         node.value = self._code(text, awaited, IT=call or awaited.value, PLAIN=awaited)[0].value
         ast.copy_location(node.value.body.args[1], awaited)
         return node
+
+    def _look(self, node: Any) -> ast.stmt:
+        """Have `waits` check each step by which a statement takes a part of a wait's result."""
+        field = "test" if isinstance(node, ast.If) else "value"
+        part = tested_by(plain := getattr(node, field))
+        text = "WAITS.look(IT, '')" if field == "test" else "WAITS.keep(IT)"
+        checked = self._code(text, part, IT=self._checked(part))[0].value
+        parts = {"CHECKED": copy.deepcopy(plain, {id(part): checked}), "PLAIN": plain}
+        setattr(
+            node, field, self._code("CHECKED if HERE.is_on else PLAIN", plain, **parts)[0].value
+        )
+        if isinstance(node, ast.If):
+            node.body = self._block(node.body)
+        return node  # type: ignore[no-any-return]
+
+    def _checked(self, node: Any) -> ast.expr:
+        if isinstance(node, ast.Name):
+            text = "WAITS.result(IT)" if self._is_quiet(node) else "WAITS.clear(IT)"
+            return self._code(text, node, IT=node)[0].value  # type: ignore[no-any-return]
+        node = copy.copy(node)
+        if isinstance(node, ast.Call):
+            node.func = self._checked(node.func)
+        else:
+            text = f"WAITS.look(IT, {getattr(node, 'attr', '__getitem__')!r})"
+            node.value = self._code(text, node, IT=self._checked(node.value))[0].value
+        return node  # type: ignore[no-any-return]
 
     def _run(self, body: list[ast.stmt], *, ends_function: bool) -> list[ast.stmt]:
         if not body:
@@ -209,10 +249,20 @@ class Rewriter(ast.NodeVisitor):
         gated = self._finally(gated, "if RUN.is_used and RUN.end(): await RUN.move()", RUN=run)
         if not can_repeat(body):
             return gated
-        text = "while True:\n try: pass\n except STALE: continue\n break"
+        text = f"while True:\n try: pass\n except STALE:\n{self._undoing(body)}  continue\n break"
         (loop,) = self._code(text, body[0], STALE=StaleReadError)
         loop.body[0].body = gated
         return [loop]
+
+    def _undoing(self, body: list[ast.stmt]) -> str:
+        """Lines that give these statements' variables their former values."""
+        names = sorted(self._variables.own.intersection(bound_in(body)) - self._seen_by_others)
+        if not names:
+            return ""
+        keys = ", ".join(repr(_mangled(name, self._class)) for name in names)
+        lines = [f"{', '.join(names)}, = STALE.former_values({keys})"]
+        lines += [f"if {name} is STALE.UNSET: del {name}" for name in names]
+        return "".join(f"  {line}\n" for line in lines)
 
     def _with_inner_gate(
         self, node: ast.stmt, part: ast.Tuple | None, run: Run, position: int
@@ -309,6 +359,11 @@ class Rewriter(ast.NodeVisitor):
     def _expression(self, node: object) -> object:
         is_expression = isinstance(node, ast.AST) and not isinstance(node, ast.stmt)
         return self._after_awaits(node) if is_expression else node
+
+
+def _mangled(name: str, class_name: str) -> str:
+    is_private = name.startswith("__") and not name.endswith("__") and class_name.strip("_")
+    return f"_{class_name.lstrip('_')}{name}" if is_private else name
 
 
 def _blocks_of(node: ast.stmt) -> Iterator[tuple[ast.AST, str]]:

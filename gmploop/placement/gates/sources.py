@@ -15,9 +15,10 @@ import sys
 import threading
 import weakref
 from contextlib import suppress
+from functools import partial
 from math import inf
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from gmploop.compat import recompiled, runtime
@@ -116,6 +117,22 @@ def functions_in(file: str | None = None) -> list[weakref.ref[FunctionType]]:
         and runtime.is_applications(each.__code__.co_filename)
         and file in (None, each.__code__.co_filename)
     ]
+
+
+def functions_of(handler: object) -> list[FunctionType]:
+    """List a view's methods, or a callable's function and those that it wraps."""
+    found: list[FunctionType] = []
+    pending = [handler]
+    for each in pending:
+        if type(each) is FunctionType and each not in found:
+            found.append(each)
+            pending.append(vars(each).get("__wrapped__"))
+        elif type(each) is MethodType or type(each) is partial:
+            pending.append(each.func if isinstance(each, partial) else each.__func__)
+        elif issubclass(type(each), type):
+            members = (m for base in type.mro(each) for m in vars(base).values())  # type: ignore[arg-type]
+            pending += [member for member in members if type(member) is FunctionType]
+    return [each for each in found if not waits.is_framework(each.__globals__.get("__name__"))]
 
 
 def give_gates(functions: list[weakref.ref[FunctionType]], seconds: float = inf) -> None:

@@ -19,6 +19,8 @@ _CONSUMERS = frozenset(
     | {"sorted", "sum", "tuple"}
 )
 
+_LIGHT = frozenset({"abs", "encode", "float", "get", "int", "len", "max", "min", "str"})
+
 ARGUMENT = "_gmploop_argument"
 UNNAMED = "<gmploop>"
 """The file name to compile under. Its warnings are ignored, since Python has given them once."""
@@ -58,6 +60,11 @@ def defines_coroutine(node: ast.AST) -> bool:
 
 def names_in(roots: Iterable[ast.AST]) -> set[str]:
     return {each.id for root in roots for each in ast.walk(root) if isinstance(each, ast.Name)}
+
+
+def words_in(node: ast.AST) -> set[str]:
+    """The names of the variables and attributes in some code."""
+    return names_in([node]) | {each.attr for each in ast.walk(node) if type(each) is ast.Attribute}
 
 
 def bound_in(roots: Iterable[ast.AST]) -> Iterator[str]:
@@ -114,19 +121,6 @@ def can_repeat(body: list[ast.stmt]) -> bool:
     return not any(isinstance(each, ast.Break | ast.Continue) for each in {*nodes} - {*inside})
 
 
-def assigns_before_reading(body: list[ast.stmt]) -> bool:
-    """Say whether a second run of these would use no variable that the first has assigned."""
-    pending = set(bound_in(body))
-    for each in body:
-        if isinstance(each, ast.Assign | ast.AnnAssign) and each.value is not None:
-            pending -= set(bound_in([each])) - names_in([each.value])
-        elif isinstance(each, ast.For):
-            pending -= set(bound_in([each.target])) - names_in([each.iter])
-        if not pending.isdisjoint(names_in([each])):
-            return False
-    return True
-
-
 def heavy_parts(node: ast.stmt) -> list[ast.expr]:
     """Find the expressions that hold a statement's work, but not its last call or store.
 
@@ -144,7 +138,7 @@ def heavy_parts(node: ast.stmt) -> list[ast.expr]:
             parts = [value]
     elif not is_await and isinstance(node, ast.Assign | ast.AnnAssign):
         parts = [value]
-    elif isinstance(value, ast.Call) and _is_dotted_name(value.func):
+    elif isinstance(value, ast.Call) and is_dotted_name(value.func):
         arguments = [*value.args, *(each.value if each.arg else each for each in value.keywords)]
         parts = [each for each in arguments if not isinstance(each, ast.Name | ast.Constant)]
     is_unpacked = any(isinstance(each, ast.Starred | ast.keyword) for each in parts)
@@ -158,10 +152,9 @@ def with_arguments_first(node: ast.stmt) -> list[ast.stmt]:
         return []
     arguments: list[Any] = [*call.args, *(k.value if k.arg else k for k in call.keywords)]
     unfit = ast.Starred | ast.keyword | ast.NamedExpr | ast.Await | ast.GeneratorExp | ast.Lambda
-    is_fit = not any(
-        isinstance(each, unfit) for argument in arguments for each in ast.walk(argument)
-    )
-    if not (is_fit and isinstance(call.func, ast.Name)):
+    inside = [each for argument in arguments for each in ast.walk(argument)]
+    is_fit = not any(isinstance(each, unfit) or _may_be_heavy(each) for each in inside)
+    if not (is_fit and isinstance(getattr(call.func, "value", call.func), ast.Name)):
         return []
     first: list[ast.stmt] = []
     variables = {}
@@ -175,11 +168,18 @@ def with_arguments_first(node: ast.stmt) -> list[ast.stmt]:
     return [*first, copy.deepcopy(node, variables)] if first else []
 
 
+def _may_be_heavy(node: ast.AST) -> bool:
+    called = getattr(node, "func", None)
+    return (
+        isinstance(node, _WORK) and getattr(called, "id", getattr(called, "attr", "")) not in _LIGHT
+    )
+
+
 def _works(node: ast.AST) -> bool:
     return any(isinstance(each, _WORK) for each in ast.walk(node))
 
 
-def _is_dotted_name(node: ast.expr) -> bool:
+def is_dotted_name(node: ast.expr) -> bool:
     while isinstance(node, ast.Attribute):
         node = node.value
     return isinstance(node, ast.Name)
@@ -204,6 +204,10 @@ class Statements(NamedTuple):
     ends_function: bool
     """Whether the function returns after them, with nothing left to do."""
 
+    @property
+    def end(self) -> int:
+        return 2 * len(self.body)
+
     def between(self, start: int, stop: int) -> list[ast.stmt]:
         part = self.parts[stop // 2] if stop % 2 else None
         last = [] if part is None else [ast.copy_location(ast.Return(part), part)]
@@ -221,7 +225,11 @@ class Statements(NamedTuple):
         )
         for node in ast.walk(tree):
             vars(node).update(lineno=body[0].lineno, end_lineno=body[0].lineno, end_col_offset=999)
-        next(each for each in ast.walk(tree) if isinstance(each, ast.For)).body = body
+        function = next(each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef))
+        if can_repeat(body):
+            function.body[-1:] = body
+        else:
+            function.body[-1].body = body  # type: ignore[attr-defined]
         _, _, code, *_ = codes_in(compile(tree, UNNAMED, "exec", dont_inherit=True))
         return renamed(code, like.co_filename).replace(co_qualname=like.co_qualname)
 

@@ -14,6 +14,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Awaitable
+from math import inf
 from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -28,29 +29,48 @@ T = TypeVar("T")
 
 # Each name stands for its submodules too.
 CLIENTS = (
-    "aiohttp", "asyncpg", "httpx", "redis", "sqlalchemy.ext.asyncio", "starlette.requests",
+    "aiohttp", "asyncpg", "httpx", "litestar.connection", "motor", "pymongo.asynchronous",
+    "quart.wrappers", "redis", "sqlalchemy.ext.asyncio", "starlette.requests",
     "starlette.websockets", "websockets",
 )  # fmt: skip
 """Modules whose awaitables wait for the network."""
+_RETURN_FUTURES = ("motor", "tornado.httpclient")
+"""The same, for those whose methods return a plain future."""
 _STREAMS = (
     "aiohttp.client_ws", "aiohttp.streams", "aiohttp.web_ws", "asyncio.streams",
-    "asyncio.subprocess", "starlette.websockets", "websockets",
+    "asyncio.subprocess", "litestar.connection.websocket", "pymongo.asynchronous.change_stream",
+    "quart.wrappers.websocket", "starlette.websockets", "websockets",
 )  # fmt: skip
 """The same, for those that lose no message if they are cancelled."""
 _READS = frozenset(
     {"aread", "body", "form", "json", "read", "readexactly", "readline", "readuntil", "text"}
     | {"receive", "receive_bytes", "receive_json", "receive_str", "receive_text", "recv"}
+    | {"get_data", "get_json", "post"}
 )
 """These are waits even if the data is there already. Any other call has to suspend."""
-FRAMEWORKS = (
+_FRAMEWORKS = (
     "aiohttp.web_app", "aiohttp.web_middlewares", "aiohttp.web_protocol",
     "aiohttp.web_urldispatcher", "fastapi.routing", "gmploop.integrations", "starlette.endpoints",
     "starlette.routing", "websockets.asyncio.server",
 )  # fmt: skip
 """Modules that await the application's handlers."""
+_DISPATCHERS = frozenset({
+    ("litestar.routes.http", "_get_response_data"), ("litestar.routes.websocket", "handle"),
+    ("quart.app", "dispatch_request"), ("quart.app", "dispatch_websocket"),
+    ("tornado.web", "_execute"),
+})  # fmt: skip
+"""Functions that do, in modules that also await other code of the application."""
+_REPLIES = (
+    "aiohttp", "builtins", "httpx", "litestar.datastructures", "multidict", "sqlalchemy.engine",
+    "starlette.datastructures", "werkzeug.datastructures",
+)  # fmt: skip
+"""Modules whose objects, if a wait has just given them, can be read without anybody noticing."""
+_COLUMNS = "sqlalchemy.orm.attributes"
+_TESTS = "__bool__", "__len__", "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"
 
 TRIAL = 1000  # Passes, after which the gates are switched off unless some run was heavy lately.
 _LOCKS = (asyncio.Lock, asyncio.Semaphore, asyncio.BoundedSemaphore)
+_SLEEP = asyncio.sleep.__code__
 _WAIT_FOR = asyncio.wait_for.__code__ if sys.version_info >= (3, 12) else None
 
 
@@ -62,7 +82,10 @@ class Wait:
     MESSAGE = 2
     """For one that must not be lost. Only the end of its connection may cancel what follows."""
     CALL = 3
-    """A handler's start, right after other code of the application, whose check it may rely on."""
+    """A handler's start, right after other code of the application, whose check it may rely on.
+
+    A sleep counts as one too. Only all the rest of a handler's step may leave after it.
+    """
 
 
 class _Here(threading.local):
@@ -73,6 +96,9 @@ class _Here(threading.local):
         self.last_heavy = 0.0  # When a run was last found heavy.
         self.fresh = 0  # The id of the frame that has done nothing since a wait.
         self.wait = Wait.REQUEST  # Which sort that was.
+        self.results: list[int] = []  # The ids of what it gave, and of the parts taken from that.
+        self.blocks_once = 0  # The id of a frame whose step makes at most one blocking call.
+        self.callee: object = None  # The module of the method that is about to be awaited.
         self.called_back: object = None  # The last step in which gated code returned to a library.
         self.releases: list[Any] = []  # The locks whose release has been postponed.
         self.called: CodeType | None = None  # A function that starts as fresh as its caller.
@@ -120,8 +146,13 @@ def note_handler(middleware: CodeType, handler: CodeType) -> None:
     _handler_calls.add(_call(middleware, handler))
 
 
+def is_framework(module: object) -> bool:
+    return _belongs(module, _FRAMEWORKS)
+
+
 def _is_frameworks(frame: FrameType) -> bool:
-    return _belongs(frame.f_globals.get("__name__"), FRAMEWORKS)
+    module = frame.f_globals.get("__name__")
+    return is_framework(module) or (module, frame.f_code.co_name) in _DISPATCHERS
 
 
 def is_handler(frame: FrameType) -> bool:
@@ -168,6 +199,11 @@ def clear(value: T = None) -> T:  # type: ignore[assignment]
     return value
 
 
+def keep_on() -> None:
+    """For home. However seldom a handler blocks, it must find the gates switched on."""
+    here.last_heavy, here.is_on = inf, here.decision is not None
+
+
 def variables_of(frame: FrameType) -> dict[str, Any]:
     variables = dict(own := frame.f_locals)
     if sys.version_info < (3, 13):
@@ -210,7 +246,15 @@ def calling(function: T, name: str, receiver: object = None) -> T:
     if code and id(code) in gated and code.co_name == name and here.fresh == id(frame):
         here.called = code
         return function
-    return clear(function)
+    return naming(clear(function))
+
+
+def naming(method: T) -> T:
+    """A future does not say whose it is, so `note` goes by the method that made it."""
+    found: object = method
+    if type(found) is MethodType and type(function := found.__func__) is FunctionType:
+        here.callee = function.__globals__.get("__name__")
+    return method
 
 
 # `await x` becomes `after(note(x), await take())`.
@@ -218,7 +262,7 @@ def calling(function: T, name: str, receiver: object = None) -> T:
 
 def note(awaitable: Any) -> int | tuple[int, int] | None:
     """Return the id of a gated frame, or a sort of wait with the round that it has to outlast."""
-    here.awaitable = awaitable
+    here.awaitable, callee, here.callee = awaitable, here.callee, None
     if here.timed is not None:
         here.timed.end_timing()
     if here.decision is None:
@@ -229,6 +273,10 @@ def note(awaitable: Any) -> int | tuple[int, int] | None:
         frame = inner.cr_frame if type(inner) is CoroutineType else None
     if frame is not None and id(frame.f_code) in gated:
         return id(frame)
+    if frame is not None and frame.f_code is _SLEEP:
+        return Wait.CALL, _round()
+    if type(awaitable) is asyncio.Future:
+        return (Wait.REQUEST, _round()) if _belongs(callee, _RETURN_FUTURES) else None
     wait = _wait_in(frame.f_globals.get("__name__") if frame else type(awaitable).__module__)
     is_read = frame is not None and frame.f_code.co_name in _READS
     return (wait, -1 if is_read else _round()) if wait else None
@@ -245,7 +293,7 @@ def after(awaited: int | tuple[int, int] | None, result: T) -> T:
     if type(awaited) is tuple:
         if awaited[1] == _round() or here.called_back == _step():
             return clear(result)
-        here.wait = awaited[0]
+        here.wait, here.results = awaited[0], [id(result)]
     elif awaited != here.fresh:
         return clear(result)
     here.fresh = id(sys._getframe(1))
@@ -258,6 +306,31 @@ def after_item(iterable: object) -> None:
     method = _method(iterable, "__aiter__") if here.decision else None
     if _wait_in(getattr(method, "__module__", None)) == Wait.MESSAGE:
         here.fresh, here.wait = id(sys._getframe(1)), Wait.MESSAGE
+
+
+# `response.text` after a wait becomes `keep(look(result(response), "text").text)`.
+
+
+def result(value: T) -> T:
+    return value if value is None or id(value) in here.results else clear(value)
+
+
+def look(value: T, name: str) -> T:
+    """An attribute is about to be read. Without a name, the value is tested or compared."""
+    cls = type(value)
+    if not here.fresh or _belongs(cls.__module__, _REPLIES):
+        return value
+    if name:  # A column that has been loaded.
+        is_plain = type(vars(cls).get(name)).__module__ == _COLUMNS and name in vars(value)
+    else:
+        is_plain = not any(type(getattr(cls, each, None)) is FunctionType for each in _TESTS)
+    return value if is_plain else clear(value)
+
+
+def keep(part: T) -> T:
+    if here.fresh:
+        here.results.append(id(part))
+    return part
 
 
 # `async with x` becomes `async with around(x)`.

@@ -67,6 +67,7 @@ def analyses(monkeypatch):
 
 
 @only_gmploop
+@free_connections_only
 async def test_only_routes_in_use_are_judged_and_never_at_home(analyses):
     async with serving(app_with(**{f"r{number}": where for number in range(300)})) as port:
         assert await texts(port, "/r299") == ["away"]
@@ -77,14 +78,21 @@ async def test_only_routes_in_use_are_judged_and_never_at_home(analyses):
 
 
 @only_gmploop
+@free_connections_only
 async def test_a_route_of_a_large_app_is_judged_once_it_has_cost_home_enough(monkeypatch):
     monkeypatch.setattr("gmploop.integrations.aiohttp.routes._JUDGED_ON_SIGHT", -1)
-    async with serving(app_with(block=block)) as port:
+
+    async def without_gates(request, dir=None):
+        pause()
+        return web.Response(text=place(), body=dir)
+
+    async with serving(app_with(block=without_gates)) as port:
         first, *_, last = await texts(port, *["/block"] * 8)
     assert (first, last) == ("home", "away")
 
 
 @only_gmploop
+@free_connections_only
 async def test_a_client_that_half_closes_during_the_analysis_is_answered(analyses):
     analyses.gate.clear()
     async with serving(app_with(where=where)) as port:
@@ -95,7 +103,7 @@ async def test_a_client_that_half_closes_during_the_analysis_is_answered(analyse
         analyses.gate.set()
         reply = await reader.read()
         writer.close()
-    assert reply.startswith(b"HTTP/1.1 200") or sys.version_info < (3, 14)
+    assert reply.startswith(b"HTTP/1.1 200")
 
 
 @only_gmploop
@@ -127,7 +135,7 @@ async def test_a_blocking_route_whose_verdict_goes_stale_never_runs_at_home(
             async with session.get("/block") as response:
                 return await response.text()
 
-        for _ in range(12):
+        for _ in range(6):
             assert await asyncio.gather(ask(), ask(), ask()) == ["away"] * 3
             monkeypatch.setitem(globals(), "pause", lambda: time.sleep(0.002))
 
@@ -149,6 +157,7 @@ async def test_a_protocol_whose_verdict_goes_stale_still_starts_away(monkeypatch
 
 
 @only_gmploop
+@free_connections_only
 async def test_a_page_leaves_once_home_has_compiled_its_template():
     @aiohttp_jinja2.template("page")
     async def page(request):

@@ -57,9 +57,10 @@ def ask(port, path):
 
 
 @contextlib.contextmanager
-def stopped_during(paths, leaves, shutdown_timeout, stop=signal.SIGTERM):
+def stopped_during(folder, paths, leaves, shutdown_timeout, stop=signal.SIGTERM):
     """Yield the server and the answers to come, once the signal has met all of these requests."""
-    command = [sys.executable, "-c", PROGRAM, HOST, str(shutdown_timeout), leaves]
+    (script := folder / "app.py").write_text(PROGRAM)
+    command = [sys.executable, script, HOST, str(shutdown_timeout), leaves]
     with (
         concurrent.futures.ThreadPoolExecutor(len(paths)) as threads,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as app,
@@ -76,8 +77,8 @@ def stopped_during(paths, leaves, shutdown_timeout, stop=signal.SIGTERM):
 
 
 @what_leaves
-def test_requests_that_wait_and_then_block_drain_side_by_side(leaves):
-    with stopped_during(["/block?first=1&then=0.5"] * 30, leaves, 60) as (app, answers):
+def test_requests_that_wait_and_then_block_drain_side_by_side(tmp_path, leaves):
+    with stopped_during(tmp_path, ["/block?first=1&then=0.5"] * 30, leaves, 60) as (app, answers):
         spans = [tuple(map(float, answer.result().split())) for answer in answers]
         assert app.communicate(timeout=20)[0] == "cleaned up\n"
     assert max(sum(began <= now < ended for began, ended in spans) for now, _ in spans) > 5
@@ -86,10 +87,10 @@ def test_requests_that_wait_and_then_block_drain_side_by_side(leaves):
 
 @what_leaves
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_handler_that_is_blocked_for_good_holds_up_nothing(leaves, stop):
+def test_a_handler_that_is_blocked_for_good_holds_up_nothing(tmp_path, leaves, stop):
     paths = ["/block?first=0&then=3600", "/block?first=0.6&then=3600"]
     paths += ["/block?first=0.6&then=0.01"] * 4
-    with stopped_during(paths, leaves, 1, stop) as (app, answers):
+    with stopped_during(tmp_path, paths, leaves, 1, stop) as (app, answers):
         assert all(answer.result() for answer in answers[2:])
         assert app.communicate(timeout=15)[0] == "cleaned up\n"
     assert app.returncode == 0

@@ -1,0 +1,71 @@
+"""Finds the plain updates of shared data among a run's statements, such as `hits += 1`.
+
+Those do not block. So the rest of the run shows whether its step makes more than one blocking call.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from typing import Any
+
+from gmploop.placement.gates.statements import Statements, bound_in, own_nodes
+
+_ADDING = frozenset({"add", "append", "appendleft", "discard", "extend", "remove", "update"})
+
+
+def _updated_by(node: ast.AST) -> ast.expr | None:
+    """The variable, attribute or container that a statement stores into."""
+    match node:
+        case ast.AugAssign(target=target) | ast.Assign(targets=[target]) | ast.Delete([target]):
+            if isinstance(target, ast.Name | ast.Attribute | ast.Subscript):
+                return target.value if isinstance(target, ast.Subscript) else target
+        case ast.Expr(ast.Call(ast.Attribute(owner, name), [_], [])) if name in _ADDING:
+            return owner
+    return None
+
+
+class _WithoutUpdates(ast.NodeTransformer):
+    def __init__(self, own: set[str]) -> None:
+        self._own = own
+
+    def visit(self, node: Any) -> Any:
+        place, value = _updated_by(node), getattr(node, "value", None)
+        match node:
+            case ast.Expr(ast.Call(ast.Name("print"), operands, [])):
+                pass
+            case _ if place is None or getattr(_root(place), "id", "") in self._own:
+                return self.generic_visit(node)
+            case ast.Expr(ast.Call(args=operands)):
+                operands = [*operands, _size_of(place)]
+            case _:
+                (target,) = getattr(node, "targets", None) or [node.target]
+                is_item = isinstance(target, ast.Subscript)
+                operands = [value] if value else []
+                operands += [target.slice, _size_of(place)] if is_item else []
+        evaluated = ast.copy_location(ast.Expr(ast.Tuple(operands, ast.Load())), node)
+        return ast.fix_missing_locations(evaluated)
+
+
+def _size_of(container: Any) -> ast.expr:
+    """The analyser refuses this for a container that it does not know, such as a database."""
+    return ast.Call(ast.Name("len", ast.Load()), [container], [])
+
+
+def _root(node: ast.expr) -> ast.expr:
+    return _root(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else node
+
+
+def without_updates(statements: Statements) -> list[ast.stmt]:
+    """The run, with each update replaced by what it evaluates. Its own new objects keep theirs."""
+    own = statements.variables.own.intersection(bound_in(statements.body))
+    return [_WithoutUpdates(own).visit(copy.deepcopy(each)) for each in statements.body]
+
+
+def relies_on_a_read(statements: Statements, index: int) -> bool:
+    """Say whether something is read up to this statement and updated from it on, as a cache is."""
+    before, after = statements.body[: index + 1], statements.body[index:]
+    blind = set(own_nodes(filter(None, map(_updated_by, own_nodes(before)))))
+    read = (each for each in own_nodes(before) if isinstance(each, ast.expr) and each not in blind)
+    updated = set(map(ast.unparse, filter(None, map(_updated_by, own_nodes(after)))))
+    return not (updated - statements.variables.own).isdisjoint(map(ast.unparse, read))
