@@ -42,7 +42,7 @@ import inspect
 import threading
 import types
 import weakref
-from collections.abc import Callable, Coroutine, Generator, MutableSequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, MutableSequence
 from contextvars import Context
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -259,6 +259,13 @@ class _Turn(internals.ForeignFuture):
         return False
 
 
+def turn_to_join() -> Awaitable[None] | None:
+    """What to await before joining a pool's queue, if anything, so as to keep asyncio's order."""
+    if (scheduler := _scheduler()) is None or (ordered := scheduler.here.g.ordered) is None:
+        return None
+    return None if ordered.is_first else _Turn(scheduler.loop, ordered.put_off)
+
+
 class _Shared:
     """What is kept for a pool that code away from home may use. It does not keep the pool."""
 
@@ -365,8 +372,8 @@ class _Method:
             shared, scheduler = _shared.get(id(pool_of(this))), _scheduler()
             if shared is None or scheduler is None:
                 return await original(this, *args, **options)
-            if self.in_order and (ordered := scheduler.here.g.ordered) and not ordered.is_first:
-                await _Turn(scheduler.loop, ordered.put_off)
+            if self.in_order and (turn := turn_to_join()) is not None:
+                await turn
             return await _steps(self, shared, inner(this, *args, **options))
 
         self.original = inspect.unwrap(original)

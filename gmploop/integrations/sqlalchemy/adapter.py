@@ -105,6 +105,13 @@ _ADAPTER.lock(_Line, "get get_nowait put_nowait _wake_early_waiter")
 _ADAPTER.lock(QueuePool, "_inc_overflow _dec_overflow", pool_of=_queue_of)
 
 
+@_ADAPTER.replace(QueuePool, "_do_get")
+def _join_in_order(get: Callable[..., Any], pool: Any) -> Any:
+    if pools.is_shared(_queue_of(pool)) and (turn := pools.turn_to_join()) is not None:
+        concurrency.await_only(turn)
+    return get(pool)
+
+
 @_ADAPTER.when_shared
 def _begin(queue: Any) -> None:
     queue.__class__ = _LifoLine if isinstance(queue, asyncio.LifoQueue) else _Line

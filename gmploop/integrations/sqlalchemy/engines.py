@@ -24,6 +24,7 @@ _OFTEN_PATCHED = (
     "sqlalchemy.orm.session:Session",
     "sqlalchemy.engine.base:Connection",
 )
+_OF_THE_DRIVER = "connect_utils connection connresource prepared_stmt protocol transaction"
 _REACH_THE_DRIVER = "driver_connection get_raw_connection raw_connection"
 """With these, the application could leave callbacks on a connection."""
 
@@ -57,7 +58,7 @@ def use_engine(analysis: Analysis, async_engine: Any) -> None:
         patches.watch(analysis, type(part))
     for name in _OFTEN_PATCHED:
         patches.watch(analysis, catalogue.locate(name))
-    use_network(analysis, "asyncpg")
+    use_network(analysis, *(f"asyncpg.{name}" for name in _OF_THE_DRIVER.split()))
     emit_through(analysis, "sqlalchemy", "asyncpg")
     # A cancelled call leaves a task behind, which closes its connection.
     analysis.affect(Effect.USES_TASK | Effect.VARIES | Effect.SPAWNS)

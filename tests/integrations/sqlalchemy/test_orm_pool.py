@@ -98,6 +98,18 @@ async def test_waiters_are_served_in_order(postgresql_url):
         assert loans[:6] == sorted(loans)[:6]  # Nobody has had a second turn before a first.
 
 
+async def test_tasks_join_the_queue_in_the_order_in_which_they_were_made(postgresql_url):
+    source = """
+async def after_work(number):
+    sum(range((8 - number) * 20_000))
+    return await borrow(number)
+"""
+    async with shared(postgresql_url, "pool_size=1, max_overflow=0", source) as program:
+        judge(program.after_work(0))
+        check_loans(loans := await asyncio.gather(*map(program.after_work, range(8))))
+        assert loans == sorted(loans)
+
+
 async def test_tasks_that_waited_before_the_pool_was_shared(postgresql_url):
     async with running(postgresql_url, WORK, "pool_size=1, max_overflow=0") as program:
         async with program.engine.connect():
