@@ -75,10 +75,17 @@ OWN_MODULES = {
     "contextlib",
 }
 OWN_MODULES |= {"string", "importlib", "_frozen_importlib", "collections", "_collections_abc"}
-OWN_MODULES |= {"dataclasses"}
+OWN_MODULES |= {"dataclasses", "re"}
 PLUGIN_LOADING = {"PIL.preinit", "PIL.init"}  # Pillow's table needs its formats registered.
 FAULTS = ("could not be analysed", "the instruction", "uneven stack")
 OWN_FILES = (os.path.dirname(gmploop.__file__), "<string>", __file__)
+
+
+def is_pythons_work(frame):
+    """The analysis has Python import its own modules, look for others, and make stand-ins."""
+    while not frame.f_code.co_filename.startswith(OWN_FILES[0]) and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code.co_name in ("_preload", "_is_absent", "_stand_in", "decorate")
 
 
 def sweep(functions):
@@ -92,7 +99,7 @@ def sweep(functions):
             module = frame.f_globals.get("__name__", "").partition(".")[0]
             name = f"{module}.{frame.f_code.co_qualname}"
             if module not in OWN_MODULES and not name.startswith(("namedtuple_", *PLUGIN_LOADING)):
-                faults.append(f"ran {name}")
+                faults.extend([] if is_pythons_work(frame) else [f"ran {name}"])
 
     gc.disable()  # A collection would run finalisers.
     try:
