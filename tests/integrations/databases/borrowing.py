@@ -1,14 +1,17 @@
 """What the tests of the database clients have in common."""
 
 import asyncio
+import contextlib
 import functools
 import sys
 import threading
+from urllib.parse import urlsplit
 
 import pytest
 
 import gmploop
 from support.loops import on_gmploop
+from support.services import HOST
 
 HOME = threading.get_ident()
 
@@ -55,3 +58,27 @@ async def until(condition):
     async with asyncio.timeout(10):
         while not await condition():
             await asyncio.sleep(0.005)
+
+
+async def _pump(reader, writer):
+    with contextlib.closing(writer), contextlib.suppress(OSError):
+        while data := await reader.read(65536):
+            writer.write(data)
+
+
+@contextlib.asynccontextmanager
+async def relay_to(url, greet=None, **options):
+    """Yield the port of a proxy for a server, and the writers that lead to its clients."""
+    clients, tasks = [], []
+
+    async def serve(reader, writer):
+        tasks.append(asyncio.current_task())
+        if greet is not None:
+            await greet(reader, writer)
+        clients.append(writer)
+        from_server, to_server = await asyncio.open_connection(HOST, urlsplit(url).port)
+        await asyncio.gather(_pump(reader, to_server), _pump(from_server, writer))
+
+    async with await asyncio.start_server(serve, HOST, 0, **options) as server:
+        yield server.sockets[0].getsockname()[1], clients
+        await asyncio.gather(*tasks)

@@ -13,12 +13,14 @@ from borrowing import (
     no_cost_rule,  # noqa: F401
     on_workers,
     placed,
+    relay_to,
     until,
 )
 
 from isolation.programs import load
 from support.loops import on_gmploop
-from support.services import require_library
+from support.network import tls_contexts
+from support.services import HOST, require_library
 
 asyncpg = require_library("asyncpg")
 pytestmark = needs_a_task_per_thread
@@ -30,7 +32,8 @@ OTHERS = "FROM pg_stat_activity WHERE application_name = 'pooled'"
 @contextlib.asynccontextmanager
 async def pool_of(url, size, least=0, **options):
     settings = {"application_name": "pooled"}
-    options |= {"min_size": least, "max_size": size, "server_settings": settings, "ssl": False}
+    options |= {"min_size": least, "max_size": size, "server_settings": settings}
+    options.setdefault("ssl", False)
     async with asyncio.timeout(60), asyncpg.create_pool(url, **options) as pool:
         yield pool
 
@@ -265,6 +268,23 @@ async def test_one_connection_tells_the_others_of_a_new_schema(postgresql_url, w
         await watcher.execute("ALTER TABLE lent ADD more int")
         await on_workers(select_and_recover, [(pool,)] * 1)
         assert await on_workers(select_all, [(pool,)] * 3) == [0] * 3
+
+
+async def test_tls(postgresql_url):
+    server, client = tls_contexts()
+
+    async def accept_tls(reader, writer):
+        await reader.readexactly(8)
+        writer.write(b"S")
+        await writer.start_tls(server)
+
+    async with relay_to(postgresql_url, accept_tls) as (port, clients):
+        url = f"postgresql://postgres@{HOST}:{port}"
+        async with pool_of(url, 2, ssl=client) as pool:
+            await on_workers(echo, [(pool, name, 4) for name in range(5)], beside=[(pool, 5, 4)])
+            for writer in clients:
+                writer.close()
+            assert await on_workers(persist, [(pool, name, 2) for name in range(5)]) == [2] * 5
 
 
 async def notify(pool, number):

@@ -13,11 +13,13 @@ from borrowing import (
     no_cost_rule,  # noqa: F401
     on_workers,
     placed,
+    relay_to,
     until,
 )
 
 from support import services
 from support.loops import on_gmploop
+from support.network import tls_contexts
 
 redis = services.require_library("redis").asyncio
 pytestmark = needs_a_task_per_thread
@@ -175,14 +177,19 @@ async def persist(client, name):
             await asyncio.sleep(0.002)
 
 
+async def stop(url):
+    async with redis.from_url(url) as other:
+        await other.set("stop", 1)
+
+
 @pytest.mark.parametrize("size", [3, None])
 async def test_disconnecting_under_load_hangs_nobody(redis_url, size):
-    async with client_of(redis_url, size) as client, client_of(redis_url) as other:
+    async with client_of(redis_url, size) as client:
         work = asyncio.create_task(on_workers(persist, [(client, name) for name in range(6)]))
         for _ in range(4):
             await asyncio.sleep(0.02)
             await client.connection_pool.disconnect()
-        await other.set("stop", 1)
+        await stop(redis_url)
         await work
 
 
@@ -198,10 +205,41 @@ async def test_a_server_that_restarts(tmp_path):
             await asyncio.sleep(0.05)
         await asyncio.sleep(0.02)
         with services.server_process(command, port, cwd=tmp_path):
-            async with redis.from_url(f"redis://{services.HOST}:{port}") as other:
-                await other.set("stop", 1)
+            await stop(f"redis://{services.HOST}:{port}")
             await work
             await on_workers(persist, [(client, name) for name in range(8)])
+
+
+async def test_tls(redis_url):
+    async with relay_to(redis_url, ssl=tls_contexts()[0]) as (port, clients):
+        url = f"rediss://{services.HOST}:{port}?ssl_cert_reqs=none"
+        async with client_of(url, 2) as client:
+            await on_workers(
+                echo, [(client, name, 5) for name in range(5)], beside=[(client, 5, 5)]
+            )
+            for writer in clients:
+                writer.close()
+            await stop(redis_url)
+            await on_workers(persist, [(client, name) for name in range(5)])
+
+
+@pytest.mark.skipif(not hasattr(redis, "maint_notifications"), reason="it is new in 8.1")
+async def test_a_server_that_announces_a_move_has_every_connection_replaced(redis_url):
+    async with relay_to(redis_url) as (port, clients):
+        endpoint = f"{services.HOST}:{port}"
+        async with client_of(f"redis://{endpoint}", 4) as client:
+            await on_workers(echo, [(client, name, 3) for name in range(4)])
+            old = clients.copy()
+            work = asyncio.create_task(on_workers(persist, [(client, name) for name in range(4)]))
+            await asyncio.sleep(0.05)
+            old[0].write(f">4\r\n+MOVING\r\n:1\r\n:1\r\n+{endpoint}\r\n".encode())
+
+            async def are_closed():
+                return all(writer.is_closing() for writer in old)
+
+            await until(are_closed)
+            await stop(redis_url)
+            await work
 
 
 async def publish(client, number):
