@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 _STAYS = "code stays home in spite of @parallel or threadsafe()"
 
-warned_of: set[tuple[str, str, str]] = set()  # Guarded by its atomic operations.
+warned_of: dict[tuple[str, str, str], Reason] = {}  # Guarded by its atomic operations.
 
 
 def warn(outcome: str, reason: Reason) -> None:
     if (cause := (reason.file, reason.name, reason.why)) not in warned_of:
-        warned_of.add(cause)
+        warned_of[cause] = reason
         logger.warning("%s: %s", outcome, granting.describe(reason))
 
 
@@ -46,7 +46,11 @@ def warn_of_span(
 
     named = [each for each in map(namespace.get, names) if callable(each) or ismodule(each)]
     is_vouched_for = any(marks.is_trusted(each) or marks.is_threadsafe(each) for each in named)
-    is_news = "bound to home" not in why  # The verdict has had its own warning.
+    lines = {(code.co_filename, each) for _, _, each in code.co_lines()}
+    # A verdict that has met a bound object has had a warning of its own.
+    is_news = "bound to home" not in why and not any(
+        (each.file, each.line) in lines for each in warned_of.copy().values()
+    )
     if is_news and (is_vouched_for or marks.trusted_with(recompiled.original(code))):
         fix = "move the work into a coroutine of its own, and await gmploop.go() of that"
         warn(

@@ -31,7 +31,7 @@ def assert_away(ident):
 
 @pytest.fixture(autouse=True)
 def _no_earlier_warnings(monkeypatch):
-    monkeypatch.setattr(overruling, "warned_of", set())
+    monkeypatch.setattr(overruling, "warned_of", {})
     marks.overruled.clear()
 
 
