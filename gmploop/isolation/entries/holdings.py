@@ -8,7 +8,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from gmploop.isolation import catalogue
@@ -218,48 +218,53 @@ class Patches(Search):
     def __init__(self, entry: Entry, starts: Callable[[], Iterable[Any]]) -> None:
         self.off_limits: set[str] = set()
         """What classes have of containers, which their instances share, and of async methods."""
+        self.options: dict[str, bool] = {}
+        """The public variables in capitals, each with whether it is a container."""
         self.has_decimals = False
         """Whether the library has imported `decimal`, and so may depend on its context."""
         super().__init__(entry, starts)
 
     def _enter(self, target: Any) -> Iterable[Iterable[Any]]:
-        names: Any = classes.instance_dict(target)
-        if classes.is_class(target):
-            if classes.is_sealed(target):
-                return ()
-            names = classes.namespace_of(target)
-        for name, member in names.copy().items():
-            self._check(member)
-            is_off_limits = type(member) in (dict, list, set) or classes.is_async(member)
-            if type(names) is MappingProxyType and is_off_limits:
+        is_class = classes.is_class(target)
+        if is_class and classes.is_sealed(target):
+            return ()
+        names: Any = classes.namespace_of(target) if is_class else classes.instance_dict(target)
+        members = names.copy()
+        for name, member in members.items():
+            is_container = type(member) in (dict, list, set)
+            if is_class and (is_container or classes.is_async(member)):
                 self.off_limits.add(name)
+            if type(name) is str and name.isupper() and name[0] != "_" and not callable(member):
+                self.options[name] = self.options.get(name, False) or is_container
+            if not is_container and type(member) not in catalogue.simple_scalars:
+                self._check(member, is_class)
         self.has_decimals |= "decimal" in names or "Decimal" in names
         self._views.append(names.values())
-        self._seen[id(names)] = list(names.values())
+        self._seen[id(members)] = members  # So that no other object takes one's identity.
         return ()
 
-    def _check(self, member: Any) -> None:
-        cls = type(member)
-        if cls in catalogue.simple_scalars or cls is dict:
-            return
+    def _check(self, member: Any, is_in_class: bool) -> None:
+        cls, module = type(member), classes.module_of(member)
         if cls in _WRAPPERS or cls is MethodType:
             for name in ("func", "__func__", "fget", "fset"):
-                self._check(getattr(member, name, None))
-        elif callable(member) and not catalogue.is_library(classes.module_of(member)):
-            is_python = cls is FunctionType or not classes.is_compiled(cls) or cls is type
-            is_own = self._entry.owns(classes.module_of(member) or self._entry.name)
-            is_own = is_own or _is_imported(member) or _is_imported(cls)
-            if is_python and not is_own and not _is_generated(member):
-                self.found[id(member)] = member
-        elif classes.module_of(cls) == "unittest.mock":
+                self._check(getattr(member, name, None), is_in_class)
+        elif module == "unittest.mock":
             self.found[id(member)] = member
+        elif is_in_class and not callable(member) and self._entry.owns(module):
+            # A descriptor of the library's, such as pandas makes for an accessor.
+            for each in filter(callable, classes.instance_dict(member).copy().values()):
+                self._check(each, is_in_class)
+        elif callable(member) and module and not catalogue.is_library(module):
+            is_python = cls in (FunctionType, type) or not classes.is_compiled(cls)
+            is_imported = _is_imported(cls) or (not is_in_class and _is_imported(member))
+            if is_python and not is_imported and not _is_generated(member):
+                self.found[id(member)] = member
 
 
 def _is_generated(member: Any) -> bool:
-    """Whether `dataclass`, `namedtuple` or the like wrote this, or a package has a copy of it."""
-    if type(member) is FunctionType:
-        return catalogue.is_library_code(member.__code__) and "__builtins__" in member.__globals__
-    return classes.module_of(member) not in sys.modules
+    """Whether `namedtuple` or the like wrote this, or its module is a private copy."""
+    is_written = type(member) is not FunctionType or catalogue.is_library_code(member.__code__)
+    return is_written and classes.module_of(member) not in sys.modules
 
 
 def namespaces_of(entry: Entry) -> list[Any]:

@@ -10,12 +10,13 @@ another. It also stands for the plain data that they give.
 import functools
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
 from importlib import import_module
 from importlib.util import find_spec
 from logging import Logger
-from types import FunctionType
+from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any, TypeGuard
 
 from gmploop.compat import versions
@@ -39,7 +40,7 @@ from gmploop.isolation.domain.values import (
 from gmploop.isolation.entries import holdings, locks
 from gmploop.isolation.entries.entry import CALLS, Entry
 from gmploop.isolation.entries.shipped import ENTRIES
-from gmploop.isolation.facts import classes, rebinding
+from gmploop.isolation.facts import bytecode, classes, rebinding, survey
 from gmploop.isolation.interpret import (
     attributes,
     calls,
@@ -96,6 +97,34 @@ def _patches_of(entry: Entry) -> holdings.Patches:
     return _patches[entry]
 
 
+@functools.cache
+def _words_in(file: str) -> frozenset[str]:
+    try:
+        return frozenset(re.findall(r"\w+", Path(file).read_text(errors="replace")))
+    except OSError:
+        return frozenset()
+
+
+def _mentioned(analysis: Analysis, names: list[str]) -> list[str]:
+    """Those that the application uses. The code of a module's top level is gone once it has run."""
+    with analysis.off_the_clock(), survey.lock:
+        own = [each for each in survey.applications() if names and not each.is_installed]
+        words = [_words_in(str(each.namespace().get("__file__"))) for each in own]
+    return [n for n in names if rebinding.is_mentioned(n) or any(n in each for each in words)]
+
+
+@once()
+def _changer_of_options(analysis: Analysis, entry: Entry, _: Hashable) -> CodeType | None:
+    """A function that may change a variable of the library's, as `bleach.ALLOWED_TAGS` is."""
+    options = _patches[entry].options
+    for code in settings.naming(analysis, *options):
+        for operation, name, _ in bytecode.instructions(code):
+            is_used = operation == "attribute" and options.get(name)
+            if is_used or (operation == "set_attribute" and name in options):
+                return code
+    return None
+
+
 def _used_by(entry: Entry) -> Iterator[Entry]:
     """The entries of the libraries that it uses. It might import them later, on any thread."""
     modules = {part.module for part in versions.parse(entry.read_against)[1:]}
@@ -124,7 +153,7 @@ def _rely_on(analysis: Analysis, entry: Entry) -> None:
         analysis.refuse(entry.name, f"uses {entry.name}, but {why}", catalogue.INSTALL)
     if plugin:
         analysis.refuse(plugin, f"uses {entry.name}, which may load the plugin {plugin}")
-    for name in filter(rebinding.is_mentioned, entry.unless.split()):
+    for name in _mentioned(analysis, entry.unless.split()):
         why = f"uses {entry.name}, which is not safe in a program that uses {name}"
         analysis.refuse(name, why, f"do without {name}")
     if entry.catches_warnings and not getattr(sys.flags, "context_aware_warnings", False):
@@ -152,7 +181,8 @@ def _held(analysis: Analysis, entry: Entry, target: object = None) -> Value:
         analysis.guards.check(search)
         analysis.class_attributes.append(search.state)
     analysis.accesses.note_reads(analysis, search.containers())
-    found = NOTHING
+    others = _used_by(entry) if target is None else ()
+    found = join(_held(analysis, other) for other in others)
     for each in search.found.values():
         name = classes.name_of(each)
         if why := holdings.why_home(entry, each):
@@ -342,6 +372,8 @@ def _take_effect(call: Call, entry: Entry, parts: frozenset[str]) -> None:
         analysis.affect(Effect.RELEASES_GIL)
     if entry.setters:
         settings.Setting(f"the settings of {entry.name}", entry.setters).read(analysis)
+    if changer := _changer_of_options(analysis, entry, settings.running_packages(analysis)):
+        settings.note_change(analysis, f"the settings of {entry.name}", changer)
     if entry.logs:
         logging.emit_through(analysis, *entry.logs.split())
     logging.warn_through(analysis)
@@ -355,6 +387,14 @@ def call_into(entry: Entry, kind: Kind, parts: frozenset[str], call: Call) -> Va
     objects, given = _objects(analysis, kind), call.arguments.everything()
     if entry.hook:
         entry.hook(call)
+    # `tag[key] = ...` changes what was assigned to `tag.attrs`. A list is taken to be copied.
+    for atom in analysis.all_fields(objects):
+        if (
+            type(atom) is Shared
+            and atom.cls is not list
+            and not classes.is_immutable_class(atom.cls)
+        ):
+            live.refuse_write(analysis, atom)
     is_kept = parts.isdisjoint(("values", "fresh"))
     made = only(objects) | SCALAR if is_kept or entry.calls else analysis.plain()
     data, got = _reach(analysis, entry, given, made)

@@ -1,7 +1,9 @@
 """Programs that use the libraries with entries: ordinary ones, and some that only look so."""
 
-import re
+import ast
+import os
 import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +13,7 @@ from gmploop.isolation.entries.holdings import Held
 from gmploop.isolation.entries.shipped import ENTRIES
 from isolation.libraries.checks import require_home, require_isolated, run
 from isolation.programs import cases, judge, load
+from support import commands
 
 PRELUDE = """
 BOX = []
@@ -26,8 +29,10 @@ class TagSchema(Schema): name = fields.Str()
 
 def program(source):
     source = source.replace("SCHEMAS\n", SCHEMAS)
-    for package in re.findall(r"^(?:from|import) (\w+)", source, re.MULTILINE):
-        pytest.importorskip(package)
+    for node in ast.walk(ast.parse(source.partition("---")[0])):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for name in [node.module] if hasattr(node, "module") else [n.name for n in node.names]:
+                pytest.importorskip(name)
     return PRELUDE + source
 
 
@@ -136,6 +141,14 @@ table["large"] = np.where(table.b > 0, 1, 0)
 table = table.assign(small=lambda each: each.a.str.lower())
 table.columns = [name.upper() for name in table.columns]
 return json.dumps(table.values.tolist())
+## structlog's context variables
+import structlog, structlog.contextvars
+structlog.contextvars.bind_contextvars(request=0)
+log = structlog.get_logger()
+---
+structlog.contextvars.clear_contextvars()
+structlog.contextvars.bind_contextvars(request=1)
+log.info("served")
 ## a table
 import pandas as pd
 NAMES = {"a": "kind"}
@@ -171,6 +184,13 @@ from bs4 import BeautifulSoup
 soup = BeautifulSoup("<a>", "html.parser")
 soup.a.attrs.update(b=BOX)
 soup.find("a")["b"].append(1)
+## attributes that a tag was given
+from bs4 import BeautifulSoup
+BOX = {}
+---
+tag = BeautifulSoup("<a>", "html.parser").a
+tag.attrs = BOX
+tag["b"] = "c"
 ## default that comes back
 from bs4 import BeautifulSoup
 ---
@@ -454,3 +474,44 @@ def test_shared_schema_that_is_changed_shows_to_a_span_that_has_read_it():
     assert search.state() is state
     module.SCHEMA.fields["name"].data_key = "label"
     assert search.state() is not state
+
+
+def test_accessor_that_is_added_to_pandas_stays_home(monkeypatch):
+    module = load(program("import pandas as pd\n---\npd.DataFrame().noted"))
+    monkeypatch.setattr(module.pd.DataFrame, "noted", None, raising=False)
+    module.pd.DataFrame.noted = module.pd.core.accessor.Accessor("noted", module.note)
+    assert "monkeypatched" in judge(module.subject()).reason.why
+
+
+def test_lexer_that_is_registered_by_hand_counts_for_markdown(monkeypatch):
+    source = """import markdown, pygments.lexer, pygments.lexers
+class Noted(pygments.lexer.Lexer):
+    def get_tokens_unprocessed(self, text): note(); return ()
+---
+markdown.markdown("", extensions=["codehilite"])
+"""
+    module = load(program(source))
+    monkeypatch.setitem(module.pygments.lexers._lexer_cache, "Noted", module.Noted)
+    assert judge(module.subject()).level is Level.HOME
+
+
+def test_variable_of_a_library_that_a_function_changes_is_shared_data():
+    source = "import bleach\n{}\n---\nbleach.clean('a')"
+    change = "def allow(): bleach.ALLOWED_ATTRIBUTES['img'] = ['src']"
+    assert judge(load(program(source.format(""))).subject()).level is Level.PRIVATE
+    assert judge(load(program(source.format(change))).subject()).level is Level.READING
+
+
+def test_setting_of_one_thread_that_a_module_made_keeps_the_library_home(tmp_path):
+    pytest.importorskip("humanize")
+    source = """
+        import humanize
+        from gmploop import isolation
+        humanize.activate("de_DE")
+        def show(n): return humanize.intword(n)
+        def why(): return isolation.judge_function(show).reason.why
+    """
+    (tmp_path / "texts.py").write_text(textwrap.dedent(source))
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    done = commands.program(tmp_path, "import texts; print(texts.why())", PYTHONPATH=path)
+    assert "a program that uses activate" in done.stdout

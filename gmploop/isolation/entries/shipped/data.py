@@ -138,8 +138,8 @@ ENTRIES = (
             .to_markdown .to_iceberg .to_xarray .tofile .dump""": "may write a file",
         },
         catches_warnings=True,
-        settings="pandas._config.config:_global_config",
-        setters="set_option reset_option option_context read_json to_html to_string",
+        settings="pandas._config.config:_global_config pandas.core.dtypes.base:_registry",
+        setters="options set_option reset_option option_context read_json to_html to_string",
         caches="_cache _cache_dtypes",
         sample="""
             import io, pandas as pd

@@ -7,12 +7,14 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gmploop.isolation.domain.values import Constant, Literal, Shared
 from gmploop.isolation.facts import classes
+from gmploop.isolation.rules import Effect
 
 if TYPE_CHECKING:
     from gmploop.isolation.rules import Call
@@ -66,11 +68,27 @@ def soup_parser(call: Call) -> None:
         calls.call_with(call.analysis, frozenset((parse,)))
 
 
+def _set_variables(call: Call) -> None:
+    """Make each variable now, since two threads could each make one of the same name."""
+    from gmploop.isolation.interpret import calls, live
+
+    analysis, known = call.analysis, vars(sys.modules["structlog.contextvars"])["_CONTEXT_VARS"]
+    if call.arguments.named:
+        analysis.refuse(call.name, "binds names that are computed", "write them out")
+    analysis.affect(Effect.SETS_CONTEXT)
+    for key, value in call.arguments.keywords.items():
+        name = f"structlog_{key}"
+        variable = known.setdefault(name, ContextVar(name, default=...))
+        calls.call_method(analysis, live.constant(analysis, variable, name), "set", value)
+
+
 def structlog_output(call: Call) -> None:
     """It prints a line in two writes, which home's own `print` must not come between."""
     from gmploop.isolation.libraries.logging import emit_through
 
     analysis = call.analysis
+    if call.name.startswith("structlog.contextvars."):
+        _set_variables(call)
     analysis.visible_calls += 1
     analysis.reads("sys.stdout", "logs through structlog, which shares its stream with print")
     factory = analysis.guards.item(vars(sys.modules["structlog._config"]._CONFIG), "logger_factory")

@@ -8,8 +8,9 @@ _LEVELS = "debug info warning warn error exception critical fatal log"
 ENTRIES = (
     Entry(
         "structlog",
-        "26.1",
-        calls="get_logger structlog.stdlib:get_logger",
+        "25.1 to 26.1",
+        calls="""get_logger structlog.stdlib:get_logger
+            structlog.contextvars:bind_contextvars clear_contextvars""",
         values=" ".join(f".{name}" for name in f"{_LEVELS} msg format".split()),
         threadsafe={
             "structlog._config:BoundLoggerLazyProxy structlog:BoundLoggerBase": (
@@ -37,7 +38,7 @@ ENTRIES = (
     ),
     Entry(
         "loguru",
-        "0.8",
+        "0.7.3 to 0.8",
         values=" ".join(
             f".{name}"
             for name in f"{_LEVELS} trace success".split()

@@ -19,7 +19,7 @@ _STATELESS_LEXERS = """pygments.lexers.python:PythonLexer pygments.lexers.data:J
 ENTRIES = (
     Entry(
         "bs4",
-        "beautifulsoup4 4.15, soupsieve 4.1",
+        "beautifulsoup4 4.13 to 4.15, soupsieve 2.7 to 4.1",
         calls="BeautifulSoup SoupStrainer NavigableString Comment CData Tag UnicodeDammit",
         values=".get_text .getText .text .prettify .decode_contents .has_attr",
         fresh=""".find .find_all .findAll .select .select_one .find_parent .find_parents .find_next
@@ -41,7 +41,7 @@ ENTRIES = (
     ),
     Entry(
         "soupsieve",
-        "4.1",
+        "2.7 to 4.1",
         calls="select select_one iselect match closest filter compile",
         values="escape",
         threadsafe={"SoupSieve": "select select_one iselect match closest filter"},
@@ -100,7 +100,7 @@ ENTRIES = (
     ),
     Entry(
         "bleach",
-        "6.4",
+        "6.2 to 6.4",
         calls="Cleaner Linker",
         values="""clean linkify .clean .linkify
             bleach._vendor.html5lib.serializer:htmlentityreplace_errors""",
@@ -122,7 +122,7 @@ ENTRIES = (
     ),
     Entry(
         "markdown htmlparser",
-        "Markdown 3.11, Pygments 2.21",
+        "Markdown 3.8 to 3.11, Pygments 2.19 to 2.21",
         calls="Markdown markdown.extensions:Extension+",
         values="markdown:markdown .convert",
         home={
@@ -142,7 +142,7 @@ ENTRIES = (
     ),
     Entry(
         "pygments",
-        "2.21",
+        "2.19 to 2.21",
         calls="""pygments.lexer:Lexer+ pygments.formatter:Formatter+ pygments:lex
             pygments.lexers:get_lexer_by_name get_lexer_for_filename get_lexer_for_mimetype
             guess_lexer guess_lexer_for_filename pygments.formatters:get_formatter_by_name""",
@@ -157,6 +157,7 @@ ENTRIES = (
             ".style .subtypes .parent": _SHARED,
         },
         modules="pygments.lexers:__class__ pygments.formatters:__class__",
+        settings="pygments.lexers:_lexer_cache pygments.formatters:_formatter_cache",
         plugins="pygments.lexers pygments.formatters pygments.styles pygments.filters",
         locked=_PYGMENTS_LOCKS,
         caches=f"{_PYGMENTS_CACHES} span_element_openers",
@@ -170,7 +171,7 @@ ENTRIES = (
     ),
     Entry(
         "markdown_it mdurl",
-        "markdown-it-py 4.4, mdurl 0.1",
+        "markdown-it-py 3.0 to 4.4, mdurl 0.1",
         calls="MarkdownIt",
         values=".render .renderInline",
         shared={"MarkdownIt": "render renderInline parse parseInline"},
@@ -188,7 +189,7 @@ ENTRIES = (
     Entry(
         "mistune",
         "3.4",
-        values="mistune:markdown",
+        fresh="mistune:markdown",
         shared={"Markdown": "__call__"},
         home={"plugins=": "may name any module"},
         caches="_Parser__sc",

@@ -44,7 +44,7 @@ ENTRIES = (
     ),
     Entry(
         "passlib",
-        "1.10",
+        "1.7.4 to 1.10",
         values=f"""{_HANDLER}.hash GenericHandler.verify GenericHandler.identify .hash .verify
             .identify .needs_update .verify_and_update""",
         varies=f"{_HANDLER}.hash .hash .verify_and_update",

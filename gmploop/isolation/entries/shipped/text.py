@@ -10,7 +10,7 @@ _SINCE = "naturaltime naturalday naturaldate naturaldelta precisedelta"
 ENTRIES = (
     Entry(
         "dateutil",
-        "python-dateutil 4.0",
+        "python-dateutil 2.9 to 4.0",
         calls="dateutil.relativedelta:relativedelta dateutil.rrule:rrule rrulestr",
         values="""dateutil.parser:parse isoparser.isoparse dateutil.easter:easter
             dateutil.tz:gettz.__class__.__call__""",
@@ -33,7 +33,7 @@ ENTRIES = (
     ),
     Entry(
         "babel",
-        "2.19",
+        "2.17 to 2.19",
         values=f"{_DATES} {_NUMBERS} babel.lists:format_list babel.units:format_unit",
         varies=_DATES,
         shared={"Locale": ""},
@@ -50,7 +50,7 @@ ENTRIES = (
     ),
     Entry(
         "humanize",
-        "4.17",
+        "4.12 to 4.17",
         values=f"{_SINCE} intcomma intword ordinal apnumber fractional naturalsize metric",
         varies=_SINCE,
         unless="activate",  # It sets the language of one thread.
@@ -61,7 +61,7 @@ ENTRIES = (
     ),
     Entry(
         "slugify text_unidecode",
-        "python-slugify 10.0",
+        "python-slugify 8.0.4 to 10.0",
         values="slugify:slugify smart_truncate",
         caches="Cache",
         sample="""
@@ -150,7 +150,7 @@ ENTRIES = (
     ),
     Entry(
         "idna",
-        "3.22",
+        "3.10 to 3.22",
         values="encode decode alabel ulabel uts46_remap",
         sample="""
             import idna

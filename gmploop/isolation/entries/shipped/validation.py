@@ -8,7 +8,7 @@ _DRAFTS = """Draft4Validator Draft6Validator Draft7Validator Draft201909Validato
 ENTRIES = (
     Entry(
         "marshmallow",
-        "4.4",
+        "4.0 to 4.4",
         values=".dumps",
         shared={
             "Schema": "dump dumps load loads validate",
@@ -36,7 +36,7 @@ ENTRIES = (
     ),
     Entry(
         "jsonschema referencing rpds jsonschema_specifications",
-        "4.26",
+        "4.23 to 4.26",
         calls=f"{_DRAFTS} jsonschema.exceptions:best_match",
         values="jsonschema:validate .is_valid .validate",
         shared={_DRAFTS: "validate is_valid iter_errors"},
