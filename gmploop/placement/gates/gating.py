@@ -11,9 +11,8 @@ import opcode
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import Context
 from functools import cache, partial
 from types import CodeType, CoroutineType, FunctionType
 from typing import Any
@@ -22,7 +21,6 @@ from gmploop.compat import runtime
 from gmploop.placement import guesses
 from gmploop.placement.decision import Decision
 from gmploop.placement.gates import waits
-from gmploop.scheduler.handles import make_handle
 
 _LOOK_EVERY = 0.1  # Seconds.
 _STREAMS = frozenset({"open_connection", "start_server", "create_subprocess_exec"})
@@ -91,7 +89,7 @@ class Gating:
     def _may_wait(self, coro: Any) -> bool:
         """Without I/O there is no wait for a gate to follow."""
         uses_streams = self._files or not _STREAMS.isdisjoint(coro.cr_code.co_names)
-        return bool(uses_streams) or any(map(sys.modules.__contains__, waits.CLIENTS))
+        return bool(uses_streams) or any(map(sys.modules.__contains__, waits.LIBRARIES))
 
     def _is_wanted(self) -> bool:
         return self._scheduler.is_stock() and not runtime.is_being_covered()
@@ -103,20 +101,14 @@ class Gating:
             return False
         if waits.gated and now > self._next_trial and not home.parked_since:
             self._next_trial = now + _TRY_EVERY
-            self._call_first(_switch_on)
+            home.call(_switch_on)
         if seconds >= _LOOK_EVERY and (self._pending or self._modules != len(sys.modules)):
             parked = home.parked_time + now - (home.parked_since or now)
             is_busy = parked - self._parked < seconds * _BUSY
             if is_busy and self._since and len(home.watches) > home.quiet_watches:
-                self._call_first(self._gate_more)
+                home.call(self._gate_more)
             self._since, self._parked = now, parked
         return False
-
-    def _call_first(self, callback: Callable[[], object]) -> None:
-        """Home's round may be full of handlers that block."""
-        scheduler = self._scheduler
-        scheduler.home.ready.appendleft(make_handle(scheduler.loop, callback, (), Context()))
-        scheduler.home.call(int)  # It may have parked.
 
     def _gate_more(self) -> None:
         """Have a few more functions get their gates. Verdicts go first."""

@@ -60,6 +60,7 @@ _DISPATCHERS = frozenset({
     ("tornado.web", "_execute"),
 })  # fmt: skip
 """Functions that do, in modules that also await other code of the application."""
+LIBRARIES = (*CLIENTS, *(module for module, _ in _DISPATCHERS))
 _REPLIES = (
     "aiohttp", "builtins", "httpx", "litestar.datastructures", "multidict", "sqlalchemy.engine",
     "starlette.datastructures", "werkzeug.datastructures",
