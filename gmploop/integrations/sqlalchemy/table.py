@@ -280,6 +280,16 @@ RESULT = Kind(
     attributes={"rowcount": results.scalar, "inserted_primary_key": _row},
     stays=True,
 )
+_SCALAR_STREAM = Kind("a streamed result", {"__aiter__": hook(held)}, stays=True)
+_STREAM = Kind(
+    "a streamed result",
+    methods={
+        "__aiter__": hook(_row),
+        "scalars": hook(holding(_SCALAR_STREAM, held)),
+        "mappings": hook(results.first),
+    },
+    stays=True,
+)
 
 
 # Sessions and connections.
@@ -356,6 +366,8 @@ SESSION = Kind(
             _taking(results.scalar, stores=results.rest),
         ),
         **each("delete flush refresh reset", _taking(results.scalar, awaitable=True)),
+        "stream": _querying(holding(_STREAM, _values)),
+        "stream_scalars": _querying(holding(_SCALAR_STREAM, _values)),
         "merge": _taking(_merge, awaitable=True),
         "connection": _taking(CONNECTION, awaitable=True),
     },

@@ -56,6 +56,11 @@ async with engine.connect() as c:
     count = await c.scalar(select(func.count()).select_from(users))
     one = await c.execute(text("SELECT :n + 1 AS n"), {"n": 2})
     return [dict(row._mapping) for row in rows], count, dict(one.mappings().one())
+## streams
+---
+async with Session() as s:
+    names = [user.title async for user in await s.stream_scalars(select(User).order_by(User.id))]
+    return names, [row.id async for row in await s.stream(select(Post.id).order_by(Post.id))]
 ## an error
 ---
 try:
