@@ -18,7 +18,7 @@ from gmploop.placement.gates.statements import awaits
 
 _MOST_LINES = 5
 _SIGNIFICANT = 0.04  # A share of all the time that was measured.
-_MINOR = 0.2  # A share of home's time.
+_MINOR = 0.2  # The same.
 
 _PROCESSES = "To use more cores for it, run several processes."
 _NEEDS_PYTHON = "On this Python it cannot be freed. It takes free-threaded 3.14 or later."
@@ -43,10 +43,10 @@ def hot_lines(findings: Findings, *, may_judge: bool = True) -> tuple[HotLine, .
     """Without `may_judge`, only the verdicts that the loop has reached are used."""
     spending = findings.spending
     one_look = sum(each.at_home for each in spending.values()) / max(findings.looks, 1)
-    total = sum(each.at_home + each.away for each in spending.values())
+    least = max(findings.total * _SIGNIFICANT, one_look * 2)
     lines: list[HotLine] = []
     for subject, spent in sorted(spending.items(), key=lambda each: -each[1].at_home):
-        if len(lines) == _MOST_LINES or spent.at_home <= max(total * _SIGNIFICANT, one_look * 2):
+        if len(lines) == _MOST_LINES or spent.at_home <= least:
             break
         if isinstance(subject, Statement):
             lines.append(
@@ -76,8 +76,7 @@ def _as_a_whole(findings: Findings, spent: Spending, row: Row | None) -> tuple[l
         for each in blockers_in(row.reason)
     ]
     why = f"A library's own work leaves only with all of {row.name}"
-    is_minor = spent.at_home < sum(findings.samples.at_home.values()) * _MINOR
-    if is_minor and len(blockers) > 1:
+    if spent.at_home < findings.total * _MINOR and len(blockers) > 1:
         return [], f"{why}, which {len(blockers)} things hold. That is not worth changing for this."
     return blockers, f"{why}, so all of these have to go. {_OTHERWISE}"
 

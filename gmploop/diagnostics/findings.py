@@ -55,6 +55,7 @@ class Spending:
 class Findings:
     def __init__(self, samples: Samples, rows: list[Row]) -> None:
         self.samples, self.verdicts = samples, {row.name: row for row in rows}
+        self.total = sum(samples.at_home.values()) + sum(samples.away.values())
         self.looks = sum(each.looks for each in samples.periods if each.held)
         self.outline, self._routes = Outline(), _route_names()
         seen = (line.file for work in (*samples.at_home, *samples.away) for line in work.lines)

@@ -21,10 +21,14 @@ SATURATED_SECONDS = 2.0
 _CHECKS = 8  # How often the load is checked within SATURATED_SECONDS.
 _SATURATED = 0.8  # Home is saturated if it works for at least this share of the time.
 _IDLE = 0.5  # The other threads are idle if they use less than this share of the other cores.
+_MOST_TRIES = 5
 
 
 class SaturationWarning:
-    """The monitor detects saturation. A sampler then looks for the cause, for half as long."""
+    """The monitor detects saturation. A sampler then looks for the cause, for half as long.
+
+    If it finds none, as with few samples on a busy machine, the next try looks twice as long.
+    """
 
     def __init__(self, loop: TaskLoop, services: Collection[Service], home_time: HomeTime) -> None:
         self._loop, self._services, self._home_time = loop, services, home_time
@@ -32,9 +36,11 @@ class SaturationWarning:
         self._next_check = 0.0
         self._start = (0.0, 0.0, 0.0)  # The time, and the seconds worked at home and on Ps by then.
         self._sampler: Sampler | None = None
+        self._tries = 0
+        self._may_try = True  # The monitor clears it, and then the sampler's thread may set it.
 
     def tick(self, now: float) -> bool:
-        if now >= self._next_check and self._sampler is None:
+        if now >= self._next_check and self._may_try:
             self._next_check = now + SATURATED_SECONDS / _CHECKS
             if runtime.runs_in_parallel():
                 self._check_load(now)
@@ -54,14 +60,16 @@ class SaturationWarning:
         elif seconds >= SATURATED_SECONDS:
             from gmploop.diagnostics.sampler import Sampler  # Here, as few programs need it.
 
-            self._sampler = Sampler(SATURATED_SECONDS / 2, _warn)
+            self._sampler = Sampler(SATURATED_SECONDS / 2 * 2**self._tries, self._warn)
+            self._start, self._tries, self._may_try = totals, self._tries + 1, False
             self._sampler.watch(self._loop, self._services)
 
-
-def _warn(sampler: Sampler) -> None:
-    """Runs on the sampler's thread, as do the application's log filters, which may fail."""
-    with suppress(Exception):
-        if cause := _cause(sampler):
+    def _warn(self, sampler: Sampler) -> None:
+        """Runs on the sampler's thread, as do the application's log filters, which may fail."""
+        with suppress(Exception):
+            if not (cause := _cause(sampler)):
+                self._may_try = self._tries < _MOST_TRIES
+                return
             logger.warning(
                 "gmploop: one core is saturated while others idle. %s. `gmploop run --report` says"
                 " what would free it.",

@@ -119,13 +119,13 @@ def test_every_blocker_is_named_and_none_of_the_writes_is_to_be_vouched_for(expl
     async def several(request):
         seen[request.path] = [request.path]
         db.execute("select 1")
-        return web.Response(text=getattr(time, request.path))
+        return web.Response(text=eval(request.path))
 
     app.router.add_get("", several)
     """
     reason = rows_of(explain("shop:app", "--json", more=more))["GET /"]["reason"]
     fixes = {each["name"]: each["fix"] for each in (reason, *reason["others"])}
-    assert fixes.keys() == {"seen", "db", "getattr"}
+    assert fixes.keys() == {"seen", "db", "eval"}
     assert "gmploop." not in fixes["seen"] + fixes["db"]
 
 
