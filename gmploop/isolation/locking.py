@@ -223,6 +223,7 @@ class _Flow:
                 (self._analysis.codes[code], offsets, self._offsets(code, needed))
                 for code, offsets in points.items()
             ),
+            may_linger=self._has_generators,
             starts_locked=any((code, 0, 0) in needed for code in entered),
         )
 

@@ -41,6 +41,8 @@ class Locking:
     """The mode in which to hold it for whole steps, if there are no `points`."""
     points: tuple[tuple[CodeType, dict[int, int], frozenset[int]], ...] = ()
     """Some code, the mode to go into at some offsets, and all offsets that may need the lock."""
+    may_linger: bool = True
+    """Whether a task that it leaves behind may need the lock."""
     starts_locked: bool = True
     """Whether it may need the lock before its first wait."""
 
@@ -94,8 +96,6 @@ class Verdict:
     Call it with the coroutine right after `judge_task`, in the same context. The check keeps those
     arguments alive, so drop it when the task ends.
     """
-    what_it_reads: Callable[[], list[object] | None] | None = None
-    """For a span that can be run again without showing: lists the shared data that it reads."""
     blocks_at: Callable[[FrameType], bool] = never
     """Whether this innermost frame is waiting in one of the blocking calls that were found."""
     covers: Callable[[CodeType], bool] = never

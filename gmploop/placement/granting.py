@@ -56,10 +56,13 @@ def for_next_code(g: G, permit: Permit) -> Permit:
         may_block=any(part.may_block for part in parts),
         blocks_at=permit.blocks_at,
     )
-    if sections := [part.section for part in parts if part.section]:
+    joint.section = permit.section
+    left = [s for part in parts - {permit} if (s := part.section) and s.may_linger]
+    if left:
         from gmploop.placement import probed_lock
 
-        joint.section = probed_lock.for_whole_steps(max(each.mode for each in sections))
+        modes = (each.mode for each in (*left, permit.section) if each)
+        joint.section = probed_lock.for_whole_steps(max(modes))
     joint.lasting = earlier.lasting | permit.lasting
     return joint
 

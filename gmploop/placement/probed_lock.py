@@ -65,6 +65,7 @@ class Section:
 
     def __init__(self, locking: Locking) -> None:
         self.mode = locking.throughout or max(max(at.values()) for _, at, _ in locking.points)
+        self.may_linger = locking.may_linger
         self._throughout, self._points = locking.throughout, locking.points
         self._modes: dict[tuple[int, int], int] = {}  # Written under _adding.
         self._seconds = self._locked = self._rest_until = 0.0

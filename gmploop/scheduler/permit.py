@@ -11,6 +11,7 @@ class Section(Protocol):
     """Keeps readers apart where some of them also write. An M is in it while it runs their code."""
 
     mode: int
+    may_linger: bool
 
     def pays(self) -> bool: ...
     def enter(self) -> None: ...

@@ -271,22 +271,6 @@ def test_routes_without_a_handler_or_an_application():
     missing = judge_route(None, apps=(app,), middlewares=[program.count])
     assert checked(missing).level >= Level.WRITING
     assert judge_handler(program, apps=()).level is Level.PRIVATE
-    assert judge_handler(program, middlewares=[program.count], alone=True).level is Level.PRIVATE
-
-
-@pytest.mark.parametrize(
-    ("body", "shared", "immutable"),
-    [
-        ("return str(request['user'])", Level.READING, Level.PRIVATE),
-        ("request['user'].append(1)", Level.HOME, Level.PRIVATE),
-        ("VARIABLE.get().append(1)", Level.HOME, Level.HOME),
-        ("request.user = 1", Level.HOME, Level.HOME),
-    ],
-)
-def test_a_handler_alone_shares_what_middlewares_stored(body, shared, immutable):
-    program = load(f"VARIABLE = contextvars.ContextVar('a')\n---\n{body}\n")
-    assert judge_handler(program, alone=True).level is shared
-    assert judge_handler(program, alone=True, immutable_state=True).level is immutable
 
 
 def test_static_files_are_read(tmp_path):

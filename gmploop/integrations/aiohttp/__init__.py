@@ -6,8 +6,7 @@ A request passes through these modules, in this order:
 2. `connection` is aiohttp's protocol. It takes each request to where its route may run, after
    `dispatch` has found the route and `holders` has shown that the connection is free to move.
 3. `routes` keeps each route's verdict and permit. `judging` reaches the verdict, with `tables`.
-4. `excursions` and `stand_ins` send a handler away alone, when its connection must stay home.
-5. `prompt` and `replies` are shortcuts for the start and the end of a request.
+4. `prompt` and `replies` are shortcuts for the start and the end of a request.
 
 Beside them, `apps` reads an app's structure, `parsers` makes the C parsers safe for threads,
 `connectors` shares a client's session, and `previews` serves `gmploop explain`. `versions` and

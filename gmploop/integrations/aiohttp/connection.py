@@ -154,8 +154,6 @@ class RequestHandler(replies.RequestHandler):
     ) -> Handling:
         route.requests_at_home = count = route.requests_at_home + 1
         each = count <= _METER_EVERY or self._gmp_service.loop.scheduler.trace is not None
-        if chain is route.chain:
-            chain = route.home_chain
         handling = super()._handle_request(request, start_time, chain)
         if not each and count % _METER_EVERY:
             return handling

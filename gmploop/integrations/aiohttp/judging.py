@@ -55,18 +55,11 @@ def judge_route(
     expect_handler: object = None,
     access_log_class: type | None = None,
     loggers: Iterable[object] = (),
-    alone: bool = False,
-    immutable_state: bool = False,
 ) -> Verdict:
     """Judge all of the application's code that aiohttp runs for one request on a route.
 
     A `handler` of None stands for the replies 404 and 405, and no `apps` for a low-level server.
     `middlewares` come outermost first. Call this in the context that the connections inherit.
-
-    With `alone`, judge only the handler, given a request that middlewares at home hold too, and
-    whose whole body has arrived. What they stored in it is then shared data. If the verdict has
-    `uses_request_state`, the caller must check that with `is_plain`, or else with `is_immutable`,
-    saying so with `immutable_state`.
     """
     route = Route(
         handler,
@@ -75,8 +68,7 @@ def judge_route(
         expect_handler,
         access_log_class,
         tuple(loggers),
-        alone,
-        immutable_state,
+        alone=False,
     )
 
     def run(analysis: Analysis) -> None:
@@ -126,18 +118,14 @@ def _serve(analysis: Analysis, route: Route) -> Value:
         patches.watch(analysis, catalogue.locate(name))
     for app in route.apps:
         require_stock_routing(analysis, app)
-    analysis.knows_context = not route.alone
-    if not route.alone:
-        chain = (*route.middlewares, ... if route.handler is None else route.handler)
-        analysis.accesses.handlers = {id(judges.unwrap(each)) for each in chain}
+    chain = (*route.middlewares, ... if route.handler is None else route.handler)
+    analysis.accesses.handlers = {id(judges.unwrap(each)) for each in chain}
     request, handler = enter(analysis, route), handler_of(analysis, route)
-    for position in () if route.alone else reversed(range(len(route.middlewares))):
+    for position in reversed(range(len(route.middlewares))):
         handler = _wrap(analysis, route, position, handler)
-    if route.expect_handler is not None and not route.alone:
+    if route.expect_handler is not None:
         handler |= live.constant(analysis, route.expect_handler, "the expect handler")
     response = operations.wait(analysis, calls.call_with(analysis, handler, request))
-    if route.alone and Effect.USES_CONNECTION not in analysis.effects:
-        return response
     _send(analysis, route, request, response)
     for atom in response | analysis.read(analysis.raised):
         if type(atom) is Own and atom.cls is not None:

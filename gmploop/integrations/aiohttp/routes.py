@@ -48,7 +48,6 @@ class Route:
         self.requests_at_home = 0
         self.seconds_at_home = 0.0  # An estimate, from a sample of the requests.
         self.chain: Handler = _chain(handler, middlewares_of(apps))
-        self.home_chain: Handler = self.chain
         # These two are written with each verdict, before home is given that.
         self._blocks_privately = self._blocks_at_home = False
         self._has_asked = False  # For a verdict.

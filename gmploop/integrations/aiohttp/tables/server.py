@@ -52,7 +52,6 @@ class Route(NamedTuple):
     access_log_class: type | None = None
     loggers: tuple[object, ...] = ()
     alone: bool = True
-    immutable_state: bool = False
     state: Value = NOTHING
     """The request's own dictionary, if the request is a live one."""
 
@@ -198,7 +197,7 @@ def _request_state(call: Call) -> Value:
     analysis, route, found = call.analysis, _route(call), SCALAR
     if route.state:
         return operations.get_item(analysis, route.state, call.arguments.get(1))
-    if route.alone and not route.immutable_state:
+    if route.alone:
         analysis.reads("request[...]", "reads what a middleware at home stored in the request")
         found |= kinds.foreign(analysis)
     for atom in call.first:
