@@ -131,9 +131,8 @@ class Batches:
         return site is not None and starts_locked(site.verdict)
 
     def _remove(self, handle: AnyHandle) -> None:
-        """Take the first handle. The monitor may have put one in front of it meanwhile."""
-        if (taken := self._ready.popleft()) is not handle:
-            self._ready.popleft()
+        """Take the first handle. The monitor may have put others in front of it meanwhile."""
+        while (taken := self._ready.popleft()) is not handle:
             self._ready.append(taken)
 
     @staticmethod

@@ -219,3 +219,21 @@ def test_system_exit_ends_the_run(loop):
     with pytest.raises(SystemExit, match="3"):
         loop.run_forever()
     assert type(task.exception()) is SystemExit
+
+
+@pytest.mark.gmploop_only
+async def test_a_task_starts_once_whatever_the_monitor_puts_in_front_of_it(monkeypatch):
+    loop, calls = asyncio.get_running_loop(), []
+    take_over = loop.placement.take_over
+
+    def with_intruders(*arguments):
+        intruders = [asyncio.Handle(calls.append, (n,), loop) for n in range(3)]
+        loop.scheduler.home.ready.extendleft(intruders)
+        return take_over(*arguments)
+
+    async def total(count):
+        return sum(range(count))
+
+    monkeypatch.setattr(loop.placement, "take_over", with_intruders)
+    assert await asyncio.gather(total(10), total(100)) == [45, 4950]
+    assert sorted(calls) == [0, 0, 1, 1, 2, 2]

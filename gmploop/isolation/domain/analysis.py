@@ -113,8 +113,6 @@ class Analysis:
         """Paths into the values that the code was given, by the index of each."""
         self.context_roots: list[tuple[Path, Source]] = []
         """Those of `roots` that start at a context variable."""
-        self.knows_context = True
-        """Whether the context variables now are those that the code will see."""
         self.reading: Reason | None = None
         """The first read of shared data, which is the reason for a verdict of READING."""
         self.writing: Reason | None = None

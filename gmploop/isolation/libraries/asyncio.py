@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from functools import partial
 
 from gmploop.isolation import results
-from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.values import SCALAR, Arguments, Cell, Constant, Value
 from gmploop.isolation.facts.classes import MISSING
@@ -209,9 +208,6 @@ def _set_so_far(call: Call, variable: Constant) -> Cell:
 
 def _get_variable(call: Call) -> Value:
     analysis, found = call.analysis, results.rest(call)
-    if not analysis.knows_context:
-        analysis.reads("a context variable", "reads what a middleware at home may have set")
-        found |= kinds.foreign(analysis)
     for atom in call.first:
         assert type(atom) is Constant
         source, name = partial(_current, atom.target), f"context variable {atom.target.name}"

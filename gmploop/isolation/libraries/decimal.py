@@ -42,7 +42,7 @@ def _current() -> object:
 
 def _is_inherited(analysis: Analysis) -> bool:
     found = live.inherited(analysis, "decimal", _current, "the decimal context")
-    return found != SCALAR or not analysis.knows_context
+    return found != SCALAR
 
 
 def compute(analysis: Analysis) -> None:
