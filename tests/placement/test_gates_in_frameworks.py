@@ -10,7 +10,7 @@ from support.commands import environment, fetch, write
 from support.services import free_port, require_library, server_process
 
 COMMON = """
-import asyncio, sys, threading
+import asyncio, sys, threading, time
 PORT, counts, sessions, SIZES = int(sys.argv[1]), {"all": 0, "views": 0}, {}, {"n": 30_000}
 
 def heavy(size=30_000):
@@ -178,3 +178,111 @@ def test_only_statements_at_either_end_of_a_step_leave(tmp_path, library, source
         found = {path: [*clients.map(fetch, [port] * 12, [path] * 12)] for path in PLACES}
     away = {path for path, places in found.items() if "away" in map(json.loads, places)}
     assert away == {path for path, place in PLACES.items() if place == "away"}
+
+
+LITESTAR = """
+import litestar, uvicorn
+
+@litestar.get("/last")
+async def last() -> str:
+    sessions["last"] = []
+    return heavy()
+
+@litestar.get("/nap")
+async def nap() -> str:
+    counts["views"] += 1
+    place = time.sleep(0.002) or heavy()
+    counts["all"] += 1
+    return place
+
+app = litestar.Litestar([last, nap])
+async def main():
+    await uvicorn.Server(uvicorn.Config(app, port=PORT, log_level="error")).serve()
+asyncio.run(main())
+"""
+
+QUART = """
+import quart
+app = quart.Quart(__name__)
+
+@app.get("/last")
+async def last():
+    sessions["last"] = []
+    return heavy()
+
+@app.get("/nap")
+async def nap():
+    counts["views"] += 1
+    place = time.sleep(0.002) or heavy()
+    counts["all"] += 1
+    return place
+
+async def main():
+    await app.run_task(port=PORT)
+asyncio.run(main())
+"""
+
+TORNADO = """
+import tornado.web
+
+class Last(tornado.web.RequestHandler):
+    async def get(self):
+        self.write(heavy())
+
+class Nap(tornado.web.RequestHandler):
+    async def get(self):
+        place = time.sleep(0.002) or heavy()
+        self.write(place)
+
+async def main():
+    tornado.web.Application([("/last", Last), ("/nap", Nap)]).listen(PORT, "127.0.0.1")
+    await asyncio.Future()
+asyncio.run(main())
+"""
+
+MODELS = """
+import fastapi, pydantic, uvicorn
+from typing import Annotated
+app = fastapi.FastAPI()
+
+class Order(pydantic.BaseModel):
+    size: int = 30_000
+    tags: list[str] = ["new"]
+
+@app.get("/last")
+async def last(order: Annotated[Order, fastapi.Query()]):
+    place = heavy(order.size + len(order.tags))
+    sessions[order.size] = [order]
+    return place
+
+@app.get("/nap")
+async def nap():
+    counts["views"] += 1
+    place = time.sleep(0.002) or heavy()
+    counts["all"] += 1
+    return place
+
+async def main():
+    await uvicorn.Server(uvicorn.Config(app, port=PORT, log_level="error")).serve()
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("library", "source", "nap"),
+    [
+        ("fastapi", MODELS, "away"),
+        ("litestar", LITESTAR, "away"),
+        ("quart", QUART, "away"),
+        ("tornado", TORNADO, "home"),  # Its `write` is not known to make no blocking call.
+    ],
+    ids=["fastapi", "litestar", "quart", "tornado"],
+)
+def test_a_framework_is_a_line_of_data(tmp_path, library, source, nap):
+    require_library(library)
+    port, script = free_port(), write(tmp_path, "app.py", COMMON + source)
+    command = [sys.executable, "-m", "gmploop", "run", script, str(port)]
+    with server_process(command, port, cwd=tmp_path, env=environment(GMPLOOP_COST_RULE="off")):
+        found = [[fetch(port, path) for _ in range(4)][-1] for path in ("/last", "/nap")]
+    assert "away" in str(found[0])
+    assert nap in str(found[1])

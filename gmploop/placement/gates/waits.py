@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 # Each name stands for its submodules too.
 CLIENTS = (
-    "aiohttp", "asyncpg", "httpx", "litestar.connection", "motor", "pymongo.asynchronous",
+    "aiohttp", "asyncpg", "httpx", "litestar.connection", "motor", "pymongo",
     "quart.wrappers", "redis", "sqlalchemy.ext.asyncio", "starlette.requests",
     "starlette.websockets", "websockets",
 )  # fmt: skip
@@ -55,7 +55,7 @@ _FRAMEWORKS = (
 )  # fmt: skip
 """Modules that await the application's handlers."""
 _DISPATCHERS = frozenset({
-    ("litestar.routes.http", "_get_response_data"), ("litestar.routes.websocket", "handle"),
+    ("litestar.routes.http", "_call_handler_function"), ("litestar.routes.websocket", "handle"),
     ("quart.app", "dispatch_request"), ("quart.app", "dispatch_websocket"),
     ("tornado.web", "_execute"),
 })  # fmt: skip
