@@ -8,6 +8,7 @@ from typing import Any
 
 from gmploop.compat.asyncio_internals import BOUND_CLASSES
 from gmploop.isolation import catalogue, judges
+from gmploop.isolation.domain.guards import CHANGING
 from gmploop.isolation.facts import blocked, bytecode, classes, coroutines, reach
 from gmploop.isolation.facts.coroutines import NewCoroutine
 from gmploop.isolation.variants import remember
@@ -61,7 +62,11 @@ def judge_trusted(coro: Any) -> Verdict:
     if search is None:
         catalogue.refresh()
         search = reach.Search()
-        if reason := search.run([(given, "", None)]):
+        try:
+            reason = search.run([(given, "", None)])
+        except CHANGING:
+            return judges.at_home(given.code, "reaches data that cannot be searched", "")
+        if reason is not None:
             return Verdict(Level.HOME, reason)
         remember(_searches, key, (search, *known[: _MOST_SEARCHES - 1]))
     return _ON_TRUST_IN_A_TASK if search.uses_task else _ON_TRUST

@@ -108,6 +108,11 @@ class Limits:
 name = str(request)
 found = [getattr(Row(1, 2), name), getattr(types.SimpleNamespace(a=1), name, None)]
 return str(found), getattr(Colour, name).name, getattr(Limits, name), getattr(math, name)(2)
+## getattr beside a library's object
+class Row:
+    log, day = logging.getLogger("rows"), datetime.date.min
+---
+return getattr(Row(), str(request)).isoformat()
 ## a warning
 import warnings
 class Old(DeprecationWarning): pass

@@ -360,3 +360,14 @@ def test_vouching_for_a_new_closure_voids_no_verdict():
     verdict = judge_text("---\nreturn 1\n")
     isolation.trust(lambda: asyncio)
     assert verdict.holds()
+
+
+def test_go_raises_nothing_for_an_object_that_cannot_be_searched():
+    program = load("""
+        class Unhashable(type): __hash__ = None
+        class Thing(metaclass=Unhashable): pass
+        THING = Thing()
+        ---
+        return THING
+    """)
+    assert by_go(program).level is Level.HOME

@@ -35,7 +35,7 @@ from typing import Any, NamedTuple
 
 from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
-from gmploop.isolation.domain.guards import Source
+from gmploop.isolation.domain.guards import CHANGING, Source
 from gmploop.isolation.facts import bytecode, classes, marks, mentions
 from gmploop.isolation.facts.graphs import PLAIN_CONTAINERS, distinct, of_type
 from gmploop.isolation.facts.mentions import Mentions, Place
@@ -259,7 +259,7 @@ class Search:
             return (
                 not (starts and self._walk(starts, _GLANCE)) and self.uses_task is self._used_task
             )
-        except _NewCodeError:
+        except (_NewCodeError, *CHANGING):
             return False
 
     def _walk(self, pending: list[Found], limits: _Limits) -> Found | None:
@@ -362,7 +362,7 @@ class Search:
             return
         self._require_reading()
         fetch = functools.partial(
-            (owner if type(owner) is dict else classes.namespace_of(owner)).get, key
+            (classes.namespace_of(owner) if classes.is_class(owner) else owner).get, key
         )
         self._places[id(owner), key] = owner, fetch, name, place
         if is_watched or fetch() is None:  # A library may make an object on first use.
@@ -486,12 +486,12 @@ class Search:
             return
         members = classes.instance_dict(target)
         package, named = _package(str(members.get("__name__"))), self._names[_APPLICATION]
-        for name in sorted(members.keys() & (self.names() if package else named)):
+        for name in sorted(members.copy().keys() & (self.names() if package else named)):
             if package is not None:
                 yield from self._entry(
                     members, name, f"{label}.{name}", place, is_watched=name in named
                 )
-            elif callable(member := members[name]) or type(member) is ModuleType:
+            elif callable(member := members.get(name)) or type(member) is ModuleType:
                 yield member, name, place
 
 

@@ -299,6 +299,12 @@ def _get_described(analysis: Analysis, atom: Atom, kind: Kind, name: str, to_cal
         return _get_plain(analysis, atom, name, to_call)
     if name in kind.settable or (assigned and "*" in kind.settable):
         return assigned | SCALAR
+    if type(atom) is Constant and name in catalogue.scalar_methods and not name.startswith("_"):
+        found = (
+            lookup.find(analysis, type(atom.target), each)[0] for each in (name, "__getattr__")
+        )
+        if all(each is MISSING for each in found):
+            return NOTHING  # It has no such method, so this is meant for a scalar beside it.
     refuse(analysis, atom, name)
 
 
