@@ -266,6 +266,18 @@ def turn_to_join() -> Awaitable[None] | None:
     return None if ordered.is_first else _Turn(scheduler.loop, ordered.put_off)
 
 
+def after_the_batch(pool: object, callback: Function) -> bool:
+    """If a batch may yet join a pool's queue, have this G call something afterwards, and say so.
+
+    On asyncio no reply would have been read by now, so none of the batch could jump the queue.
+    """
+    scheduler = _scheduler()
+    if not (scheduler and is_away() and _shared[id(pool)].joined_in == scheduler.home.rounds):
+        return False
+    scheduler.home.call(scheduler.here.g.call, callback)
+    return True
+
+
 class _Shared:
     """What is kept for a pool that code away from home may use. It does not keep the pool."""
 
@@ -274,6 +286,7 @@ class _Shared:
         self.pool = weakref.ref(pool, partial(_shared.pop, id(pool)))
         self.lock = threading.RLock()
         self.timers = _Housekeeping(self.lock)
+        self.joined_in = -1  # Home's round. Only the steps of that round's batches write it.
         # These two are written by home. Calls that began before the pool was shared go on without
         # the lock, so nothing leaves until they have ended.
         self._early_calls: list[weakref.ref[Any]] | None = None
@@ -372,8 +385,10 @@ class _Method:
             shared, scheduler = _shared.get(id(pool_of(this))), _scheduler()
             if shared is None or scheduler is None:
                 return await original(this, *args, **options)
-            if self.in_order and (turn := turn_to_join()) is not None:
-                await turn
+            if self.in_order and scheduler.here.g.ordered:
+                shared.joined_in = scheduler.home.rounds
+                if (turn := turn_to_join()) is not None:
+                    await turn
             return await _steps(self, shared, inner(this, *args, **options))
 
         self.original = inspect.unwrap(original)

@@ -31,7 +31,7 @@ def _begin(connector: Any) -> None:
             _put_back(protocol)
 
 
-@CONNECTORS.around(BaseConnector, "connect")
+@CONNECTORS.around(BaseConnector, "connect", in_order=True)
 async def _connect(
     connect: Callable[..., Any], connector: Any, req: Any, *args: Any, **options: Any
 ) -> Any:
@@ -49,13 +49,23 @@ async def _connect(
 
 @CONNECTORS.around(BaseConnector, "_release")
 def _release(
-    release: Callable[..., None], connector: Any, key: object, protocol: Any, **options: Any
+    release: Callable[..., None],
+    connector: Any,
+    key: object,
+    protocol: Any,
+    *,
+    is_late: bool = False,
+    **options: Any,
 ) -> None:
     body = protocol._payload
     is_parsing = type(body) is StreamReader and body._eof and bool(body._eof_callbacks)
     if not pools.is_free(protocol.transport, is_in_use=is_parsing):
         pools.when_free(protocol.transport, partial(connector._release, key, protocol, **options))
         return
+    if connector._waiters and not is_late:
+        again = partial(connector._release, key, protocol, is_late=True, **options)
+        if pools.after_the_batch(connector, again):
+            return
     timer = connector._cleanup_handle
     release(connector, key, protocol, **options)
     if timer is None:

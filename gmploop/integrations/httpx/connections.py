@@ -63,6 +63,13 @@ def _take_stock(pool: Any) -> None:
             pools.put_back(_transport_of(connection))
 
 
+@POOLS.replace(_Pool, "handle_async_request")
+async def _handle(handle: Function, pool: Any, request: Any) -> Any:
+    if pools.is_shared(pool) and (turn := pools.turn_to_join()) is not None:
+        await turn
+    return await handle(pool, request)
+
+
 @POOLS.around(_Pool, "_assign_requests_to_connections")
 def _assign(assign: Function, pool: Any) -> Any:
     _take_stock(pool)

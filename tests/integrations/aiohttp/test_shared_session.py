@@ -105,6 +105,14 @@ async def test_waiters_are_served_in_order(server):
         assert [path[-1] for path in server.paths] == list("01234567")
 
 
+async def test_tasks_that_start_together_are_served_in_the_order_of_their_making(server):
+    async with session_for(server, limit=1) as session:
+        paths = [f"/echo/{number}" for number in range(40)]
+        replies = await asyncio.gather(*(fetch_away(session, path) for path in paths))
+        assert replies == [(away(), path) for path in paths]
+        assert server.paths == paths
+
+
 async def test_a_task_that_waited_before_the_session_was_shared_wakes_at_home(server):
     async def wait_at_home(path):
         asyncio.all_tasks()

@@ -91,13 +91,10 @@ async def test_the_limit_holds_for_home_and_workers_together_and_replies_are_not
 @pytest.mark.gmploop_only
 async def test_waiters_are_served_in_order(server):
     async with client_for(server, 1) as client:
-        tasks = []
-        for number in range(6):
-            tasks.append(asyncio.create_task(fetch(client, f"/held/{number}")))
-            await until(lambda: len(client._transport._pool._requests) == len(tasks))
-        server.gate.set()
-        assert all(began for began, _ in await asyncio.gather(*tasks))
-        assert [path[-1] for path in server.paths] == list("012345")
+        paths = [f"/echo/{number}" for number in range(30)]
+        replies = await asyncio.gather(*(fetch(client, path) for path in paths))
+        assert replies == [(True, path) for path in paths]
+        assert server.paths == paths
 
 
 async def impatient(client, name):
