@@ -31,7 +31,7 @@ An adapter names the methods that touch the pool, and says where a connection ch
 
 A hook of the client's table checks that the live client is stock, and then calls
 `ADAPTER.share(analysis, pool)`, before it watches the library for patches. Nothing is replaced
-until the first such call, and a pool that no verdict needs runs only the library's code.
+until the first such call, and a pool takes no lock until some code is about to leave home.
 """
 
 from __future__ import annotations
@@ -283,7 +283,7 @@ class _Shared:
 
     def __init__(self, adapter: Adapter, pool: object) -> None:
         self.adapter = adapter
-        self.pool = weakref.ref(pool, partial(_shared.pop, id(pool)))
+        self.pool = weakref.ref(pool, partial(_forget, id(pool)))
         self.lock = threading.RLock()
         self.timers = _Housekeeping(self.lock)
         self.joined_in = -1  # Home's round. Only the steps of that round's batches write it.
@@ -293,21 +293,25 @@ class _Shared:
         self._is_ready = False
         refcounts.defer(self, self.lock, self.timers)
 
-    def is_ready(self) -> bool:
-        """Say whether code that uses the pool may leave home. Any thread may ask."""
+    def begin(self) -> None:
+        """For home: from now on, the pool's methods take the lock."""
+        if (pool := self.pool()) is not None:
+            _shared[id(pool)] = self
+            self._early_calls = self.adapter.calls_under_way()
+
+    def holds(self) -> bool:
+        """The guard of a verdict that needs the pool. Any thread may ask."""
         if self._is_ready or (scheduler := _scheduler()) is None:
             return True  # An analysis asks too, but runs no code.
         if scheduler.here.g is not scheduler.home:
-            scheduler.home.call(self.is_ready)
+            scheduler.home.call(prepare_for_threads if self._early_calls is None else self.holds)
             return False
-        if self._early_calls is None:
-            self._early_calls = self.adapter.calls_under_way()
-        if (pool := self.pool()) is not None:
-            if self.is_held_up():
-                return False
+        if self._early_calls is None or (pool := self.pool()) is None:
+            return True  # Home calls `prepare_for_threads` before it sends any code away.
+        if not self.is_held_up():
             self.adapter.begin(pool)
-        self._is_ready = True
-        return True
+            self._is_ready = True
+        return self._is_ready
 
     def is_held_up(self) -> bool:
         return any(self.adapter.is_under_way(call()) for call in self._early_calls or ())
@@ -324,20 +328,28 @@ class _Shared:
                 g.timers = own
 
 
-# Both are guarded by their atomic operations.
-_shared: dict[int, _Shared] = {}  # By the id of the pool.
-_new: list[_Shared] = []
+# By the id of the pool. Each is guarded by its atomic operations.
+_shared: dict[int, _Shared] = {}
+_wanted: dict[int, _Shared] = {}  # By some verdict. They cost nothing until any code leaves home.
+
+
+def _forget(key: int, _: object) -> None:
+    _wanted.pop(key, None)
+    _shared.pop(key, None)
 
 
 def prepare_for_threads() -> bool:
-    """False if a verdict that has just been reached cannot be used yet."""
-    is_ready = True
-    while _new:
-        try:
-            is_ready &= _new.pop().is_ready()
-        except IndexError:  # Another thread was quicker.
-            break
-    return is_ready
+    """Share the pools that new verdicts need. False if one of those cannot be used yet."""
+    if not _wanted:
+        return True
+    if is_away():
+        at_home(prepare_for_threads)
+        return False
+    new = _wanted.copy()
+    for key, shared in new.items():
+        shared.begin()
+        _wanted.pop(key, None)
+    return all([shared.holds() for shared in new.values()])  # noqa: C419 (ask each)
 
 
 @dataclass
@@ -474,16 +486,15 @@ class Adapter:
                 method.install(found)
         for method in self._methods:
             analysis.guards.item(vars(method.cls), method.name)
-        if (shared := _shared.get(id(pool))) is None:
+        if (shared := _wanted.get(id(pool)) or _shared.get(id(pool))) is None:
             if is_away():  # Then the pool may be a task's own, in use without a reader's turn.
                 analysis.guards.check(is_away)
                 analysis.refuse(name, f"uses a {name} that was made away from home", "")
-            shared = _shared[id(pool)] = _Shared(self, pool)
-            _new.append(shared)
+            shared = _wanted[id(pool)] = _Shared(self, pool)
         if shared.is_held_up():
             analysis.guards.check(shared.is_held_up)
             analysis.refuse(name, f"uses a {name} for which a task is still waiting", "")
-        analysis.guards.check(shared.is_ready)
+        analysis.guards.check(shared.holds)
         analysis.reads(name, f"uses a shared {name}", "none is needed")
 
     # Only the collector can safely look into coroutines that other threads may be running.
