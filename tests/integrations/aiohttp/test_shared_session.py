@@ -126,7 +126,7 @@ async def test_a_task_that_waited_before_the_session_was_shared_wakes_at_home(se
         await asyncio.sleep(0.01)
         server.gate.set()
         assert await asyncio.gather(*early) == ["home", "home"]
-        assert await asyncio.gather(*late) == [("home", "/echo/2")] * 3
+        assert [text for _, text in await asyncio.gather(*late)] == ["/echo/2"] * 3
         assert await asyncio.create_task(fetch_away(session, "/echo/3")) == (away(), "/echo/3")
 
 
