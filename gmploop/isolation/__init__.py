@@ -20,17 +20,18 @@ The folders:
 - `facts/` reads the live program, and interprets nothing. Code: `bytecode`,
   `coroutines`, `blocked`. Objects: `classes`, `graphs` (the walker), `plain`, `finalisers`. What
   the application can rebind: `rebinding`, built on `survey`, `stores` and `tracing`. What the user
-  has vouched for: `marks`, `reach`.
+  has vouched for: `marks`, `reach`, `mentions`.
 - `domain/` is what an analysis works with: abstract `values` and the language's own `kinds`, paths
   into `shared` data, `guards`, and `analysis`, the state of one run.
 - `interpret/` runs code on those values. `interpreter` steps through a frame, and an instruction's
-  meaning is in `calls`, `functions`, `attributes`, `assignments`, `operations`, `special_methods`
-  or `vouching`. `live` and `lookup` bring in existing objects and classes. `escapes`, `blocking`
-  and `patches` check what leaves the code, its blocking calls, and monkeypatches. These recurse as
-  Python does, so they import one another as modules, and use one another only inside functions.
+  meaning is in `calls`, `functions`, `attributes`, `assignments`, `operations`, `special_methods`,
+  `imports`, `local_classes` or `vouching`. `live` and `lookup` bring in existing objects and
+  classes. `escapes`, `blocking` and `patches` check what leaves the code, its blocking calls, and
+  monkeypatches. These recurse as Python does, so they import one another as modules, and use one
+  another only inside functions.
 - `entries/` describes most libraries, as data. `libraries/` has the tables of the standard library,
-  and of the libraries that need more than an entry can say.
-  Those of a framework are with its integration.
+  and of the libraries that need more than an entry can say. Those of a framework are with its
+  integration.
 """
 
 from gmploop.isolation.catalogue import register

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -85,7 +85,8 @@ class Rule:
     """A coroutine made as its first argument runs elsewhere, and is not part of the verdict."""
 
     def but(self, **changes: Any) -> Rule:
-        return replace(self, **changes)
+        """The tables call this hundreds of times, and `dataclasses.replace` is slow."""
+        return Rule(**vars(self) | changes)
 
     def after(self, action: Callable[[Call], object]) -> Rule:
         """The same rule, which does this to each call before it works out the result."""

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gmploop.compat import runtime
 from gmploop.isolation import Level
 from gmploop.isolation.entries.holdings import Held
 from gmploop.isolation.entries.shipped import ENTRIES
@@ -308,6 +309,14 @@ renderer = structlog.processors.JSONRenderer(serializer=note)
 log = structlog.wrap_logger(structlog.ReturnLogger(), [renderer])
 ---
 log.info("a")
+## text of an exception that is logged
+import structlog
+class NotedError(Exception):
+    def __str__(self): return note()
+structlog.configure([structlog.processors.format_exc_info, structlog.processors.JSONRenderer()])
+---
+try: raise NotedError
+except NotedError: structlog.get_logger().error("failed", exc_info=True)
 ## captured lines
 import structlog, structlog.testing
 capture = structlog.testing.LogCapture(); BOX = capture.entries
@@ -515,3 +524,19 @@ def test_setting_of_one_thread_that_a_module_made_keeps_the_library_home(tmp_pat
     path = os.pathsep.join(map(os.path.abspath, sys.path))
     done = commands.program(tmp_path, "import texts; print(texts.why())", PYTHONPATH=path)
     assert "a program that uses activate" in done.stdout
+
+
+@pytest.mark.skipif(not runtime.runs_in_parallel(), reason="with the GIL, writes stay home")
+def test_list_that_a_schema_reads_is_locked_once_other_code_writes_it():
+    source = """SCHEMAS
+from marshmallow import validate
+CHOICES = ["a"]
+class Form(Schema): name = fields.Str(validate=validate.OneOf(CHOICES))
+FORM = Form()
+async def add(): CHOICES.append("b")
+---
+FORM.load({"name": "a"})
+"""
+    module = load(program(source))
+    assert judge(module.add()).level is Level.WRITING
+    assert judge(module.subject()).locking is not None

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from gmploop.isolation.domain.values import Constant, Literal, Shared
 from gmploop.isolation.facts import classes
-from gmploop.isolation.rules import Effect
+from gmploop.isolation.rules import Effect, Look
 
 if TYPE_CHECKING:
     from gmploop.isolation.rules import Call
@@ -82,6 +82,15 @@ def _set_variables(call: Call) -> None:
         calls.call_method(analysis, live.constant(analysis, variable, name), "set", value)
 
 
+def logged_exception(call: Call) -> None:
+    """A logger finds the exception that is being handled by itself, and formats it."""
+    from gmploop.isolation.interpret import special_methods
+
+    asked = call.arguments.get(None, "exc_info") | call.arguments.get(None, "exception")
+    if asked or call.name == "exception":
+        special_methods.look(call.analysis, call.analysis.caught(), Look.TEXT)
+
+
 def structlog_output(call: Call) -> None:
     """It prints a line in two writes, which home's own `print` must not come between."""
     from gmploop.isolation.libraries.logging import emit_through
@@ -89,6 +98,7 @@ def structlog_output(call: Call) -> None:
     analysis = call.analysis
     if call.name.startswith("structlog.contextvars."):
         _set_variables(call)
+    logged_exception(call)
     analysis.visible_calls += 1
     analysis.reads("sys.stdout", "logs through structlog, which shares its stream with print")
     factory = analysis.guards.item(vars(sys.modules["structlog._config"]._CONFIG), "logger_factory")

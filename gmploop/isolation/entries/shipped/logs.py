@@ -56,6 +56,7 @@ ENTRIES = (
         },
         uses="@property",
         settings="loguru._logger:context",
+        hook=hooks.logged_exception,
         caches="enabled levels_lookup",
         sample="""
             import os
