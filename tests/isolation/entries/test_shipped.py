@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gmploop.compat import runtime
+from gmploop.integrations.aiohttp.judging import judge_route
 from gmploop.isolation import Level
 from gmploop.isolation.entries.holdings import Held
 from gmploop.isolation.entries.shipped import ENTRIES
@@ -533,10 +534,10 @@ from marshmallow import validate
 CHOICES = ["a"]
 class Form(Schema): name = fields.Str(validate=validate.OneOf(CHOICES))
 FORM = Form()
-async def add(): CHOICES.append("b")
+async def add(request): CHOICES.append("b")
 ---
 FORM.load({"name": "a"})
 """
     module = load(program(source))
-    assert judge(module.add()).level is Level.WRITING
+    assert judge_route(module.add, apps=(module.web.Application(),)).level is Level.WRITING
     assert judge(module.subject()).locking is not None
