@@ -1,12 +1,14 @@
 """Decides when the application's functions get their gates.
 
 A coroutine that has started cannot be given any, and a task may run for the whole program. So a
-file gets them when its first task is made. The other files get them once home is busy.
+file gets them when its first task is made. The other files get them once home is busy, except for
+handlers that seem to block.
 """
 
 from __future__ import annotations
 
 import asyncio
+import inspect
 import opcode
 import os
 import sys
@@ -24,6 +26,7 @@ from gmploop.placement.gates import waits
 
 _LOOK_EVERY = 0.1  # Seconds.
 _STREAMS = frozenset({"open_connection", "start_server", "create_subprocess_exec"})
+_ROUTERS = "litestar", "quart", "starlette.routing", "tornado.web"
 _SHARING = frozenset({"add", "append", "extend", "print", "put_nowait", "update", "write"})
 _STORES = frozenset({"STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SUBSCR"})
 _MOST_REMADE = 1024  # Tasks of one function, in a program without I/O.
@@ -40,6 +43,7 @@ class Gating:
         self._decision = decision
         self._scheduler = decision.scheduler
         self._files: set[str] = set()  # Those whose first task has been made.
+        self._has_seen_handlers = False
         self._remade: dict[CodeType, int] = {}  # How many tasks each function has had.
         # The monitor's.
         self._since = self._parked = self._next_trial = 0.0
@@ -61,6 +65,8 @@ class Gating:
 
     def prepare(self, coro: Any) -> Any:
         """Return the coroutine that a new task should run in place of this one."""
+        if not self._has_seen_handlers and any(map(sys.modules.__contains__, _ROUTERS)):
+            self._look_at_handlers()
         if type(coro) is not CoroutineType or not runtime.is_applications(coro.cr_code.co_filename):
             return coro
         code = coro.cr_code
@@ -77,6 +83,20 @@ class Gating:
             self._files.add(code.co_filename)
             sources.give_gates(sources.functions_in(code.co_filename))
         return sources.remade(coro)
+
+    def _look_at_handlers(self) -> None:
+        """One that blocks cannot wait until home is busy, which it then is for a whole round."""
+        if self._scheduler.running and self._is_wanted():
+            self._has_seen_handlers = True
+            self._decision.judges.add_chore(self._gate_blocking_handlers)
+
+    def _gate_blocking_handlers(self) -> None:
+        from gmploop.placement.gates import sources
+
+        found = [each for each in sources.functions_in() if _seems_to_block(each())]
+        if found:
+            sources.give_gates(found)
+            self._scheduler.home.call(waits.keep_on)
 
     def _may_start_early(self, code: CodeType) -> bool:
         """A guess that spares other programs the gates: it looks as if it shares its result."""
@@ -128,10 +148,13 @@ def give_gates_to(handler: object) -> bool:
 
     functions = [] if runtime.is_being_covered() else sources.functions_of(handler)
     sources.give_gates(list(map(weakref.ref, functions)))
-    return any(
-        guesses.names_blocking_call({*each.__code__.co_names}, each.__globals__, [])
-        for each in functions
-    )
+    return any(map(_seems_to_block, functions))
+
+
+def _seems_to_block(function: FunctionType | None) -> bool:
+    if function is None or not function.__code__.co_flags & inspect.CO_COROUTINE:
+        return False
+    return guesses.names_blocking_call({*function.__code__.co_names}, function.__globals__, [])
 
 
 @cache

@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from gmploop.compat import recompiled, runtime
@@ -120,19 +120,33 @@ def functions_in(file: str | None = None) -> list[weakref.ref[FunctionType]]:
 
 
 def functions_of(handler: object) -> list[FunctionType]:
-    """List a view's methods, or a callable's function and those that it wraps."""
+    """List a view's methods, or a callable's function, and the coroutine functions that they name."""
     found: list[FunctionType] = []
     pending = [handler]
     for each in pending:
         if type(each) is FunctionType and each not in found:
             found.append(each)
-            pending.append(vars(each).get("__wrapped__"))
+            pending += [vars(each).get("__wrapped__"), *_coroutines_named_by(each)]
         elif type(each) is MethodType or type(each) is partial:
             pending.append(each.func if isinstance(each, partial) else each.__func__)
         elif issubclass(type(each), type):
             members = (m for base in type.mro(each) for m in vars(base).values())  # type: ignore[arg-type]
             pending += [member for member in members if type(member) is FunctionType]
     return [each for each in found if not waits.is_framework(each.__globals__.get("__name__"))]
+
+
+def _coroutines_named_by(function: FunctionType) -> list[FunctionType]:
+    """Only the application's, by a global name or as members of a module."""
+    names = function.__code__.co_names
+    named = [function.__globals__.get(name) for name in names]
+    named += [vars(m).get(name) for m in named if type(m) is ModuleType for name in names]
+    return [
+        each
+        for each in named
+        if type(each) is FunctionType
+        and each.__code__.co_flags & inspect.CO_COROUTINE
+        and runtime.is_applications(each.__code__.co_filename)
+    ]
 
 
 def give_gates(functions: list[weakref.ref[FunctionType]], seconds: float = inf) -> None:

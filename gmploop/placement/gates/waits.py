@@ -34,6 +34,7 @@ CLIENTS = (
     "starlette.websockets", "websockets",
 )  # fmt: skip
 """Modules whose awaitables wait for the network."""
+_ADAPTERS = "gmploop.integrations.pools"  # It wraps some of their methods.
 _RETURN_FUTURES = ("motor", "tornado.httpclient")
 """The same, for those whose methods return a plain future."""
 _STREAMS = (
@@ -127,7 +128,7 @@ def _wait_in(module: object) -> int:
     """The sort of wait that a module's awaitables are, or 0."""
     if _belongs(module, _STREAMS):
         return Wait.MESSAGE
-    return Wait.REQUEST if _belongs(module, CLIENTS) else 0
+    return Wait.REQUEST if _belongs(module, CLIENTS) or module == _ADAPTERS else 0
 
 
 def _round() -> int:
