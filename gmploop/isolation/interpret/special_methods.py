@@ -133,7 +133,7 @@ def _run_methods(analysis: Analysis, atom: Atom, cls: type, how: Look, others: V
             continue
         key = "special", atom, name
         given, result = analysis.cells(key, 2)
-        if name not in _WITHOUT_OPERAND:
+        if name not in _WITHOUT_OPERAND and how is not Look.TEXT:  # A format has only scalar keys.
             analysis.store(given, others)
         if key not in analysis.returned and not _is_view(cls, name):
             analysis.returned[key] = NOTHING

@@ -5,7 +5,7 @@ import contextvars
 import pytest
 
 from gmploop.isolation import Level
-from isolation.programs import cases, judge, judge_text, load
+from isolation.programs import cases, judge, judge_handler, judge_text, load
 from support.services import require_library
 
 redis = require_library("redis")
@@ -163,3 +163,34 @@ def test_a_later_change_voids_the_verdict(change, monkeypatch):
     assert verdict.level is Level.READING
     change(program.client, monkeypatch)
     assert not verdict.holds()
+
+
+def test_sessions_that_a_middleware_keeps_in_redis():
+    """The storage is shared, and lies beside the session in the request and in a message."""
+    program = load(
+        HEAD
+        + """
+class Session(collections.abc.MutableMapping):
+    def __init__(self, data): self.data = data
+    def __getitem__(self, key): return self.data[key]
+    def __setitem__(self, key, value): self.data[key] = value
+    def __delitem__(self, key): del self.data[key]
+    def __iter__(self): return iter(self.data)
+    def __len__(self): return len(self.data)
+class Storage:
+    async def load(self): return Session(json.loads(await client.get("session")))
+storage = Storage()
+@web.middleware
+async def sessions(request, handler):
+    request["storage"], request["session"] = storage, await storage.load()
+    try:
+        return await handler(request)
+    except web.HTTPException as error:
+        return error
+app = web.Application(middlewares=[sessions])
+---
+return web.Response(text="{!r} has {!r}".format(storage, request.get("session")))
+"""
+    )
+    verdict = judge_handler(program)
+    assert verdict.level is Level.READING, verdict.reason

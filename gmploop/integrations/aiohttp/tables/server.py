@@ -19,7 +19,15 @@ from gmploop.isolation.domain.values import (
     only,
 )
 from gmploop.isolation.facts import classes, plain
-from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, patches
+from gmploop.isolation.interpret import (
+    attributes,
+    calls,
+    live,
+    lookup,
+    operations,
+    patches,
+    special_methods,
+)
 from gmploop.isolation.libraries.asyncio import CURRENT_TASK, LOOP, WAITS
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.libraries.standard import BUFFER, dumped
@@ -89,8 +97,11 @@ def _mapping(value: Result, **settings: Any) -> dict[str, Rule]:
         value(call) if call.arguments.get(1) else any_value(call)
         return SCALAR
 
+    def compare_key(call: Call) -> None:
+        special_methods.look(call.analysis, call.arguments.get(1, "key"), Look.COMPARE)
+
     def rule(returns: Result) -> Rule:
-        return hook(returns, looks=Look.COMPARE, tiny=True, **settings)
+        return hook(returns, tiny=True, **settings).after(compare_key)
 
     return {
         "__getitem__": rule(value),
