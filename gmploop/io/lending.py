@@ -30,7 +30,7 @@ class Shelf:
     earlier poll has found.
     """
 
-    __slots__ = ("_fd", "_home", "_is_used", "_lock", "_watch", "poller")
+    __slots__ = ("_fd", "_home", "_lock", "_watch", "is_used", "poller")
     permit = None
 
     def __init__(self, home: G, fd: int) -> None:
@@ -38,14 +38,14 @@ class Shelf:
         self._fd = fd
         self._lock = threading.RLock()
         # These three are written under _lock. Without `_watch`, any watch is home's.
-        self._is_used = False
+        self.is_used = False
         self._watch: Watch | None = None
         self.poller = home.poller()
 
     def put(self, g: G, ready: Ready) -> None:
         """For the G that has the descriptor, in a step with these handles left."""
         with self._lock:
-            self._is_used = True
+            self.is_used = True
             self.poller = poller = g.poller()
             if g is self._home:
                 return
@@ -63,9 +63,9 @@ class Shelf:
     def take(self, g: G) -> bool:
         """For the G that is to have the descriptor. False if the shelf is empty."""
         with self._lock:
-            if not self._is_used:
+            if not self.is_used:
                 return False
-            watch, self._watch, self._is_used = self._watch, None, False
+            watch, self._watch, self.is_used = self._watch, None, False
             if watch is None:
                 if g is not self._home:
                     move(self._fd, self._home, g)

@@ -73,20 +73,6 @@ class TlsProtocol(_stock.SSLProtocol):  # type: ignore[misc]
         finally:
             del error  # Its traceback may lead to this frame.
 
-    # An idle connection of a pool is taken before anything is scheduled for it.
-
-    def _start_shutdown(self) -> None:
-        self._take()
-        super()._start_shutdown()
-
-    def _abort(self, *error: BaseException | None) -> None:
-        self._take()
-        super()._abort(*error)
-
-    def _take(self) -> None:
-        if type(self._transport) is SocketTransport and self._state is _OPEN:
-            self._transport.take()
-
     def _resume_reading(self) -> None:
         if self._app_reading_paused:
             self._app_reading_paused = False

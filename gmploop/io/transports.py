@@ -77,6 +77,8 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             self._fatal_error(error, "Fatal error: protocol.data_received() call failed.")
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
+        if self._shelf is not None and self._shelf.is_used and self._here.m is not None:
+            self.take()  # A reader is saying goodbye to an idle connection, as TLS does.
         if self._outbox is not None:
             self._catch_up()
         if (

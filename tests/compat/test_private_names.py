@@ -37,8 +37,7 @@ OVERRIDDEN = {
     "_start_serving _stop_serving _stopping _write_to_self _closed _default_executor",
     SocketTransport: "_force_close _make_empty_waiter _read_ready",
     DatagramTransport: "_read_ready",
-    TlsProtocol: "_on_handshake_complete _write_appdata _abort _start_shutdown _resume_reading"
-    " _app_reading_paused",
+    TlsProtocol: "_on_handshake_complete _write_appdata _resume_reading _app_reading_paused",
     handles.Handle: "_source_traceback _repr _cancelled _callback _args",
     handles.TimerHandle: "_cancelled _callback _args",
     connection.RequestHandler: "_handle_request _keepalive_handle",

@@ -51,7 +51,7 @@ async def _connect(
 def _release(
     release: Callable[..., None],
     connector: Any,
-    key: object,
+    key: Any,
     protocol: Any,
     *,
     is_late: bool = False,
@@ -62,9 +62,12 @@ def _release(
     if not pools.is_free(protocol.transport, is_in_use=is_parsing):
         pools.when_free(protocol.transport, partial(connector._release, key, protocol, **options))
         return
-    if connector._waiters and not is_late:
+    if not is_late and (connector._waiters or key.proxy):
         again = partial(connector._release, key, protocol, is_late=True, **options)
-        if pools.after_the_batch(connector, again):
+        if connector._waiters and pools.after_the_batch(connector, again):
+            return
+        if key.proxy and key.is_ssl and not connector._loop.is_closed():
+            connector._loop.call_soon(again)  # asyncio's own TLS may be about to resume reading.
             return
     timer = connector._cleanup_handle
     release(connector, key, protocol, **options)

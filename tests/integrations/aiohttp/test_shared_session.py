@@ -193,6 +193,16 @@ async def test_the_keep_alive_timeout_closes_connections_that_workers_left(eithe
             task.cancel()
 
 
+@pytest.mark.gmploop_only
+async def test_a_worker_closes_the_expired_connection_that_it_finds(either):
+    async with session_for(either, keepalive_timeout=3600) as session:
+        for _ in range(3):
+            assert await asyncio.create_task(fetch_away(session, "/echo/")) == (away(), "/echo/")
+            session.connector._keepalive_timeout = 0
+        await until(lambda: len(either.open) == 1)
+        assert len(either.accepted) == 3
+
+
 async def until_closed(session):
     began = place()
     try:
