@@ -113,19 +113,57 @@ async def test_tasks_that_start_together_are_served_in_the_order_of_their_making
         assert server.paths == paths
 
 
-async def test_a_task_that_waited_before_the_session_was_shared_wakes_at_home(server):
-    async def wait_at_home(path):
-        asyncio.all_tasks()
-        await fetch(session, path)
-        return place()
+class NotingThreads:
+    """Awaits a coroutine, and gives the places of all its steps."""
 
+    def __init__(self, coroutine):
+        self.coroutine = coroutine
+
+    def __await__(self):
+        places = set()
+        for yielded in self.coroutine.__await__():
+            yield yielded
+            places.add(place())
+        return places
+
+
+async def wait_at_home(session, path):
+    return await NotingThreads(fetch(session, path))
+
+
+async def test_a_task_at_home_that_a_worker_wakes_goes_on_at_home(server):
     async with session_for(server, limit=1) as session:
-        early = [asyncio.create_task(wait_at_home(path)) for path in ("/held/0", "/echo/1")]
+        first = asyncio.create_task(fetch_away(session, "/held/0"))
+        await until(lambda: server.paths)
+        second = asyncio.create_task(wait_at_home(session, "/echo/1"))
+        await until(lambda: session.connector._waiters)
+        server.gate.set()
+        assert await asyncio.gather(first, second) == [(away(), "/held/0"), {"home"}]
+
+
+async def repeat(session, count):
+    for _ in range(count):
+        await fetch(session, "/echo/")
+
+
+@known_only
+@pytest.mark.gmploop_only
+async def test_home_has_no_part_in_a_workers_requests(server):
+    async with session_for(server) as session:
+        await asyncio.create_task(repeat(session, 1))
+        rounds = gmploop.stats().home.rounds
+        await asyncio.create_task(repeat(session, 200))
+        assert gmploop.stats().home.rounds - rounds < 150
+
+
+async def test_a_task_that_waited_before_the_session_was_shared_wakes_at_home(server):
+    async with session_for(server, limit=1) as session:
+        early = [asyncio.create_task(wait_at_home(session, p)) for p in ("/held/0", "/echo/1")]
         await until(lambda: server.paths)
         late = [asyncio.create_task(fetch_away(session, "/echo/2")) for _ in range(3)]
         await asyncio.sleep(0.01)
         server.gate.set()
-        assert await asyncio.gather(*early) == ["home", "home"]
+        assert await asyncio.gather(*early) == [{"home"}, {"home"}]
         assert [text for _, text in await asyncio.gather(*late)] == ["/echo/2"] * 3
         assert await asyncio.create_task(fetch_away(session, "/echo/3")) == (away(), "/echo/3")
 
@@ -161,7 +199,7 @@ async def test_timeouts_and_cancellations_at_any_moment_lose_no_connection(serve
 async def test_a_waiter_that_is_cancelled_as_it_is_woken_passes_its_turn_on(server):
     async with session_for(server, limit=1) as session, asyncio.timeout(10):
         await asyncio.create_task(fetch_away(session, "/echo/0"))
-        held = await session.get("/large/1")
+        held = await session.get("/large/" + "x" * 100)
         first, second = (asyncio.create_task(browse_at_home(session, n, 1)) for n in "ab")
         await asyncio.sleep(0.01)
         held.close()
