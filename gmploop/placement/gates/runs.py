@@ -40,6 +40,7 @@ class Run:
         self._keeps_gates = False
         self.rest = 0  # Passes until it is looked at again. Below zero during such a pass.
         self.heavy_seconds = 0.0  # Of the passes that were timed.
+        self._was_light = False  # In the last of those.
         self._departures = Departures(self)
         self._seconds: list[float] = []  # Of each statement, in the last pass that was timed.
         self._position, self._since = 0, 0.0
@@ -144,9 +145,11 @@ class Run:
         decision, here.timed = here.decision, None
         self._note_time(self.statements.end)
         if decision is None or not decision.is_heavy(seconds := sum(self._seconds)):
-            self.heavy_seconds /= 2
+            self.heavy_seconds, self._was_light = self.heavy_seconds / 2, True
             with _switching:
                 self.rest, self.is_used = _TIME_EVERY, self._keeps_gates
+        elif self._was_light and seconds < FREEZE:  # The thread may only have lost its core.
+            self._was_light = False
         else:
             self.heavy_seconds += seconds
             here.last_heavy = max(here.last_heavy, self._since)

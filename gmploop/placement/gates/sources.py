@@ -120,7 +120,7 @@ def functions_in(file: str | None = None) -> list[weakref.ref[FunctionType]]:
 
 
 def functions_of(handler: object) -> list[FunctionType]:
-    """List a view's methods, or a callable's function, and the coroutine functions that they name."""
+    """List a view's methods or a callable's function, and the coroutines that those name."""
     found: list[FunctionType] = []
     pending = [handler]
     for each in pending:
