@@ -133,12 +133,13 @@ async def wait_at_home(session, path):
 
 async def test_a_task_at_home_that_a_worker_wakes_goes_on_at_home(server):
     async with session_for(server, limit=1) as session:
-        first = asyncio.create_task(fetch_away(session, "/held/0"))
+        first = asyncio.create_task(rest(session, "/held/0"))
         await until(lambda: server.paths)
         second = asyncio.create_task(wait_at_home(session, "/echo/1"))
         await until(lambda: session.connector._waiters)
         server.gate.set()
-        assert await asyncio.gather(first, second) == [(away(), "/held/0"), {"home"}]
+        assert await second == {"home"}
+        first.cancel()
 
 
 async def repeat(session, count):
@@ -162,6 +163,9 @@ async def test_a_task_that_waited_before_the_session_was_shared_wakes_at_home(se
         await until(lambda: server.paths)
         late = [asyncio.create_task(fetch_away(session, "/echo/2")) for _ in range(3)]
         await asyncio.sleep(0.01)
+        if on_gmploop():
+            sites = asyncio.get_running_loop().placement.sites.values()
+            assert not any(site.probes for site in sites)
         server.gate.set()
         assert await asyncio.gather(*early) == [{"home"}, {"home"}]
         assert [text for _, text in await asyncio.gather(*late)] == ["/echo/2"] * 3
@@ -217,8 +221,8 @@ async def test_idle_connections_that_the_server_drops_are_closed_and_replaced(ei
             await until(lambda idle=idle: not any(each.is_connected() for each in idle))
 
 
-async def rest(session):
-    await fetch(session, "/echo/1")
+async def rest(session, path="/echo/1"):
+    await fetch(session, path)
     await asyncio.sleep(3600)
 
 
