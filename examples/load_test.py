@@ -35,18 +35,22 @@ async def user(session: aiohttp.ClientSession, url: str, deadline: float) -> Non
             errors[f"status {response.status}"] += 1
 
 
+async def show_progress(started: float) -> None:
+    while True:
+        await asyncio.sleep(REPORT_SECONDS)
+        counts = f"{len(latencies)} requests  {errors.total()} errors"
+        print(f"{time.monotonic() - started:5.1f} s  {counts}", end="\r", file=sys.stderr)
+
+
 async def main(url: str, users: int, seconds: float) -> int:
     connector = aiohttp.TCPConnector(limit=users)
     timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
     async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
         started = time.monotonic()
-        crowd = asyncio.gather(*(user(session, url, started + seconds) for _ in range(users)))
-        while not crowd.done():
-            await asyncio.wait([crowd], timeout=REPORT_SECONDS)
-            elapsed = time.monotonic() - started
-            progress = f"{elapsed:5.1f} s  {len(latencies)} requests  {errors.total()} errors"
-            print(progress, end="\r", file=sys.stderr, flush=True)
-        await crowd
+        progress = asyncio.create_task(show_progress(started))
+        await asyncio.gather(*(user(session, url, started + seconds) for _ in range(users)))
+        elapsed = time.monotonic() - started
+        progress.cancel()
     print(file=sys.stderr)
 
     rate = len(latencies) / elapsed
