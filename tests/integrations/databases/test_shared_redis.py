@@ -157,10 +157,9 @@ async def test_timeouts_and_cancellations_at_any_moment_leave_the_pool_whole(red
         while not work.done():
             victims = [asyncio.create_task(echo(client, name, 99)) for name in "abc"]
             await asyncio.sleep(random.random() * 0.004)
-            for victim in victims:
-                victim.cancel()
-            await asyncio.wait(victims)
-            assert all(victim.cancelled() for victim in victims)
+            victims = [victim for victim in victims if victim.cancel()]
+            await asyncio.gather(*victims, return_exceptions=True)
+            assert all(victim.cancelled() for victim in victims), victims
         await work
         used = await on_workers(echo, [(client, name, 3) for name in range(8)])
         assert len(set().union(*used)) <= 4
@@ -212,7 +211,7 @@ async def test_a_server_that_restarts(tmp_path):
 
 async def test_tls(redis_url):
     async with relay_to(redis_url, ssl=tls_contexts()[0]) as (port, clients):
-        url = f"rediss://{services.HOST}:{port}?ssl_cert_reqs=none"
+        url = f"rediss://{services.HOST}:{port}?ssl_cert_reqs=none&ssl_check_hostname=no"
         async with client_of(url, 2) as client:
             await on_workers(
                 echo, [(client, name, 5) for name in range(5)], beside=[(client, 5, 5)]
