@@ -327,6 +327,14 @@ await reader.readline()
 seat = (seats.index(0), heavy(30_000))[0]
 seats[seat] = 1
 log.append(seat + 1)
+## a logger's level
+import logging
+logger = logging.Logger("counting")
+---
+await reader.readline()
+level = (logger.getEffectiveLevel(), heavy(30_000))[0]
+logger.setLevel(level + 1)
+log.append(level + 1)
 ## the order of a dictionary
 import collections
 backends = collections.OrderedDict.fromkeys(range(1, 99))

@@ -182,7 +182,7 @@ def warn_through(analysis: Analysis) -> None:
 
 
 def _level(call: Call) -> Value:
-    logging_setup.read(call.analysis)
+    logging_setup.read_level(call.analysis)
     return SCALAR
 
 

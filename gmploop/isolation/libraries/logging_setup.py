@@ -76,6 +76,13 @@ def read(analysis: Analysis) -> None:
         _read_from(analysis, settings.running_packages(analysis))
 
 
+def read_level(analysis: Analysis) -> None:
+    """The code asks for a level. It can compute with the answer, so any change counts."""
+    read(analysis)
+    for code in settings.naming(analysis, "setLevel")[:1]:
+        settings.note_change(analysis, "a logger's level", code)
+
+
 @once()
 def _read_from(analysis: Analysis, packages: frozenset[Hashable]) -> None:
     if (code := _undoes_logging(analysis)) is not None:
