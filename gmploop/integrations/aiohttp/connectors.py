@@ -14,8 +14,6 @@ from gmploop.integrations import pools
 
 CONNECTORS = pools.Adapter()
 CONNECTORS.lock(BaseConnector, "_cleanup")
-CONNECTORS.lock(BaseConnector, "_close", recalls=True)
-CONNECTORS.lock(TCPConnector, "_close", recalls=True)
 CONNECTORS.lock(TCPConnector, "_resolve_host_with_throttle clear_dns_cache")
 
 JARS = pools.Adapter()
@@ -74,6 +72,14 @@ def _release(
     if timer is None:
         connector._cleanup_handle = pools.keep(connector, connector._cleanup_handle)
     _put_back(protocol)
+
+
+@CONNECTORS.around(BaseConnector, "_close")
+@CONNECTORS.around(TCPConnector, "_close")
+def _close(close: Callable[..., Any], connector: Any, **options: Any) -> Any:
+    if connector._acquired or getattr(connector, "_resolve_host_tasks", None):
+        pools.recall()  # Not otherwise, since a task that comes home stays there.
+    return close(connector, **options)
 
 
 class _NoProtocol:

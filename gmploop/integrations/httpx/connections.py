@@ -24,7 +24,6 @@ _QUESTIONS = "is_available", "is_idle", "has_expired"  # Of a lent connection, e
 
 POOLS = pools.Adapter()
 POOLS.await_calls(_Pool.handle_async_request)
-POOLS.lock(_Pool, "aclose", recalls=True)
 
 
 def _pool_of(request: object) -> object:
@@ -87,6 +86,13 @@ async def _wait(wait: Function, request: Any, **options: Any) -> Any:
     connection = await wait(request, **options)
     pools.take(_transport_of(connection))
     return connection
+
+
+@POOLS.around(_Pool, "aclose")
+async def _close(close: Function, pool: Any) -> None:
+    if pool._requests:
+        pools.recall()  # Not otherwise, since a task that comes home stays there.
+    await close(pool)
 
 
 # Each new connection sets its context's protocols, which frees what another may be copying.

@@ -264,6 +264,21 @@ async def test_closing_under_load_ends_every_task_and_connection(either):
         await until(lambda: not either.open)
 
 
+async def pause_and_fetch(session):
+    await fetch(session, "/held/")
+    return await fetch_away(session, "/echo/")
+
+
+async def test_closing_an_idle_session_leaves_the_users_of_another_where_they_are(server):
+    async with session_for(server) as session:
+        user = asyncio.create_task(pause_and_fetch(session))
+        async with session_for(server) as other:
+            await asyncio.create_task(fetch_away(other, "/echo/"))
+        await until(lambda: len(server.paths) == 2)
+        server.gate.set()
+        assert await user == (away(), "/echo/")
+
+
 async def test_cookies_from_every_thread_reach_the_one_jar(server):
     async with session_for(server, aiohttp.CookieJar(unsafe=True)) as session:
         logins = [fetch_away(session, f"/login/user{number}") for number in range(20)]
