@@ -27,6 +27,12 @@ def _no_cost_rule():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_earlier_verdicts(monkeypatch):
+    """A function that meets a new client every time is soon left at home."""
+    monkeypatch.setattr("gmploop.isolation.tasks._tasks", {})
+
+
 @pytest.fixture
 def server():
     with backend() as server:
