@@ -271,10 +271,17 @@ def make_slice(analysis: Analysis, bounds: Value) -> Value:
     return SLICE if bounds <= analysis.scalars else SLICE | analysis.container(bounds, "bounds")
 
 
+def _is_mere_key(atom: Atom) -> bool:
+    """Whether it has nothing but its identity, as aiohttp's `AppKey`, and so is like a scalar."""
+    kind = lookup.kind_of(atom) if type(atom) is Constant else None
+    return kind is not None and kind.name_as_key is not repr
+
+
 def _use_as_key(analysis: Analysis, key: Value) -> None:
     if not key <= analysis.scalars:
         special_methods.look(analysis, key, Look.COMPARE)
-        analysis.store(analysis.error.items, key - analysis.scalars)  # KeyError carries it.
+        carried = frozenset(atom for atom in key - analysis.scalars if not _is_mere_key(atom))
+        analysis.store(analysis.error.items, carried)  # By a KeyError.
 
 
 def get_stored_item(analysis: Analysis, atom: Atom, key: Value) -> Value:

@@ -194,3 +194,18 @@ return web.Response(text="{!r} has {!r}".format(storage, request.get("session"))
     )
     verdict = judge_handler(program)
     assert verdict.level is Level.READING, verdict.reason
+
+
+def test_an_apps_key_is_not_taken_for_part_of_a_caught_response():
+    source = """
+CACHE, app = web.AppKey("cache"), web.Application()
+app[CACHE] = client
+---
+session = json.loads(await request.app[CACHE].get("session"))
+try:
+    raise web.HTTPFound("/")
+except web.HTTPException as response:
+    return web.json_response(session, headers=dict(response.headers))
+"""
+    verdict = judge_handler(load(HEAD + source))
+    assert verdict.level is Level.READING, verdict.reason
