@@ -3,6 +3,7 @@
 Between two waits, it holds the lock from its first use of a written place to its last. So its step
 is as atomic as on asyncio, and what comes before and after runs in parallel. The lock is taken
 before each use, and released at the first instruction from which none can follow without a wait.
+A reading of the clock that leads to a use counts as one, or stored times could run backwards.
 """
 
 from __future__ import annotations
@@ -210,6 +211,7 @@ class _Flow:
             instruction = self._instructions.get(node)
             return node not in needed and bool(instruction and instruction.name in _RECOGNISABLE)
 
+        uses |= needed.intersection(self._nodes_at(self._clock_reads()))
         starts = needed if self._has_generators else uses
         held = _closure(starts, lambda node: () if ends(node) else self._next.get(node, ()))
         modes = dict.fromkeys(filter(ends, held), written.FREE)
@@ -226,6 +228,17 @@ class _Flow:
             may_linger=self._has_generators,
             starts_locked=any((code, 0, 0) in needed for code in entered),
         )
+
+    def _clock_reads(self) -> set[Site]:
+        """A call counts if the clock is read somewhere inside that the flow does not enter."""
+        direct = self._analysis.accesses.clock_reads
+        readers = blocking.with_callers(self._noted, {site[0] for site in direct if site})
+        return direct | {
+            (code, offset)
+            for code in self._codes
+            for offset, each in self._noted.get(code, {}).items()
+            if not readers.isdisjoint(each.callees - (self._codes - each.repeated))
+        }
 
     def _is_a_wait(self, node: Node) -> bool:
         name = self._instructions[node].name

@@ -30,6 +30,7 @@ class Accesses:
     def __init__(self) -> None:
         self.reads: dict[Site, set[Read]] = defaultdict(set)
         self.writes: dict[Site, set[Place]] = defaultdict(set)
+        self.clock_reads: set[Site] = set()
         self.makers: set[Site] = set()
         """Those that make an object. It may be a view or an iterator, which reads later."""
         self.stand_ins: dict[Own, tuple[Shared, Reason]] = {}
@@ -57,6 +58,9 @@ class Accesses:
         if self.handlers:
             depth = sum(id(frame.function.live) in self.handlers for frame in analysis.frames)
             self.by_handler[depth].update(used)
+
+    def note_clock(self, analysis: Analysis) -> None:
+        self.clock_reads.add(_site(analysis))
 
     def note_new_object(self, analysis: Analysis) -> None:
         if not self._is_eager:
