@@ -255,16 +255,22 @@ async def until_closed(session):
     began = place()
     try:
         while True:
-            await fetch(session, "/echo/1")
+            async with session.post("/echo/1") as response:  # A GET would connect again.
+                await response.read()
     except (RuntimeError, aiohttp.ClientError):
         return began
+
+
+def is_connecting(session):
+    """aiohttp does not wait for a connection that is made after it has closed."""
+    return any(each.transport is None for each in session.connector._acquired)
 
 
 async def test_closing_under_load_ends_every_task_and_connection(either):
     async with asyncio.timeout(10):
         async with session_for(either) as session:
             tasks = [asyncio.create_task(until_closed(session)) for _ in range(8)]
-            await until(lambda: len(either.paths) > 30)
+            await until(lambda: len(either.paths) > 30 and not is_connecting(session))
         await asyncio.wait(tasks)
         assert {task.result() for task in tasks} == {away()}
         await until(lambda: not either.open)
