@@ -11,8 +11,7 @@ from gmploop.placement.gates import waits
 
 SERVER = """
 class Stats:
-    busy = most = 0
-    delay = 0.004
+    busy = 0
 stats, counts, cache, hits = Stats(), {"all": 0}, {}, 0
 def nap(seconds=0.004):
     time.sleep(seconds)
@@ -21,6 +20,8 @@ def maybe_nap(seconds):
     if seconds:
         time.sleep(seconds)
     return heavy(30_000)
+def size():
+    return len(cache)
 def ask():
     with socket.socket() as client:
         client.connect_ex(("127.0.0.1", 0))
@@ -51,8 +52,7 @@ def serve(tmp_path, body):
     "body",
     [
         "hits += 1; place = nap(); counts['all'] += 1; log.append(place)",
-        "hits += 1; place = nap(stats.delay); stats.most = hits; log.append(place)",
-        "stats.busy += 1; cache[number] = nap(); stats.busy -= 1; log.append(cache[number])",
+        "stats.busy += 1; log.append(nap()); stats.busy -= 1",
         "place = nap(); hits += 1; log.append(place); return {'hits': hits}",
     ],
 )
@@ -70,8 +70,10 @@ def test_the_call_leaves(tmp_path, body):
         "hits += 1; place = nap(); log.append(place); __import__('sqlite3')",
         "seen = hits; place = nap(); hits = seen + 1; log.append(place)",
         "if counts['all'] < 0: return; place = nap(); counts['all'] += 1; log.append(place)",
+        "seen = size(); place = nap(); cache[seen] = 1; log.append(place)",
+        "hits += 1; place = nap(); log.append(place); return hits",
     ],
-    ids=["after", "before", "await", "perhaps", "unknown", "counter", "check"],
+    ids=["after", "before", "await", "perhaps", "unknown", "counter", "check", "helper", "ticket"],
 )
 def test_the_step_stays_whole(tmp_path, body):
     assert serve(tmp_path, body)["log"] == ["home"] * 4

@@ -104,14 +104,14 @@ class Departures:
         for plan in plans:
             is_last = ends_step and plan.stop == statements.end
             is_first = not plan.start and waits.is_fresh(frame, to_the_end=is_last)
-            if not (is_first or is_last or (blocks_once and plan.may_be_a_wait)):
+            if not (is_first or is_last or (blocks_once and self._may_cut(plan))):
                 decision.spans.setdefault(self._cost.name, (None, _BETWEEN))
                 continue
             if (verdict := self._judge_plan(decision, frame, plan, is_last=is_last)) is None:
                 return False
             if is_first and is_last and blocks_once and _reads(verdict):
                 # Home waits for a reader, so the call should rather leave without the reads.
-                if any(each.may_be_a_wait and each.start for each in self.plans):
+                if any(self._may_cut(each) and each.start for each in self.plans):
                     continue
                 if plan is not plans[-1]:
                     plans.append(plan)
@@ -163,7 +163,16 @@ class Departures:
         if step is None or not self._is_a_whole_step(frame):
             return False
         verdict = self._judge(decision, frame, step)
-        return verdict is not None and verdict.level.name != "HOME" and verdict.holds()
+        if verdict is None or verdict.level.name == "HOME" or not verdict.holds():
+            return False
+        if _reads(verdict) and (others := self.plans[0].reads):
+            verdict = self._judge(decision, frame, others)
+        here.only_updates = bool(verdict and verdict.level.name == "PRIVATE" and verdict.holds())
+        return True
+
+    def _may_cut(self, plan: Plan) -> bool:
+        """What a step reads on one side of the call, it may rely on on the other."""
+        return plan.may_be_a_wait and (here.only_updates or not plan.start)
 
     def _start_others(self, decision: Decision, code: CodeType) -> None:
         """Give workers the beginnings of this function's tasks that are about to start."""

@@ -25,6 +25,8 @@ class Plan(NamedTuple):
     """The same statements, if they can be run again. They must then change no existing object."""
     step: Span | None
     """All of a run that ends its function, but for its plain updates."""
+    reads: Span | None
+    """The same, without any look at what is updated."""
     may_be_a_wait: bool
     """Whether others may run meanwhile, if the span is that step's one blocking call."""
 
@@ -38,26 +40,25 @@ def make_plans(
     """
     end, heaviest = statements.end, seconds.index(max(seconds))
     heavy = [at for at, each in enumerate(seconds) if each >= sum(seconds) * _HEAVY_SHARE]
-    ranges, calls, step = [], [], None
+    ranges, calls, step, reads = [], [], None, None
     for at in [*heavy[::-1][:_MOST_ENDS], heaviest]:
         ranges += [(0, stop) for stop in _stops_for(statements, at)]
     if statements.ends_function:
-        starts = [2 * heaviest]
         if syntax.with_arguments_first(statements.body[heaviest]):  # Those may read shared data.
-            starts.append(2 * heaviest + 1)
             ranges.insert(0, (2 * heaviest + 1, end))
         ranges += [(2 * at, end) for at in (0, *heavy[:1], heaviest)]
-        if not updates.relies_on_a_read(statements, heaviest):
-            stops = _stops_for(statements, heaviest)
-            calls = [(start, stop) for start in starts for stop in stops if not start & stop & 1]
-        step = _span(statements, updates.without_updates(statements), code, namespace)
+        calls = [(2 * heaviest, stop) for stop in _stops_for(statements, heaviest)]
+        step, reads = (
+            _span(statements, updates.without_updates(statements, with_sizes=each), code, namespace)
+            for each in (True, False)
+        )
     plans = []
     for start, stop in dict.fromkeys([*ranges, *calls]):
         body = statements.between(start, stop)
         is_unseen = statements.seen_by_others.isdisjoint(syntax.bound_in(body))
         if is_unseen and (span := _span(statements, body, code, namespace)):
             again = span.repeatable() if not start and syntax.can_repeat(statements.body) else None
-            plans.append(Plan(start, stop, span, again, step, (start, stop) in calls))
+            plans.append(Plan(start, stop, span, again, step, reads, (start, stop) in calls))
     return sorted(plans, key=lambda each: not each.start % 2)
 
 

@@ -1,6 +1,7 @@
 """Finds the plain updates of shared data among a run's statements, such as `hits += 1`.
 
-Those do not block. So the rest of the run shows whether its step makes more than one blocking call.
+Those do not block. So the rest of the run shows whether its step makes more than one blocking call,
+and whether it reads anything that another task could change during that call.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import ast
 import copy
 from typing import Any
 
-from gmploop.placement.gates.statements import Statements, bound_in, own_nodes
+from gmploop.placement.gates.statements import Statements, bound_in
 
 _ADDING = frozenset({"add", "append", "appendleft", "discard", "extend", "remove", "update"})
 
@@ -26,8 +27,8 @@ def _updated_by(node: ast.AST) -> ast.expr | None:
 
 
 class _WithoutUpdates(ast.NodeTransformer):
-    def __init__(self, own: set[str]) -> None:
-        self._own = own
+    def __init__(self, own: set[str], with_sizes: bool) -> None:
+        self._own, self._with_sizes = own, with_sizes
 
     def visit(self, node: Any) -> Any:
         place, value = _updated_by(node), getattr(node, "value", None)
@@ -37,35 +38,25 @@ class _WithoutUpdates(ast.NodeTransformer):
             case _ if place is None or getattr(_root(place), "id", "") in self._own:
                 return self.generic_visit(node)
             case ast.Expr(ast.Call(args=operands)):
-                operands = [*operands, _size_of(place)]
+                operands = [*operands, *self._size_of(place)]
             case _:
                 (target,) = getattr(node, "targets", None) or [node.target]
                 is_item = isinstance(target, ast.Subscript)
                 operands = [value] if value else []
-                operands += [target.slice, _size_of(place)] if is_item else []
+                operands += [target.slice, *self._size_of(place)] if is_item else []
         evaluated = ast.copy_location(ast.Expr(ast.Tuple(operands, ast.Load())), node)
         return ast.fix_missing_locations(evaluated)
 
-
-def _size_of(container: Any) -> ast.expr:
-    """The analyser refuses this for a container that it does not know, such as a database."""
-    return ast.Call(ast.Name("len", ast.Load()), [container], [])
+    def _size_of(self, container: Any) -> list[ast.expr]:
+        """The analyser refuses this for a container that it does not know, such as a database."""
+        return [ast.Call(ast.Name("len", ast.Load()), [container], [])] if self._with_sizes else []
 
 
 def _root(node: ast.expr) -> ast.expr:
     return _root(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else node
 
 
-def without_updates(statements: Statements) -> list[ast.stmt]:
+def without_updates(statements: Statements, *, with_sizes: bool) -> list[ast.stmt]:
     """The run, with each update replaced by what it evaluates. Its own new objects keep theirs."""
     own = statements.variables.own.intersection(bound_in(statements.body))
-    return [_WithoutUpdates(own).visit(copy.deepcopy(each)) for each in statements.body]
-
-
-def relies_on_a_read(statements: Statements, index: int) -> bool:
-    """Say whether something is read up to this statement and updated from it on, as a cache is."""
-    before, after = statements.body[: index + 1], statements.body[index:]
-    blind = set(own_nodes(filter(None, map(_updated_by, own_nodes(before)))))
-    read = (each for each in own_nodes(before) if isinstance(each, ast.expr) and each not in blind)
-    updated = set(map(ast.unparse, filter(None, map(_updated_by, own_nodes(after)))))
-    return not (updated - statements.variables.own).isdisjoint(map(ast.unparse, read))
+    return [_WithoutUpdates(own, with_sizes).visit(copy.deepcopy(each)) for each in statements.body]

@@ -100,6 +100,7 @@ class _Here(threading.local):
         self.wait = Wait.REQUEST  # Which sort that was.
         self.results: list[int] = []  # The ids of what it gave, and of the parts taken from that.
         self.blocks_once = 0  # The id of a frame whose step makes at most one blocking call.
+        self.only_updates = False  # Whether that step reads no shared data.
         self.callee: object = None  # The module of the method that is about to be awaited.
         self.called_back: object = None  # The last step in which gated code returned to a library.
         self.releases: list[Any] = []  # The locks whose release has been postponed.
