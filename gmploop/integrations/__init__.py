@@ -10,8 +10,8 @@ the analyser, and is imported once the client has been. `pools` says how to shar
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Protocol
 
 from gmploop import registry
@@ -40,8 +40,9 @@ _ALL: tuple[Integration, ...] = (aiohttp,)
 
 for _each in _ALL:
     registry.tables.update(_each.TABLES)
-for _table in Path(__file__).parent.glob("*/table.py"):
-    registry.tables[_table.parent.name] = (f"{__name__}.{_table.parent.name}.table",)
+for _name in os.listdir(_folder := os.path.dirname(__file__)):
+    if os.path.exists(os.path.join(_folder, _name, "table.py")):
+        registry.tables[_name] = (f"{__name__}.{_name}.table",)
 
 
 def adopt(loop: TaskLoop, factory: Any) -> Service:

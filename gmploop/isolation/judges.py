@@ -175,7 +175,7 @@ def _judge(analysis: Analysis, run: Callable[[Analysis], None], one_context: boo
         reason, plan = next(filter(None, analysis.uses.values()), None), None
         if reason is None:
             escapes.mark_held(analysis)
-            plan = locking.plan(analysis)
+            plan = None if analysis.is_sketch else locking.plan(analysis)
         _guard_paths(analysis, one_context=one_context)
         if reason is None:
             return _verdict(analysis, plan)

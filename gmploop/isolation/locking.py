@@ -73,7 +73,8 @@ def plan(analysis: Analysis) -> Locking | None:
     hot = {each for each, found in reads.items() if not places.isdisjoint(found)}
     for each in hot:
         if type(each) is Path and each.is_entered() and not unreadable.isdisjoint(reads[each]):
-            analysis.refuse(each.name, f"reads {each.name}, to which workers add mutable objects")
+            why = f"reads {each.name}, to which workers add mutable objects"
+            analysis.refuse(each.name, why, "append numbers, strings or tuples instead")
     uses = {site for site, found in accesses.reads.items() if not hot.isdisjoint(found)}
     uses.update(accesses.writes)
     locking = _Flow(analysis, uses, places).plan() if uses else None

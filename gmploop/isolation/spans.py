@@ -121,8 +121,15 @@ class Span:
     ) -> None:
         self._function, self._code = function, code
         self.namespace, self._shared = namespace, shared
+        self._is_sketch = False
         self._names = function.co_varnames[: function.co_argcount]
         self._variants: dict[tuple[object, ...], Variants] = {}  # By the sorts of the values.
+
+    def as_a_sketch(self) -> Span:
+        """Its plain writes count as reads, so its verdict lets nothing run."""
+        span = Span(self._function, self._code, self.namespace, self._shared)
+        span._is_sketch = True
+        return span
 
     def repeatable(self) -> Span:
         return Span(self._function, self._code, self.namespace, None)
@@ -173,6 +180,7 @@ class Span:
         found: dict[str, Any] = {}
 
         def run(analysis: Analysis) -> None:
+            analysis.is_sketch = self._is_sketch
             self._run(sorts, values, analysis)
             if not analysis.unsettled:  # This is the last pass.
                 found.update(self._findings(analysis))

@@ -172,7 +172,10 @@ class Driver:
         if self.g.successor is not None:
             self._arrive()
         else:
-            self.g.end_in(self.parent, self._arrive)
+            g, scheduler = self.g, self.scheduler
+            g.end_in(self.parent, self._arrive)
+            if g.is_task and g.permit and g.permit.reads and not g.ordered:
+                scheduler.turns.ending.extend([g] if self.parent is scheduler.home else [])
             self.scheduler.cut_short()
 
     def _arrive(self) -> None:

@@ -9,6 +9,7 @@ Only home changes what a permit rests on. So a permit is checked once in each of
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,8 @@ class Turns(Barrier):
         self._opened = 0.0  # Home's: when it last opened the barrier to readers that waited.
         # The epoch in which a common check last passed. Guarded by dict's atomic operations.
         self._passed: dict[Callable[[], bool], int] = {}
+        # Tasks that have ended in the readers' turn. Guarded by deque's atomic operations.
+        self.ending: deque[G] = deque()
         self._account = _Account()  # Written under _lock.
 
     def are_worthwhile(self) -> bool:
@@ -126,6 +129,8 @@ class Turns(Barrier):
         if self.home_waits:
             self._scheduler.home.wait_until(self._readers_have_ended)
         self.home_has_it = True
+        while self.ending:  # Whoever sees what a task's last step wrote must find the task done.
+            self._scheduler.bring_home(self.ending.popleft())
 
     def _readers_have_begun(self) -> bool:
         left = self._opened + _LONGEST_TURN - monotonic()

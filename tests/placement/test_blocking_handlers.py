@@ -16,6 +16,11 @@ stats, counts, cache, hits = Stats(), {"all": 0}, {}, 0
 def nap(seconds=0.004):
     time.sleep(seconds)
     return heavy()
+class Remote(dict):
+    def __setitem__(self, key, value): ask()
+    value = property(None, lambda self, value: ask())
+remote = Remote()
+
 def maybe_nap(seconds):
     if seconds:
         time.sleep(seconds)
@@ -63,6 +68,8 @@ def test_the_call_leaves(tmp_path, body):
 @pytest.mark.parametrize(
     "body",
     [
+        "place = nap(); log.append(place); remote.value = 1",
+        "place = nap(); log.append(place); remote['key'] = 1",
         "ask(); hits += 1; place = nap(); log.append(place)",
         "hits += 1; place = nap(); log.append(place); ask()",
         "hits += 1; place = nap(); log.append(place); await asyncio.sleep(0)",
@@ -73,7 +80,19 @@ def test_the_call_leaves(tmp_path, body):
         "seen = size(); place = nap(); cache[seen] = 1; log.append(place)",
         "hits += 1; place = nap(); log.append(place); return hits",
     ],
-    ids=["after", "before", "await", "perhaps", "unknown", "counter", "check", "helper", "ticket"],
+    ids=[
+        "a setter that blocks",
+        "a store that blocks",
+        "after",
+        "before",
+        "await",
+        "perhaps",
+        "unknown",
+        "counter",
+        "check",
+        "helper",
+        "ticket",
+    ],
 )
 def test_the_step_stays_whole(tmp_path, body):
     assert serve(tmp_path, body)["log"] == ["home"] * 4

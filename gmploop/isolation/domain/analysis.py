@@ -117,6 +117,8 @@ class Analysis:
         """The first read of shared data, which is the reason for a verdict of READING."""
         self.writing: Reason | None = None
         """The first write."""
+        self.is_sketch = False
+        """Whether any plain write passes for a read, since the code will not run as judged."""
         self.accesses = Accesses()
         self.class_attributes: list[Source] = []
         """What fetches each of those that the code reads and some function assigns to."""

@@ -40,6 +40,9 @@ _PLAIN_FACTORIES = frozenset(map(id, (bool, float, int, str)))
 
 def note(analysis: Analysis, place: Place, name: str, why: str, fix: str = HAND_BACK) -> None:
     """The current instruction writes this place. The rest is the reason, if it must stay home."""
+    if analysis.is_sketch:
+        analysis.reads(name, why, fix)
+        return
     can_lock = runtime.runs_in_parallel() and probes.are_available()
     if not (can_lock and analysis.frames) or analysis.blocking.is_in_thread:
         analysis.refuse(name, why, fix)
@@ -71,7 +74,8 @@ def _are_scalars(analysis: Analysis, value: Value) -> bool:
 
 def replace(analysis: Analysis, place: Place, old: Value, new: Value, *reason: str) -> None:
     """Assign to a variable or an attribute."""
-    if not (_are_scalars(analysis, new) and escapes.is_immutable(analysis, old)):
+    is_plain = _are_scalars(analysis, new) and escapes.is_immutable(analysis, old)
+    if not (is_plain or analysis.is_sketch):
         analysis.refuse(*reason)
     note(analysis, place, *reason)
 
@@ -100,15 +104,22 @@ def stand_in(analysis: Analysis, atom: Shared, dropped: Value | None = None) -> 
     `dropped` is what the change may take out. By default, that is anything.
     """
     objects = of_type(atom.path.objects, atom.cls)
-    if atom.cls not in _CONTAINERS or len(objects) != 1:
+    if atom.cls not in _CONTAINERS or (len(objects) != 1 and not analysis.is_sketch):
         live.refuse_write(analysis, atom)
-    if dropped is None:
+    if analysis.is_sketch:
+        dropped = NOTHING
+    elif dropped is None:
         dropped = live.follow(analysis, atom, Step.KEYS)
         if classes.container_base(atom.cls) is dict:
             dropped |= live.follow(analysis, atom, Step.VALUES)
     if not escapes.is_immutable(analysis, dropped):
         live.refuse_write(analysis, atom)
-    note(analysis, id(objects[0]), atom.path.name, f"changes the shared {atom.path.name}")
+    note(
+        analysis,
+        id(objects[0] if objects else None),
+        atom.path.name,
+        f"changes the shared {atom.path.name}",
+    )
     with analysis.accesses.at_once():
         made = analysis.own(("stand-in", atom))
     analysis.accesses.stand_ins.setdefault(made, (atom, analysis.reason("", "", HAND_BACK)))

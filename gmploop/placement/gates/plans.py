@@ -24,9 +24,9 @@ class Plan(NamedTuple):
     repeatable: Span | None
     """The same statements, if they can be run again. They must then change no existing object."""
     step: Span | None
-    """All of a run that ends its function, but for its plain updates."""
+    """All of a run that ends its function. It shows how many blocking calls that makes."""
     reads: Span | None
-    """The same, without any look at what is updated."""
+    """The same, without its plain updates."""
     may_be_a_wait: bool
     """Whether others may run meanwhile, if the span is that step's one blocking call."""
 
@@ -49,9 +49,12 @@ def make_plans(
         ranges += [(2 * at, end) for at in (0, *heavy[:1], heaviest)]
         calls = [(2 * heaviest, stop) for stop in _stops_for(statements, heaviest)]
         step, reads = (
-            _span(statements, updates.without_updates(statements, with_sizes=each), code, namespace)
-            for each in (True, False)
+            _span(
+                statements, updates.without_updates(statements, only_variables=b), code, namespace
+            )
+            for b in (True, False)
         )
+        step = step and step.as_a_sketch()
     plans = []
     for start, stop in dict.fromkeys([*ranges, *calls]):
         body = statements.between(start, stop)

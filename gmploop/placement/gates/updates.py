@@ -27,8 +27,8 @@ def _updated_by(node: ast.AST) -> ast.expr | None:
 
 
 class _WithoutUpdates(ast.NodeTransformer):
-    def __init__(self, own: set[str], with_sizes: bool) -> None:
-        self._own, self._with_sizes = own, with_sizes
+    def __init__(self, own: set[str], only_variables: bool) -> None:
+        self._own, self._only_variables = own, only_variables
 
     def visit(self, node: Any) -> Any:
         place, value = _updated_by(node), getattr(node, "value", None)
@@ -37,26 +37,33 @@ class _WithoutUpdates(ast.NodeTransformer):
                 pass
             case _ if place is None or getattr(_root(place), "id", "") in self._own:
                 return self.generic_visit(node)
+            case _ if self._only_variables and not _assigns_a_variable(node):
+                return node
             case ast.Expr(ast.Call(args=operands)):
-                operands = [*operands, *self._size_of(place)]
+                pass
             case _:
                 (target,) = getattr(node, "targets", None) or [node.target]
                 is_item = isinstance(target, ast.Subscript)
                 operands = [value] if value else []
-                operands += [target.slice, *self._size_of(place)] if is_item else []
+                operands += [target.slice] if is_item else []
         evaluated = ast.copy_location(ast.Expr(ast.Tuple(operands, ast.Load())), node)
         return ast.fix_missing_locations(evaluated)
 
-    def _size_of(self, container: Any) -> list[ast.expr]:
-        """The analyser refuses this for a container that it does not know, such as a database."""
-        return [ast.Call(ast.Name("len", ast.Load()), [container], [])] if self._with_sizes else []
+
+def _assigns_a_variable(node: Any) -> bool:
+    targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
+    return isinstance(targets[0], ast.Name)
 
 
 def _root(node: ast.expr) -> ast.expr:
     return _root(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else node
 
 
-def without_updates(statements: Statements, *, with_sizes: bool) -> list[ast.stmt]:
-    """The run, with each update replaced by what it evaluates. Its own new objects keep theirs."""
+def without_updates(statements: Statements, *, only_variables: bool) -> list[ast.stmt]:
+    """The run, with each update replaced by what it evaluates. Its own new objects keep theirs.
+
+    Only the analyser can tell whether another update is plain: a setter may make a request.
+    """
     own = statements.variables.own.intersection(bound_in(statements.body))
-    return [_WithoutUpdates(own, with_sizes).visit(copy.deepcopy(each)) for each in statements.body]
+    remover = _WithoutUpdates(own, only_variables)
+    return [remover.visit(copy.deepcopy(each)) for each in statements.body]

@@ -176,6 +176,28 @@ async def test_tasks_write_in_order_until_they_wait_for_io():
     assert places["away"] > 100
 
 
+async def test_a_task_whose_last_write_can_be_seen_is_done():
+    saved = set()
+
+    async def fetch(number, port):
+        reader, writer = await asyncio.open_connection(HOST, port)
+        writer.write(b"GET /door HTTP/1.0\r\n\r\n")
+        await reader.read()
+        writer.close()
+        saved.add(slowly(number))
+        return place()
+
+    async def empty(request):
+        return web.Response()
+
+    async with serving(app_with(door=empty)) as port:
+        tasks = [asyncio.create_task(fetch(number, port)) for number in range(60)]
+        while len(saved) < len(tasks):
+            await asyncio.sleep(0)
+            assert {number for number, task in enumerate(tasks) if task.done()} == saved
+    assert "away" in await asyncio.gather(*tasks)
+
+
 async def test_a_route_that_holds_the_lock_throughout_goes_back_home(monkeypatch):
     monkeypatch.setattr(probed_lock, "_MOSTLY_LOCKED", 0.01)
     monkeypatch.setattr(probed_lock, "_REVIEW_AFTER", 0)
