@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum, auto
 from functools import partial
 from pathlib import PosixPath, PurePosixPath
 from types import CodeType, SimpleNamespace
 from typing import Any, Generic, NamedTuple
 
-from gmploop.compat import refcounts
+from gmploop.compat import refcounts, runtime
 from gmploop.isolation import catalogue, judges
 from gmploop.isolation.domain import written
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.guards import CHANGING, Source, always
 from gmploop.isolation.domain.shared import Path
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Cell, Closure, Own, Value
-from gmploop.isolation.facts import bytecode, classes, marks, plain, survey
+from gmploop.isolation.facts import bytecode, classes, graphs, marks, plain, survey
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.facts.graphs import Budget, TooLargeError
 from gmploop.isolation.interpret import escapes, interpreter, live, vouching
@@ -54,10 +54,14 @@ class SpanVerdict(Verdict):
     """It may block in something other than a file."""
     always_blocks: bool = False
     """It cannot end without such a call."""
+    reads_only_setup: bool = False
+    """No code that may still run changes the shared data that it reads."""
     what_it_reads: Callable[[], list[object] | None] | None = None
     """For a span that can be run again without showing: lists the shared data that it reads."""
     opens_files: tuple[Place, ...] = ()
     """The calls by which such a span opens files. It makes no other use of the file system."""
+    what_it_owns: Callable[[dict[str, Any]], list[object] | None] | None = None
+    """For a span without effects: lists what it could change, given its variables."""
 
 
 def _extended(verdict: Verdict, **more: Any) -> SpanVerdict:
@@ -78,9 +82,22 @@ class Data(Enum):
     UNSHARED = auto()
 
 
-def _sort(variables: dict[str, Any], name: str, *, is_shared: bool) -> tuple[Any, object]:
+@dataclass(frozen=True)
+class _Setting:
+    """What a library's decorator was given, such as the name of a template."""
+
+    identity: int
+    value: object = field(compare=False)
+
+
+def _sort(
+    variables: dict[str, Any], name: str, *, is_shared: bool, is_setting: bool
+) -> tuple[Any, object]:
     """Give what a verdict depends on, and the shared data whose paths it has to check."""
-    if (cls := type(variables.get(name, MISSING))) in catalogue.simple_scalars:
+    cls = type(variables.get(name, MISSING))
+    if is_setting and name in variables and (cls is str or catalogue.is_known_by_identity(cls)):
+        return _Setting(id(variables[name]), variables[name]), None
+    if cls in catalogue.simple_scalars:
         return (Data.IMMUTABLE, None) if name in variables else (None, None)
     if (request := catalogue.live_request(cls)) and request.is_stock(variables[name]):
         setting, state = request.parts(variables[name])
@@ -96,6 +113,8 @@ def _sort(variables: dict[str, Any], name: str, *, is_shared: bool) -> tuple[Any
 def _value(analysis: Analysis, index: int, name: str, sort: Any, data: object) -> Value:
     if sort is None or sort is Data.IMMUTABLE:
         return SCALAR if sort else NOTHING
+    if type(sort) is _Setting:
+        return live.constant(analysis, sort.value, name)
     if sort is Data.UNSHARED:
         return analysis.plain(tag=name)
     value = live.argument(analysis, index, data, name, fixed=True)
@@ -123,6 +142,7 @@ class Span:
         self.namespace, self._shared = namespace, shared
         self._is_sketch = False
         self._names = function.co_varnames[: function.co_argcount]
+        self._settings = () if runtime.is_applications(code.co_filename) else code.co_freevars
         self._variants: dict[tuple[object, ...], Variants] = {}  # By the sorts of the values.
 
     def as_a_sketch(self) -> Span:
@@ -149,7 +169,10 @@ class Span:
         """
         try:
             shared = self._names if self._shared is None else self._shared
-            found = [_sort(variables, name, is_shared=name in shared) for name in self._names]
+            found = [
+                _sort(variables, name, is_shared=name in shared, is_setting=name in self._settings)
+                for name in self._names
+            ]
             sorts, values = tuple(sort for sort, _ in found), [data for _, data in found]
             if (variants := self._variants.get(sorts)) is None:
                 if len(self._variants) >= _MOST_KINDS:
@@ -183,7 +206,7 @@ class Span:
             analysis.is_sketch = self._is_sketch
             self._run(sorts, values, analysis)
             if not analysis.unsettled:  # This is the last pass.
-                found.update(self._findings(analysis))
+                found.update(self._findings(analysis, sorts))
 
         def complete(known: Conclusion) -> Conclusion:
             verdict = known.verdict
@@ -195,12 +218,16 @@ class Span:
         with marks.ignored() if self._shared is None else nullcontext():
             return variants.judge(values, run, complete)
 
-    def _findings(self, analysis: Analysis) -> dict[str, Any]:
+    def _findings(self, analysis: Analysis, sorts: tuple[Any, ...]) -> dict[str, Any]:
         found: dict[str, Any] = {
             "is_visible": bool(analysis.visible_calls),  # Vouched-for code may start early.
             "makes_blocking_call": analysis.blocking.are_made(),
+            "reads_only_setup": analysis.reads_only_setup,
             "always_blocks": analysis.blocking.are_certain(analysis, self._function),
         }
+        if not _has_effects(analysis):
+            own = [n for n, sort in zip(self._names, sorts, strict=True) if sort is Data.UNSHARED]
+            found["what_it_owns"] = partial(_own_contents, own)
         if self._shared is None and analysis.reading:
             roots, places = _roots_if_repeatable(analysis), _openings(analysis)
             if roots is not None and places is not None:
@@ -258,10 +285,24 @@ def _openings(analysis: Analysis) -> tuple[Place, ...] | None:
     return tuple(places)
 
 
+def _has_effects(analysis: Analysis) -> bool:
+    is_seen = analysis.effects & ~_REPEATABLE or analysis.visible_calls or analysis.trusts
+    return bool(is_seen) or analysis.blocking.are_made()
+
+
+def _own_contents(names: list[str], variables: dict[str, Any]) -> list[object] | None:
+    found: list[object] = []
+    for name in names:
+        if (containers := plain.containers_in(variables[name], _LARGEST_VALUE)) is None:
+            return None
+        for each in containers:
+            found += each, *graphs.contents(type(each), [each], Budget())
+    return found
+
+
 def _roots_if_repeatable(analysis: Analysis) -> list[tuple[Path, Source]] | None:
     """Give the starts of all that the code reads, if it has no effect and reads nothing else."""
-    has_effects = analysis.effects & ~_REPEATABLE or analysis.visible_calls or analysis.trusts
-    if has_effects or analysis.blocking.are_made() or not analysis.reads_only_paths:
+    if _has_effects(analysis) or not analysis.reads_only_paths:
         return None
     if not all(_shows_its_state(cls) for path in analysis.paths() for cls in path.types):
         return None

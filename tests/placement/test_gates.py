@@ -610,6 +610,29 @@ def test_a_task_sees_what_an_earlier_one_writes(tmp_path):
     run_jobs(tmp_path, job)
 
 
+@pytest.mark.parametrize("size", ["number", "own[0]"])
+def test_a_task_does_not_fail_on_a_limit_that_an_earlier_one_lifts(tmp_path, size):
+    job = f"""
+        import sys
+        LIMIT = sys.get_int_max_str_digits()
+        async def job(number, own):
+            found = heavy(100_000), len(str(10 ** (LIMIT if {size} > 7 else 1)))
+            log.append(found[1])
+            SERVED.append(found[0])
+            sys.set_int_max_str_digits(0 if 7 <= number < 11 else LIMIT)
+    """
+    assert "away" in run_jobs(tmp_path, job)
+
+
+def test_a_task_that_fails_early_changes_its_own_list_once(tmp_path):
+    job = """
+        async def job(number, own):
+            found = own.append(heavy(100_000)) or ({}[len(own)] if number > 5 else own[-1])
+            SERVED.append(found)
+    """
+    assert "away" in run_jobs(tmp_path, job)
+
+
 def test_a_task_is_not_stuck_on_data_that_an_earlier_one_has_yet_to_write(tmp_path, monkeypatch):
     monkeypatch.setattr("gmploop.placement.gates.early._LEAST_PATIENCE", 0.01)
     job = """

@@ -286,3 +286,77 @@ def test_a_framework_is_a_line_of_data(tmp_path, library, source, nap):
         found = [[fetch(port, path) for _ in range(4)][-1] for path in ("/last", "/nap")]
     assert "away" in str(found[0])
     assert nap in str(found[1])
+
+
+TEMPLATES = """
+import aiohttp_jinja2, jinja2
+from aiohttp import web
+PAGE = "{{ place() }} {{ user }} {% for row in rows %}{{ row | lower }}{% endfor %}"
+seen = []
+
+@web.middleware
+async def counting(request, handler):
+    sessions["last"] = []
+    return await handler(request)
+
+async def user(request):
+    return {"user": "all"} if request.path == "/own" else {}
+
+@aiohttp_jinja2.template("page")
+async def own(request):
+    sessions[request.query["n"]] = []
+    return {"rows": [request.query["n"]]}
+
+@aiohttp_jinja2.template("page")
+async def shared(request):
+    seen[:] = [request.query["n"]]
+    return {"user": "all", "rows": seen}
+
+@aiohttp_jinja2.template("page")
+async def by_a_global(request):
+    BY_A_GLOBAL
+    return {"rows": [request.query["n"]]}
+
+app = web.Application(middlewares=[counting])
+app[web.AppKey("seen", list)] = seen
+environment = aiohttp_jinja2.setup(
+    app, loader=jinja2.DictLoader({"page": PAGE}), context_processors=[user]
+)
+environment.globals.update(place=heavy, user="all")
+ALIAS
+for handler in own, shared, by_a_global:
+    app.router.add_get(f"/{handler.__name__}", handler)
+async def main():
+    await (runner := web.AppRunner(app)).setup()
+    await web.TCPSite(runner, "127.0.0.1", PORT).start()
+    await asyncio.Future()
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("store", "places"),
+    [
+        ("pass", {"/shared": "home", "/own": "away"}),
+        ("environment.globals['user'] = 'all'", {"/by_a_global": "home"}),
+        ("NAMES['user'] = 'all'", {"/by_a_global": "home"}),
+    ],
+    ids=["context", "globals", "alias"],
+)
+def test_a_decorator_renders_away_unless_a_handler_may_change_what_it_reads(
+    tmp_path, store, places
+):
+    require_library("aiohttp_jinja2")
+    alias = "NAMES = environment.globals" if "NAMES" in store else ""
+    source = COMMON + TEMPLATES.replace("BY_A_GLOBAL", store).replace("ALIAS", alias)
+    port, script = free_port(), write(tmp_path, "app.py", source)
+    command = [sys.executable, "-m", "gmploop", "run", script, str(port)]
+    with (
+        server_process(command, port, cwd=tmp_path, env=environment(GMPLOOP_COST_RULE="off")),
+        concurrent.futures.ThreadPoolExecutor(3) as clients,
+    ):
+        for path, place in places.items():
+            paths = [f"{path}?n={number}" for number in range(24)]
+            pages = [page.split() for page in clients.map(fetch, [port] * 24, paths)]
+            assert [page[1:] for page in pages] == [["all", str(n)] for n in range(24)]
+            assert min(page[0] for page in pages) == place

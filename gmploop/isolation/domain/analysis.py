@@ -123,6 +123,8 @@ class Analysis:
         self.class_attributes: list[Source] = []
         """What fetches each of those that the code reads and some function assigns to."""
         self.reads_only_paths = True
+        self.reads_only_setup = True
+        self.setup: Value = NOTHING  # Shared mappings that stay as they are while others run.
         """Whether all the shared data that it reads is among those, on `paths` or in files."""
         self.file_uses: set[tuple[int, int, str]] = set()
         """Each call that reads the file system: the id of the code, the offset and the name."""
@@ -383,9 +385,17 @@ class Analysis:
     def reads(self, name: str, why: str = "", fix: str = "", *, by_path: bool = False) -> None:
         """Note a read of shared data: the verdict is READING at best."""
         self.reads_only_paths &= by_path
+        self.reads_only_setup = False
         if self.reading is None:
             fix = fix or "make it a constant: a tuple, frozenset or frozen dataclass, set once"
             self.reading = self.reason(name, why or f"reads the shared {name}", fix)
+
+    @contextmanager
+    def reading_setup(self, is_setup: bool = True) -> Iterator[None]:
+        """No other task changes what is read meanwhile."""
+        before = self.reads_only_setup
+        yield
+        self.reads_only_setup |= before and is_setup
 
     def needs_object(self, value: Value, what: str) -> None:
         """The current instruction does to a value what cannot be done to an immutable one.

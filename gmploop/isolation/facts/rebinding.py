@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import builtins
 import gc
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -80,13 +80,14 @@ def _naming(*names: str) -> Scope:
     return {each: codes for each in survey.applications() if (codes := each.naming(names))}
 
 
-def is_mentioned(*names: str) -> bool:
+def is_mentioned(*names: str, besides: Callable[[CodeType], bool] = lambda _: False) -> bool:
     """Whether any code that may still run for the application names such an attribute or global."""
     with survey.lock:
         return any(
             code.co_name != "<module>" or any(i.argument in names for i in _ahead(source, code))
             for source, codes in _naming(*names).items()
             for code in codes
+            if not besides(code)
         )
 
 

@@ -275,7 +275,8 @@ def follow(analysis: Analysis, atom: Shared, step: Step, key: Any = None) -> Val
             for each in value
         )
     if not path.fixed:
-        analysis.reads(atom.path.name, by_path=True)
+        with analysis.reading_setup(atom in analysis.setup and step is Step.KEY):
+            analysis.reads(atom.path.name, by_path=True)
         holders = [atom.path, path] if step in _TRANSITIVE_STEPS else [atom.path]
         analysis.accesses.note_reads(
             analysis, [(id(atom.cls), key)] if step is Step.ATTRIBUTE else holders

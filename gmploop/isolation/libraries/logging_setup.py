@@ -72,7 +72,7 @@ def _undoes_logging(analysis: Analysis) -> CodeType | None:
 
 def read(analysis: Analysis) -> None:
     """Note that the code depends on the levels, handlers and filters of loggers."""
-    if analysis.reading is None:
+    if analysis.reads_only_setup:  # Any other read has made the code a reader already.
         _read_from(analysis, settings.running_packages(analysis))
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import types
 from collections.abc import Callable, Generator
 from contextvars import Context
+from functools import partial
 from types import FrameType
+from typing import Any
 
 from gmploop.placement.gates import waits
 from gmploop.placement.gates.reads import Reads, StaleReadError
@@ -28,13 +31,18 @@ class Away:
         # Set for a span that reads shared data, if the rest of its step may write.
         self.reads: Reads | None = None
         self.on_stale_read: Callable[[], object] = bool
+        self._own: Reads | None = None
+
+    def repeat_on_failure(self, list_own: Callable[[dict[str, Any]], list[object] | None]) -> None:
+        """An earlier task may yet remove the cause, such as a limit of the interpreter."""
+        self._own = Reads(partial(list_own, self._held))
 
     def stops_at(self, position: int, frame: FrameType) -> bool:
         return position == self._stop and frame is self.frame
 
     def run(self, resume: Callable[[], object]) -> None:
-        if self.reads is not None:
-            self.context.run(self.reads.begin)
+        for each in filter(None, (self.reads, self._own)):
+            self.context.run(each.begin)
         here.away = self
         try:
             self.context.run(resume)
@@ -45,9 +53,11 @@ class Away:
     def back(self) -> Generator[None, None, None]:
         """Await this on the worker. It returns at home."""
         on_return, variables = self.on_return, self._held
+        has_failed = isinstance(sys.exception(), Exception)
         try:
             yield
             is_stale = self.reads is not None and self.reads.are_stale()
+            is_stale |= has_failed and self._own is not None and not self._own.are_stale()
         finally:
             self.end()
         if is_stale:
@@ -61,6 +71,6 @@ class Away:
 
     def end(self) -> None:
         self.permit.holds = bool  # It gives False, and lets go of what the check held.
-        del self.frame, self._held, self.on_return, self.reads
+        del self.frame, self._held, self.on_return, self.reads, self._own
         here.releases += self.releases
         waits.clear()

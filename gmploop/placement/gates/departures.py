@@ -125,6 +125,7 @@ class Departures:
                 self._drop(plan)  # It has gone before others, so it gets only one try.
         if position % 2:
             self._drop(*plans)
+            decision.spans.pop(self._cost.name, None)  # Another plan gives the reason.
         elif not any(each.start > position for each in self.plans):
             self._warn(decision, frame)
             if is_first or ends_step:
@@ -200,6 +201,8 @@ class Departures:
             if not verdict.uses_context and (
                 away := self._set_out(decision, frame, plan, verdict, held_by)
             ):
+                if plan.repeatable and verdict.what_it_owns:
+                    away.repeat_on_failure(verdict.what_it_owns)
                 return away
         self._back_off()
         return None
@@ -291,7 +294,8 @@ def _why_it_stays(
     """
     if is_first and is_last:
         return ""
-    if _reads(verdict) and not (is_first and verdict.what_it_reads):
+    may_read = verdict.what_it_reads if is_first else is_last and verdict.reads_only_setup
+    if _reads(verdict) and not may_read:
         return _READS
     if verdict.reads_clock and is_first:
         return _CLOCK

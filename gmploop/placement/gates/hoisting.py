@@ -11,6 +11,7 @@ wait has just given. It counts as a part of that wait, if `waits.look` agrees as
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
@@ -80,6 +81,7 @@ class Hoister:
         self._results: dict[str, bool] = {}
 
     def split_all(self, function: ast.AsyncFunctionDef) -> None:
+        _end_in_branches(function.body)
         owners = (each for each in own_nodes(function.body) if not isinstance(each, SCOPES))
         for owner in [function, *owners]:
             for field in "body", "orelse", "finalbody":
@@ -149,6 +151,21 @@ class Hoister:
             case ast.Attribute():
                 return self._is_result(node.value)
         return False
+
+
+def _end_in_branches(body: list[ast.stmt]) -> None:
+    """If only one branch of a last `if` awaits, then the other can end the function in one run."""
+    at = max((at for at, each in enumerate(body) if awaits(each)), default=-1)
+    choice, rest = body[at], body[at + 1 :]
+    if at < 0 or not (isinstance(choice, ast.If) and rest and isinstance(rest[-1], ast.Return)):
+        return
+    unfit = SCOPES | ast.comprehension | ast.Global | ast.Nonlocal
+    is_plain = not any(isinstance(each, unfit) for each in own_nodes(rest))
+    branches = choice.body, choice.orelse
+    if is_plain and any(each and not any(map(awaits, each)) for each in branches):
+        del body[at + 1 :]
+        for each in branches:
+            each.extend(copy.deepcopy(rest))
 
 
 def _find_look(host: ast.expr, is_part: Callable[[ast.expr], bool]) -> ast.expr | None:

@@ -154,8 +154,19 @@ def give_gates(functions: list[weakref.ref[FunctionType]], seconds: float = inf)
     deadline = monotonic() + seconds
     while functions and monotonic() < deadline:
         function = functions.pop()()
-        if function is not None and (new := gated(code := function.__code__)) is not code:
-            function.__code__ = new
+        if function is None:
+            continue
+        code = function.__code__
+        if (new := gated(code)) is not code:
+            is_wrapper = function.__closure__ and not runtime.is_applications(code.co_filename)
+            function.__code__ = _gated_apart(code) if is_wrapper else new
+
+
+def _gated_apart(code: CodeType) -> CodeType:
+    """A library's decorator has one code for all handlers, whose costs and verdicts differ."""
+    with _lock:
+        template = _read(code.co_filename).get(code)
+        return code if template is None else _finish(template, code)
 
 
 def remade(coro: Any) -> Any:

@@ -3,6 +3,7 @@
 from gmploop.integrations.aiohttp.tables import server
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.values import SCALAR, Atom, Value
+from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, special_methods
 from gmploop.isolation.libraries import jinja2
 from gmploop.isolation.rules import Call, Effect, Library, Look, each, hook
@@ -19,11 +20,13 @@ def _configured(call: Call, request: Value, key: Value) -> Value:
 
 def _render(call: Call, name: Value, request: Value, context: Value, key: Value) -> Value:
     analysis = call.analysis
-    environments = _configured(call, request, key) - analysis.scalars
+    with analysis.reading_setup(MISSING not in map(operations.exact_key, key)):
+        environments = _configured(call, request, key) - analysis.scalars
+        processed = operations.get_item(analysis, request, _global(call, "REQUEST_CONTEXT_KEY"))
+    analysis.setup |= processed
     for atom in environments:
         if lookup.kind_of(atom) is not jinja2.ENVIRONMENT:
             analysis.refuse(live.label(atom), "renders with an environment of another class")
-    processed = operations.get_item(analysis, request, _global(call, "REQUEST_CONTEXT_KEY"))
     jinja2.render(analysis, jinja2.get_template(call, environments, name), context | processed)
     return SCALAR
 
