@@ -269,23 +269,18 @@ asyncio.run(main())
 
 
 @pytest.mark.parametrize(
-    ("library", "source", "nap"),
-    [
-        ("fastapi", MODELS, "away"),
-        ("litestar", LITESTAR, "away"),
-        ("quart", QUART, "away"),
-        ("tornado", TORNADO, "home"),  # Its `write` is not known to make no blocking call.
-    ],
+    ("library", "source"),
+    [("fastapi", MODELS), ("litestar", LITESTAR), ("quart", QUART), ("tornado", TORNADO)],
     ids=["fastapi", "litestar", "quart", "tornado"],
 )
-def test_a_framework_is_a_line_of_data(tmp_path, library, source, nap):
+def test_a_framework_is_a_line_of_data(tmp_path, library, source):
     require_library(library)
     port, script = free_port(), write(tmp_path, "app.py", COMMON + source)
     command = [sys.executable, "-m", "gmploop", "run", script, str(port)]
     with server_process(command, port, cwd=tmp_path, env=environment(GMPLOOP_COST_RULE="off")):
         found = [[fetch(port, path) for _ in range(4)][-1] for path in ("/last", "/nap")]
     assert "away" in str(found[0])
-    assert nap in str(found[1])
+    assert "away" in str(found[1])
 
 
 TEMPLATES = """
