@@ -42,7 +42,7 @@ import inspect
 import threading
 import types
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Generator, MutableSequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, MutableSequence
 from contextvars import Context
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -473,11 +473,19 @@ class Adapter:
         self.begin = begin
         return begin
 
-    def share(self, analysis: Analysis, pool: object, name: str = "client") -> None:
-        """For a table's hook: the code uses this pool. Analyses run one at a time."""
+    def share(
+        self, analysis: Analysis, pool: object, name: str = "client", limits: Iterable[object] = ()
+    ) -> None:
+        """For a table's hook: the code uses this pool. Analyses run one at a time.
+
+        `limits` are those on the number of its connections.
+        """
         from gmploop.isolation import catalogue
         from gmploop.isolation.interpret import patches
 
+        if 1 in limits:  # On asyncio, each user runs on to its next wait before the next begins.
+            why = f"uses a {name} with only one connection, which puts its users in order"
+            analysis.refuse(name, why, "allow two connections or more")
         for method in self._methods:
             if (found := vars(method.cls).get(method.name)) is not method.wrapper:
                 if type(found) is not types.FunctionType or not catalogue.is_genuine(found):

@@ -27,6 +27,8 @@ class Handler(BaseHTTPRequestHandler):
             extra = f"Set-Cookie: {argument}=1; Path=/\r\n"
         elif what == "cookies":
             body = self.headers.get("Cookie", "").encode()
+        elif what == "enter":
+            status, extra = 302, f"Set-Cookie: user={argument}; Path=/\r\nLocation: /cookies/\r\n"
         elif what == "moved":
             status, extra = 302, f"Location: /echo/{argument}\r\n"
         head = f"HTTP/1.1 {status} OK\r\n{extra}Content-Length: {len(body)}\r\n\r\n".encode()

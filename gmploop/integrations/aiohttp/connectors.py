@@ -10,16 +10,28 @@ from typing import Any
 import aiohttp
 from aiohttp import BaseConnector, ClientSession, CookieJar, StreamReader, TCPConnector
 
-from gmploop.integrations import pools
+from gmploop.integrations import cookies, pools
 
 CONNECTORS = pools.Adapter()
 CONNECTORS.lock(BaseConnector, "_cleanup")
 CONNECTORS.lock(TCPConnector, "_resolve_host_with_throttle clear_dns_cache")
 
 JARS = pools.Adapter()
-JARS.lock(CookieJar, "filter_cookies update_cookies")
+
+
+@JARS.around(CookieJar, "update_cookies")
+def _store(store: Callable[..., None], jar: CookieJar, *args: Any, **options: Any) -> None:
+    cookies.store(jar, partial(store, jar, *args, **options))
+
+
 if "update_cookies_from_headers" in vars(CookieJar):
-    JARS.lock(CookieJar, "update_cookies_from_headers")
+    JARS.around(CookieJar, "update_cookies_from_headers")(_store)
+
+
+@JARS.around(CookieJar, "filter_cookies")
+def _choose(choose: Callable[..., Any], jar: CookieJar, *args: Any, **options: Any) -> Any:
+    cookies.store_again(jar)
+    return choose(jar, *args, **options)
 
 
 @CONNECTORS.when_shared

@@ -32,7 +32,7 @@ def share(analysis: Analysis, pool: Any) -> None:
     if analysis.guards.attribute(pool, "_initialized"):
         connections.prepare(analysis)
         pool._queue.__class__ = _Queue
-        ADAPTER.share(analysis, pool._queue, "pool of asyncpg's")
+        ADAPTER.share(analysis, pool._queue, "pool of asyncpg's", [pool.get_max_size()])
     else:  # Until home has opened it, it only raises.
         analysis.reads("an asyncpg pool")
 

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
-from gmploop.integrations import pools
+from gmploop.integrations import cookies, pools
 
 Function = Callable[..., Any]
 
@@ -49,9 +51,9 @@ def _lend(connection: object) -> None:
     vars(connection).update(dict.fromkeys(_QUESTIONS, bool))
 
 
-def _take_stock(pool: Any) -> None:
+def _take_stock(pool: Any) -> list[Any]:
     """Find the connections whose requests have ended."""
-    busy = set()
+    busy, freed = set(), []
     for request in pool._requests:
         request.pool = pool
         busy.add(request.connection)
@@ -60,6 +62,8 @@ def _take_stock(pool: Any) -> None:
             for name in _QUESTIONS:
                 delattr(connection, name)
             pools.put_back(_transport_of(connection))
+            freed.append(connection)
+    return freed
 
 
 @POOLS.replace(_Pool, "handle_async_request")
@@ -71,8 +75,11 @@ async def _handle(handle: Function, pool: Any, request: Any) -> Any:
 
 @POOLS.around(_Pool, "_assign_requests_to_connections")
 def _assign(assign: Function, pool: Any) -> Any:
-    _take_stock(pool)
-    return assign(pool)
+    """A request may give up before it uses a new connection. httpcore would keep that for ever."""
+    unused = [each for each in _take_stock(pool) if not (each.is_idle() or each.is_closed())]
+    for connection in unused:
+        pool._connections.remove(connection)
+    return unused + assign(pool)
 
 
 @POOLS.around(_Request, "assign_to_connection", pool_of=_pool_of)
@@ -103,15 +110,23 @@ CONTEXTS.lock(
     pool_of=lambda each: each._ssl_context if each._origin.scheme in (b"https", b"wss") else None,
 )
 
+JARS = pools.Adapter()
+_OF_A_CLIENT = {"pool_of": attrgetter("cookies.jar")}
 
-@POOLS.replace(_httpx._client.BaseClient, "_merge_cookies")
-@POOLS.replace(_httpx._client.BaseClient, "_build_redirect_request")
+
+@JARS.around(_httpx.Cookies, "extract_cookies", pool_of=attrgetter("jar"))
+def _store_cookies(store: Function, held: Any, response: Any) -> None:
+    if "set-cookie" in response.headers:
+        cookies.store(held.jar, partial(store, held, response))
+    else:
+        store(held, response)
+
+
+@JARS.around(_httpx._client.BaseClient, "_merge_cookies", **_OF_A_CLIENT)
+@JARS.around(_httpx._client.BaseClient, "_build_redirect_request", **_OF_A_CLIENT)
 def _copy_cookies(copy: Function, client: Any, *args: Any) -> Any:
-    """A jar takes its own lock to store a response's cookies, but not to list them."""
-    if type(jar := client.cookies.jar) is not CookieJar:
-        return copy(client, *args)
-    with vars(jar)["_cookies_lock"]:
-        return copy(client, *args)
+    cookies.store_again(client.cookies.jar)
+    return copy(client, *args)
 
 
 def obstacle(client: Any) -> str:

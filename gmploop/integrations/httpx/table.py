@@ -44,7 +44,10 @@ def _share(analysis: Analysis, client: Any) -> None:
     if found:
         analysis.refuse("the client", f"uses a shared client that {found}")
     pool = analysis.guards.item(vars(analysis.guards.item(vars(client), "_transport")), "_pool")
-    adapter.POOLS.share(analysis, pool)
+    limit = analysis.guards.item(vars(pool), "_max_connections")
+    adapter.POOLS.share(analysis, pool, limits=[limit])
+    cookies = analysis.guards.item(vars(client), "_cookies")
+    adapter.JARS.share(analysis, analysis.guards.item(vars(cookies), "jar"))
     _use_context(analysis, analysis.guards.item(vars(pool), "_ssl_context"))
 
 

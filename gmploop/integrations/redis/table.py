@@ -36,7 +36,8 @@ def _rely_on_pool(analysis: Analysis, pool: object) -> None:
     name = "_connection_kwargs" if "_connection_kwargs" in names else "connection_kwargs"
     settings = analysis.guards.item(names, name)
     stock.rely_on(analysis, settings, "a Redis pool", *(settings.keys() - _OUR_CONCERN))
-    lending.ADAPTER.share(analysis, pool, "Redis client")
+    limit = analysis.guards.item(names, "max_connections")
+    lending.ADAPTER.share(analysis, pool, "Redis client", [limit])
     stock.rely_on(analysis, pool, "a Redis pool", "encoder_class")
 
 

@@ -162,4 +162,5 @@ def share(analysis: Analysis, pool: Any) -> None:
         cls.pin, cls.throw, cls.switch = None, _throw, _switch
     connections.prepare(analysis)
     if isinstance(pool, QueuePool):
-        _ADAPTER.share(analysis, _queue_of(pool), "SQLAlchemy engine")
+        limits = [pool.size()] if pool._max_overflow == 0 else []
+        _ADAPTER.share(analysis, _queue_of(pool), "SQLAlchemy engine", limits)

@@ -16,6 +16,7 @@ from typing import Any
 from gmploop.integrations.sqlalchemy import listeners
 from gmploop.integrations.sqlalchemy.survey import Survey, is_a, is_own, mapper_of, refuse, rely_on
 from gmploop.isolation import results
+from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.domain.values import (
     NOTHING,
@@ -59,6 +60,11 @@ def _the(analysis: Analysis, tag: object, cls: type | None = None, kind: Kind | 
 
 def _internal(analysis: Analysis) -> Value:
     return only(_the(analysis, "internal", None, INTERNAL))
+
+
+@once()
+def _foreign(analysis: Analysis) -> Value:
+    return kinds.foreign(analysis, kinds.LIBRARY_DATA)
 
 
 @dataclass
@@ -125,11 +131,6 @@ def _is_data(atom: Atom) -> bool:
     return type(atom) is Own and (atom.kind is None or atom.kind.otherwise_plain)
 
 
-def _sent(analysis: Analysis) -> Value:
-    """What may be sent to the database."""
-    return data(analysis) | analysis.read(_cell(analysis, "given"))
-
-
 def anything(analysis: Analysis) -> Value:
     """What the rows of any statement may hold."""
     return data(analysis) | analysis.read(_cell(analysis, "named"))
@@ -179,7 +180,7 @@ def accept(analysis: Analysis, value: Value) -> None:
             how = Look.DEEP if lookup.has_fields(atom) else Look.NOTHING
             others |= special_methods.look(analysis, only(atom), how)
     results.forbid_callbacks(Call(analysis, Arguments(), "SQLAlchemy", seen=others))
-    analysis.store(_cell(analysis, "given"), frozenset(filter(_is_data, others)))
+    add_data(analysis, others)  # An update puts these very values into the session's instances.
     if any(type(atom) is Shared for atom in others):  # Like a view, it reads them later.
         analysis.accesses.note_new_object(analysis)
 
@@ -203,7 +204,8 @@ def use(analysis: Analysis, *targets: Any) -> None:
     found.add(*(e.class_ if is_a(type(e), "InstrumentedAttribute") else e for e in targets))
     analysis.reads("SQLAlchemy", "uses SQLAlchemy, whose setup is shared", "none is needed")
     while not progress.is_judging:  # A callback may use more.
-        state = analysis.current_pass, *map(len, (found.foreign, found.mappers, found.columns))
+        sizes = map(len, (found.foreign, found.mappers, found.columns))
+        state = analysis.current_pass, found.has_mutable_values, *sizes
         if progress.done == state:
             return
         progress.done, progress.is_judging = state, True
@@ -246,7 +248,10 @@ def _judge_callbacks(analysis: Analysis, found: Survey) -> Value:
     for each in foreign:
         if id(each) not in judged:
             refuse(analysis, each)
+    if found.has_mutable_values:
+        add_data(analysis, _foreign(analysis))
     accept(analysis, data(analysis))
+    analysis.store(analysis.error.items, data(analysis))  # An error holds the parameters.
     return NOTHING
 
 
@@ -263,7 +268,7 @@ def _call(analysis: Analysis, function: object, *arguments: Value) -> Value:
 
 def use_dialect(analysis: Analysis, dialect: Any) -> None:
     """Judge an engine's functions for JSON. Do this before `use` meets them."""
-    for name, value in (("_json_serializer", _sent(analysis)), ("_json_deserializer", SCALAR)):
+    for name, value in (("_json_serializer", data(analysis)), ("_json_deserializer", SCALAR)):
         function = rely_on(analysis, dialect, name)
         add_data(analysis, _as_callback(analysis, partial(_call, analysis, function, value)))
 
@@ -342,7 +347,7 @@ def _judge_type(analysis: Analysis, sql_type: Any) -> None:
             loaded = _loaded(analysis, sql_type.impl_instance)
             add_data(analysis, calls.call_method(analysis, this, name, loaded, dialect))
         elif name in _CONVERSIONS:
-            accept(analysis, calls.call_method(analysis, this, name, _sent(analysis), dialect))
+            accept(analysis, calls.call_method(analysis, this, name, data(analysis), dialect))
     _progress(analysis).judged.update((id(sql_type), id(type(sql_type))))
 
 

@@ -68,6 +68,8 @@ class Survey:
         """What is not the code of a known library, or is an instance of such code."""
         self.mappers: list[Any] = []
         self.columns: list[Any] = []
+        self.has_mutable_values = False
+        """Whether a statement has a value, such as a dictionary, that an instance may be given."""
 
     def add(self, *level: object) -> list[Any]:
         """Return what is new among the foreign."""
@@ -103,6 +105,9 @@ class Survey:
             self.mappers += new
         elif is_a(cls, "Column"):
             self.columns += new
+        elif is_a(cls, "BindParameter"):
+            values = (each.value for each in new if not each.expanding)
+            self.has_mutable_values |= not all(catalogue.is_scalar(type(each)) for each in values)
         elif is_a(cls, "PickleType"):  # It may make any object.
             self.foreign.append(cls)
         is_wrapper = cls in _WRAPPERS or classes.container_base(cls)

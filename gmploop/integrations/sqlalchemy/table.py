@@ -10,18 +10,11 @@ from gmploop.isolation import results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Constant, Own, Value, join
 from gmploop.isolation.facts import classes
-from gmploop.isolation.interpret import (
-    assignments,
-    attributes,
-    calls,
-    live,
-    lookup,
-    special_methods,
-)
+from gmploop.isolation.interpret import assignments, attributes, calls, live, lookup
 from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import INERT, held, holding
-from gmploop.isolation.rules import Call, Kind, Library, Look, Result, Rule, each, hook, qualified
+from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook, qualified
 
 T = TypeVar("T")
 
@@ -79,13 +72,6 @@ def _select(call: Call) -> Value:
     return _sql(call) if found is None else call.analysis.container(found, "select", ENTITIES)
 
 
-def _set_values(call: Call) -> Value:
-    """An update also puts these very values into the instances that the session holds."""
-    seen = special_methods.look(call.analysis, results.rest(call), Look.COMPARE)
-    models.add_data(call.analysis, seen)
-    return _sql(call)
-
-
 def _columns(call: Call) -> Value:
     _sql(call)
     return COLUMNS(call)
@@ -126,7 +112,7 @@ _OF_COLUMNS = {
 COLUMNS = Kind("a table's columns", _OF_COLUMNS, _AnyName(_sql, but=_OF_COLUMNS))
 SQL.methods = {
     **each(f"{_NARROWING} {_OTHER_METHODS} {_LOADERS}", _BUILDS),
-    **each("values ordered_values on_conflict_do_update", _taking(_set_values)),
+    **each("values ordered_values on_conflict_do_update", _BUILDS),
     **each("op bool_op", _taking(_function)),
     **{f"__{side}{name}__": _BUILDS for name in _ARITHMETIC for side in ("", "r")},
     **each("__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __neg__ __invert__ __getitem__", _BUILDS),

@@ -48,6 +48,8 @@ GENERATOR = Kind(
     stays=True,
 )
 FOREIGN = Kind("data that other code holds too", otherwise_plain=True, read_only=True)
+LIBRARY_DATA = Kind("data that a library may share", otherwise_plain=True, read_only=True)
+"""The same, but known to have no properties of the application's."""
 
 
 def refuse_call(call: Call) -> Value:
@@ -64,8 +66,8 @@ def awaitable(analysis: Analysis, result: Value, given: Value = NOTHING, tag: in
     return only(made)
 
 
-def foreign(analysis: Analysis) -> Value:
+def foreign(analysis: Analysis, kind: Kind = FOREIGN) -> Value:
     """Plain data of any depth, which may be read but not changed."""
-    made = analysis.own("foreign", kind=FOREIGN)
+    made = analysis.own("foreign", kind=kind)
     analysis.write(made.items, SCALAR | only(made))
     return SCALAR | only(made)

@@ -51,10 +51,7 @@ class Entry:
     fresh: str = ""
     """The same, for those that keep no argument, though they may keep what is in one."""
     shared: Mapping[str, str] = field(default_factory=dict)
-    """For classes, the methods that only read an existing instance. Using them is reading.
-
-    They must give no mutable part of it, except as `gives_out` says.
-    """
+    """For classes, the methods that only read an existing instance. Using them is reading."""
     threadsafe: Mapping[str, str] = field(default_factory=dict)
     """The same, for classes whose instances never change, or lock themselves."""
     immutable: str = ""
@@ -99,8 +96,13 @@ class Entry:
     """The names by which code changes those settings, if that could change a result."""
     by_name: str = ""
     """Dictionaries in which it looks up any string that one of its objects holds."""
-    gives_out: str = ""
-    """Attributes and closure variables whose values can become part of a result."""
+    gives_out: str | None = None
+    """The only attributes and closure variables whose values can become part of a result.
+
+    By default any part of its shared objects, settings and caches can, so no result may be changed.
+    """
+    binds: str = ""
+    """Attributes with dictionaries of the application's values. Hooks get a shallow copy of one."""
     plugins: str = ""
     """The groups of entry points that it loads."""
     locked: str = ""
@@ -111,7 +113,7 @@ class Entry:
     sample: str = ""
     """For the audit: a program. Its last line is an expression of `n`, which many threads run."""
     caches: str = ""
-    """For the audit: the variables and attributes that change without changing any result."""
+    """The variables and attributes that change without changing any result."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).copy().items():
@@ -136,9 +138,9 @@ class Entry:
         if name in ("shared", "threadsafe", "home"):
             if not isinstance(value, Mapping) or {*map(type, (*value, *value.values()))} - {str}:
                 raise self.mistake(name, "needs a dictionary from strings to strings")
-        elif (
-            name not in _NOT_TEXT and not isinstance(value, str) and (name, value) != ("uses", None)
-        ):
+        elif value is None and name in ("uses", "gives_out"):
+            return
+        elif name not in _NOT_TEXT and not isinstance(value, str):
             raise self.mistake(name, "needs one string, with spaces between the names")
 
     def mistake(self, part: str, what: str) -> EntryError:
@@ -183,6 +185,10 @@ class Entry:
     def methods(self) -> dict[str, str]:
         """By class, the methods that existing instances may be used through."""
         return self._keyed("shared") | self._keyed("threadsafe")
+
+    @property
+    def has_shared_data(self) -> bool:
+        return bool(self.methods or self.settings or self.caches)
 
     def everything(self) -> Iterator[tuple[str, str]]:
         """Each name, after the part that has it."""

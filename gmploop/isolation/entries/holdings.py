@@ -143,9 +143,11 @@ class Held(Search):
         return [key for key, each in self._seen.items() if classes.container_base(type(each))]
 
     def _note_given_out(self, state: dict[str, Any]) -> None:
-        for name in self._entry.gives_out.split():
-            if classes.container_base(type(value := state.get(name))):
-                self.found[id(value)] = value
+        values = list(map(state.get, (self._entry.gives_out or "").split()))
+        for bound in map(state.get, self._entry.binds.split()):
+            for each in bound if type(bound) is tuple else (bound,):
+                values += dict.values(each) if issubclass(type(each), dict) else ()
+        self.found.update((id(each), each) for each in values if classes.container_base(type(each)))
 
     def _inside(self, target: Any) -> Iterator[Iterable[Any]]:
         cls, entry = type(target), self._entry

@@ -324,6 +324,7 @@ def _reach(analysis: Analysis, entry: Entry, value: Value, made: Value) -> tuple
     callables = frozenset(atom for atom in others if calls.is_callable(analysis, atom))
     data = frozenset(a for a in others - callables if not _is_label(analysis, a)) | SCALAR
     given = frozenset(atom for atom in data if not _is_source(atom)) | made
+    given |= analysis.plain(given, "for callbacks")  # The library may wrap it in its own data.
     found = calls.call(analysis, callables, Arguments(more=given, named=given))
     for atom in sorted(inner):
         found |= _enter(analysis, entry, atom, inner[atom], given)
@@ -342,6 +343,11 @@ def _objects(analysis: Analysis, kind: Kind) -> Own:
     made = analysis.own("objects", kind=kind)
     analysis.write(made.items, SCALAR | only(made))
     return made
+
+
+@once()
+def _library_data(analysis: Analysis) -> Value:
+    return kinds.foreign(analysis, kinds.LIBRARY_DATA)
 
 
 def _file_argument(call: Call, first: int) -> Value:
@@ -397,23 +403,28 @@ def call_into(entry: Entry, kind: Kind, parts: frozenset[str], call: Call) -> Va
             live.refuse_write(analysis, atom)
     is_kept = parts.isdisjoint(("values", "fresh"))
     made = only(objects) | SCALAR if is_kept or entry.calls else analysis.plain()
-    data, got = _reach(analysis, entry, given, made)
+    foreign = _library_data(analysis) if entry.has_shared_data else NOTHING
+    given_out = foreign if entry.gives_out is None else NOTHING
+    data, got = _reach(analysis, entry, given, made | given_out)
     is_replaced = call.target is None and any(
         lookup.find(analysis, cls, call.name)[1]
         for cls in filter(None, (_class_from(entry, atom) for atom in call.first))
     )
+    analysis.store(analysis.error.items, data | foreign)  # An error may hold all that the call met.
     if "values" in parts:
         return SCALAR | got if is_replaced else SCALAR
     arguments = call.arguments.everything(1 if call.target is None else 0)
     if is_kept:
         _keep(analysis, objects, data | _whole(analysis, arguments))
-        analysis.store(analysis.error.items, data)  # An error may show its input.
     elif entry.calls:
         containers = frozenset(a for a in arguments if _is_source(a) or not lookup.kind_of(a))
         _keep(analysis, objects, got | operations.contents(analysis, containers))
-    if (is_kept or entry.calls) and not classes.is_class(call.target):
-        return analysis.read(objects.items)
-    return made
+    else:  # Plain data, with what the callbacks gave.
+        made |= {a for a in got if type(a) is Shared or (type(a) is Own and not a.kind)}
+        analysis.plain(made)
+    if classes.is_class(call.target):
+        return made
+    return given_out | (analysis.read(objects.items) if is_kept or entry.calls else made)
 
 
 def _is_container(atom: Atom) -> TypeGuard[Own]:

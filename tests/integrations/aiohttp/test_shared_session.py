@@ -1,6 +1,7 @@
 """Tasks and routes on every thread use one ClientSession, which behaves as it does on asyncio."""
 
 import asyncio
+import contextlib
 import gc
 import json
 import random
@@ -47,6 +48,13 @@ def either(request):
 def session_for(server, jar=None, **options):
     connector = aiohttp.TCPConnector(ssl=tls_contexts()[1], **options)
     return aiohttp.ClientSession(server.url, connector=connector, cookie_jar=jar)
+
+
+@contextlib.asynccontextmanager
+async def one_connection_left(server):
+    async with session_for(server, limit=2) as session, session.get("/large/" + "x" * 100):
+        server.paths.clear()
+        yield session
 
 
 async def until(condition):
@@ -100,7 +108,7 @@ async def test_connections_from_before_the_session_was_shared_are_used(either):
 
 
 async def test_waiters_are_served_in_order(server):
-    async with session_for(server, limit=1) as session:
+    async with one_connection_left(server) as session:
         tasks = [asyncio.create_task(fetch_away(session, "/held/0"))]
         await until(lambda: server.paths)
         for number in range(1, 8):
@@ -112,7 +120,7 @@ async def test_waiters_are_served_in_order(server):
 
 
 async def test_tasks_that_start_together_are_served_in_the_order_of_their_making(server):
-    async with session_for(server, limit=1) as session:
+    async with one_connection_left(server) as session:
         paths = [f"/echo/{number}" for number in range(40)]
         replies = await asyncio.gather(*(fetch_away(session, path) for path in paths))
         assert replies == [(away(), path) for path in paths]
@@ -138,7 +146,7 @@ async def wait_at_home(session, path):
 
 
 async def test_a_task_at_home_that_a_worker_wakes_goes_on_at_home(server):
-    async with session_for(server, limit=1) as session:
+    async with one_connection_left(server) as session:
         first = asyncio.create_task(rest(session, "/held/0"))
         await until(lambda: server.paths)
         second = asyncio.create_task(wait_at_home(session, "/echo/1"))
@@ -164,7 +172,7 @@ async def test_home_has_no_part_in_a_workers_requests(server):
 
 
 async def test_a_task_that_waited_before_the_session_was_shared_wakes_at_home(server):
-    async with session_for(server, limit=1) as session:
+    async with one_connection_left(server) as session:
         early = [asyncio.create_task(wait_at_home(session, p)) for p in ("/held/0", "/echo/1")]
         await until(lambda: server.paths)
         late = [asyncio.create_task(fetch_away(session, "/echo/2")) for _ in range(3)]
@@ -207,7 +215,7 @@ async def test_timeouts_and_cancellations_at_any_moment_lose_no_connection(serve
 
 @pytest.mark.gmploop_only
 async def test_a_waiter_that_is_cancelled_as_it_is_woken_passes_its_turn_on(server):
-    async with session_for(server, limit=1) as session, asyncio.timeout(10):
+    async with one_connection_left(server) as session, asyncio.timeout(10):
         await asyncio.create_task(fetch_away(session, "/echo/0"))
         held = await session.get("/large/" + "x" * 100)
         first, second = (asyncio.create_task(browse_at_home(session, n, 1)) for n in "ab")
@@ -297,6 +305,38 @@ async def test_cookies_from_every_thread_reach_the_one_jar(server):
         assert {where for where, _ in await asyncio.gather(*logins)} == {away()}
         _, sent = await asyncio.create_task(fetch_away(session, "/cookies/"))
         assert sorted(sent.split("; ")) == sorted(f"user{number}=1" for number in range(20))
+
+
+async def enter(session, name):
+    return [await fetch_away(session, f"/enter/{name}") for _ in range(20)]
+
+
+async def test_a_redirect_is_sent_with_the_cookie_that_came_with_it(server):
+    async with session_for(server, aiohttp.CookieJar(unsafe=True)) as session:
+        replies = await asyncio.gather(*(enter(session, name) for name in range(20)))
+        assert replies == [[(away(), f"user={name}")] * 20 for name in range(20)]
+
+
+async def enter_and_return(session):
+    await fetch(session, "/enter/old")
+    await fetch(session, "/held/")
+    return await fetch_away(session, "/cookies/")
+
+
+async def test_a_task_that_has_waited_sends_the_newest_cookie(server):
+    async with session_for(server, aiohttp.CookieJar(unsafe=True)) as session:
+        task = asyncio.create_task(enter_and_return(session))
+        await until(lambda: "/held/" in server.paths)
+        await fetch(session, "/enter/new")
+        server.gate.set()
+        assert await task == (away(), "user=new")
+
+
+@pytest.mark.parametrize("limit", ["limit", "limit_per_host"])
+async def test_the_users_of_a_single_connection_stay_home(server, limit):
+    async with session_for(server, **{limit: 1}) as session:
+        replies = await asyncio.gather(*(fetch_away(session, "/echo/") for _ in range(4)))
+        assert replies == [("home", "/echo/")] * 4
 
 
 async def test_one_look_up_of_a_name_serves_all_that_wait_for_it(server):

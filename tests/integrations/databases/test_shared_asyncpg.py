@@ -17,7 +17,7 @@ from borrowing import (
     until,
 )
 
-from isolation.programs import load
+from isolation.programs import judge, load
 from support.loops import on_gmploop
 from support.network import tls_contexts
 from support.services import HOST, require_library
@@ -89,7 +89,7 @@ async def insert_twice(pool, number):
 
 
 async def test_waiters_are_served_in_order_and_nobody_pushes_in(postgresql_url, watcher):
-    async with pool_of(postgresql_url, 1) as pool:
+    async with pool_of(postgresql_url, 2) as pool, pool.acquire():
         tasks, queue = [], pool._queue
         async with pool.acquire():
             for number in range(1, 13):
@@ -101,13 +101,13 @@ async def test_waiters_are_served_in_order_and_nobody_pushes_in(postgresql_url, 
 
 
 async def test_tasks_that_start_together_wait_in_the_order_of_their_making(postgresql_url, watcher):
-    async with pool_of(postgresql_url, 1, least=1) as pool:
+    async with pool_of(postgresql_url, 2, least=2) as pool, pool.acquire():
         await on_workers(insert, [(pool, number) for number in range(40)], beside=[(pool, 40)])
     assert await inserted(watcher) == list(range(41))
 
 
 async def test_tasks_that_waited_before_the_pool_was_shared_go_first(postgresql_url, watcher):
-    async with pool_of(postgresql_url, 1) as pool:
+    async with pool_of(postgresql_url, 2) as pool, pool.acquire():
         async with pool.acquire():
             tasks = [asyncio.create_task(at_home(insert, pool, number)) for number in range(3)]
             await asyncio.sleep(0.01)
@@ -116,6 +116,11 @@ async def test_tasks_that_waited_before_the_pool_was_shared_go_first(postgresql_
         await asyncio.gather(*tasks)
         assert await inserted(watcher) == list(range(6))
         await on_workers(echo, [(pool, name, 1) for name in range(3)])
+
+
+async def test_the_users_of_a_single_connection_stay_home(postgresql_url):
+    async with pool_of(postgresql_url, 1) as pool:
+        assert "only one connection" in judge(insert(pool, 0)).reason.why
 
 
 async def transfer(pool, number):

@@ -17,6 +17,7 @@ from borrowing import (
     until,
 )
 
+from isolation.programs import judge
 from support import services
 from support.loops import on_gmploop
 from support.network import tls_contexts
@@ -39,6 +40,13 @@ async def client_of(url, size=None):
         assert not pool._in_use_connections
     finally:
         await pool.disconnect()
+
+
+@contextlib.asynccontextmanager
+async def one_connection_left(url):
+    async with client_of(url, 2) as client, client.pipeline() as holder:
+        await holder.watch("nothing")
+        yield client
 
 
 async def has_blocked(client, count):
@@ -124,7 +132,7 @@ async def push(client, number):
 
 
 async def test_waiters_are_served_in_order(redis_url):
-    async with client_of(redis_url, 1) as client, client_of(redis_url) as other:
+    async with one_connection_left(redis_url) as client, client_of(redis_url) as other:
         tasks = [asyncio.create_task(placed(pop, client, "gate"))]
         await until(lambda: has_blocked(other, 1))
         for number in range(8):
@@ -137,10 +145,15 @@ async def test_waiters_are_served_in_order(redis_url):
 
 
 async def test_tasks_that_start_together_wait_in_the_order_of_their_making(redis_url):
-    async with client_of(redis_url, 1) as client:
+    async with one_connection_left(redis_url) as client:
         await client.connection_pool.disconnect()
         await on_workers(push, [(client, number) for number in range(40)])
         assert list(map(int, await client.lrange("order", 0, -1))) == list(range(40))
+
+
+async def test_the_users_of_a_single_connection_stay_home(redis_url):
+    async with client_of(redis_url, 1) as client:
+        assert "only one connection" in judge(push(client, 0)).reason.why
 
 
 async def hurry(client, name):

@@ -1,6 +1,7 @@
 """Tasks on every thread use one httpx client, or one each, and it behaves as on asyncio."""
 
 import asyncio
+import contextlib
 import random
 import sys
 import threading
@@ -51,6 +52,13 @@ def client_for(server, limit=20, **options):
     return httpx.AsyncClient(base_url=server.url, limits=limits, follow_redirects=True, **options)
 
 
+@contextlib.asynccontextmanager
+async def one_connection_left(server):
+    async with client_for(server, 2) as client, client.stream("GET", "/echo/"):
+        server.paths.clear()
+        yield client
+
+
 def is_away():
     return threading.current_thread().name != "MainThread"
 
@@ -96,7 +104,7 @@ async def test_the_limit_holds_for_home_and_workers_together_and_replies_are_not
 
 @pytest.mark.gmploop_only
 async def test_waiters_are_served_in_order(server):
-    async with client_for(server, 1) as client:
+    async with one_connection_left(server) as client:
         paths = [f"/echo/{number}" for number in range(30)]
         replies = await asyncio.gather(*(fetch(client, path) for path in paths))
         assert replies == [(True, path) for path in paths]
@@ -134,7 +142,7 @@ async def give_up(client, path, **timeouts):
 
 
 async def test_timeouts_and_cancellations_while_reading_and_while_waiting(server):
-    async with client_for(server, 1) as client, asyncio.timeout(20):
+    async with one_connection_left(server) as client, asyncio.timeout(20):
         assert await asyncio.create_task(give_up(client, "/held/", read=0.05)) == (
             (on_gmploop(), "read", 0)
         )
@@ -147,7 +155,21 @@ async def test_timeouts_and_cancellations_while_reading_and_while_waiting(server
             task.cancel()
         await asyncio.wait(tasks)
         assert all(task.cancelled() for task in tasks)
-        assert not client._transport._pool._requests
+        assert len(client._transport._pool._requests) == 1
+
+
+@pytest.mark.gmploop_only
+async def test_a_waiter_that_gives_up_as_it_gets_a_new_connection_frees_its_place(server):
+    async with client_for(server, 2) as client, asyncio.timeout(20):
+        await asyncio.create_task(fetch(client, "/echo/"))
+        pool = client._transport._pool
+        async with client.stream("GET", "/echo/"), client.stream("GET", "/echo/") as unread:
+            waiter = asyncio.create_task(browse_at_home(client, "late", 1))
+            await until(lambda: len(pool._requests) == 3)
+            pool._requests[-1]._connection_acquired.set = waiter.cancel
+            await unread.aclose()
+            await asyncio.wait([waiter])
+        assert not pool.connections
 
 
 async def test_idle_connections_that_the_server_drops_are_replaced(either):
@@ -174,6 +196,22 @@ async def test_cookies_from_every_thread_reach_the_one_jar(server):
         began, sent = await asyncio.create_task(fetch(client, "/cookies/"))
         assert began == on_gmploop()
         assert sorted(sent.split("; ")) == sorted(f"user{number}=1" for number in range(12))
+
+
+async def enter(client, name):
+    return [await fetch(client, f"/enter/{name}") for _ in range(10)]
+
+
+async def test_a_redirect_is_sent_with_the_cookie_that_came_with_it(server):
+    async with client_for(server) as client:
+        replies = await asyncio.gather(*(enter(client, name) for name in range(16)))
+        assert replies == [[(on_gmploop(), f"user={name}")] * 10 for name in range(16)]
+
+
+async def test_the_users_of_a_single_connection_stay_home(server):
+    async with client_for(server, 1) as client:
+        replies = await asyncio.gather(*(fetch(client, "/echo/") for _ in range(4)))
+        assert replies == [(False, "/echo/")] * 4
 
 
 async def test_requests_that_are_tasks_themselves(server):

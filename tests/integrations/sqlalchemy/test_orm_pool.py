@@ -84,7 +84,10 @@ async def test_an_engine_without_a_pool(postgresql_url):
 
 
 async def test_waiters_are_served_in_order(postgresql_url):
-    async with shared(postgresql_url, "pool_size=1, max_overflow=0") as program:
+    async with (
+        shared(postgresql_url, "pool_size=2, max_overflow=0") as program,
+        program.engine.connect(),
+    ):
         await asyncio.gather(program.borrow(0), program.borrow(0))
         tasks, waiters = [], program.engine.pool._pool._queue._getters
         async with program.engine.connect():
@@ -104,14 +107,20 @@ async def after_work(number):
     sum(range((8 - number) * 20_000))
     return await borrow(number)
 """
-    async with shared(postgresql_url, "pool_size=1, max_overflow=0", source) as program:
+    async with (
+        shared(postgresql_url, "pool_size=2, max_overflow=0", source) as program,
+        program.engine.connect(),
+    ):
         judge(program.after_work(0))
         check_loans(loans := await asyncio.gather(*map(program.after_work, range(8))))
         assert loans == sorted(loans)
 
 
 async def test_tasks_that_waited_before_the_pool_was_shared(postgresql_url):
-    async with running(postgresql_url, WORK, "pool_size=1, max_overflow=0") as program:
+    async with (
+        running(postgresql_url, WORK, "pool_size=2, max_overflow=0") as program,
+        program.engine.connect(),
+    ):
         async with program.engine.connect():
             early = [asyncio.create_task(program.at_home(program.borrow(n))) for n in range(3)]
             await asyncio.sleep(0.01)
@@ -122,8 +131,16 @@ async def test_tasks_that_waited_before_the_pool_was_shared(postgresql_url):
         check_loans(await asyncio.gather(*later, *early))
 
 
+async def test_the_users_of_a_single_connection_stay_home(postgresql_url):
+    async with running(postgresql_url, WORK, "pool_size=1, max_overflow=0") as program:
+        assert "only one connection" in judge(program.borrow(0)).reason.why
+
+
 async def test_a_waiter_times_out(postgresql_url):
-    async with shared(postgresql_url, "pool_size=1, max_overflow=0, pool_timeout=0.05") as program:
+    async with (
+        shared(postgresql_url, "pool_size=2, max_overflow=0, pool_timeout=0.05") as program,
+        program.engine.connect(),
+    ):
         async with program.engine.connect():
             errors = await asyncio.gather(*map(program.borrow, range(4)), return_exceptions=True)
         assert set(map(type, errors)) == {sqlalchemy.exc.TimeoutError}

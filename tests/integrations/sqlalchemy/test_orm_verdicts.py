@@ -338,6 +338,42 @@ async def test_stays_home(postgresql_url, source):
         assert re.search("the shared|to call later|dispose", verdict_of(program).reason.why)
 
 
+@cases("""
+## the parameters of an update
+---
+async with Session() as s:
+    user = await s.get(User, 1)
+    await s.execute(sa.update(User), [{"id": 1, "extra": SHARED}])
+    user.extra["more"] = []
+## a parameter in an update
+---
+async with Session() as s:
+    user = await s.get(User, 1)
+    await s.execute(sa.update(User).values(extra=sa.bindparam("given", SHARED)))
+    user.extra["more"] = []
+## an update that was made at start-up
+RESET = sa.update(User).values(extra=SHARED)
+---
+async with Session() as s:
+    user = await s.get(User, 1)
+    await s.execute(RESET)
+    user.extra["more"] = []
+## the parameters that an error holds
+---
+try:
+    async with engine.connect() as c:
+        await c.execute(text("SELECT 1 / 0, CAST(:words AS text[])"), SHARED)
+except sa.exc.DBAPIError as error:
+    error.params[0].append([])
+""")
+async def test_shared_value_that_comes_back_is_still_shared(postgresql_url, source):
+    async with running(postgresql_url, source) as program:
+        before = repr(program.SHARED)
+        await program.subject()
+        assert repr(program.SHARED) != before
+        assert re.search("the shared|library may share", verdict_of(program).reason.why)
+
+
 QUERY = "---\nasync with Session() as s:\n    return (await s.get(User, 1)).name\n"
 
 

@@ -160,6 +160,19 @@ table["month"] = pd.to_datetime(table["day"]).dt.month
 table.loc[table["n"] > 1, "n"] *= 2
 by_kind = table.astype({"n": float}).groupby("kind").agg(total=("n", "sum")).reset_index()
 return round(by_kind["total"].mean(), 2), len(table), by_kind.to_csv(index=False)
+## errors of a shared validator
+import jsonschema
+CHECK = jsonschema.Draft7Validator({"items": {"type": "string"}})
+---
+errors = sorted(CHECK.iter_errors([1, 2]), key=lambda error: list(error.path))
+try: CHECK.validate([1])
+except jsonschema.ValidationError as error: first = f"{error.json_path}: {error.message.strip()}"
+return first, json.dumps([{"at": "/".join(map(str, e.path)), "why": e.message} for e in errors])
+## results of a search
+import jmespath
+---
+names = jmespath.search("[].name", [{"name": "b"}, {"name": "a"}])
+return json.dumps(sorted(name.upper() for name in names))
 """)
 def test_reading(source):
     require_isolated(program(source), fills_a_cache=True)
@@ -318,6 +331,25 @@ structlog.configure([structlog.processors.format_exc_info, structlog.processors.
 ---
 try: raise NotedError
 except NotedError: structlog.get_logger().error("failed", exc_info=True)
+## processor that changes a bound value
+import structlog
+def stamp(logger, name, event): event["http"]["seen"] = []; return ""
+BOX = {}; log = structlog.wrap_logger(structlog.ReturnLogger(), [stamp]).bind(http=BOX)
+---
+log.info("a")
+## processor that changes an initial value
+import structlog
+def stamp(logger, name, event): event["http"]["seen"] = []; return ""
+structlog.configure([stamp])
+BOX = {}; log = structlog.get_logger(http=BOX)
+---
+log.info("a")
+## patcher that changes a bound value
+from loguru import logger
+def stamp(record): record["extra"]["http"]["seen"] = []
+BOX = {}; log = logger.bind(http=BOX).patch(stamp)
+---
+log.info("a")
 ## captured lines
 import structlog, structlog.testing
 capture = structlog.testing.LogCapture(); BOX = capture.entries
@@ -406,6 +438,34 @@ import voluptuous
 FORM = voluptuous.Schema({voluptuous.Optional("a", default=BOX): object})
 ---
 FORM({})["a"].append(1)
+## argument that an error holds
+import jsonschema
+BOX = {"required": ["a"]}
+---
+try: jsonschema.validate({}, BOX)
+except jsonschema.ValidationError as error: error.schema["seen"] = []
+## part of a shared validator, in an error that it gives
+import jsonschema
+BOX = ["a"]; CHECK = jsonschema.Draft7Validator({"enum": BOX})
+---
+for error in CHECK.iter_errors(1): error.validator_value.append([])
+## part of a shared validator, in an error that it raises
+import jsonschema
+BOX = {"enum": ["a"]}; CHECK = jsonschema.Draft7Validator(BOX)
+---
+try: CHECK.validate(1)
+except jsonschema.ValidationError as error: error.schema.setdefault("seen", [])
+## literal in the cache of expressions
+import jmespath
+BOX = jmespath.search("tags || `[]`", {})
+---
+jmespath.search("tags || `[]`", {}).append([])
+## default of an own object
+import bleach
+BOX = bleach.Cleaner().attributes
+---
+allowed = bleach.Cleaner().attributes
+allowed["a"] = allowed["a"][::-1]
 """)
 def test_looks_acceptable_and_is_not(source):
     assert "could not be analysed" not in require_home(program(source)).reason.why
@@ -436,6 +496,27 @@ def test_extension_that_is_named_by_its_module_stays_home(tmp_path, monkeypatch)
     source = "import markdown\nNAMES = ('toc', 'own_extension')\n---\n"
     source += "markdown.markdown('', extensions=NAMES)"
     assert "own_extension" in judge(load(program(source)).subject()).reason.why
+
+
+def test_what_a_constructor_of_yaml_gives_is_still_shared(monkeypatch):
+    module = load(program("import yaml\ndef box(*_): return BOX\n---\nyaml.safe_load('!b').pop()"))
+    assert judge(module.subject()).level <= Level.READING
+    monkeypatch.setitem(module.yaml.SafeLoader.yaml_constructors, "!b", module.box)
+    assert judge(module.subject()).level is Level.HOME
+
+
+@pytest.mark.parametrize(
+    "call", ["bson.ObjectId()", "bson.ObjectId(None)", "uuid.uuid1()", "uuid.uuid7()"]
+)
+def test_identifier_from_a_counter_stays_home(call):
+    if "uuid7" in call and sys.version_info < (3, 14):
+        pytest.skip("Python 3.14 added it")
+    assert judge(load(program(f"import bson\n---\nreturn {call}")).subject()).level is Level.HOME
+
+
+def test_line_of_loguru_is_not_written_during_a_step_at_home():
+    module = load(program("from loguru import logger\n---\nlogger.info('a')"))
+    assert judge(module.subject()).level is Level.READING
 
 
 def test_verdict_ends_when_a_shared_schema_gains_a_callback():

@@ -71,7 +71,8 @@ def _share(analysis: Analysis, session: Any) -> None:
         analysis.refuse("the session", f"uses a shared session that {found}")
     names = vars(session)
     connector, jar = (analysis.guards.item(names, name) for name in ("_connector", "_cookie_jar"))
-    connectors.CONNECTORS.share(analysis, connector, "session")
+    limits = [analysis.guards.item(vars(connector), name) for name in ("_limit", "_limit_per_host")]
+    connectors.CONNECTORS.share(analysis, connector, "session", limits)
     connectors.JARS.share(analysis, jar, "session")
     context = analysis.guards.item(vars(connector), "_ssl")
     if type(context) not in (bool, Missing, catalogue.locate("aiohttp.client_reqrep:Fingerprint")):

@@ -1,6 +1,7 @@
 """Formats of data, tables and compression."""
 
 from gmploop.isolation.entries.entry import Entry
+from gmploop.isolation.entries.shipped import hooks
 
 _GLOBAL_RANDOM = "draws from a generator that all tasks share"
 
@@ -47,6 +48,7 @@ ENTRIES = (
         uses="",
         settings="""SafeLoader.yaml_constructors SafeLoader.yaml_multi_constructors
             SafeDumper.yaml_representers SafeDumper.yaml_multi_representers""",
+        gives_out="",
         sample="""
             import yaml
             yaml.safe_dump(yaml.safe_load(f"a: [{n}, 2020-01-02]"))
@@ -90,11 +92,12 @@ ENTRIES = (
         "pymongo 4.20",
         calls="decode decode_all bson.json_util:loads",
         values="bson:encode ObjectId bson.json_util:dumps",
-        varies="bson:ObjectId",
         immutable="bson:ObjectId Int64 Decimal128",
         threadsafe={"bson:CodecOptions": ""},
         uses="",
+        hook=hooks.new_object_id,
         caches="_ENCODERS",
+        gives_out="",
         sample="""
             import bson, bson.json_util
             bson.json_util.dumps(bson.decode(bson.encode({"_id": bson.ObjectId(f"{n:024}")})))
@@ -141,6 +144,7 @@ ENTRIES = (
         settings="pandas._config.config:_global_config pandas.core.dtypes.base:_registry",
         setters="options set_option reset_option option_context read_json to_html to_string",
         caches="_cache _cache_dtypes",
+        gives_out="",
         sample="""
             import io, pandas as pd
             def summary(text):
@@ -184,6 +188,7 @@ ENTRIES = (
         },
         releases_gil=True,
         setters="Config",
+        gives_out="",
         sample="""
             import polars as pl
             def total(table): return table.group_by("k").agg(pl.col("n").sum()).sort("k").to_dicts()

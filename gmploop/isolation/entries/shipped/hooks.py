@@ -82,25 +82,24 @@ def _set_variables(call: Call) -> None:
         calls.call_method(analysis, live.constant(analysis, variable, name), "set", value)
 
 
-def logged_exception(call: Call) -> None:
-    """A logger finds the exception that is being handled by itself, and formats it."""
+def logged_line(call: Call) -> None:
+    """A logger shares its stream with home's code. It finds the current exception by itself."""
     from gmploop.isolation.interpret import special_methods
 
     asked = call.arguments.get(None, "exc_info") | call.arguments.get(None, "exception")
     if asked or call.name == "exception":
         special_methods.look(call.analysis, call.analysis.caught(), Look.TEXT)
+    call.analysis.visible_calls += 1
+    call.analysis.reads("sys.stdout", "logs to a stream that other code may use too")
 
 
 def structlog_output(call: Call) -> None:
-    """It prints a line in two writes, which home's own `print` must not come between."""
     from gmploop.isolation.libraries.logging import emit_through
 
     analysis = call.analysis
     if call.name.startswith("structlog.contextvars."):
         _set_variables(call)
-    logged_exception(call)
-    analysis.visible_calls += 1
-    analysis.reads("sys.stdout", "logs through structlog, which shares its stream with print")
+    logged_line(call)
     factory = analysis.guards.item(vars(sys.modules["structlog._config"]._CONFIG), "logger_factory")
     if classes.module_of(factory) == "structlog.stdlib":  # It finds a logger's name at run time.
         analysis.guards.size(logging.root.manager.loggerDict)
@@ -128,3 +127,12 @@ def markdown_environment(call: Call) -> None:
 
     if call.name in ("render", "renderInline", "parse", "parseInline"):
         operations.change(call.analysis, call.arguments.get(2, "env"))
+
+
+def new_object_id(call: Call) -> None:
+    """A new `ObjectId` takes the next number of a counter, so sorting shows who came first."""
+    if call.name.endswith("ObjectId"):
+        given = (*call.arguments.positional, *call.arguments.keywords.values())
+        if not given or call.analysis.literal(None) <= given[0]:
+            why = "makes a new ObjectId, from a counter that all tasks share"
+            call.analysis.refuse(call.name, why, "leave it at home")

@@ -28,7 +28,9 @@ ENTRIES = (
         settings="""structlog._config:_CONFIG _Configuration.default_processors
             structlog.contextvars:_CONTEXT_VARS""",
         locked="structlog._output:_get_lock_for_file",
+        binds="_context _initial_values",
         hook=hooks.structlog_output,
+        gives_out="",
         sample="""
             import os, structlog
             structlog.configure(logger_factory=structlog.PrintLoggerFactory(open(os.devnull, "w")))
@@ -56,8 +58,10 @@ ENTRIES = (
         },
         uses="@property",
         settings="loguru._logger:context",
-        hook=hooks.logged_exception,
+        binds="_options extra",
+        hook=hooks.logged_line,
         caches="enabled levels_lookup",
+        gives_out="",
         sample="""
             import os
             from loguru import logger

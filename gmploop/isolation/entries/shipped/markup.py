@@ -30,6 +30,7 @@ ENTRIES = (
         logs="bs4",
         settings="bs4.builder:builder_registry",
         hook=hooks.soup_parser,
+        gives_out="",
         sample="""
             from bs4 import BeautifulSoup
             def links(html):
@@ -45,6 +46,7 @@ ENTRIES = (
         calls="select select_one iselect match closest filter compile",
         values="escape",
         threadsafe={"SoupSieve": "select select_one iselect match closest filter"},
+        gives_out="",
         sample="""
             import bs4, soupsieve
             ITEMS = soupsieve.compile("li:nth-child(odd)")
@@ -69,6 +71,7 @@ ENTRIES = (
         unless="""set_default_parser use_global_python_log FunctionNamespace register_namespace
             set_element_class_lookup""",
         caches="_cache",
+        gives_out="",
         sample="""
             from lxml import etree, html
             LINKS = etree.XPath("//a/@href")
@@ -93,6 +96,7 @@ ENTRIES = (
         values="serialize html5lib.serializer:htmlentityreplace_errors",
         home={"treebuilder=": "may name lxml"},
         caches="charsUntilRegEx CACHE",
+        gives_out="",
         sample="""
             import html5lib
             html5lib.serialize(html5lib.parse(f"<table><p>{n}<b>x</p>y"))
@@ -104,7 +108,9 @@ ENTRIES = (
         calls="Cleaner Linker",
         values="""clean linkify .clean .linkify
             bleach._vendor.html5lib.serializer:htmlentityreplace_errors""",
+        home={".attributes .callbacks": "may be the default that all tasks share"},
         caches="charsUntilRegEx",
+        gives_out="",
         sample="""
             import bleach
             bleach.linkify(bleach.clean(f"<script>{n}</script><b>example.com/{n}", tags={"b"}))
@@ -161,6 +167,7 @@ ENTRIES = (
         plugins="pygments.lexers pygments.formatters pygments.styles pygments.filters",
         locked=_PYGMENTS_LOCKS,
         caches=f"{_PYGMENTS_CACHES} span_element_openers",
+        gives_out="",
         sample="""
             from pygments import highlight
             from pygments.formatters import HtmlFormatter
@@ -180,6 +187,7 @@ ENTRIES = (
         locked="""markdown_it.ruler:Ruler.getRules mdurl._encode:get_encode_cache
             mdurl._decode:get_decode_cache""",
         hook=hooks.markdown_environment,
+        gives_out="",
         sample="""
             from markdown_it import MarkdownIt
             MD = MarkdownIt("commonmark").enable("table")
@@ -193,6 +201,7 @@ ENTRIES = (
         shared={"Markdown": "__call__"},
         home={"plugins=": "may name any module"},
         caches="_Parser__sc",
+        gives_out="",
         sample="""
             import mistune
             mistune.html(f"# {n}\\n\\n~~a~~[^{n}]\\n\\n[^{n}]: b"), mistune.markdown(f"*{n}*")
@@ -207,6 +216,7 @@ ENTRIES = (
         home={"handlers=": "it keeps"},
         settings="feedparser.datetimes:_date_handlers",
         setters="RESOLVE_RELATIVE_URIS SANITIZE_HTML",
+        gives_out="",
         sample="""
             import feedparser, io
             FEED = b"<rss><channel><item><title>%d &lt;b&gt;</title></item>"

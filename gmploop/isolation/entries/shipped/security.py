@@ -36,6 +36,7 @@ ENTRIES = (
         varies=".hash",
         threadsafe={"PasswordHasher": "hash verify check_needs_rehash"},
         releases_gil=True,
+        gives_out="",
         sample="""
             from argon2 import PasswordHasher
             HASHER = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
@@ -55,6 +56,7 @@ ENTRIES = (
         releases_gil=True,
         logs="passlib",
         hook=hooks.passlib_backends,
+        gives_out="",
         sample="""
             from passlib.context import CryptContext
             from passlib.hash import pbkdf2_sha256
@@ -85,6 +87,7 @@ ENTRIES = (
         modules="cryptography.utils:_ModuleWithDeprecations",
         home={".update_into .encrypt_into .decrypt_into .derive_into": "fills a buffer"},
         uses="",
+        gives_out="",
         sample="""
             from cryptography.fernet import Fernet
             from cryptography.hazmat.primitives import hashes
@@ -108,6 +111,7 @@ ENTRIES = (
             "nacl.signing:SigningKey VerifyKey": "sign verify",
         },
         releases_gil=True,
+        gives_out="",
         sample="""
             from nacl.secret import SecretBox
             BOX = SecretBox(b"k" * 32)
@@ -127,6 +131,7 @@ ENTRIES = (
         home={"json_encoder=": "is not followed"},
         uses="",
         settings="jwt.api_jws:_jws_global_obj",
+        gives_out="",
         sample="""
             import jwt
             jwt.decode(jwt.encode({"n": n}, "k" * 32), "k" * 32, ["HS256"])
@@ -141,6 +146,7 @@ ENTRIES = (
         varies="jose.jwt:decode encode jose.jws:sign",
         uses="",
         settings="jose.constants:Algorithms.KEYS",
+        gives_out="",
         sample="""
             from jose import jwt
             jwt.decode(jwt.encode({"n": n}, "key"), "key", ["HS256"])
@@ -154,6 +160,7 @@ ENTRIES = (
         fresh=".loads .loads_unsafe",
         varies=".dumps .sign .unsign .validate .loads .loads_unsafe",
         shared={"Serializer": "dumps loads loads_unsafe", "Signer": "sign unsign validate"},
+        gives_out="",
         sample="""
             from itsdangerous import URLSafeTimedSerializer
             TOKENS = URLSafeTimedSerializer("key", salt="mail")

@@ -24,6 +24,7 @@ ENTRIES = (
         },
         immutable="dateutil.tz:tzutc tzoffset tzfile dateutil.relativedelta:weekday",
         caches="_TzOffsetFactory__instances _TzOffsetFactory__strong_cache",
+        gives_out="",
         sample="""
             from dateutil import parser, relativedelta, tz
             MONTH = relativedelta.relativedelta(months=1)
@@ -88,6 +89,7 @@ ENTRIES = (
         locked="""phonenumbers.phonemetadata:PhoneMetadata.metadata_for_region
             PhoneMetadata.metadata_for_nongeo_region""",
         caches="_region_available _region_metadata _COMPILED_PATTERNS",
+        gives_out="",
         sample="""
             import phonenumbers
             def show(number): return phonenumbers.format_number(number, 1), number.country_code
@@ -119,6 +121,7 @@ ENTRIES = (
             )
         },
         caches="_replacement_cache",
+        gives_out="",
         sample="""
             import regex
             WORD = regex.compile(r"(\\p{L}+)(\\d+)")
@@ -131,6 +134,7 @@ ENTRIES = (
         fresh="detect detect_all",
         logs="chardet",
         caches="_INCREMENTAL_DECODERS _UNDEFINED_BYTES",
+        gives_out="",
         sample="""
             import chardet
             chardet.detect(f"Größe {n}, größer als üblich".encode())
