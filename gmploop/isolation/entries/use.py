@@ -308,6 +308,12 @@ def _is_label(analysis: Analysis, atom: Atom) -> bool:
     return not any(type(classes.find(cls, name)) in (*_METHODS, property) for name in names)
 
 
+def _is_builtin_type(atom: Atom) -> bool:
+    """Whether it is one such as `list`, which a library keeps as a factory or a conversion."""
+    target = atom.target if type(atom) is Constant else None
+    return classes.is_class(target) and classes.is_sealed(target)
+
+
 def _whole(analysis: Analysis, value: Value) -> Value:
     """Take shared data with all that is below it. One path is quicker to check than many."""
     shared = [a for a in value if type(a) is Shared and lookup.is_ordinary(analysis, a.cls)]
@@ -324,8 +330,10 @@ def _reach(analysis: Analysis, entry: Entry, value: Value, made: Value) -> tuple
     callables = frozenset(atom for atom in others if calls.is_callable(analysis, atom))
     data = frozenset(a for a in others - callables if not _is_label(analysis, a)) | SCALAR
     given = frozenset(atom for atom in data if not _is_source(atom)) | made
+    types = frozenset(filter(_is_builtin_type, callables))
+    found = calls.call(analysis, types, Arguments(more=given, named=given))
     given |= analysis.plain(given, "for callbacks")  # The library may wrap it in its own data.
-    found = calls.call(analysis, callables, Arguments(more=given, named=given))
+    found |= calls.call(analysis, callables - types, Arguments(more=given, named=given))
     for atom in sorted(inner):
         found |= _enter(analysis, entry, atom, inner[atom], given)
     for atom in sorted(others - made):
