@@ -1,5 +1,6 @@
 """A client's call is a wait, and a look at its result belongs to that wait."""
 
+import sys
 import textwrap
 
 import gated
@@ -84,3 +85,17 @@ def test_the_work_on_a_reply_leaves(tmp_path, library, client, body):
     program = gated.load(tmp_path, PROGRAM % (client, textwrap.indent(body, "    ")))
     gmploop.run(program["main"]())
     assert program["log"][-1] == "away"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="only then is a shared client analysed")
+@pytest.mark.usefixtures("single_pool")
+def test_the_work_on_replies_over_a_single_connection_keeps_their_order(tmp_path):
+    require_library("httpx")
+    client = HTTPX.replace("False)", "False, limits=httpx.Limits(max_connections=1))")
+    body = "    log.append(measure((await client.get('/')).text))"
+    source = (PROGRAM % (client, body)).replace(
+        "await work(client)", "await asyncio.gather(work(client), work(client))"
+    )
+    program = gated.load(tmp_path, source)
+    gmploop.run(program["main"]())
+    assert program["log"] == ["home"] * 8

@@ -13,6 +13,7 @@ import asyncio
 import inspect
 import sys
 import threading
+import weakref
 from collections.abc import Awaitable
 from math import inf
 from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
@@ -115,6 +116,7 @@ here = _Here()
 # Guarded by their atomic operations.
 gated: set[int] = set()  # The ids of the code objects that call these functions.
 last_awaits: set[tuple[str, int]] = set()  # The lines on which those end with `return await`.
+single_pools: dict[int, object] = {}  # Weak references to the pools that have only one connection.
 _handler_calls: set[tuple[str, int, str, int]] = set()
 _is_in: dict[tuple[object, int], bool] = {}
 
@@ -147,6 +149,12 @@ def _call(caller: CodeType, callee: CodeType) -> tuple[str, int, str, int]:
 def note_handler(middleware: CodeType, handler: CodeType) -> None:
     """Say that a middleware of the application awaits this handler on a framework's behalf."""
     _handler_calls.add(_call(middleware, handler))
+
+
+def note_single_pool(pool: object) -> None:
+    """Say that a pool puts its users in order. While it lives, no reply may seem to come later."""
+    key, pools = id(pool), single_pools
+    pools[key] = weakref.ref(pool, lambda _: pools.pop(key, None))
 
 
 def is_framework(module: object) -> bool:
@@ -295,6 +303,8 @@ def after(awaited: int | tuple[int, int] | None, result: T) -> T:
         return clear(result)
     if type(awaited) is tuple:
         if awaited[1] == _round() or here.called_back == _step():
+            return clear(result)
+        if single_pools and awaited[0] == Wait.REQUEST:  # The next user's request may have begun.
             return clear(result)
         here.wait, here.results = awaited[0], [id(result)]
     elif awaited != here.fresh:

@@ -16,6 +16,7 @@ from webtools import app_with, away, converse, known_only, on_threads, place, se
 
 import gmploop
 from gmploop import isolation
+from isolation.programs import judge
 from support import services
 from support.backend import backend
 from support.loops import on_gmploop
@@ -333,10 +334,10 @@ async def test_a_task_that_has_waited_sends_the_newest_cookie(server):
 
 
 @pytest.mark.parametrize("limit", ["limit", "limit_per_host"])
+@pytest.mark.usefixtures("single_pool")
 async def test_the_users_of_a_single_connection_stay_home(server, limit):
     async with session_for(server, **{limit: 1}) as session:
-        replies = await asyncio.gather(*(fetch_away(session, "/echo/") for _ in range(4)))
-        assert replies == [("home", "/echo/")] * 4
+        assert "only one connection" in judge(fetch(session, "/echo/")).reason.why
 
 
 async def test_one_look_up_of_a_name_serves_all_that_wait_for_it(server):

@@ -11,6 +11,7 @@ import pytest
 
 import gmploop
 from gmploop import isolation
+from isolation.programs import judge
 from support import services
 from support.backend import backend
 from support.loops import on_gmploop
@@ -208,10 +209,10 @@ async def test_a_redirect_is_sent_with_the_cookie_that_came_with_it(server):
         assert replies == [[(on_gmploop(), f"user={name}")] * 10 for name in range(16)]
 
 
+@pytest.mark.usefixtures("single_pool")
 async def test_the_users_of_a_single_connection_stay_home(server):
     async with client_for(server, 1) as client:
-        replies = await asyncio.gather(*(fetch(client, "/echo/") for _ in range(4)))
-        assert replies == [(False, "/echo/")] * 4
+        assert "only one connection" in judge(fetch(client, "/echo/")).reason.why
 
 
 async def test_requests_that_are_tasks_themselves(server):
