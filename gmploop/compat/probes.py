@@ -22,7 +22,7 @@ NEVER_AGAIN: object = getattr(_monitoring, "DISABLE", None)
 def _tool() -> int:
     for number in _FREE_IDS if _monitoring else ():
         with suppress(ValueError):  # It is taken.
-            _monitoring.use_tool_id(number, "gmploop")
+            _monitoring.use_tool_id(number, "gmploop probes")
             return number
     return 0
 

@@ -6,11 +6,12 @@ import asyncio
 import mmap
 import threading
 from collections.abc import Iterable
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.io import lending
-from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.handles import make_handle
 
 if TYPE_CHECKING:
     from gmploop.io.base_loop import BaseLoop
@@ -31,6 +32,12 @@ class _Scratch(threading.local):
 
 
 scratch = _Scratch()
+
+
+def _is_small_buffer(data: object) -> bool:
+    if type(data) is memoryview:
+        return data.c_contiguous and data.nbytes <= _LARGEST_JOIN
+    return type(data) is bytearray and len(data) <= _LARGEST_JOIN
 
 
 class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
@@ -81,17 +88,23 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             self.take()  # A reader is saying goodbye to an idle connection, as TLS does.
         if self._outbox is not None:
             self._catch_up()
-        if (
+        m = self._here.m
+        if type(data) is not bytes and _is_small_buffer(data):
+            data = bytes(data)
+        is_plain = (
             type(data) is bytes
             and data
             and not (self._buffer or self._conn_lost or self._eof or self._empty_waiter)
-        ):
-            m = None if self._closing else self._here.m
+        )
+        if m and m.sweep.holds:
+            outbox = m.p.outbox
             # With more than the high-water mark, a slow peer could pause the writer at once.
-            if m and m.sweep.answering == self._sock_fd and len(data) <= self._high_water:
-                self._outbox = outbox = m.p.outbox
-                outbox.replies.append((self, data, m.sweep.reader))
+            if is_plain and not self._closing and len(data) <= self._high_water:
+                self._outbox = outbox
+                outbox.replies.append((self, data, copy_context()))
                 return
+            outbox.flush()
+        if is_plain:
             try:
                 sent = self._sock.send(data)
             except (BlockingIOError, InterruptedError):
@@ -134,8 +147,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
         self._left = data[sent:]
         return False
 
-    def finish_later(self, reader: AnyHandle) -> None:
-        context = internals.call_of(reader)[1]
+    def finish_later(self, context: Context) -> None:
         self.owner.post(make_handle(self.owner.scheduler.loop, self._catch_up, (), context))
 
     def _catch_up(self) -> None:

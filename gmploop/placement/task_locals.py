@@ -58,6 +58,8 @@ class TaskLocals:
     def end_step(self, *, has_children: bool = False) -> None:
         """Empty the frames that nothing else holds: no coroutine, no traceback, not the program."""
         frames = self._again
+        if len(frames) == 1 and sys.getrefcount(frames[0]) > _HOLDERS_OF_A_FRAME:
+            return  # As after nearly every step.
         callers: list[int] = []  # The ids of the frames that emptied ones still refer to.
         for index in reversed(range(len(frames))):
             holders = _HOLDERS_OF_A_FRAME + callers.count(id(frames[index]))

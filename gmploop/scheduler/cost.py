@@ -8,6 +8,9 @@ from time import thread_time
 LIGHT_STEP = 0.00015
 """Seconds. A trip to another thread and back costs a good part of this."""
 
+SHORT_STEP = 0.0006
+"""Steps of less than this run back to back, and send what they write together."""
+
 BLOCKING_STEP = 0.0003
 """A shorter sleep is not worth another thread."""
 
@@ -34,7 +37,7 @@ class Cost:
         self.name = name
         self.samples = 0  # Stops counting at _MEMORY.
         self.mean = 0.0
-        self.light = False  # Known to be so short that a few dozen hold nothing up.
+        self.light = False  # Known to be so short that a few in a row hold nothing up.
         self.blocking = 0.0  # The share of steps that slept in the kernel.
         self.checking = 0.0  # The mean time that a check of its permit takes.
         self.check_share = 0.0  # The share of all time that those checks have taken lately.
@@ -44,7 +47,7 @@ class Cost:
         if self.samples < _MEMORY:
             self.samples += 1
         self.mean += (seconds - self.mean) / self.samples
-        self.light = self.samples == _MEMORY and self.mean < LIGHT_STEP
+        self.light = self.samples == _MEMORY and self.mean < SHORT_STEP
 
     def record_blocking(self, blocked: bool) -> None:
         self.blocking += (blocked - self.blocking) / 4

@@ -11,17 +11,16 @@ from __future__ import annotations
 
 import threading
 from collections import deque
+from contextvars import Context
 from typing import Protocol
-
-from gmploop.scheduler.handles import AnyHandle
 
 
 class Sender(Protocol):
     def send_held(self, data: bytes) -> bool:
         """Try to send, from any thread. The outbox's lock is held. False if some is left."""
 
-    def finish_later(self, reader: AnyHandle) -> None:
-        """Have the owner send what is left, in the context of the reader that replied."""
+    def finish_later(self, context: Context) -> None:
+        """Have the owner send what is left, in the context of the code that wrote it."""
 
 
 class Outbox:
@@ -30,7 +29,7 @@ class Outbox:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         # A step appends without the lock. Taking is guarded by _lock.
-        self.replies: deque[tuple[Sender, bytes, AnyHandle]] = deque()
+        self.replies: deque[tuple[Sender, bytes, Context]] = deque()
 
     def forget(self) -> None:
         """In the child of a fork: the replies are the parent's, and the lock may be held."""
@@ -42,8 +41,8 @@ class Outbox:
         replies, unfinished = self.replies, []
         with self._lock:
             while replies:
-                sender, data, reader = replies.popleft()
+                sender, data, context = replies.popleft()
                 if not sender.send_held(data):
-                    unfinished.append((sender, reader))
-        for sender, reader in unfinished:
-            sender.finish_later(reader)
+                    unfinished.append((sender, context))
+        for sender, context in unfinished:
+            sender.finish_later(context)

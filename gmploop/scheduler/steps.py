@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING
 
 from gmploop.scheduler.balance import computes_for_long
 from gmploop.scheduler.clock import monotonic
-from gmploop.scheduler.cost import BLOCKING_STEP
+from gmploop.scheduler.cost import BLOCKING_STEP, SHORT_STEP
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import raise_error
 from gmploop.scheduler.interrupts import Interrupted
+from gmploop.scheduler.sweep import can_join
 
 if TYPE_CHECKING:
     from gmploop.scheduler.m import M
     from gmploop.scheduler.sweep import Sweep
 
-_ROUNDS_IN_A_STEP = 4  # Enough for a request to be read and answered.
+_ROUNDS_IN_A_STEP = 8  # Enough to read a reply, return its connection and answer a request.
 _LONGEST_SWEEP = 0.002  # Seconds of light steps that keep one outbox and one reader's turn.
 _SAMPLE_EVERY = 16  # Light steps.
 
@@ -36,11 +37,16 @@ def schedule(m: M) -> None:
 
 def execute(m: M, work: G | Sweep) -> None:
     """Run one step of a G from a queue, or the steps of a sweep."""
+    sweep_for = 0.0 if m.scheduler.trace else _LONGEST_SWEEP
     if type(work) is G:
-        if work.start(m.ready, m.p, m.thread):  # Or it was recalled meanwhile.
-            _run(m, work, work.queued_at, sweep_for=0.0)
+        if not work.start(m.ready, m.p, m.thread):  # It was recalled meanwhile.
+            return
+        if m.p.queue and can_join(work):
+            _run(m, m.sweep.note_start(work), work.queued_at, sweep_for)
+        else:
+            _run(m, work, work.queued_at, 0.0)
     elif (g := m.sweep.start_next(m.ready)) is not None:
-        _run(m, g, m.search.polled, sweep_for=0.0 if m.scheduler.trace else _LONGEST_SWEEP)
+        _run(m, g, m.search.polled, sweep_for)
         m.search.polled = m.search.now  # The queue is served before the next poll.
 
 
@@ -94,7 +100,7 @@ def _run_steps(m: M, g: G, until: float) -> int:
             if not ready or m.is_cut_short:
                 break
         admission.refused_by = None  # A refusal within the step is repeated as the next begins.
-        if ready or m.is_cut_short or now >= until or now - started > BLOCKING_STEP:
+        if ready or m.is_cut_short or now >= until or now - started > 2 * SHORT_STEP:
             return steps
         if turns.home_waits or not (m.has_p and scheduler.running):
             return steps

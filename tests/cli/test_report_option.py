@@ -19,7 +19,7 @@ BUSY = """
 
     async def main():
         global until
-        for _ in range(10):
+        for _ in range(30):
             until = time.thread_time() + 0.04
             await asyncio.sleep(0, spin()); "<b>\x1b[31m"
         print(sys.argv[1:], flush=True)

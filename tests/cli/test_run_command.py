@@ -187,7 +187,7 @@ def test_trace_has_lanes_steps_and_handoffs_even_after_an_error(tmp_path, debug)
 def test_trace_of_a_server_names_routes(tmp_path):
     port = free_port()
     source = f"""
-        import time
+        import os, time
         from aiohttp import web
 
         async def nap(request):
@@ -195,7 +195,7 @@ def test_trace_of_a_server_names_routes(tmp_path):
             return web.Response()
 
         async def talk(request):
-            print("at home")
+            os.environ["TALKED"] = "at home"
             return web.Response()
 
         app = web.Application()

@@ -359,6 +359,8 @@ def _method(target: object, name: str) -> Any:
 
 
 def around(manager: object) -> object:
+    if here.decision is None and _wait_in(type(manager).__module__):  # Its exit changes nothing.
+        return manager
     enter, leave = _method(manager, "__aenter__"), _method(manager, "__aexit__")
     return manager if enter is None or leave is None else _Manager(manager, enter, leave)
 
