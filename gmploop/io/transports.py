@@ -101,7 +101,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             # With more than the high-water mark, a slow peer could pause the writer at once.
             if is_plain and not self._closing and len(data) <= self._high_water:
                 self._outbox = outbox
-                outbox.replies.append((self, data, copy_context()))
+                outbox.replies.append((self, bytes(data), copy_context()))
                 return
             outbox.flush()
         if is_plain:
