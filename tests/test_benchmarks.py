@@ -57,11 +57,11 @@ def test_runs_merge_and_the_report_keeps_written_text(tmp_path):
     require_program("wrk")
     saved, page = tmp_path / "results.json", tmp_path / "benchmarks.md"
     brief = ["--rounds=1", "--seconds=0.3", "--loops=gmploop,asyncio", f"--results={saved}"]
-    for names in (["sleep-zero", "echo-stream"], ["http-hello"]):
+    for names in (["sleep-zero", "echo-stream"], ["http-blocking"]):
         done = run("benchmarks", *names, *brief)
         assert done.returncode == 0, done.stdout + done.stderr
     rows = json.loads(saved.read_text())[INTERPRETER]
-    assert list(rows) == ["http-hello", "echo-stream", "home-sleep-zero"]
+    assert list(rows) == ["http-blocking", "echo-stream", "home-sleep-zero"]
     assert len(saved.read_text().splitlines()) == len(rows) + 4  # Two pairs of braces.
     assert all(advantage(result, "asyncio") for result in rows.values())
 

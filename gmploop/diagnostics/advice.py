@@ -190,10 +190,13 @@ def _for_its_position(
     if held_by:
         why = f"It cannot leave by itself: {held_by}."
     else:
-        why = "It did not leave by itself. If one pass takes under a millisecond, leave it so."
-    if verdict is not None and callee is not None and not _is_nested(statement.node, callee):
+        why = (
+            "It did not leave by itself. In a short run, its analysis may not have ended."
+            " If one pass takes under a millisecond, leave it so."
+        )
+    if verdict is not None and callee and (called := _as_it_is_called(statement.node, callee)):
         first = "Once all that is settled, call" if blockers else "To free it, call"
-        how = f"{first} it as `await asyncio.to_thread({callee.name}, ...)`"
+        how = f"{first} it as `await asyncio.to_thread({called}, ...)`"
     else:
         how = (
             "To free it, move the work into a function that uses only its arguments, and call that"
@@ -206,9 +209,10 @@ def _for_its_position(
     return blockers, f"{why} {how}. {care}"
 
 
-def _is_nested(statement: ast.stmt, callee: Function) -> bool:
-    """Say whether the call is inside a loop, which should leave as a whole, or is not in sight."""
+def _as_it_is_called(statement: ast.stmt, callee: Function) -> str:
+    """Empty if the call is inside a loop, which should leave as a whole, or is not in sight."""
     nodes = list(ast.walk(statement))
-    names = {each.id for each in nodes if isinstance(each, ast.Name)}
-    loops = ast.For | ast.While | ast.comprehension
-    return callee.name not in names or any(isinstance(each, loops) for each in nodes)
+    if any(isinstance(each, ast.For | ast.While | ast.comprehension) for each in nodes):
+        return ""
+    called = (ast.unparse(each.func) for each in nodes if isinstance(each, ast.Call))
+    return next((each for each in called if each.rpartition(".")[2] == callee.name), "")

@@ -8,7 +8,7 @@ from gmploop.compat import runtime
 from gmploop.diagnostics.advice import hot_lines
 from gmploop.diagnostics.findings import Findings, usage_in
 from gmploop.diagnostics.rows import Report, Row, Usage, notes_on_interpreter, rows_of
-from gmploop.diagnostics.sampler import Sampler
+from gmploop.diagnostics.sampler import ANALYSIS, Sampler
 
 _FEW_LOOKS = 50
 _STARVED = 0.7  # Of the time in which it has work, home gets a CPU for less than this share.
@@ -44,10 +44,12 @@ def _warnings(findings: Findings, usage: Usage) -> Iterator[str]:
     if (looks := sum(each.looks for each in findings.samples.periods)) < _FEW_LOOKS:
         yield f"These figures are rough: they rest on {looks:.0f} samples. A longer run has more."
     wanted = usage.home_busy - sum(findings.samples.blocked.values()) / usage.seconds
+    rows = [row for row in findings.rows() if row.name != ANALYSIS]
+    has_left = sum((row.seconds_away or 0) - (row.seconds_at_home or 0) for row in rows) > 0
     has_spare_cores = usage.cores < usage.cores_available * _STARVED and runtime.runs_in_parallel()
     if wanted > _STARVED and usage.cores * usage.home_share < wanted * _STARVED and has_spare_cores:
         yield "Other processes took cores that it wanted, so on this machine it would gain less."
-    elif usage.home_share < 1 / 2 and usage.home_busy < 1 / 2 and has_spare_cores:
+    elif has_left and usage.home_busy < 1 / 2 and has_spare_cores:
         yield (
             "Its work leaves home, and yet cores were idle. Either it had too little to do at once,"
             " or other processes took the cores."

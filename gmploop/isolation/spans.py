@@ -260,7 +260,9 @@ class Span:
         for atom in escapes.reachable(analysis, kept):
             if type(atom) is Own and atom.cls and escapes.is_freed_visibly(analysis, atom.cls):
                 name = live.label(atom)
-                analysis.refuse(name, f"keeps {name}, whose end a finaliser could see")
+                analysis.refuse(
+                    name, f"keeps {name}, whose end a finaliser or a weak reference could see"
+                )
 
 
 def _check_effects(analysis: Analysis) -> None:

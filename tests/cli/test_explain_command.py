@@ -215,7 +215,7 @@ def test_a_program_is_run_up_to_its_app_runner(explain, target):
 def test_fastapi(tmp_path, target):
     require_library("fastapi")
     source = """
-        import asyncio, fastapi, uvicorn
+        import asyncio, fastapi, pydantic, uvicorn
         app, router = fastapi.FastAPI(), fastapi.APIRouter(prefix="/v1")
 
         @router.get("/sum")
@@ -230,6 +230,15 @@ def test_fastapi(tmp_path, target):
         async def tasks():
             return len(asyncio.all_tasks())
 
+        class Hit(pydantic.BaseModel):
+            name: str
+
+        @router.get("/search")
+        async def search(name: str):
+            if not name:
+                raise fastapi.HTTPException(400)  # FastAPI uses weak references, but not to these.
+            return [Hit(name=name)]
+
         app.include_router(router)
         if __name__ == "__main__":
             uvicorn.run(app, host="127.0.0.1", port=0)
@@ -241,6 +250,7 @@ def test_fastapi(tmp_path, target):
         "GET /v1/sum": "private",
         "POST /v1/echo": "unknown",
         "GET /v1/tasks": "home",
+        "GET /v1/search": "private",
     }
     assert rows["GET /v1/sum"]["runs"] == ("handler on workers" if IN_PARALLEL else "home")
 

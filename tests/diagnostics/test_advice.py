@@ -26,7 +26,7 @@ LIBRARY = """
 """
 
 APP = """
-    import asyncio, sqlite3, sys, gmploop
+    import asyncio, sqlite3, sys, gmploop, __main__ as here
     from oddlib import Parser
     db, seen, SIZE = sqlite3.connect(":memory:"), [], 150_000
     QUERY = (
@@ -54,13 +54,13 @@ APP = """
 
     async def before_between():
         db.execute("select 1")
-        result = pure()
+        result = here.pure()
         db.execute("select 2")
         return result
 
     async def after_between():
         db.execute("select 1")
-        result = await asyncio.to_thread(pure)
+        result = await asyncio.to_thread(here.pure)
         db.execute("select 2")
         return result
 
@@ -134,7 +134,7 @@ def load_until(port, path, find):
             "GET /after/mixed",
             ["changes the shared seen", "in a later statement", "the shared db", "of its own"],
         ),
-        ("between", "pure", ["line 28, with no wait in between", "asyncio.to_thread(pure, ...)"]),
+        ("between", "pure", ["line 28, with no wait in between", "to_thread(here.pure, ...)"]),
         ("library", "GET /after/library", ["uses oddlib's Parser", "@gmploop.parallel"]),
         ("query", "query", ["this call is itself the work", "asyncio.to_thread"]),
     ],

@@ -22,6 +22,7 @@ async def late(delay, seconds):
 
 
 async def test_a_step_that_fell_due_ends_before_a_later_timeout_is_seen():
+    await asyncio.create_task(late(0.01, 0.01))  # In tests, home waits out even a slow analysis.
     done, pending = await asyncio.wait([asyncio.create_task(late(0.01, 0.6))], timeout=0.4)
     assert (len(done), len(pending)) == (1, 0)
     assert_left_home(late)

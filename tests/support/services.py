@@ -92,6 +92,7 @@ def postgresql():
         create = [programs / "initdb", "--no-sync", "--auth=trust", "--username=postgres", folder]
         subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **options)
         serve = [programs / "postgres", "-F", "-D", folder, "-k", folder, "-h", HOST, f"-p{port}"]
+        serve += ["-N", "300"]  # A benchmark keeps the pools of several servers open at once.
         with server_process(serve, port, ready=ready, **options):
             yield f"postgresql://postgres@{HOST}:{port}/postgres"
 

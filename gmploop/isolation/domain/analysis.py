@@ -134,8 +134,8 @@ class Analysis:
         """All that was interpreted, by identity."""
         self.functions: list[FunctionType] = []
         """The existing functions among that."""
-        self.packages: set[Hashable] = set()
-        """Those that all of it comes from."""
+        self.packages: dict[Hashable, None] = {}
+        """Those that all of it comes from, in the order in which they were reached."""
         self.blocking = BlockingCalls()
         self.trusts = False
         """Whether it calls code that the user vouched for, which may then run anything."""

@@ -148,11 +148,16 @@ def applications() -> list[Source]:
     return [source for source in sources.values() if not source.is_library]
 
 
-def uses_weak_references(packages: frozenset[Hashable]) -> bool:
-    """Whether code that can get hold of these packages' objects refers to anything weakly."""
+def uses_weak_references(packages: frozenset[Hashable], owners: set[Hashable]) -> bool:
+    """Whether code that can get hold of these packages' objects refers to anything weakly.
+
+    Of the installed packages, only `owners` count.
+    """
     makers = [vars(weakref)[name] for name in _WEAK]
     with lock:
         for source in circle_of(packages).members:
+            if source.is_installed and source.package not in owners:
+                continue
             values = source.namespace().copy().values()
             if "weakref" in source.names and not source.names.isdisjoint(_WEAK):
                 return True

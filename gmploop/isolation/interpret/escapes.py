@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis
@@ -110,8 +111,13 @@ def is_freed_visibly(analysis: Analysis, cls: type) -> bool:
     """Without the GIL, an object is often freed late, by the thread that made it."""
     if lookup.find(analysis, cls, "__del__")[1]:
         return True
-    packages = frozenset(analysis.packages)
-    return bool(cls.__weakrefoffset__) and survey.uses_weak_references(packages)
+    if not cls.__weakrefoffset__:
+        return False
+    # A library may watch its own objects. It is taken not to watch others', or an exception.
+    owners = set(islice(analysis.packages, 1))
+    if not issubclass(cls, BaseException):
+        owners.update(classes.module_of(each).partition(".")[0] for each in classes.mro(cls))
+    return survey.uses_weak_references(frozenset(analysis.packages), owners)
 
 
 def hand_over(analysis: Analysis, value: Value, verb: str, *, to_others: bool = True) -> None:

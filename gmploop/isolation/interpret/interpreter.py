@@ -90,7 +90,7 @@ class Frame:
                 self.stack.append(self.variables[slot])
                 self.do_store_cell(slot)
         analysis.codes[id(self.code)] = self.code
-        analysis.packages.add(survey.package_of(self.function.namespace))
+        analysis.packages[survey.package_of(self.function.namespace)] = None
         analysis.frames.append(self)
         self._flow(start, self.variables, list(stack))
         while self._pending:

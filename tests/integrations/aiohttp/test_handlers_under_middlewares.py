@@ -8,7 +8,7 @@ import traceback
 
 import pytest
 from aiohttp import web
-from webtools import app_with, away, converse, on_threads, place, serving, texts
+from webtools import app_with, away, converse, on_threads, serving, texts
 
 import gmploop
 
@@ -17,6 +17,11 @@ pytestmark = pytest.mark.usefixtures("no_cost_rule")
 seen = []
 tables = {}
 note = contextvars.ContextVar("note", default="")
+
+
+def place():
+    """Other tests' `setattr` could reach the one in `webtools`, and so a caller could not block."""
+    return "home" if threading.current_thread().name == "MainThread" else "away"
 
 
 @pytest.fixture(autouse=True)

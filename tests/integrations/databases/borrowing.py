@@ -78,6 +78,8 @@ async def relay_to(url, greet=None, **options):
         clients.append(writer)
         from_server, to_server = await asyncio.open_connection(HOST, urlsplit(url).port)
         await asyncio.gather(_pump(reader, to_server), _pump(from_server, writer))
+        with contextlib.suppress(OSError):  # Or a later test would be blamed for the error.
+            await writer.wait_closed()
 
     async with await asyncio.start_server(serve, HOST, 0, **options) as server:
         yield server.sockets[0].getsockname()[1], clients
