@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.placement.trials import Trial
+from gmploop.placement.churn import Churn
 from gmploop.scheduler.scheduler import Scheduler
 
 _TRIES = 4  # A verdict may be stale again by the time that it is used.
@@ -22,9 +22,7 @@ class Clients:
     def __init__(self, scheduler: Scheduler, server: Any) -> None:
         self._scheduler = scheduler
         self._server = server
-        # Whether a flood of brief connections had better start at home. The listener's.
-        self.churn = Trial(period=0.1, least_rate=500, needed_gain=1.1)
-        self.ended = 0  # Any thread counts, without a lock. A lost one changes placement at most.
+        self.churn = Churn()
         self._closing = threading.RLock()
         self.closed = False  # Set by home, under _closing.
 
@@ -87,7 +85,7 @@ class Client:
 
     def _detach(self, transport: object) -> None:
         self.transport = None
-        self.clients.ended += 1
+        self.clients.churn.ended += 1
         self.clients.remove(self)
 
     def close(self) -> None:

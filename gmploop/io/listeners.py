@@ -104,9 +104,8 @@ class Listener:
             if error.errno not in _OUT_OF_RESOURCES:
                 raise
             self._pause(error)
-        is_due = self._loop.decision.weighs_costs and self.churn.is_due()
-        if is_due and not self.churn.review(self._clients.ended):
-            self.churn.forget()  # The next connections may be long ones, which could not all leave.
+        if self._loop.decision.weighs_costs:
+            self.churn.review()
         if self._scheduler.here.g is self._scheduler.home:
             self.leave_if_it_may()
         elif self.churn.stays_home:

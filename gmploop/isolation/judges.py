@@ -109,7 +109,6 @@ def _verdict(analysis: Analysis, plan: Locking | None) -> Verdict:
         uses_connection=Effect.USES_CONNECTION in effects,
         uses_request_state=Effect.USES_REQUEST_STATE in effects,
         spawns=Effect.SPAWNS in effects,
-        waits_for_io=analysis.blocking.waits_for_io,
         reads_clock=Effect.READS_CLOCK in effects,
         is_visible=bool(analysis.visible_calls or analysis.trusts),
         tiny=analysis.tiny,

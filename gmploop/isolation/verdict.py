@@ -75,7 +75,6 @@ class Verdict:
     """A handler may use `request[...]`."""
     spawns: bool = False
     """It may leave tasks or callbacks behind, which need this verdict for as long as they run."""
-    waits_for_io: bool = False
     reads_clock: bool = False
     is_visible: bool = False
     """It may log, or use something else that is safe for threads and that others can see."""

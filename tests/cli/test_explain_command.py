@@ -250,7 +250,7 @@ def test_fastapi(tmp_path, target):
         "GET /v1/sum": "private",
         "POST /v1/echo": "unknown",
         "GET /v1/tasks": "home",
-        "GET /v1/search": "private",
+        "GET /v1/search": "unknown",
     }
     assert rows["GET /v1/sum"]["runs"] == ("handler on workers" if IN_PARALLEL else "home")
 

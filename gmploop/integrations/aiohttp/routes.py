@@ -29,7 +29,6 @@ Handler = Callable[[Any], Awaitable[Any]]
 # as much of home's time as a few verdicts would.
 _JUDGED_ON_SIGHT = 32
 _WORTH_A_VERDICT = 0.01  # Seconds.
-_MOST_ON_TRIAL = 0.001  # Seconds in a step.
 
 
 class Route:
@@ -44,8 +43,6 @@ class Route:
         self.handler = handler
         self.cost = Cost(name)
         self.permit: Permit | None = None  # For the whole connection, during a request.
-        self._granted: Permit | None = None  # The same, even while the route rests at home.
-        self._uses_a_client = False
         self.uses_connection = True  # Written while there is no permit.
         self.stays_home = False  # Whether there is no permit, and none to wait for.
         self.requests_at_home = 0
@@ -97,28 +94,17 @@ class Route:
         )
 
     def _judged(self, verdict: Verdict | None) -> None:
-        self.stays_home, self.permit, self._granted, service = False, None, None, self._service
+        self.stays_home, self.permit, service = False, None, self._service
         if verdict is not None:
             self.uses_connection = verdict.uses_connection
             if self._takes_connection(verdict):
                 permit = service.loop.decision.permit_for(verdict, self.cost, service.context)
                 permit.lasting = frozenset([permit] if verdict.spawns else [])
                 refcounts.defer(self, self.cost, self.chain, permit)
-                self.permit = self._granted = permit
-                is_plain = not (verdict.may_block or verdict.uses_connection)
-                self._uses_a_client = is_plain and verdict.waits_for_io and _shares(verdict)
+                self.permit = permit
             elif self._blocks_at_home:
                 waits.keep_on()
         service.note_verdict(self)
-
-    def is_on_trial(self) -> bool:
-        """Any thread may ask."""
-        return self._uses_a_client and self.cost.mean < _MOST_ON_TRIAL
-
-    def rest(self, at_home: bool) -> None:
-        if self._granted is not None and at_home is not (self.permit is None):
-            self.stays_home, self.permit = at_home, None if at_home else self._granted
-            self._service.note_verdict(self)
 
     def note_step(self, weight: int, started: float, seconds: float) -> None:
         self.seconds_at_home += seconds * weight

@@ -15,7 +15,6 @@ from gmploop.compat import refcounts, runtime
 from gmploop.integrations.aiohttp import connection, prepare_for_threads, prompt, replies
 from gmploop.integrations.aiohttp.adopted_server import Manager, Server
 from gmploop.integrations.aiohttp.apps import Apps, has_stock_routing, name_of, walk
-from gmploop.integrations.aiohttp.client_routes import ClientRoutes
 from gmploop.integrations.aiohttp.dispatch import Dispatcher
 from gmploop.integrations.aiohttp.holders import Baseline
 from gmploop.integrations.aiohttp.originals import is_aiohttps_own
@@ -67,7 +66,6 @@ class WebService(Service):
             ),
         }
         self.judged: list[Route] = []  # Those that have asked for a verdict. Home's.
-        self.client_routes: ClientRoutes | None = None  # Home's. Made when the first is judged.
         self._permitted: set[Route] = set()  # Those with a handler and a permit. Home's.
         # What every connection runs, whatever its requests: parsing, errors and logging.
         self.base = self._route("I/O", None, ())
@@ -121,14 +119,7 @@ class WebService(Service):
         if self._connections_start_on_ps():
             self.base.review()
 
-    def follow_trial(self) -> None:
-        stays_home = self.client_routes is not None and self.client_routes.trial.stays_home
-        for route in self.judged:
-            route.rest(stays_home and route.is_on_trial())
-
     def note_verdict(self, route: Route) -> None:
-        if route.is_on_trial() and self.loop.decision.weighs_costs:
-            self.client_routes = self.client_routes or ClientRoutes(self)
         (self._permitted.add if route.permit and route.handler else self._permitted.discard)(route)
         self._grant(
             self.base.permit if self._permitted and self._connections_start_on_ps() else None

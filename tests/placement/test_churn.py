@@ -1,4 +1,4 @@
-"""Light work runs wherever more of it is done in a second."""
+"""Brief connections start wherever more of them are served in a second."""
 
 import asyncio
 import socket
@@ -6,21 +6,21 @@ import threading
 
 import pytest
 
-from gmploop.placement import trials
+from gmploop.placement import churn
 from support.build import parallel_only
 from support.services import HOST
 
 
-def share_at_home(monkeypatch, *, at_home, away, is_in_doubt=True):
+def share_at_home(monkeypatch, *, at_home, away):
     """Play a thousand periods, in which so many connections end."""
     now = [0.0]
-    monkeypatch.setattr(trials, "monotonic", lambda: now[0])
-    trial, periods, count = trials.Trial(0.1, 500, 1.1), 0, 0
+    monkeypatch.setattr(churn, "monotonic", lambda: now[0])
+    trial, periods = churn.Churn(), 0
     for _ in range(1000):
         now[0] += 0.101
-        count += at_home if trial.stays_home else away
+        trial.ended = at_home if trial.stays_home else away
         periods += trial.stays_home
-        trial.review(count, is_in_doubt=is_in_doubt)
+        trial.review()
     return periods / 1000
 
 
@@ -28,7 +28,6 @@ def test_the_faster_way_is_kept_and_the_other_seldom_tried(monkeypatch):
     assert 0.95 < share_at_home(monkeypatch, at_home=1000, away=700) < 1
     assert 0 < share_at_home(monkeypatch, at_home=1000, away=1500) < 0.05
     assert share_at_home(monkeypatch, at_home=20, away=10) == 0
-    assert share_at_home(monkeypatch, at_home=1000, away=700, is_in_doubt=False) == 0
 
 
 @parallel_only
@@ -45,7 +44,7 @@ async def test_no_client_is_lost_while_the_listener_moves_to_and_fro(monkeypatch
         with socket.create_connection((HOST, port), timeout=20) as sock:
             return sock.recv(100)
 
-    monkeypatch.setattr(trials.Trial, "is_due", flip)
+    monkeypatch.setattr(churn.Churn, "review", flip)
     asyncio.get_running_loop().decision.weighs_costs = True
     async with await asyncio.start_server(answer, HOST, 0) as server:
         port = server.sockets[0].getsockname()[1]
