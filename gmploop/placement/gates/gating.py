@@ -27,7 +27,10 @@ from gmploop.placement.gates import waits
 _LOOK_EVERY = 0.1  # Seconds.
 _STREAMS = frozenset({"open_connection", "start_server", "create_subprocess_exec"})
 _ROUTERS = "litestar", "quart", "starlette.routing", "tornado.web"
-_SHARING = frozenset({"add", "append", "extend", "print", "put_nowait", "update", "write"})
+_SHARING = frozenset(
+    {"add", "append", "extend", "print", "put_nowait", "update"}
+    | {"dump", "save", "to_csv", "write", "write_bytes", "write_text", "writerow", "writerows"}
+)
 _STORES = frozenset({"STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SUBSCR"})
 _MOST_REMADE = 1024  # Tasks of one function, in a program without I/O.
 _LARGEST_FILE = 16_000  # Bytes.

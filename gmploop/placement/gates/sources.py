@@ -8,20 +8,24 @@ from __future__ import annotations
 import ast
 import builtins
 import gc
+import inspect
 import marshal
 import re
 import sys
 import threading
 import weakref
 from contextlib import suppress
+from functools import partial
+from math import inf
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from gmploop.compat import recompiled, runtime
 from gmploop.placement.gates import waits
 from gmploop.placement.gates.rewrite import Rewriter
 from gmploop.placement.gates.statements import UNNAMED, codes_in, renamed
+from gmploop.scheduler.clock import monotonic
 
 _LOOKS_AT_CODE = re.compile(
     rb"__code__|\bcr_|get_coro|getclosurevars|marshal\b|cloudpickle|\bdill\b"
@@ -118,3 +122,70 @@ def functions_in(file: str | None = None) -> list[weakref.ref[FunctionType]]:
     ]
     functions.sort(key=lambda each: -each.__code__.co_filename.count("/"))
     return list(map(weakref.ref, functions))
+
+
+def functions_of(handler: object) -> list[FunctionType]:
+    """List a view's methods or a callable's function, and the coroutines that those name."""
+    found: list[FunctionType] = []
+    pending = [handler]
+    for each in pending:
+        if type(each) is FunctionType and each not in found:
+            found.append(each)
+            pending += [vars(each).get("__wrapped__"), *_coroutines_named_by(each)]
+        elif type(each) is MethodType or type(each) is partial:
+            pending.append(each.func if isinstance(each, partial) else each.__func__)
+        elif issubclass(type(each), type):
+            members = (m for base in type.mro(each) for m in vars(base).values())  # type: ignore[arg-type]
+            pending += [member for member in members if type(member) is FunctionType]
+    return [each for each in found if not waits.is_framework(each.__globals__.get("__name__"))]
+
+
+def _coroutines_named_by(function: FunctionType) -> list[FunctionType]:
+    """Only the application's, by a global name or as members of a module."""
+    names = function.__code__.co_names
+    named = [function.__globals__.get(name) for name in names]
+    named += [vars(m).get(name) for m in named if type(m) is ModuleType for name in names]
+    return [
+        each
+        for each in named
+        if type(each) is FunctionType
+        and each.__code__.co_flags & inspect.CO_COROUTINE
+        and runtime.is_applications(each.__code__.co_filename)
+    ]
+
+
+def give_gates(functions: list[weakref.ref[FunctionType]], seconds: float = inf) -> None:
+    """Take functions from the list until it is empty, or the time is up."""
+    deadline = monotonic() + seconds
+    while functions and monotonic() < deadline:
+        function = functions.pop()()
+        if function is None:
+            continue
+        code = function.__code__
+        if (new := gated(code)) is not code:
+            is_wrapper = function.__closure__ and not runtime.is_applications(code.co_filename)
+            function.__code__ = _gated_apart(code) if is_wrapper else new
+
+
+def _gated_apart(code: CodeType) -> CodeType:
+    """A library's decorator has one code for all handlers, whose costs and verdicts differ."""
+    with _lock:
+        template = _read(code.co_filename).get(code)
+        return code if template is None else _finish(template, code)
+
+
+def remade(coro: Any) -> Any:
+    """Make a coroutine that has not started again, if its function can have gates."""
+    old = coro.cr_code
+    if inspect.getcoroutinestate(coro) != inspect.CORO_CREATED or (code := gated(old)) is old:
+        return coro
+    # Only the collector shows a frame's function, which comes first.
+    function = next(each for each in gc.get_referents(coro) if type(each) is FunctionType)
+    values, (names, more, keywords) = waits.variables_of(coro.cr_frame), inspect.getargs(old)
+    positional = [*map(values.get, names[: old.co_argcount]), *values.get(more or "", ())]
+    named = {name: values[name] for name in names[old.co_argcount :]}
+    new = FunctionType(code, function.__globals__, closure=function.__closure__)
+    made = new(*positional, **named, **values.get(keywords or "", {}))
+    made.__name__, made.__qualname__ = coro.__name__, coro.__qualname__
+    coro.close()
+    return made
