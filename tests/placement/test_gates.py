@@ -684,6 +684,19 @@ def test_tasks_read_their_files_early(tmp_path):
     assert "away" in run_jobs(tmp_path, FILES % (READ, "pathlib.Path(FOLDER, 'out').touch()"))
 
 
+def test_a_task_that_shares_only_a_file_starts_early(tmp_path, monkeypatch):
+    monkeypatch.setattr("gmploop.placement.gates.waits.LIBRARIES", ())  # As if none were imported.
+    job = """
+        import pathlib
+        async def job(number, own):
+            place = heavy(100_000)
+            pathlib.Path(__file__).with_name(f"{number}.out").write_text(place)
+    """
+    program = gated.load(tmp_path, textwrap.dedent(job) + textwrap.dedent(JOBS))
+    assert gmploop.run(program["main"]()) == [None] * 12
+    assert "away" in {each.read_text() for each in tmp_path.glob("*.out")}
+
+
 @pytest.mark.parametrize(
     "read",
     [
