@@ -97,7 +97,7 @@ def _close(close: Callable[..., Any], connector: Any, **options: Any) -> Any:
 class _NoProtocol:
     """A body that has all arrived would go on telling its connection to resume reading."""
 
-    connected = False
+    connected = _reading_paused = False
 
     def resume_reading(self, **_: object) -> None:
         pass
