@@ -41,6 +41,8 @@ async def main():
 
 gmploop.run(main())
 """
+# The program has no source file, and so no gates. Only its connection can leave, from Python 3.14.
+AWAY = "away" if is_known and sys.version_info >= (3, 14) else "home"
 CHECK = """
         if "X-Forbidden" in request.headers:
             return web_response.Response(text="refused")
@@ -71,7 +73,7 @@ def edit(tmp_path):
 
 def test_the_installed_aiohttp_leaves_home_if_and_only_if_it_was_read():
     answers, imported, report = run()
-    assert (answers, imported) == (["away" if is_known else "home"] * 3, is_known)
+    assert (answers, imported) == ([AWAY] * 3, is_known)
     assert is_known or f"aiohttp {aiohttp.__version__} is installed" in report
 
 
@@ -97,7 +99,7 @@ def test_a_check_in_what_a_shortcut_skips_only_ends_the_shortcuts(edit, tmp_path
     line = "        request._finish()\n"
     check = CHECK.replace("return web_response.", "resp = ")
     edit("web_protocol.py", line, line + check)
-    assert run(tmp_path)[0] == ["away", "away", "refused"]
+    assert run(tmp_path)[0] == [AWAY, AWAY, "refused"]
 
 
 @known_only
