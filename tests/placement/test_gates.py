@@ -6,11 +6,13 @@ import os
 import random
 import sys
 import textwrap
+import time
 
 import gated
 import pytest
 
 import gmploop
+from gmploop.scheduler import interrupts
 
 ROUNDS = 6
 
@@ -640,6 +642,23 @@ def test_a_task_is_not_stuck_on_data_that_an_earlier_one_has_yet_to_write(tmp_pa
             while len(log) < number:
                 pass
             place = heavy(20_000)
+            log.append(number)
+            SERVED.append(place)
+    """
+    run_jobs(tmp_path, job)
+
+
+def test_a_span_may_end_just_as_home_gives_it_up(tmp_path, monkeypatch):
+    def raise_late(thread, error):
+        time.sleep(0.2)
+        interrupts.raise_in(thread, error)
+
+    monkeypatch.setattr("gmploop.placement.gates.early._LEAST_PATIENCE", 0.01)
+    monkeypatch.setattr("gmploop.placement.gates.early._MOST_OVERRUN", 0)
+    monkeypatch.setattr("gmploop.placement.gates.early.raise_in", raise_late)
+    job = """
+        async def job(number, own):
+            place = heavy(100_000 if len(log) == number else 1_000_000)
             log.append(number)
             SERVED.append(place)
     """

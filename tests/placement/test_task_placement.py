@@ -17,6 +17,7 @@ from spreading import (
     assert_left_home,
     compute,
     needs_a_task_per_thread,
+    sites_of,
     spin,
     tasks_that_left,
 )
@@ -268,7 +269,10 @@ async def test_a_virtual_user_has_its_sockets_on_a_p():
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     url = f"http://127.0.0.1:{runner.addresses[0][1]}/"
     try:
-        assert await asyncio.gather(*[virtual_user(url) for _ in range(4)]) == [["ok"] * 5] * 4
+        for _ in range(500):  # Users start at home until their verdict is there.
+            assert await asyncio.gather(*[virtual_user(url) for _ in range(4)]) == [["ok"] * 5] * 4
+            if any(site.probes for site in sites_of(virtual_user)):
+                break
     finally:
         await runner.cleanup()
     assert_left_home(virtual_user)

@@ -64,6 +64,7 @@ class EarlyStart:
         self._task: asyncio.Task[Any] | None = internals.task_of_step(handle)
         self._own_step, self._context = internals.call_of(handle)
         self._claim = threading.Lock()
+        self._raising = threading.Lock()  # Held by home while it raises in the worker.
         self._thread, self._began = 0, inf  # The worker's. Home reads them as hints.
         self._is_over = False  # Set by the worker, which then rings.
         self._is_called_off = False  # Set by home: a worker that has not begun it must not.
@@ -89,13 +90,29 @@ class EarlyStart:
         if internals.CURRENT_TASK_PER_THREAD:  # A log record names the task.
             internals.enter_task(loop, task)
         try:
-            self._away.run(partial(task.get_coro().send, None))  # type: ignore[union-attr]
+            self._away.run(partial(self._resume, task.get_coro()))
         finally:
             if internals.CURRENT_TASK_PER_THREAD:
                 internals.leave_task(loop, task)
             del task
             self._is_over = True
             self._ended.ring()
+
+    def _resume(self, coro: Any) -> None:
+        """If home gives the span up just as it ends, the error must not reach the scheduler."""
+        try:
+            coro.send(None)
+            with self._raising:
+                pass
+        except StaleReadError:
+            pass
+
+    def _give_up(self) -> None:
+        coro: Any = self._task and self._task.get_coro()
+        if self._raising.acquire(False):  # Or else the span has ended.
+            if coro.cr_running:
+                raise_in(self._thread, StaleReadError)
+            self._raising.release()
 
     def __call__(self) -> None:
         """Stands in home's FIFO for the Task's first step."""
@@ -160,5 +177,5 @@ class EarlyStart:
             self._away.reads.is_void, self._began = True, monotonic()
             for each in window:
                 each._is_called_off = True
-            raise_in(self._thread, StaleReadError)
+            self._give_up()
         return False

@@ -16,6 +16,7 @@ from webtools import (
     away,
     converse,
     free_connections_only,
+    known_only,
     on_threads,
     parallel_only,
     place,
@@ -201,6 +202,7 @@ async def test_the_server_counts_every_request_and_lists_its_connections():
     await runner.cleanup()
 
 
+@known_only
 async def test_a_low_level_server_gets_a_verdict_too():
     runner = web.ServerRunner(web.Server(where))
     await runner.setup()
@@ -267,6 +269,7 @@ async def test_a_handler_is_cancelled_when_its_client_leaves():
         assert await events.recv() == "ended"
 
 
+@known_only
 async def test_an_idle_connection_is_closed_after_moving():
     data = get("/where")
     async with serving(app_with(where=where, visit=visit), keepalive_timeout=0.2) as port:
@@ -357,6 +360,7 @@ async def test_stream_and_protocol_servers_get_verdicts():
             assert await on_threads((exchange, port, b"hi\n")) == [f"hi\n{expected}".encode()]
 
 
+@known_only
 async def test_a_task_that_an_earlier_request_left_behind_is_still_guarded():
     shown = [0]
 

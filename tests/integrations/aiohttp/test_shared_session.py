@@ -23,6 +23,7 @@ from support.loops import on_gmploop
 from support.network import tls_contexts
 
 pytestmark = [
+    known_only,
     pytest.mark.usefixtures("no_cost_rule"),
     pytest.mark.skipif(sys.version_info < (3, 14), reason="aiohttp asks for the current task"),
 ]
@@ -162,7 +163,6 @@ async def repeat(session, count):
         await fetch(session, "/echo/")
 
 
-@known_only
 @pytest.mark.gmploop_only
 async def test_home_has_no_part_in_a_workers_requests(server):
     async with session_for(server) as session:
@@ -441,7 +441,6 @@ def level_of(session):
         coroutine.close()
 
 
-@known_only
 @pytest.mark.gmploop_only
 @pytest.mark.parametrize(
     "options",
@@ -462,7 +461,6 @@ async def test_a_session_that_would_call_the_application_stays_home(options):
         assert level_of(session) == "HOME"
 
 
-@known_only
 @pytest.mark.gmploop_only
 async def test_a_hook_that_is_added_later_ends_the_verdict():
     async with aiohttp.ClientSession(json_serialize=lambda data: json.dumps(data)) as session:

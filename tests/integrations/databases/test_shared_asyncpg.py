@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import random
 
 import pytest
@@ -177,9 +176,13 @@ async def hurry(pool, name):
             await pool.release(await pool.acquire(timeout=draw.random() * 0.002))
 
 
-async def test_timeouts_and_cancellations_at_any_moment_leave_the_pool_whole(
-    postgresql_url, loop_errors
-):
+async def test_timeouts_and_cancellations_at_any_moment_leave_the_pool_whole(postgresql_url):
+    def unless_abandoned(loop, context):
+        if "never retrieved" not in context["message"]:
+            loop.default_exception_handler(context)
+
+    if IS_OLD:  # It abandons a future whenever connecting is cancelled.
+        asyncio.get_running_loop().set_exception_handler(unless_abandoned)
     async with pool_of(postgresql_url, 4, least=4) as pool:
         work = asyncio.create_task(on_workers(hurry, [(pool, name) for name in range(8)]))
         while not work.done():
@@ -193,9 +196,6 @@ async def test_timeouts_and_cancellations_at_any_moment_leave_the_pool_whole(
             for _ in range(4):
                 await stack.enter_async_context(pool.acquire())
             assert pool._queue.empty()
-    if IS_OLD:  # It abandons a future whenever connecting is cancelled.
-        gc.collect()
-        loop_errors[:] = [each for each in loop_errors if "never retrieved" not in each.msg]
 
 
 async def persist(pool, name, count):
