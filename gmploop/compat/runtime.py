@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+CATCHES_IN_LOOPS = sys.version_info[:2] != (3, 13)
+"""On 3.13, an error that interrupts a `while` loop can escape the `try` around that loop."""
 MAX_PROCS = 1024
 
 _gil_is_on: Callable[[], bool] = getattr(sys, "_is_gil_enabled", lambda: True)

@@ -12,9 +12,11 @@ import gated
 import pytest
 
 import gmploop
+from gmploop.compat import runtime
 from gmploop.scheduler import interrupts
 
 ROUNDS = 6
+reads_early = pytest.mark.skipif(not runtime.CATCHES_IN_LOOPS, reason="such a span stays home")
 
 
 def cases(text):
@@ -626,6 +628,7 @@ def test_a_task_does_not_fail_on_a_limit_that_an_earlier_one_lifts(tmp_path, siz
     assert "away" in run_jobs(tmp_path, job)
 
 
+@reads_early
 def test_a_task_that_fails_early_changes_its_own_list_once(tmp_path):
     job = """
         async def job(number, own):
@@ -699,6 +702,7 @@ with_probes = pytest.mark.skipif(sys.version_info < (3, 12), reason="it takes sy
 
 
 @with_probes
+@reads_early
 def test_tasks_read_their_files_early(tmp_path):
     assert "away" in run_jobs(tmp_path, FILES % (READ, "pathlib.Path(FOLDER, 'out').touch()"))
 

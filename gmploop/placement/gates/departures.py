@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.compat import recompiled
+from gmploop.compat import recompiled, runtime
 from gmploop.placement import overruling
 from gmploop.placement.background import Waiting
 from gmploop.placement.decision import Decision, prepare_for_sharing
@@ -198,6 +198,8 @@ class Departures:
             if (verdict := self._judge_plan(decision, frame, plan, is_last=False)) is None:
                 return None
             held_by = _why_it_stays(verdict, True, False) or _UNSTARTED * verdict.is_visible
+            if _reads(verdict) and not runtime.CATCHES_IN_LOOPS:  # It could not be given up.
+                held_by = _READS
             if not verdict.uses_context and (
                 away := self._set_out(decision, frame, plan, verdict, held_by)
             ):

@@ -11,6 +11,7 @@ several tasks at once. Each task then checks that what was read for it has not c
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -108,11 +109,19 @@ class EarlyStart:
             pass
 
     def _give_up(self) -> None:
-        coro: Any = self._task and self._task.get_coro()
         if self._raising.acquire(False):  # Or else the span has ended.
-            if coro.cr_running:
+            if self._is_between_its_gates():
                 raise_in(self._thread, StaleReadError)
             self._raising.release()
+
+    def _is_between_its_gates(self) -> bool:
+        """Only there is the error caught. In a gate or at the first line, it ends the task."""
+        frame = sys._current_frames().get(self._thread)
+        while frame is not None and frame is not self._away.frame:
+            if str(frame.f_globals.get("__name__")).startswith("gmploop."):
+                return False
+            frame = frame.f_back
+        return frame is not None and (frame.f_lineno or inf) > frame.f_code.co_firstlineno
 
     def __call__(self) -> None:
         """Stands in home's FIFO for the Task's first step."""
