@@ -658,7 +658,7 @@ def test_a_span_may_end_just_as_home_gives_it_up(tmp_path, monkeypatch):
 
     monkeypatch.setattr("gmploop.placement.gates.early._LEAST_PATIENCE", 0.01)
     monkeypatch.setattr("gmploop.placement.gates.early._MOST_OVERRUN", 0)
-    monkeypatch.setattr("gmploop.placement.gates.early.raise_in", raise_late)
+    monkeypatch.setattr("gmploop.placement.gates.away.raise_in", raise_late)
     job = """
         async def job(number, own):
             place = heavy(100_000 if len(log) == number else 1_000_000)

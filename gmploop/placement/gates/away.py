@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+import threading
 import types
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from types import FrameType
@@ -13,13 +15,14 @@ from typing import Any
 from gmploop.placement.gates import waits
 from gmploop.placement.gates.reads import Reads, StaleReadError
 from gmploop.placement.gates.waits import here
+from gmploop.scheduler.interrupts import raise_in
 from gmploop.scheduler.permit import Permit
 
 _UNSET = object()
 
 
 class Away:
-    """Belongs to whoever runs the frame."""
+    """Belongs to whoever runs the frame, except for `interrupt`."""
 
     def __init__(self, frame: FrameType, stop: int, permit: Permit, context: Context) -> None:
         self.frame, self._stop, self.permit = frame, stop, permit
@@ -32,18 +35,35 @@ class Away:
         self.reads: Reads | None = None
         self.on_stale_read: Callable[[], object] = bool
         self._own: Reads | None = None
+        # The worker, while it is between the gates. It clears this, and then waits for the lock.
+        self._thread = 0
+        self._raising = threading.RLock()  # Held by home while it looks at that, and raises.
 
     def repeat_on_failure(self, list_own: Callable[[dict[str, Any]], list[object] | None]) -> None:
         """An earlier task may yet remove the cause, such as a limit of the interpreter."""
         self._own = Reads(partial(list_own, self._held))
 
-    def stops_at(self, position: int, frame: FrameType) -> bool:
-        return position == self._stop and frame is self.frame
+    def stops_at(self, position: int | None, frame: FrameType) -> bool:
+        """None is the end of the run, where a span stops in any case."""
+        if frame is not self.frame or position not in (None, self._stop):
+            return False
+        with suppress(StaleReadError):  # An interruption may be on its way.
+            self._thread = 0
+            with self._raising:
+                pass
+        return True
+
+    def interrupt(self, kind: type[BaseException]) -> None:
+        """For home: raise an error in the span. It must not strike whatever follows that."""
+        if self._raising.acquire(False):
+            if (thread := self._thread) and self.frame.f_lineno != self.frame.f_code.co_firstlineno:
+                raise_in(thread, kind)
+            self._raising.release()
 
     def run(self, resume: Callable[[], object]) -> None:
         for each in filter(None, (self.reads, self._own)):
             self.context.run(each.begin)
-        here.away = self
+        here.away, self._thread = self, threading.get_ident()
         try:
             self.context.run(resume)
         finally:

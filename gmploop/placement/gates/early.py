@@ -11,7 +11,6 @@ several tasks at once. Each task then checks that what was read for it has not c
 from __future__ import annotations
 
 import asyncio
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -29,7 +28,7 @@ from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle
-from gmploop.scheduler.interrupts import Interrupted, raise_in
+from gmploop.scheduler.interrupts import Interrupted
 from gmploop.scheduler.scheduler import Scheduler
 
 _AHEAD = 16  # Places in home's FIFO, for each P.
@@ -65,7 +64,6 @@ class EarlyStart:
         self._task: asyncio.Task[Any] | None = internals.task_of_step(handle)
         self._own_step, self._context = internals.call_of(handle)
         self._claim = threading.Lock()
-        self._raising = threading.Lock()  # Held by home while it raises in the worker.
         self._thread, self._began = 0, inf  # The worker's. Home reads them as hints.
         self._is_over = False  # Set by the worker, which then rings.
         self._is_called_off = False  # Set by home: a worker that has not begun it must not.
@@ -91,37 +89,13 @@ class EarlyStart:
         if internals.CURRENT_TASK_PER_THREAD:  # A log record names the task.
             internals.enter_task(loop, task)
         try:
-            self._away.run(partial(self._resume, task.get_coro()))
+            self._away.run(partial(task.get_coro().send, None))
         finally:
             if internals.CURRENT_TASK_PER_THREAD:
                 internals.leave_task(loop, task)
             del task
             self._is_over = True
             self._ended.ring()
-
-    def _resume(self, coro: Any) -> None:
-        """If home gives the span up just as it ends, the error must not reach the scheduler."""
-        try:
-            coro.send(None)
-            with self._raising:
-                pass
-        except StaleReadError:
-            pass
-
-    def _give_up(self) -> None:
-        if self._raising.acquire(False):  # Or else the span has ended.
-            if self._is_between_its_gates():
-                raise_in(self._thread, StaleReadError)
-            self._raising.release()
-
-    def _is_between_its_gates(self) -> bool:
-        """Only there is the error caught. In a gate or at the first line, it ends the task."""
-        frame = sys._current_frames().get(self._thread)
-        while frame is not None and frame is not self._away.frame:
-            if str(frame.f_globals.get("__name__")).startswith("gmploop."):
-                return False
-            frame = frame.f_back
-        return frame is not None and (frame.f_lineno or inf) > frame.f_code.co_firstlineno
 
     def __call__(self) -> None:
         """Stands in home's FIFO for the Task's first step."""
@@ -144,7 +118,7 @@ class EarlyStart:
         if self._is_over or self._ended.wait(0.1):
             return True
         if cancels.is_due(self._task):  # On asyncio it would not have started, and it may not end.
-            raise_in(self._thread, Interrupted)
+            self._away.interrupt(Interrupted)
         return False
 
     # Spans that read.
@@ -186,5 +160,5 @@ class EarlyStart:
             self._away.reads.is_void, self._began = True, monotonic()
             for each in window:
                 each._is_called_off = True
-            self._give_up()
+            self._away.interrupt(StaleReadError)
         return False

@@ -83,7 +83,7 @@ class Run:
             self.end_timing()
         elif here.blocks_once:
             here.blocks_once = 0
-        return here.away is not None and here.away.frame is sys._getframe(1)
+        return here.away is not None and here.away.stops_at(None, sys._getframe(1))
 
     @staticmethod
     def move() -> Awaitable[None]:
