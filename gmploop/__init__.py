@@ -1,6 +1,9 @@
 """An asyncio event loop with Go's G/M/P scheduler."""
 
+# ruff: noqa: F403, F405
+
 import sys
+from typing import TYPE_CHECKING
 
 if sys.platform == "win32":
     raise ImportError("gmploop needs a Unix system such as Linux or macOS, and this is Windows.")
@@ -8,23 +11,25 @@ if sys.platform == "win32":
 from gmploop.loop import Loop
 from gmploop.policy import GMPPolicy, new_event_loop, run
 from gmploop.reports import report, stats
-from gmploop.sync.channels import Chan, ChanClosed, ChanEmpty, ChanFull
-from gmploop.sync.explicit import at_home, go, parallel, threadsafe
-from gmploop.sync.locks import Lock
-from gmploop.sync.selection import (
-    Closed,
-    Default,
-    Received,
-    Recv,
-    Send,
-    Sent,
-    TimedOut,
-    select,
-    select_blocking,
-)
 
 __all__ = [
     "Chan", "ChanClosed", "ChanEmpty", "ChanFull", "Closed", "Default", "GMPPolicy", "Lock", "Loop",
     "Received", "Recv", "Send", "Sent", "TimedOut", "at_home", "go", "new_event_loop", "parallel",
     "report", "run", "select", "select_blocking", "stats", "threadsafe",
 ]  # fmt: skip
+
+if TYPE_CHECKING:
+    from gmploop.sync import *
+else:
+
+    def __getattr__(name: str) -> object:
+        """Most programs use none of the names in `sync`, so the first use imports them."""
+        if name not in __all__:
+            raise AttributeError(f"module 'gmploop' has no attribute {name!r}")
+        from gmploop import sync
+
+        globals().update({each: getattr(sync, each) for each in sync.__all__})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from gmploop import registry
-from gmploop.integrations import aiohttp, pools
+from gmploop.integrations import aiohttp
 from gmploop.io.services import Service
 from gmploop.io.task_loop import TaskLoop
 
@@ -52,6 +52,8 @@ def adopt(loop: TaskLoop, factory: Any) -> Service:
 
 def prepare_for_threads() -> bool:
     """False if the code that is about to leave home must not."""
+    from gmploop.integrations import pools  # Here, because many programs never need it.
+
     for each in _ALL:
         each.prepare_for_threads()
     return pools.prepare_for_threads()

@@ -30,7 +30,6 @@ from __future__ import annotations
 
 import itertools
 import logging
-import random
 import threading
 import time
 import weakref
@@ -63,8 +62,6 @@ logger = logging.getLogger("gmploop")
 
 MAX_BLOCKED_THREADS = 512
 SPARE_BUSY_THREADS = 2
-
-_pick = random.Random().randrange  # Not the module's generator, which a program may have seeded.
 
 
 class Here(threading.local):
@@ -212,7 +209,7 @@ class Scheduler:
 
     def peers(self, p: P) -> list[P]:
         ps = self.ps
-        first = _pick(len(ps)) if len(ps) > 2 else 0
+        first = (p.number + p.load.steps) % len(ps)  # So that thieves choose different victims.
         return [peer for peer in ps[first:] + ps[:first] if peer.queue and peer is not p]
 
     # For the code that a G runs.

@@ -338,7 +338,6 @@ def _stand_ins(world):
         "DefaultPoller": Poller,
         "QUEUE_SIZE": 4,
         "_THIS_THREAD": None,
-        "_pick": world.random.randrange,
         "_shuffle": world.random.shuffle,
     }
     for module in _MODULES:

@@ -21,7 +21,6 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from gmploop.compat.versions import unread
 from gmploop.io.services import HomeService, Service
 from gmploop.io.task_loop import TaskLoop
 
@@ -50,6 +49,7 @@ def prepare_for_threads() -> None:
 
 @functools.cache
 def _guard_parsers() -> None:
+    from gmploop.compat.versions import unread
     from gmploop.integrations.aiohttp.versions import AIOHTTP
 
     if not unread(AIOHTTP):  # Code that uses another version never leaves home.

@@ -5,6 +5,8 @@ receiver may read it as plain data. Whoever blocks on a channel expects other ta
 is part of no sequence of blocking calls.
 """
 
+import sys
+
 from gmploop.isolation import results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.values import SCALAR, Own, Value, join
@@ -14,6 +16,8 @@ from gmploop.isolation.libraries.asyncio import FUTURE, LOOP
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import INERT, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, each, hook
+
+sys.modules["gmploop"].go  # noqa: B018 (Its first use binds the names that code may mention.)
 
 
 def _send(call: Call) -> Value:
