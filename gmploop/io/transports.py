@@ -52,6 +52,12 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
         # Has a reply, or has left some. Set by the owner, and cleared under the outbox's lock.
         self._outbox: Outbox | None = None
         super().__init__(loop, *args, **kwargs)
+        self._buffer: Any = ()  # An empty deque would be a fifth of an idle connection's memory.
+
+    def _with_buffer(self) -> Any:
+        """Return asyncio's transport, for a write that may have to be queued."""
+        self._buffer = self._buffer or internals.WriteBuffer()
+        return super()
 
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
         super().set_protocol(protocol)
@@ -117,7 +123,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             if sent == len(data):
                 return
             data = memoryview(data)[sent:]
-        super().write(data)
+        self._with_buffer().write(data)
 
     def writelines(self, list_of_data: Iterable[bytes | bytearray | memoryview]) -> None:
         if (
@@ -129,7 +135,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             self.write(b"".join(list_of_data))
         else:
             self._catch_up()
-            super().writelines(list_of_data)
+            self._with_buffer().writelines(list_of_data)
 
     # A reply that waits in an outbox.
 
@@ -158,7 +164,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
                 self._send_error = None
                 self._fatal_error(error, "Fatal write error on socket transport")
             elif left:
-                super().write(left)
+                self._with_buffer().write(left)
 
     def get_write_buffer_size(self) -> int:
         if (outbox := self._outbox) is not None:  # No more than this: `repr` asks from any thread.
