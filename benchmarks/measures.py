@@ -199,6 +199,18 @@ class Uneven(Server):
         return replace(hot, p99=light.p99, errors=hot.errors + light.errors)
 
 
+class ColdUneven(Uneven):
+    """The same from the moment that a new server listens."""
+
+    @contextlib.contextmanager
+    def start(self, name: str, options: Options) -> Iterator[Sampler]:
+        def sample(seconds: float) -> Sample:
+            with servers(CONTENDERS[name], self.workload, {"app": self.app}, self.kind) as running:
+                return self.sample(running, seconds)
+
+        yield sample
+
+
 @dataclass(frozen=True)
 class BothPlacements(Server):
     """The mean of the two placements, which on two cores are equally likely."""

@@ -7,6 +7,7 @@ from benchmarks.machine import CORES
 from benchmarks.measures import (
     BothPlacements,
     Channels,
+    ColdUneven,
     Conversation,
     Http,
     Program,
@@ -85,6 +86,8 @@ UNEVEN = [
         Uneven(40, together=True), LIGHT_P99),
     Row("p99-apart", "Light requests beside hot ones (40 ms), on a process each",
         Uneven(40, together=False), LIGHT_P99),
+    Row("p99-cold", "The same, in a server's first seconds", ColdUneven(40, together=False),
+        LIGHT_P99, stretch=3),
 ]  # fmt: skip
 
 PROGRAMS = [
