@@ -34,7 +34,7 @@ DEBUG_STACK_DEPTH = constants.DEBUG_STACK_DEPTH
 
 SelectorEventLoop: Any = asyncio.SelectorEventLoop
 SocketTransport: Any = vars(selector_events)["_SelectorSocketTransport"]
-WriteBuffer: Any = getattr(SocketTransport, "_buffer_factory", deque)
+WriteBuffer: Any = deque if sys.version_info >= (3, 12) else bytearray
 DatagramTransport: Any = vars(selector_events)["_SelectorDatagramTransport"]
 ThreadSafeHandle: Any = getattr(events, "_ThreadSafeHandle", asyncio.Handle)
 # The public name warns from 3.14 on, and neither is left in 3.16.
