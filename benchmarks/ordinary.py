@@ -3,7 +3,6 @@
 import contextlib
 import json
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -44,7 +43,6 @@ def payments() -> Iterator[Options]:
         files = [Path(folder, f"{number}.csv") for number in range(FILES)]
         for file in files:
             file.write_text("\n".join(["when,amount,currency", *lines]))
-        time.sleep(0.1)  # A file that has only just been written is read at home.
         yield {"inputs": list(map(str, files))}
 
 

@@ -735,12 +735,6 @@ def test_a_task_reads_the_file_that_the_previous_one_wrote(tmp_path, read):
     run_jobs(tmp_path, FILES % (read, WRITE_NEXT))
 
 
-def test_an_old_file_is_checked_by_its_status(tmp_path, monkeypatch):
-    monkeypatch.setattr("gmploop.placement.gates.reads._COARSEST_CLOCK", -1)
-    monkeypatch.delitem(sys.modules, "mmap", raising=False)
-    run_jobs(tmp_path, FILES % (READ, WRITE_NEXT.replace(" % 7", " * 10")))
-
-
 @pytest.mark.filterwarnings("ignore")
 def test_a_pipe_is_not_read_early(tmp_path):
     job = """

@@ -8,12 +8,12 @@ from __future__ import annotations
 import os
 import stat
 import sys
-import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from operator import is_not
 from pathlib import Path, PosixPath
 from types import BuiltinMethodType, CodeType, MethodDescriptorType, MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import probes, recompiled
 from gmploop.placement.gates.statements import codes_in
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _OPENERS = open, Path.open, Path.read_bytes, Path.read_text
 _COMPILED = BuiltinMethodType, MethodDescriptorType
-_COARSEST_CLOCK = 2.0  # Seconds. A file system may give two changes this far apart the same time.
 _LARGEST_COPY = 16_000_000  # Bytes.
 
 # Each is guarded by its atomic operations, and only grows.
@@ -44,31 +43,14 @@ class StaleReadError(BaseException):
         return [variables.get(name, cls.UNSET) for name in names]
 
 
-class _File(NamedTuple):
-    path: str | bytes
-    status: tuple[int, ...]
-    contents: bytes | None
-    """Given if the status could hide a change."""
-
-    @classmethod
-    def at(cls, path: str | bytes, *, copy: bool | None = None) -> _File | None:
-        """None unless it is a regular file on a disk. Those in /proc have no blocks."""
-        try:
-            found = os.stat(path)
-            if not stat.S_ISREG(found.st_mode) or not found.st_blocks:
-                return None
-            if copy is None:  # A write through a mapping need not set the time either.
-                copy = time.time() - found.st_ctime < _COARSEST_CLOCK or "mmap" in sys.modules
-            status = found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
-            if not copy:
-                return cls(path, status, None)
+def _contents(path: str | bytes) -> bytes | None:
+    """None unless it is a regular file on a disk. Those in /proc have no blocks."""
+    with suppress(OSError, ValueError):
+        found = os.stat(path)
+        if stat.S_ISREG(found.st_mode) and found.st_blocks and found.st_size < _LARGEST_COPY:
             with open(path, "rb", buffering=0) as file:
-                return cls(path, status, file.read()) if found.st_size < _LARGEST_COPY else None
-        except (OSError, ValueError):
-            return None
-
-    def is_unchanged(self) -> bool:
-        return self == self.at(self.path, copy=self.contents is not None)
+                return file.read()
+    return None
 
 
 class Reads:
@@ -77,7 +59,8 @@ class Reads:
     def __init__(self, list_data: Callable[[], list[object] | None]) -> None:
         self._list_data = list_data
         self._data: list[object] | None = None
-        self._files: list[_File] = []
+        # Each with its contents. A file's time of change is too coarse, and mmap need not set it.
+        self._files: list[tuple[str | bytes, bytes]] = []
         self.is_void = False  # Only ever set: the span has to be run again in any case.
 
     def begin(self) -> None:
@@ -85,17 +68,16 @@ class Reads:
 
     def note_file(self, path: Any) -> None:
         """The span ends here unless this can be opened without any effect, and checked later."""
-        file = _File.at(os.fspath(path)) if type(path) in (str, bytes, PosixPath) else None
-        if file is None:
+        if type(path) not in (str, bytes, PosixPath) or (data := _contents(path)) is None:
             self.is_void = True
             raise StaleReadError
-        self._files.append(file)
+        self._files.append((os.fspath(path), data))
 
     def are_stale(self) -> bool:
         if self.is_void or (then := self._data) is None or (now := self._list_data()) is None:
             return True
         is_same = len(then) == len(now) and not any(map(is_not, then, now))
-        return not (is_same and all(map(_File.is_unchanged, self._files)))
+        return not (is_same and all(_contents(path) == data for path, data in self._files))
 
 
 def watch_files(places: Iterable[Place], running: CodeType) -> bool:
