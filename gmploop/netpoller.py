@@ -110,10 +110,6 @@ class Poller:
             return False
         return True
 
-    def get_key(self, fd: int) -> Watch:
-        """As on a selector: asyncio's transports ask this for their `repr`."""
-        return self.watches[fd]
-
     def poll(self, timeout: float | None, limit: int) -> list[Event]:
         """Wait for about `limit` events at most. A wake-up is an event on `wake_fd`."""
         raise NotImplementedError

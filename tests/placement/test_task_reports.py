@@ -7,10 +7,11 @@ import traceback
 import weakref
 
 import pytest
-from spreading import PATIENCE, assert_left_home, compute, fail, sleeper, spin
+from spreading import assert_left_home, compute, fail, sleeper, spin
 
 import gmploop
 from gmploop.placement.driver import Driver
+from support.loops import until
 
 
 @pytest.fixture
@@ -19,12 +20,6 @@ def no_collector():
     gc.disable()
     yield
     gc.enable()
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not condition():
-            await asyncio.sleep(0.002)
 
 
 async def fails_through_a_future():

@@ -17,6 +17,7 @@ from gmploop.compat import asyncio_internals as internals
 from gmploop.scheduler import steps, threads
 from gmploop.scheduler.g import G
 from support import leaks
+from support.loops import until
 from support.network import LARGE, Recorder, read_to_end, socket_pair
 
 
@@ -95,11 +96,6 @@ def bench(stack):
     bench = Bench(stack)
     bench.loop.scheduler.monitor._watch_ps = lambda now: False
     return bench
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.002)
 
 
 def has_data(peer, timeout=0):

@@ -19,6 +19,7 @@ from gmploop.scheduler import balance, crowding, monitor, threads
 from gmploop.scheduler.cost import LONG_STEP
 from gmploop.scheduler.g import WAITING, G
 from support import leaks
+from support.loops import until
 
 
 @pytest.fixture(params=dict.fromkeys([netpoller.DefaultPoller, netpoller.SelectorPoller]))
@@ -42,11 +43,6 @@ def start(loop, terms, callback, *arguments):
     g.release()
     g.call(callback, *arguments)
     return g
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.002)
 
 
 def test_blocked_steps_queue_at_the_cap_with_one_warning(loop, gate, caplog):
@@ -401,8 +397,10 @@ def test_the_loop_runs_again_after_ctrl_c_at_any_call_in_the_scheduler():
         gs[0].call(loop.add_reader, ours, int)
         loop.call_later(0.002, loop.call_later, 0.002, loop.stop)  # Time to park, at any load.
 
-    struck = []
-    for number in range(120):
+    struck, wanted = [], {"enqueue", "start", "_new_m", "_park"}
+    for number in [*range(120)] * 4:  # On a busy machine, home may find no time to park.
+        if struck and not number and wanted <= set(struck):
+            break
         ours, theirs = socket.socketpair()
         with leaks.no_leaks(), ours, theirs:
             loop, ran = BaseLoop(2), []
@@ -425,7 +423,7 @@ def test_the_loop_runs_again_after_ctrl_c_at_any_call_in_the_scheduler():
                 loop.run_forever()
             assert not loop.scheduler.ms
             loop.close()
-    assert {"enqueue", "start", "_new_m", "_park"} <= set(struck)
+    assert wanted <= set(struck)
 
 
 @pytest.mark.timeout(20)

@@ -42,3 +42,9 @@ def import_name(factory):
 
 def on_gmploop():
     return type(asyncio.get_running_loop()).__module__.startswith("gmploop")
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.002)

@@ -18,33 +18,14 @@ import gmploop
 from gmploop import isolation
 from isolation.programs import judge
 from support import services
-from support.backend import backend
-from support.loops import on_gmploop
+from support.loops import on_gmploop, until
 from support.network import tls_contexts
 
 pytestmark = [
     known_only,
-    pytest.mark.usefixtures("no_cost_rule"),
+    pytest.mark.usefixtures("no_cost_rule", "_no_earlier_verdicts"),
     pytest.mark.skipif(sys.version_info < (3, 14), reason="aiohttp asks for the current task"),
 ]
-
-
-@pytest.fixture(autouse=True)
-def _no_earlier_verdicts(monkeypatch):
-    """A function that meets a new client every time is soon left at home."""
-    monkeypatch.setattr("gmploop.isolation.tasks._tasks", {})
-
-
-@pytest.fixture
-def server():
-    with backend() as server:
-        yield server
-
-
-@pytest.fixture(params=["http", "https"])
-def either(request):
-    with backend(tls_contexts()[0] if request.param == "https" else None) as server:
-        yield server
 
 
 def session_for(server, jar=None, **options):
@@ -57,12 +38,6 @@ async def one_connection_left(server):
     async with session_for(server, limit=2) as session, session.get("/large/" + "x" * 100):
         server.paths.clear()
         yield session
-
-
-async def until(condition):
-    async with asyncio.timeout(10):
-        while not condition():
-            await asyncio.sleep(0.005)
 
 
 async def fetch(session, path):

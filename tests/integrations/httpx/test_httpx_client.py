@@ -13,13 +13,15 @@ import gmploop
 from gmploop import isolation
 from isolation.programs import judge
 from support import services
-from support.backend import backend
-from support.loops import on_gmploop
+from support.loops import on_gmploop, until
 from support.network import tls_contexts
 
 httpx = services.require_library("httpx")
 
-pytestmark = pytest.mark.skipif(sys.version_info < (3, 14), reason="anyio asks for its task")
+pytestmark = [
+    pytest.mark.usefixtures("_no_earlier_verdicts"),
+    pytest.mark.skipif(sys.version_info < (3, 14), reason="anyio asks for its task"),
+]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -27,24 +29,6 @@ def _no_cost_rule():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GMPLOOP_COST_RULE", "off")
         yield
-
-
-@pytest.fixture(autouse=True)
-def _no_earlier_verdicts(monkeypatch):
-    """A function that meets a new client every time is soon left at home."""
-    monkeypatch.setattr("gmploop.isolation.tasks._tasks", {})
-
-
-@pytest.fixture
-def server():
-    with backend() as server:
-        yield server
-
-
-@pytest.fixture(params=["http", "https"])
-def either(request):
-    with backend(tls_contexts()[0] if request.param == "https" else None) as server:
-        yield server
 
 
 def client_for(server, limit=20, **options):
@@ -62,12 +46,6 @@ async def one_connection_left(server):
 
 def is_away():
     return threading.current_thread().name != "MainThread"
-
-
-async def until(condition):
-    async with asyncio.timeout(10):
-        while not condition():
-            await asyncio.sleep(0.005)
 
 
 async def fetch(client, path):
