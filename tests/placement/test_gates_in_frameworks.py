@@ -330,19 +330,23 @@ asyncio.run(main())
 
 
 @pytest.mark.parametrize(
-    ("store", "places"),
+    ("alias", "store"),
     [
-        ("pass", {"/shared": "home", "/own": "away"}),
-        ("environment.globals['user'] = 'all'", {"/by_a_global": "home"}),
-        ("NAMES['user'] = 'all'", {"/by_a_global": "home"}),
+        ("", "pass"),
+        ("", "environment.globals['user'] = 'all'"),
+        ("NAMES = environment.globals", "NAMES['user'] = 'all'"),
+        ("HELD = [environment.globals]", "HELD[0]['user'] = 'all'"),
+        ("put = environment.globals.update", "put(user='all')"),
+        ("", "environment.get_template('page', globals={'user': 'all'})"),
+        ("", "environment.get_template('page', None, {'user': 'all'})"),
+        ("environment.get_template('page', globals=(OWN := {}))", "OWN['user'] = 'all'"),
+        ("", "environment.undefined = jinja2.Undefined"),
+        ("SOURCES = environment.loader.mapping", "SOURCES['page'] = PAGE"),
     ],
-    ids=["context", "globals", "alias"],
 )
-def test_a_decorator_renders_away_unless_a_handler_may_change_what_it_reads(
-    tmp_path, store, places
-):
+def test_a_decorator_renders_away_unless_a_handler_may_change_what_it_reads(tmp_path, alias, store):
     require_library("aiohttp_jinja2")
-    alias = "NAMES = environment.globals" if "NAMES" in store else ""
+    places = {"/shared": "home", "/own": "away"} if store == "pass" else {"/by_a_global": "home"}
     source = COMMON + TEMPLATES.replace("BY_A_GLOBAL", store).replace("ALIAS", alias)
     port, script = free_port(), write(tmp_path, "app.py", source)
     command = [sys.executable, "-m", "gmploop", "run", script, str(port)]

@@ -1,6 +1,5 @@
 """Jinja's environments and templates. Its caches lock themselves."""
 
-from types import CodeType
 from typing import Any
 
 from gmploop.isolation import results
@@ -17,17 +16,12 @@ from gmploop.isolation.domain.values import (
     join,
     only,
 )
-from gmploop.isolation.facts import classes, rebinding, survey
+from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import calls, escapes, live, lookup
 from gmploop.isolation.libraries import jinja2_loading as loading
 from gmploop.isolation.libraries import jinja2_runtime as runtime
+from gmploop.isolation.libraries import jinja2_setup as setup
 from gmploop.isolation.rules import Call, Kind, Library, each, hook
-
-_CHANGES = (
-    "filters", "globals", "install_gettext_callables", "install_gettext_translations",
-    "install_null_translations", "loader", "policies", "tests",
-)  # fmt: skip
-"""The attributes by which a function changes an environment."""
 
 
 def _targets(value: Value, kind: Kind) -> list[Any]:
@@ -43,27 +37,13 @@ def _setting(call: Call) -> Value:
 def _part(analysis: Analysis, part: object, name: str) -> Value:
     """A dictionary of an environment is setup, unless a function could reach it."""
     value = live.constant(analysis, part, name)
-    if type(part) is dict and _is_set_up() and not _has_a_name(part):
+    if type(part) is dict and setup.is_final(analysis) and not setup.has_a_name(part):
         analysis.setup |= value
     return value
 
 
-def _is_set_up() -> bool:
-    return not rebinding.is_mentioned(*_CHANGES, besides=_is_a_templates)
-
-
-def _is_a_templates(code: CodeType) -> bool:
-    return code.co_varnames[:3] == ("context", "missing", "environment")
-
-
-def _has_a_name(part: object) -> bool:
-    with survey.lock:
-        namespaces = [each.namespace() for each in survey.applications()]
-    return any(value is part for each in namespaces for value in each.copy().values())
-
-
 def _rely_on_environment(analysis: Analysis, environment: Any) -> None:
-    with analysis.reading_setup(_is_set_up()):
+    with analysis.reading_setup(setup.is_final(analysis)):
         analysis.reads("a Jinja environment", "renders a template, whose environment is shared")
     loading.require_stock(analysis, environment)
     autoescape = loading.setting(analysis, environment, "autoescape")
@@ -126,6 +106,7 @@ def _context(analysis: Analysis, template: Any, layers: Value, tag: str = "") ->
     _rely_on_environment(analysis, environment)
     inherited = loading.setting(analysis, template, "globals")
     mappings = classes.instance_dict(inherited).get("maps", [inherited])
+    analysis.accesses.note_reads(analysis, list(map(id, mappings)))  # Jinja copies them whole.
     shared = join(_part(analysis, each, "the template's globals") for each in mappings)
     owner = live.constant(analysis, environment, "the environment")
     context = runtime.new_context(analysis, owner, layers | shared, tag)

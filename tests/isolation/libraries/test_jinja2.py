@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from gmploop.compat import runtime
+from gmploop.integrations.aiohttp.judging import judge_route
 from gmploop.isolation import Level
 from isolation.libraries.checks import require_home, require_isolated, run
 from isolation.programs import cases, judge, judge_handler, load
@@ -391,3 +393,17 @@ def test_aiohttp_pages(source):
     for harmful in ("rows.pop()", "shelf.append(1)", "app.settings.clear()", "request.app.clear()"):
         assert judge_page(source, f"{{{{ {harmful} }}}}").level is Level.HOME, harmful
     assert judge_page(source, "", "{'n': note()}").level >= Level.WRITING
+
+
+@pytest.mark.skipif(not runtime.runs_in_parallel(), reason="with the GIL, writes stay home")
+def test_rendering_takes_the_lock_once_other_code_writes_a_global():
+    """Jinja copies all the globals, also those that the template does not name."""
+    program = load(f"""{PRELUDE}
+ENVIRONMENT = environment("a")
+PAGE, NAMES = ENVIRONMENT.get_template("page"), ENVIRONMENT.globals
+async def visit(request): NAMES["visitor"] = request.path
+---
+return PAGE.render()
+""")
+    assert judge_route(program.visit, apps=(program.web.Application(),)).level is Level.WRITING
+    assert judge(program.subject()).locking is not None
