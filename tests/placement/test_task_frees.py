@@ -13,6 +13,7 @@ import gmploop
 from gmploop import isolation
 from gmploop.scheduler import threads
 from placement.spreading import NEVER, PATIENCE, assert_left_home, spin, turns
+from support import commands
 
 
 @pytest.fixture(autouse=True)
@@ -250,3 +251,26 @@ def test_a_memo_can_make_a_deep_copy_the_original():
     coro = job()
     assert isolation.judge_task(coro).level is isolation.Level.HOME
     coro.close()
+
+
+@pytest.mark.parametrize("base", ["object", "Exception"])
+def test_a_result_that_a_library_refers_to_weakly_ends_at_once(tmp_path, base):
+    pytest.importorskip("blinker")
+    source = f"""
+        import asyncio, gmploop
+        from blinker import Signal
+        changed = Signal()
+        class Report({base}):
+            def __init__(self, size): self.total = sum(n * n for n in range(size))
+            def refresh(self, sender): pass
+        async def build(): return Report(200_000)
+        async def main():
+            for _ in range(4):
+                reports = await asyncio.gather(build(), build())
+                await asyncio.sleep(0)
+                changed.connect(reports[0].refresh)
+                del reports
+                print(len(changed.send()))
+        gmploop.run(main())
+    """
+    assert commands.program(tmp_path, source).stdout.split() == ["0"] * 4

@@ -28,6 +28,8 @@ from gmploop.isolation.facts.graphs import Budget, Walk, distinct, of_type
 T = TypeVar("T")
 Namespace = dict[str, Any]
 _WEAK = ("ref", "proxy", "finalize", "WeakSet", "WeakKeyDictionary", "WeakValueDictionary")
+_WATCH_ONLY_THEIR_OWN = frozenset({"click", "fastapi", "flask", "websockets"})
+"""These packages use weak references, but not to the results of the application's code."""
 _SEARCH_DEPTH, _SEARCH_WIDTH = 6, 2000
 
 
@@ -151,12 +153,16 @@ def applications() -> list[Source]:
 def uses_weak_references(packages: frozenset[Hashable], owners: set[Hashable]) -> bool:
     """Whether code that can get hold of these packages' objects refers to anything weakly.
 
-    Of the installed packages, only `owners` count.
+    Of the installed packages, only `owners` count, and those that the application imports itself.
     """
     makers = [vars(weakref)[name] for name in _WEAK]
     with lock:
-        for source in circle_of(packages).members:
-            if source.is_installed and source.package not in owners:
+        members = circle_of(packages).members
+        own = (each.recall(_packages_named_by) for each in members if not each.is_installed)
+        imported = set[str]().union(*own) - _WATCH_ONLY_THEIR_OWN
+        for source in applications():
+            is_member = source in members and (source.package in owners or not source.is_installed)
+            if not is_member and not (source.is_installed and source.package in imported):
                 continue
             values = source.namespace().copy().values()
             if "weakref" in source.names and not source.names.isdisjoint(_WEAK):
@@ -164,6 +170,13 @@ def uses_weak_references(packages: frozenset[Hashable], owners: set[Hashable]) -
             if not set(map(id, makers)).isdisjoint(map(id, (*values, *map(type, values)))):
                 return True
     return False
+
+
+def _packages_named_by(source: Source) -> set[str]:
+    """Those that its globals come from, and any that its functions may import."""
+    values = source.namespace().copy().values()
+    homes = (classes.name_of(v) if type(v) is ModuleType else classes.module_of(v) for v in values)
+    return {name.partition(".")[0] for name in chain(homes, source.names)}
 
 
 def is_library(namespace: Namespace) -> bool:

@@ -113,7 +113,7 @@ def is_freed_visibly(analysis: Analysis, cls: type) -> bool:
         return True
     if not cls.__weakrefoffset__:
         return False
-    # A library may watch its own objects. It is taken not to watch others', or an exception.
+    # A library may watch its own objects, other than its exceptions.
     owners = set(islice(analysis.packages, 1))
     if not issubclass(cls, BaseException):
         owners.update(classes.module_of(each).partition(".")[0] for each in classes.mro(cls))
