@@ -101,6 +101,11 @@ class Entry:
 
     By default any part of its shared objects, settings and caches can, so no result may be changed.
     """
+    shared_arguments: int | None = None
+    """How many of a callback's first arguments may be the library's shared objects, or their parts.
+
+    By default any may be, so a callback of a shared object or setting may change none of them.
+    """
     binds: str = ""
     """Attributes with dictionaries of the application's values. Hooks get a shallow copy of one."""
     plugins: str = ""
@@ -138,8 +143,11 @@ class Entry:
         if name in ("shared", "threadsafe", "home"):
             if not isinstance(value, Mapping) or {*map(type, (*value, *value.values()))} - {str}:
                 raise self.mistake(name, "needs a dictionary from strings to strings")
-        elif value is None and name in ("uses", "gives_out"):
+        elif value is None and name in ("uses", "gives_out", "shared_arguments"):
             return
+        elif name == "shared_arguments":
+            if type(value) is not int:
+                raise self.mistake(name, "needs a number")
         elif name not in _NOT_TEXT and not isinstance(value, str):
             raise self.mistake(name, "needs one string, with spaces between the names")
 

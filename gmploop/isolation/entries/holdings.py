@@ -79,6 +79,15 @@ def is_from(entry: Entry, cls: type) -> bool:
     return any(entry.owns(classes.module_of(base)) for base in classes.mro(cls))
 
 
+def _is_bound_from_outside(entry: Entry, method: MethodType) -> bool:
+    """Whether its function is neither the library's nor a method of its receiver's class."""
+    function = method.__func__
+    if type(function) is not FunctionType:
+        return True
+    member = catalogue.member(type(method.__self__), function.__name__)
+    return member is not function and not entry.owns(classes.module_of(function))
+
+
 def _in_cells(cells: tuple[CellType, ...]) -> Iterable[Any]:
     return map(classes.cell_contents, cells)
 
@@ -113,6 +122,8 @@ class Held(Search):
         if cls is classes.CACHED_FUNCTION and entry.owns(classes.module_of(target.__wrapped__)):
             return [(target.__wrapped__,)]
         if cls is MethodType and is_from(entry, type(target.__self__)):
+            if _is_bound_from_outside(entry, target):
+                self.found[id(target)] = target
             return [(target.__self__,)]
         if cls is functools.partial:
             return [(target.func, *target.args), target.keywords.values()]

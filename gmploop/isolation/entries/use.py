@@ -10,7 +10,7 @@ another. It also stands for the plain data that they give.
 import functools
 import re
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from importlib import import_module
 from importlib.util import find_spec
@@ -60,6 +60,9 @@ _NAMES_A_FILE = re.compile(r"path|buf|file|^fp$|^io$|^out|writer|where|sink|sour
 _SHARED_SELF = Kind("an object that a library shares among its callers", read_only=True)
 _FOR_PYTHON = ("_abc_impl", "__annotate__", "__annotate_func__", "__init_subclass__")
 _METHODS = (FunctionType, staticmethod, classmethod)
+
+Caller = Callable[[Value], Value]
+"""Calls the application's code with all that a library may give it, and returns the results."""
 
 # Used only during an analysis, under the judges' lock.
 _patches: dict[Entry, holdings.Patches] = {}
@@ -223,7 +226,7 @@ def _is_used(entry: Entry, atom: Atom, cls: type, name: str) -> bool:
     return not is_shown and (entry.uses is None or "@property" in entry.uses)
 
 
-def _run_members(analysis: Analysis, entry: Entry, atom: Atom, cls: type, given: Value) -> Value:
+def _run_members(analysis: Analysis, entry: Entry, atom: Atom, cls: type, run: Caller) -> Value:
     """Use what the application defines in a class, and give the results."""
     names = [name for name in lookup.declared(analysis, cls) if _is_used(entry, atom, cls, name)]
     members = {name: attributes.defined(analysis, cls, name, atom) or NOTHING for name in names}
@@ -232,16 +235,13 @@ def _run_members(analysis: Analysis, entry: Entry, atom: Atom, cls: type, given:
             analysis.refuse(name, f"has {entry.name} call .{name}, which {why}")
         if type(atom) is Own and name != "__init__":
             analysis.write(analysis.field(atom, name), value)  # Its other methods find it there.
-    anything = Arguments(more=given, named=given)
     return join(
-        calls.call(analysis, value, anything)
-        if type(classes.find(cls, name)) in _METHODS
-        else value
+        run(value) if type(classes.find(cls, name)) in _METHODS else value
         for name, value in members.items()
     )
 
 
-def _enter(analysis: Analysis, entry: Entry, atom: Atom, cls: type, given: Value) -> Value:
+def _enter(analysis: Analysis, entry: Entry, atom: Atom, cls: type, run: Caller) -> Value:
     """Use one of the library's classes or existing objects, or one of a subclass."""
     found, name, kind = NOTHING, classes.name_of(cls), catalogue.kind_of(cls)
     is_subclass = catalogue.is_application_class(cls)
@@ -257,7 +257,7 @@ def _enter(analysis: Analysis, entry: Entry, atom: Atom, cls: type, given: Value
             analysis.reads(name, f"reads a shared {name}", "make one for each use", by_path=True)
     if is_subclass and kind is None and any(map(_is_code, classes.namespace_of(cls).values())):
         analysis.refuse(name, f"gives {entry.name} the subclass {name}, which is not followed")
-    return found | _run_members(analysis, entry, atom, cls, given) if is_subclass else found
+    return found | _run_members(analysis, entry, atom, cls, run) if is_subclass else found
 
 
 def _is_code(member: object) -> bool:
@@ -278,7 +278,7 @@ def _is_source(atom: Atom) -> bool:
     return kind is not None and (kind in (BUFFER, FILE, kinds.GENERATOR) or kind.name == "an array")
 
 
-def _use_object(analysis: Analysis, entry: Entry, atom: Atom, given: Value) -> Value:
+def _use_object(analysis: Analysis, entry: Entry, atom: Atom, run: Caller) -> Value:
     cls = atom.cls
     if entry.uses is None and not _is_data(atom):
         name = live.label(atom)
@@ -289,7 +289,7 @@ def _use_object(analysis: Analysis, entry: Entry, atom: Atom, given: Value) -> V
         return attributes.get(analysis, only(atom), "value")
     # A table has shown the fields of its own classes.
     fields = NOTHING if lookup.kind_of(atom) else attributes.field_values(analysis, only(atom))
-    return fields | _run_members(analysis, entry, atom, cls, given)
+    return fields | _run_members(analysis, entry, atom, cls, run)
 
 
 def _is_plain_attribute(entry: Entry, atom: Atom, made: Value) -> bool:
@@ -320,6 +320,20 @@ def _whole(analysis: Analysis, value: Value) -> Value:
     return value.difference(shared).union(*(live.follow(analysis, a, Step.GRAPH) for a in shared))
 
 
+def _call_back(
+    analysis: Analysis, entry: Entry, given: Value, shared: Value, functions: Value
+) -> Value:
+    """`shared` is what the library may pass of its own shared objects, beside what is `given`."""
+    count, anything = entry.shared_arguments, given | shared
+    if count is None:
+        return calls.call(analysis, functions, Arguments(more=anything, named=anything))
+    firsts = {(), (anything,) * count}  # Some callbacks take fewer arguments than that.
+    return join(
+        calls.call(analysis, functions, Arguments(first, more=given, named=given))
+        for first in sorted(firsts, key=len)
+    )
+
+
 def _reach(analysis: Analysis, entry: Entry, value: Value, made: Value) -> tuple[Value, Value]:
     """Do all that the library may do with a value. Give the data that it meets, and what it got."""
     got = analysis.cell(("reached", entry, analysis.site()))
@@ -333,12 +347,16 @@ def _reach(analysis: Analysis, entry: Entry, value: Value, made: Value) -> tuple
     types = frozenset(filter(_is_builtin_type, callables))
     found = calls.call(analysis, types, Arguments(more=given, named=given))
     given |= analysis.plain(given, "for callbacks")  # The library may wrap it in its own data.
-    found |= calls.call(analysis, callables - types, Arguments(more=given, named=given))
+    is_shared = any(type(atom) is Constant and atom.target is not inner[atom] for atom in inner)
+    is_shared |= not (callables - types).isdisjoint(_held(analysis, entry))
+    shared = _library_data(analysis) if is_shared else NOTHING
+    run = functools.partial(_call_back, analysis, entry, given, shared)
+    found |= run(callables - types)
     for atom in sorted(inner):
-        found |= _enter(analysis, entry, atom, inner[atom], given)
+        found |= _enter(analysis, entry, atom, inner[atom], run)
     for atom in sorted(others - made):
         if atom.cls or atom not in callables:
-            found |= _use_object(analysis, entry, atom, given)
+            found |= _use_object(analysis, entry, atom, run)
     analysis.store(got, found)
     return data, found
 

@@ -14,7 +14,7 @@ from gmploop.isolation import Level
 from gmploop.isolation.entries.holdings import Held
 from gmploop.isolation.entries.shipped import ENTRIES
 from isolation.libraries.checks import require_home, require_isolated, run
-from isolation.programs import cases, judge, load
+from isolation.programs import cases, judge, judge_handler, load
 from support import commands
 
 PRELUDE = """
@@ -350,6 +350,39 @@ def stamp(record): record["extra"]["http"]["seen"] = []
 BOX = {}; log = logger.bind(http=BOX).patch(stamp)
 ---
 log.info("a")
+## processor that counts in its logger
+import structlog
+def count(logger, name, event): logger.seen = []; return ""
+output = structlog.ReturnLogger(); BOX = vars(output)
+log = structlog.wrap_logger(output, [count])
+---
+log.info("a")
+## rule that changes the options of a shared parser
+from markdown_it import MarkdownIt
+def rule(state): state.md.options["seen"] = []
+MD = MarkdownIt(); MD.core.ruler.push("rule", rule); BOX = MD.options
+---
+MD.render("a")
+## function that is bound to a shared renderer
+from markdown_it import MarkdownIt
+def text(self, *given): note(); return ""
+MD = MarkdownIt(); MD.add_render_rule("text", text)
+---
+MD.render("a")
+## hook that counts in a shared parser
+import mistune
+def count(md, state): md.seen = []
+MD = mistune.create_markdown(); MD.before_parse_hooks.append(count); BOX = vars(MD)
+---
+MD("a")
+## option of a shared schema that a hook is given
+SCHEMAS
+class Form(TagSchema):
+    @post_load
+    def after(self, data, partial, **named): partial.append([]); return data
+FORM = Form(partial=BOX)
+---
+FORM.load({})
 ## captured lines
 import structlog, structlog.testing
 capture = structlog.testing.LogCapture(); BOX = capture.entries
@@ -505,6 +538,13 @@ def test_what_a_constructor_of_yaml_gives_is_still_shared(monkeypatch):
     assert judge(module.subject()).level is Level.HOME
 
 
+def test_constructor_of_yaml_that_changes_the_class_of_its_loader_stays_home(monkeypatch):
+    source = "import yaml\ndef forget(loader, node): loader.yaml_constructors.pop('!b')\n---\n"
+    module = load(program(source + "yaml.safe_load('!b')"))
+    monkeypatch.setitem(module.yaml.SafeLoader.yaml_constructors, "!b", module.forget)
+    assert judge(module.subject()).level is Level.HOME
+
+
 @pytest.mark.parametrize(
     "call", ["bson.ObjectId()", "bson.ObjectId(None)", "uuid.uuid1()", "uuid.uuid7()"]
 )
@@ -512,6 +552,19 @@ def test_identifier_from_a_counter_stays_home(call):
     if "uuid7" in call and sys.version_info < (3, 14):
         pytest.skip("Python 3.14 added it")
     assert judge(load(program(f"import bson\n---\nreturn {call}")).subject()).level is Level.HOME
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "bson.ObjectId({}.get('_id'))",
+        "bson.ObjectId(oid=request.query.get('id'))",
+        """bson.json_util.loads('{"$oid": null}')""",
+    ],
+)
+def test_identifier_that_may_come_from_a_counter_is_a_write(call):
+    module = load(program(f"import bson.json_util\n---\nreturn web.Response(text=str({call}))"))
+    assert judge_handler(module).level >= Level.WRITING
 
 
 def test_line_of_loguru_is_not_written_during_a_step_at_home():

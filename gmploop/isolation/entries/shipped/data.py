@@ -100,7 +100,8 @@ ENTRIES = (
         gives_out="",
         sample="""
             import bson, bson.json_util
-            bson.json_util.dumps(bson.decode(bson.encode({"_id": bson.ObjectId(f"{n:024}")})))
+            KEY = bson.ObjectId("a" * 24)
+            bson.json_util.dumps(bson.decode(bson.encode({"_id": KEY, "n": n})))
         """,
     ),
     Entry(

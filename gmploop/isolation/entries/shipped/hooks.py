@@ -130,9 +130,15 @@ def markdown_environment(call: Call) -> None:
 
 
 def new_object_id(call: Call) -> None:
-    """A new `ObjectId` takes the next number of a counter, so sorting shows who came first."""
-    if call.name.endswith("ObjectId"):
-        given = (*call.arguments.positional, *call.arguments.keywords.values())
-        if not given or call.analysis.literal(None) <= given[0]:
-            why = "makes a new ObjectId, from a counter that all tasks share"
-            call.analysis.refuse(call.name, why, "leave it at home")
+    """Given None, `ObjectId` takes the next number of a counter, so sorting shows who came first.
+
+    Only a string that the code spells is known not to be None. In JSON, an `$oid` may be null.
+    """
+    from gmploop.isolation.interpret import writes
+
+    given = call.arguments.get(0, "oid")
+    is_spelled = bool(given) and all(type(atom) is Literal and atom.value for atom in given)
+    if call.name.endswith(".loads") or (call.name.endswith("ObjectId") and not is_spelled):
+        why = "may make a new ObjectId, from a counter that all tasks share"
+        call.analysis.affect(Effect.VARIES | Effect.READS_CLOCK)
+        writes.note(call.analysis, "<ObjectId>", call.name, why, "leave it at home")

@@ -29,6 +29,7 @@ ENTRIES = (
             structlog.contextvars:_CONTEXT_VARS""",
         locked="structlog._output:_get_lock_for_file",
         binds="_context _initial_values",
+        shared_arguments=1,  # A processor is given the logger.
         hook=hooks.structlog_output,
         gives_out="",
         sample="""
@@ -59,6 +60,7 @@ ENTRIES = (
         uses="@property",
         settings="loguru._logger:context",
         binds="_options extra",
+        shared_arguments=0,
         hook=hooks.logged_line,
         caches="enabled levels_lookup",
         gives_out="",

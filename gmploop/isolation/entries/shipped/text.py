@@ -121,6 +121,7 @@ ENTRIES = (
             )
         },
         caches="_replacement_cache",
+        shared_arguments=0,
         gives_out="",
         sample="""
             import regex

@@ -18,7 +18,8 @@ ENTRIES = (
         home={".on_bind_field ._bind_to_schema": "gets fields that share their lists with a class"},
         uses="@property",
         by_name="marshmallow.class_registry:_registry",
-        gives_out="load_default dump_default constant",
+        gives_out="load_default dump_default constant partial",
+        shared_arguments=0,
         locked="marshmallow.fields:Nested.schema",
         sample="""
             from marshmallow import Schema, fields, post_load, validate
@@ -56,6 +57,7 @@ ENTRIES = (
         shared={"Trafaret": "check is_valid __call__"},
         uses="@property",
         gives_out="default",
+        shared_arguments=0,
         sample="""
             import trafaret as t
             FORM = t.Dict({t.Key("n") >> "m": t.ToInt(gte=0), t.Key("s", default="a"): t.String})
@@ -69,6 +71,7 @@ ENTRIES = (
         home={"Remove Object": "is not followed"},
         uses="@property",
         gives_out="value",
+        shared_arguments=0,
         sample="""
             from voluptuous import All, Coerce, Range, Required, Schema
             FORM = Schema({Required("n"): All(Coerce(int), Range(min=0)), "tags": [str]})
