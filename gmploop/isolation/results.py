@@ -1,5 +1,7 @@
 """The results that tables give their rules, and the commonest rules."""
 
+from typing import Any
+
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.kinds import held, receivers
 from gmploop.isolation.domain.values import (
@@ -37,6 +39,12 @@ def scalars(call: Call) -> Value:
 def mixed(call: Call) -> Value:
     """Anything that the call saw, or new plain data that holds it. Right for any pure function."""
     return call.seen | call.analysis.plain(call.seen)
+
+
+def decoded(call: Call) -> Value:
+    """What a receiver parses from its own bytes: new plain data, with what any hooks gave."""
+    seen = call.seen - call.first
+    return seen | call.analysis.plain(seen)
 
 
 def computed(call: Call) -> Value:
@@ -129,6 +137,11 @@ def forbid_callbacks(call: Call) -> None:
         is_described = type(atom) is Constant and type(catalogue.rule_for(atom.target)) is Rule
         if not is_described and type(atom) is not Method and calls.is_callable(call.analysis, atom):
             call.analysis.refuse(call.name, f"gives {call.name} a function to call later")
+
+
+def targets(value: Value) -> list[Any]:
+    """The live objects in a value that are known by identity."""
+    return [atom.target for atom in sorted(value) if type(atom) is Constant]
 
 
 def strings(value: Value) -> list[str] | None:

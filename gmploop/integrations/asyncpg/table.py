@@ -3,7 +3,7 @@
 from gmploop.integrations import stock
 from gmploop.isolation import results
 from gmploop.isolation.domain.analysis import Analysis
-from gmploop.isolation.domain.values import SCALAR, Cell, Constant, Value
+from gmploop.isolation.domain.values import SCALAR, Cell, Value
 from gmploop.isolation.interpret import escapes, live, operations, special_methods
 from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries import decimal
@@ -39,7 +39,7 @@ def _borrow(call: Call) -> None:
     from gmploop.integrations.asyncpg import lending  # Only for a version that was read.
 
     analysis = call.analysis
-    for pool in (atom.target for atom in call.first if type(atom) is Constant):
+    for pool in results.targets(call.first):
         lending.share(analysis, pool)
         stock.rely_on(analysis, pool, "an asyncpg pool", *_SETTINGS)
         for name in ("_init", "_setup", "_reset"):

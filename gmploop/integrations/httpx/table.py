@@ -1,13 +1,12 @@
 """httpx's `AsyncClient`, whether the code makes one or shares one."""
 
 import weakref
-from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.domain.values import Constant, Value
+from gmploop.isolation.domain.values import Value
 from gmploop.isolation.facts import rebinding
 from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries.asyncio import WAITS, use_network
@@ -57,7 +56,7 @@ def _connecting(returns: Result, **settings: Any) -> Rule:
         results.forbid_callbacks(call)
         for name in _MODULES:
             import_module(name)
-        for live in (atom.target for atom in call.seen | call.first if type(atom) is Constant):
+        for live in results.targets(call.seen | call.first):
             if (kind := catalogue.kind_of(type(live))) is SHARED_CLIENT:
                 _share(analysis, live)
             elif kind is TLS_CONTEXT:
@@ -79,15 +78,11 @@ def _new_client(call: Call) -> Value:
     return CLIENT(call)
 
 
-def _decoded(call: Call) -> Value:
-    return results.mixed(replace(call, seen=call.seen - call.first))
-
-
 def _response(name: str, *, stays: bool) -> Kind:
     return Kind(
         name,
         methods={
-            "json": Rule(_decoded),
+            "json": Rule(results.decoded),
             "raise_for_status": hook(results.first),
             **each("aread aclose", WAITS),
             **each("aiter_bytes aiter_text aiter_lines aiter_raw", CONVERTS.but(returns=_BODY)),

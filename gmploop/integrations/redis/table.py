@@ -9,7 +9,7 @@ from gmploop.integrations.redis.commands import COMMANDS
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.domain.values import NOTHING, Constant, Value
+from gmploop.isolation.domain.values import NOTHING, Value
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import lookup, operations
 from gmploop.isolation.interpret.blocking import waits
@@ -22,7 +22,7 @@ from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, e
 _MODULES = """asyncio.client asyncio.connection asyncio.retry commands.core commands.helpers
     _parsers backoff event retry utils"""
 _CHANGE_CONNECTIONS = "register_connect_callback register_listeners set_parser"
-_OUR_CONCERN = ("himport_registry", "maint_notifications_pool_handler")
+_POOL_STATE = ("himport_registry", "maint_notifications_pool_handler")
 """The pool puts these among its settings. They are state, which the adapter looks after."""
 
 
@@ -35,7 +35,7 @@ def _rely_on_pool(analysis: Analysis, pool: object) -> None:
         analysis.refuse("a Redis pool", "uses a Redis pool with a connection_class of its own")
     name = "_connection_kwargs" if "_connection_kwargs" in names else "connection_kwargs"
     settings = analysis.guards.item(names, name)
-    stock.rely_on(analysis, settings, "a Redis pool", *(settings.keys() - _OUR_CONCERN))
+    stock.rely_on(analysis, settings, "a Redis pool", *(settings.keys() - _POOL_STATE))
     limit = analysis.guards.item(names, "max_connections")
     lending.ADAPTER.share(analysis, pool, "Redis client", [limit])
     stock.rely_on(analysis, pool, "a Redis pool", "encoder_class")
@@ -68,9 +68,8 @@ def _rely_on(analysis: Analysis, shared: object) -> None:
 def _use(call: Call) -> None:
     """What the code makes from a client, such as a pipeline, was checked as it was made."""
     analysis = call.analysis
-    for atom in call.arguments.everything():
-        if type(atom) is Constant:
-            _rely_on(analysis, atom.target)
+    for shared in results.targets(call.arguments.everything()):
+        _rely_on(analysis, shared)
     results.forbid_callbacks(replace(call, seen=call.seen - call.first))
     analysis.affect(Effect.SPAWNS)  # A release that is cancelled goes on in a task.
     use_network(analysis, *(f"redis.{name}" for name in _MODULES.split()))

@@ -53,13 +53,15 @@ def _cell(analysis: Analysis, *key: object) -> Cell:
 
 
 @once()
-def _the(analysis: Analysis, tag: object, cls: type | None = None, kind: Kind | None = None) -> Own:
+def _sole(
+    analysis: Analysis, tag: object, cls: type | None = None, kind: Kind | None = None
+) -> Own:
     """The one atom with this tag, wherever the code comes by it."""
     return analysis.own(("sqlalchemy", tag), cls=cls, kind=kind)
 
 
 def _internal(analysis: Analysis) -> Value:
-    return only(_the(analysis, "internal", None, INTERNAL))
+    return only(_sole(analysis, "internal", None, INTERNAL))
 
 
 @once()
@@ -101,7 +103,7 @@ def private(analysis: Analysis, value: Value) -> list[Own]:
 
 def instances(analysis: Analysis, mapper: Any) -> Value:
     """Those of a mapper's class and its subclasses, whether loaded or made by the code."""
-    found = only(_the(analysis, "loaded", mapper.class_))
+    found = only(_sole(analysis, "loaded", mapper.class_))
     found |= analysis.read(_cell(analysis, "made", id(mapper.class_)))
     return found.union(*(instances(analysis, each) for each in list(mapper._inheriting_mappers)))
 
@@ -114,13 +116,13 @@ def note_made(analysis: Analysis, made: Value) -> None:
 
 def data(analysis: Analysis) -> Value:
     """What a column of any type may give."""
-    made = _the(analysis, "data")
+    made = _sole(analysis, "data")
     value = SCALAR | only(made) | analysis.read(_cell(analysis, "data"))
     analysis.store(made.items, value)
     return value
 
 
-def add_data(analysis: Analysis, value: Value) -> None:
+def _add_data(analysis: Analysis, value: Value) -> None:
     """Note values that may turn up in a column."""
     analysis.store(_cell(analysis, "data"), frozenset(filter(_is_data, value)))
 
@@ -151,7 +153,7 @@ def held_by(analysis: Analysis, mapped: Any) -> Value:
         return _internal(analysis)
     if not mapped.uselist:
         return value | instances(analysis, mapped.mapper)
-    collection = _the(analysis, id(mapped))
+    collection = _sole(analysis, id(mapped))
     analysis.store(collection.items, instances(analysis, mapped.mapper))
     return value | only(collection)
 
@@ -180,7 +182,7 @@ def accept(analysis: Analysis, value: Value) -> None:
             how = Look.DEEP if lookup.has_fields(atom) else Look.NOTHING
             others |= special_methods.look(analysis, only(atom), how)
     results.forbid_callbacks(Call(analysis, Arguments(), "SQLAlchemy", seen=others))
-    add_data(analysis, others)  # An update puts these very values into the session's instances.
+    _add_data(analysis, others)  # An update puts these very values into the session's instances.
     if any(type(atom) is Shared for atom in others):  # Like a view, it reads them later.
         analysis.accesses.note_new_object(analysis)
 
@@ -243,13 +245,13 @@ def _judge_callbacks(analysis: Analysis, found: Survey) -> Value:
         if is_a(type(each), "TypeDecorator"):
             _judge_type(analysis, each)
         elif classes.is_enum(cls := each if classes.is_class(each) else type(each)):
-            add_data(analysis, attributes.enum_members(analysis, cls))
+            _add_data(analysis, attributes.enum_members(analysis, cls))
             judged.add(id(each))
     for each in foreign:
         if id(each) not in judged:
             refuse(analysis, each)
     if found.has_mutable_values:
-        add_data(analysis, _foreign(analysis))
+        _add_data(analysis, _foreign(analysis))
     accept(analysis, data(analysis))
     analysis.store(analysis.error.items, data(analysis))  # An error holds the parameters.
     return NOTHING
@@ -270,7 +272,7 @@ def use_dialect(analysis: Analysis, dialect: Any) -> None:
     """Judge an engine's functions for JSON. Do this before `use` meets them."""
     for name, value in (("_json_serializer", data(analysis)), ("_json_deserializer", SCALAR)):
         function = rely_on(analysis, dialect, name)
-        add_data(analysis, _as_callback(analysis, partial(_call, analysis, function, value)))
+        _add_data(analysis, _as_callback(analysis, partial(_call, analysis, function, value)))
 
 
 @once(id)
@@ -289,7 +291,7 @@ def _judge_mapper(analysis: Analysis, mapper: Any) -> None:
     _progress(analysis).judged.update(map(id, bases := classes.mro(cls)))
     _call(analysis, mapper._reconstructor, own)
     if not is_own(mapper.version_id_generator):
-        add_data(analysis, _call(analysis, mapper.version_id_generator, SCALAR))
+        _add_data(analysis, _call(analysis, mapper.version_id_generator, SCALAR))
     for target, function in listeners.of_rows(analysis):
         if target in map(id, (*bases, *map(mapper_of, bases), type(mapper))):
             _call(analysis, function, internal, internal, own)
@@ -337,7 +339,7 @@ def _judge_column(analysis: Analysis, column: Any) -> None:
 
 def _judge_type(analysis: Analysis, sql_type: Any) -> None:
     this, names = only(analysis.constant(sql_type)), lookup.overrides(analysis, type(sql_type))
-    dialect = only(_the(analysis, "dialect", None, _DIALECT))
+    dialect = only(_sole(analysis, "dialect", None, _DIALECT))
     for name in names:
         if name not in _OF_A_TYPE:
             refuse(analysis, type(sql_type), f".{name}")
@@ -345,7 +347,7 @@ def _judge_type(analysis: Analysis, sql_type: Any) -> None:
             accept(analysis, calls.call_method(analysis, this, name, dialect))
         elif name == "process_result_value":
             loaded = _loaded(analysis, sql_type.impl_instance)
-            add_data(analysis, calls.call_method(analysis, this, name, loaded, dialect))
+            _add_data(analysis, calls.call_method(analysis, this, name, loaded, dialect))
         elif name in _CONVERSIONS:
             accept(analysis, calls.call_method(analysis, this, name, data(analysis), dialect))
     _progress(analysis).judged.update((id(sql_type), id(type(sql_type))))

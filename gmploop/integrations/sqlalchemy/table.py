@@ -1,7 +1,7 @@
 """Statements, sessions and connections that the code makes, on a shared engine."""
 
 from collections.abc import Container
-from typing import Any, TypeVar
+from typing import Any
 
 from gmploop.integrations.sqlalchemy import engines, models
 from gmploop.integrations.sqlalchemy.models import INTERNAL
@@ -9,6 +9,7 @@ from gmploop.integrations.sqlalchemy.survey import is_a, mapper_of
 from gmploop.isolation import results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Constant, Own, Value, join
+from gmploop.isolation.entries.tables import AttributesWhere
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import assignments, attributes, calls, live, lookup
 from gmploop.isolation.interpret.blocking import waits
@@ -16,24 +17,10 @@ from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import INERT, held, holding
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook, qualified
 
-T = TypeVar("T")
 
-
-class _AnyName(dict[str, T]):
-    """The same entry for every name that is not private."""
-
-    def __init__(self, entry: T, but: Container[str] = ()) -> None:
-        self._entry, self._but = entry, but
-
-    def __contains__(self, name: Any) -> bool:
-        return not name.startswith("_") and name not in self._but
-
-    def __missing__(self, name: str) -> T:
-        return self._entry
-
-
-def _existing(call: Call) -> list[Any]:
-    return [atom.target for atom in sorted(call.first) if type(atom) is Constant]
+def _public(result: Result, but: Container[str] = ()) -> dict[str, Result]:
+    """The same result for every attribute that is not private."""
+    return AttributesWhere(lambda name: not name.startswith("_") and name not in but, result)
 
 
 def _taking(returns: Result, **settings: Any) -> Rule:
@@ -51,7 +38,7 @@ def _taking(returns: Result, **settings: Any) -> Rule:
 
 
 def _sql(call: Call) -> Value:
-    models.use(call.analysis, *filter(_is_construct, _existing(call)))
+    models.use(call.analysis, *filter(_is_construct, results.targets(call.first)))
     return SQL(call)
 
 
@@ -83,7 +70,7 @@ def _function(call: Call) -> Value:
 
 
 def _columns_or_method(call: Call) -> Value:
-    is_table = any(is_a(type(each), "Table") for each in _existing(call))
+    is_table = any(is_a(type(each), "Table") for each in results.targets(call.first))
     return _columns(call) if is_table else _function(call)
 
 
@@ -109,7 +96,7 @@ _OF_COLUMNS = {
     **each("keys values items", hook(lambda call: call.analysis.plain(_sql(call)))),
     "__contains__": results.CONVERTS,
 }
-COLUMNS = Kind("a table's columns", _OF_COLUMNS, _AnyName(_sql, but=_OF_COLUMNS))
+COLUMNS = Kind("a table's columns", _OF_COLUMNS, _public(_sql, but=_OF_COLUMNS))
 SQL.methods = {
     **each(f"{_NARROWING} {_OTHER_METHODS} {_LOADERS}", _BUILDS),
     **each("values ordered_values on_conflict_do_update", _BUILDS),
@@ -134,18 +121,20 @@ ENTITIES = Kind(
 
 
 def _get(call: Call) -> Value:
-    models.use(call.analysis, *_existing(call))
+    models.use(call.analysis, *results.targets(call.first))
     if not models.private(call.analysis, call.arguments.get(1)):
         return call.first
-    return join(models.held_by(call.analysis, each.property) for each in _existing(call))
+    return join(
+        models.held_by(call.analysis, each.property) for each in results.targets(call.first)
+    )
 
 
 def _set(call: Call) -> Value:
-    models.use(call.analysis, *_existing(call))
+    models.use(call.analysis, *results.targets(call.first))
     models.private(call.analysis, call.arguments.get(1))
     models.accept(call.analysis, value := call.arguments.get(2))
     value = frozenset(atom for atom in value if lookup.kind_of(atom) not in (SQL, ENTITIES))
-    for attribute in _existing(call):  # A flush replaces SQL by its result.
+    for attribute in results.targets(call.first):  # A flush replaces SQL by its result.
         models.assign(call.analysis, attribute.key, value)
     return SCALAR
 
@@ -163,7 +152,7 @@ def _function_of(call: Call, hybrid: Any, *names: str) -> Value:
 def _get_hybrid(call: Call) -> Value:
     analysis, found = call.analysis, NOTHING
     instance = call.arguments.get(1) - analysis.scalars
-    for hybrid in _existing(call):
+    for hybrid in results.targets(call.first):
         if is_a(type(hybrid), "hybrid_method"):
             function = _function_of(call, hybrid, "func" if instance else "expr")
             found |= join(analysis.bound(function, a) for a in instance or call.arguments.get(2))
@@ -178,7 +167,7 @@ def _get_hybrid(call: Call) -> Value:
 
 def _set_hybrid(call: Call) -> Value:
     name = "fset" if call.name == "__set__" else "fdel"
-    setters = join(_function_of(call, hybrid, name) for hybrid in _existing(call))
+    setters = join(_function_of(call, hybrid, name) for hybrid in results.targets(call.first))
     return results.invoke(call, setters, *call.arguments.positional[1:])
 
 
@@ -213,10 +202,10 @@ HYBRID = Kind(
     methods={"__get__": hook(_get_hybrid), **each("__set__ __delete__", hook(_set_hybrid))},
     by_identity=True,
 )
-ALIAS = Kind("an aliased class", attributes=_AnyName(_of_held))
+ALIAS = Kind("an aliased class", attributes=_public(_of_held))
 AWAITABLE_ATTRIBUTES = Kind(
     "awaitable_attrs",
-    attributes=_AnyName(lambda call: kinds.awaitable(call.analysis, _of_held(call))),
+    attributes=_public(lambda call: kinds.awaitable(call.analysis, _of_held(call))),
     stays=True,
 )
 WITH_AWAITABLE_ATTRIBUTES = Kind(
@@ -296,7 +285,7 @@ def _merge(call: Call) -> Value:
 
 
 def _engine(call: Call) -> None:
-    for engine in _existing(call):
+    for engine in results.targets(call.first):
         engines.use_engine(call.analysis, engine)
 
 
@@ -305,7 +294,7 @@ def _new_session(call: Call) -> None:
     analysis, arguments = call.analysis, call.arguments
     if arguments.named or not arguments.keywords.keys() <= engines.SESSION_OPTIONS:
         analysis.refuse(call.name, "makes a session with options that are not known")
-    for maker in _existing(call) if call.target is None else ():
+    for maker in results.targets(call.first) if call.target is None else ():
         engines.use_maker(analysis, maker)
     for atom in arguments.get(0 if call.target else None, "bind") - analysis.scalars:
         if type(atom) is Constant:
@@ -395,7 +384,7 @@ LIBRARY = Library(
         "sqlalchemy.sql.elements:ClauseElement": SQL,
         "sqlalchemy.orm.strategy_options:Load": SQL,
         "sqlalchemy.sql.functions:_FunctionGenerator": Kind(
-            "func", attributes=_AnyName(_function), by_identity=True
+            "func", attributes=_public(_function), by_identity=True
         ),
         "sqlalchemy.orm.attributes:InstrumentedAttribute": ATTRIBUTE,
         **each("hybrid_property hybrid_method", HYBRID, "sqlalchemy.ext.hybrid"),

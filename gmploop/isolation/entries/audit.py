@@ -113,8 +113,8 @@ def _missing_names(entry: Entry) -> Iterator[str]:
             yield f"{part} has {name}, which is not a class"
     for name, methods in entry.methods.items():
         cls = holdings.locate(name)
-        if classes.is_class(cls) and len(family := [cls, *type.__subclasses__(cls)]) and methods:
-            known = {each for member in family for each in dir(member)}
+        if classes.is_class(cls) and methods:
+            known = {each for member in (cls, *type.__subclasses__(cls)) for each in dir(member)}
             if known.isdisjoint(methods.split()) and "__getattr__" not in known:
                 yield f"{name} has none of the methods {methods}{_suggest(methods, known)}"
 

@@ -20,7 +20,8 @@ _MOST_OBJECTS = 20_000
 _INERT = frozenset({"_thread", "_io", "_abc", "_pytest", "typing", "weakref", "_hashlib"})
 """The modules of locks, of streams for log lines, and of annotations, caches and hashes."""
 _LOG_STYLES = (logging.PercentStyle, logging.StrFormatStyle, logging.StringTemplateStyle)
-_WRAPPERS = (functools.partial, staticmethod, classmethod, property)
+_METHODS = (FunctionType, staticmethod, classmethod, property)
+_WRAPPERS = (functools.partial, MethodType, staticmethod, classmethod, property)
 
 
 class Search:
@@ -95,7 +96,7 @@ def _in_cells(cells: tuple[CellType, ...]) -> Iterable[Any]:
 def _data_of(cls: type) -> Iterator[Any]:
     for base in filter(catalogue.is_application_class, classes.mro(cls)):
         for name, member in classes.namespace_of(base).items():
-            if not name.startswith("__") and not isinstance(member, (FunctionType, *_WRAPPERS[1:])):
+            if not name.startswith("__") and not isinstance(member, _METHODS):
                 yield member
 
 
@@ -137,8 +138,7 @@ class Held(Search):
         is_container = classes.container_base(cls) and classes.is_standard(classes.module_of(cls))
         if is_container or is_from(entry, cls):
             return self._inside(target)
-        is_style = cls in _LOG_STYLES
-        if not is_style and classes.module_of(target).partition(".")[0] not in _INERT:
+        if cls not in _LOG_STYLES and classes.module_of(target).partition(".")[0] not in _INERT:
             self.found[id(target)] = target
         return ()
 
@@ -230,7 +230,7 @@ class Patches(Search):
 
     def __init__(self, entry: Entry, starts: Callable[[], Iterable[Any]]) -> None:
         self.off_limits: set[str] = set()
-        """What classes have of containers, which their instances share, and of async methods."""
+        """The names of the classes' async methods, and of containers that instances share."""
         self.options: dict[str, bool] = {}
         """The public variables in capitals, each with whether it is a container."""
         self.has_decimals = False
@@ -258,7 +258,7 @@ class Patches(Search):
 
     def _check(self, member: Any, is_in_class: bool) -> None:
         cls, module = type(member), classes.module_of(member)
-        if cls in _WRAPPERS or cls is MethodType:
+        if cls in _WRAPPERS:
             for name in ("func", "__func__", "fget", "fset"):
                 self._check(getattr(member, name, None), is_in_class)
         elif module == "unittest.mock":

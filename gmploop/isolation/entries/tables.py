@@ -3,7 +3,7 @@
 import sysconfig
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from gmploop.isolation import results
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Constant, Value, join
@@ -12,8 +12,6 @@ from gmploop.isolation.entries.entry import CALLS, Entry
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import live
 from gmploop.isolation.rules import Call, Kind, Library, Refusal, Result, Rule, hook
-
-T = TypeVar("T")
 
 _FIX = "leave it at home"
 _GIL = "which turns the GIL on when it is imported"
@@ -25,19 +23,19 @@ _SPECIAL = [
 ]
 
 
-class _Open(dict[str, T]):
-    """The members of a kind. `get` also answers for a name that is not listed."""
+class _AnyMethod(dict[str, Rule]):
+    """The methods of a kind. `get` also answers for a name that is not listed."""
 
-    def __init__(self, listed: dict[str, T], otherwise: T) -> None:
+    def __init__(self, listed: dict[str, Rule], otherwise: Rule) -> None:
         super().__init__(listed)
         self._otherwise = otherwise
 
-    def get(self, name: str, default: Any = None, /) -> T:
+    def get(self, name: str, default: Any = None, /) -> Rule:
         return super().get(name, self._otherwise)
 
 
-class _Hidden(dict[str, Result]):
-    """The attributes of a kind: those that are listed, and any other that a test picks out."""
+class AttributesWhere(dict[str, Result]):
+    """The attributes of a kind: every name that passes a test, all with the same result."""
 
     def __init__(self, test: Callable[[str], bool], result: Result) -> None:
         self._test, self._result = test, result
@@ -50,6 +48,7 @@ class _Hidden(dict[str, Result]):
 
 
 def _parts(entry: Entry, *names: str) -> frozenset[str]:
+    """The fields of the entry that list any of these calls."""
     return frozenset(part for part in CALLS if not set(names).isdisjoint(entry.names[part]))
 
 
@@ -71,12 +70,13 @@ def _objects(entry: Entry) -> Kind:
     kind.is_open = True
     listed = [name[1:] for part in CALLS for name in entry.names[part] if name.startswith(".")]
     methods = {name: _rule(entry, kind, f".{name}") for name in (*_SPECIAL, *listed)}
-    kind.methods = _Open(methods, _rule(entry, kind))
-    kind.attributes = _Hidden(partial(_is_special_case, entry), partial(_attribute, entry))
+    kind.methods = _AnyMethod(methods, _rule(entry, kind))
+    kind.attributes = AttributesWhere(partial(_needs_a_check, entry), partial(_attribute, entry))
     return kind
 
 
-def _is_special_case(entry: Entry, name: str) -> bool:
+def _needs_a_check(entry: Entry, name: str) -> bool:
+    """Whether an attribute of the code's own object may be more than its own plain data."""
     if name.startswith("_"):
         return name not in _SPECIAL
     is_listed = f".{name}" in entry.refusals or "values" in _parts(entry, f".{name}")
@@ -115,7 +115,10 @@ def _in_module(call: Call) -> Value:
 
 
 _MODULE = Kind(
-    "a module", attributes=_Hidden(lambda _: True, _in_module), by_identity=True, read_only=True
+    "a module",
+    attributes=AttributesWhere(lambda _: True, _in_module),
+    by_identity=True,
+    read_only=True,
 )
 
 
@@ -128,15 +131,14 @@ def table_of(entry: Entry) -> Library:
     if entry.unsafe:  # Its code is not taken for a library's, so that its patches are noticed.
         refusal = Refusal(f"is part of {entry.name}, which {entry.unsafe}", _FIX)
         return Library((), "this version", refused=dict.fromkeys(entry.roots, refusal))
+    allowed = {name for part in CALLS for name in entry.names[part] if ":" in name}
     if entry.needs_gil and sysconfig.get_config_var("Py_GIL_DISABLED"):
         refusal = Refusal(f"is part of {entry.name}, {_GIL}", "use a library that needs no GIL")
-        named = (name for part in CALLS for name in entry.names[part] if ":" in name)
         refused = dict.fromkeys(entry.roots, refusal)
         return Library(
-            entry.roots, entry.read_against, dict.fromkeys(named, refusal), refused=refused
+            entry.roots, entry.read_against, dict.fromkeys(allowed, refusal), refused=refused
         )
     objects = _objects(entry)
-    allowed = {name for part in CALLS for name in entry.names[part] if ":" in name}
     rules: dict[str, Rule | Refusal] = {name: _rule(entry, objects, name) for name in allowed}
     rules |= {name: Refusal(why, _FIX) for name, why in entry.refusals.items() if ":" in name}
     return Library(

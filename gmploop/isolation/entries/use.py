@@ -335,7 +335,7 @@ def _call_back(
 
 
 def _reach(analysis: Analysis, entry: Entry, value: Value, made: Value) -> tuple[Value, Value]:
-    """Do all that the library may do with a value. Give the data that it meets, and what it got."""
+    """Do all that the library may do with a value. Give the data it meets, and what hooks give."""
     got = analysis.cell(("reached", entry, analysis.site()))
     value = _whole(analysis, value | analysis.read(got) | _held(analysis, entry))
     seen = special_methods.look(analysis, value, Look.DEEP) - analysis.scalars
@@ -482,9 +482,7 @@ def _keep(analysis: Analysis, objects: Own, value: Value) -> None:
 def require_own(entry: Entry, call: Call) -> None:
     """Refuse an attribute of the code's own object that leads to something shared."""
     name = call.name
-    why = entry.refusals.get(f".{name}")
     is_listed = any(f".{name}" in entry.names[part] for part in CALLS)
-    if why is None and not is_listed:
-        why = "may lead to something shared"
+    why = entry.refusals.get(f".{name}", None if is_listed else "may lead to something shared")
     if why is not None:
         call.analysis.refuse(name, f"uses .{name} of an object of {entry.name}, which {why}")

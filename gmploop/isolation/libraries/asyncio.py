@@ -13,21 +13,12 @@ from gmploop.isolation.domain.values import SCALAR, Arguments, Cell, Constant, V
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.interpret import calls, escapes, live, operations, patches, special_methods
 from gmploop.isolation.interpret.blocking import waits
+from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.libraries.settings import use_sockets
 from gmploop.isolation.results import CONVERTS, INERT, PUTS, held, holding
-from gmploop.isolation.rules import (
-    Call,
-    Effect,
-    Kind,
-    Library,
-    Look,
-    Refusal,
-    Rule,
-    each,
-    hook,
-)
+from gmploop.isolation.rules import Call, Effect, Kind, Look, Refusal, Rule, each, hook
 
 WAITS = CONVERTS.but(awaitable=True)
 _IN_A_TASK = Effect.USES_TASK
@@ -242,9 +233,7 @@ CONTEXT_VARIABLE = Kind(
     by_identity=True,
 )
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     functions={
         "asyncio:sleep": waits(WAITS.but(returns=_after_sleep, tiny=True)),
         **each("create_task ensure_future shield", _SPAWN, "asyncio"),

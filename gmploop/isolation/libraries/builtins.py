@@ -26,7 +26,7 @@ from gmploop.isolation.interpret import (
     special_methods,
     writes,
 )
-from gmploop.isolation.libraries import settings
+from gmploop.isolation.libraries import settings, standard_table
 from gmploop.isolation.libraries.codecs import check_names, coding
 from gmploop.isolation.libraries.containers import compare_by_key, fill, set_attribute
 from gmploop.isolation.libraries.logging import warn_through
@@ -35,7 +35,6 @@ from gmploop.isolation.rules import (
     Call,
     Effect,
     Kind,
-    Library,
     Look,
     Refusal,
     Rule,
@@ -303,9 +302,7 @@ _WARNING_FILTERS = settings.Setting(
 )
 _NO_REFLECTION = Refusal("can reach any variable", "name the variables that it needs")
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     functions={
         **each("repr ascii format int float complex", CONVERTS.but(tiny=True), "builtins"),
         **each("bin hex oct chr ord range", CONVERTS.but(tiny=True), "builtins"),

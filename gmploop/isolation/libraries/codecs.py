@@ -11,7 +11,7 @@ from typing import Any
 
 from gmploop.isolation import results
 from gmploop.isolation.domain.analysis import Analysis
-from gmploop.isolation.domain.values import Value, only
+from gmploop.isolation.domain.values import only
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import calls, live, special_methods
 from gmploop.isolation.rules import Call, Look, Rule
@@ -104,9 +104,4 @@ def check_names(call: Call, position: int = 1, default: str = "strict") -> None:
 
 def coding(rule: Rule, position: int = 1, default: str = "strict") -> Rule:
     """The rule for a function that also takes an encoding and an error handler by name."""
-
-    def check(call: Call) -> Value:
-        check_names(call, position, default)
-        return rule.returns(call)
-
-    return rule.but(returns=check)
+    return rule.after(lambda call: check_names(call, position, default))

@@ -4,8 +4,9 @@ from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.values import SCALAR, Constant, Value
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import live, patches
+from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.results import CONVERTS
-from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each
+from gmploop.isolation.rules import Call, Kind, Result, Rule, each
 
 _HOOKS = ("_interpolation", "_dict", "optionxform")
 
@@ -19,16 +20,15 @@ def _require_stock(call: Call, parser: object) -> None:
             call.analysis.refuse(name, f"reads settings through the application's own {name}")
 
 
-def _reading(returns: Result) -> Rule:
-    def read(call: Call) -> Value:
-        for atom in call.first:
-            if type(atom) is Constant:
-                state = classes.instance_dict(atom.target)
-                _require_stock(call, state.get("_parser", atom.target))
-                call.analysis.reads(live.label(atom))
-        return returns(call)
+def _note_read(call: Call) -> None:
+    for atom in call.first:
+        if type(atom) is Constant:
+            _require_stock(call, classes.instance_dict(atom.target).get("_parser", atom.target))
+            call.analysis.reads(live.label(atom))
 
-    return CONVERTS.but(returns=read)
+
+def _reading(returns: Result) -> Rule:
+    return CONVERTS.but(returns=returns).after(_note_read)
 
 
 def _sections(call: Call) -> Value:
@@ -51,8 +51,6 @@ SETTINGS = Kind(
     by_identity=True,
 )
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     instances=each("ConfigParser RawConfigParser SectionProxy", SETTINGS, "configparser"),
 )

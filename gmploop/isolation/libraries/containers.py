@@ -8,9 +8,10 @@ from gmploop.isolation.domain.shared import Step
 from gmploop.isolation.domain.values import NOTHING, SCALAR, Atom, Own, Value, join, only
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import assignments, lookup, operations, special_methods, writes
+from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, SPLITS
-from gmploop.isolation.rules import Call, Library, Look, Result, Rule, each, hook
+from gmploop.isolation.rules import Call, Look, Result, Rule, each, hook
 
 
 def _stored(call: Call, step: Step, key: Value = NOTHING) -> Value:
@@ -184,13 +185,11 @@ _TEXT = """capitalize casefold center endswith expandtabs find hex isalnum isalp
     isascii isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle isupper
     ljust lower lstrip partition removeprefix removesuffix replace rfind rindex rjust rpartition
     rstrip startswith strip swapcase title upper zfill bit_length bit_count to_bytes is_integer
-    isoformat strftime timestamp total_seconds quantize group start end span tobytes"""
+    isoformat total_seconds quantize group start end span tobytes"""
 _COMPARES = Rule(results.scalar, looks=Look.COMPARE, calls_back=False)
 _CHANGES = hook(results.scalar, mutates=(0,), tiny=True)
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     plain_methods={
         "<scalar>": FRESH,
         "<constructor>": PURE,
@@ -204,7 +203,7 @@ LIBRARY = Library(
         "tolist": FRESH,
         **each("groups groupdict", hook(lambda call: call.analysis.plain(results.rest(call)))),
         **each("format format_map", Rule(_format, looks=Look.TEXT, calls_back=False)),
-        **each("pack_into readinto readinto1", FRESH.but(mutates=(1,))),
+        **each("readinto readinto1", FRESH.but(mutates=(1,))),
         **each("count index __contains__ __eq__ __ne__ __lt__ __hash__", _COMPARES),
         **each("issubset issuperset isdisjoint total", PURE),
         **each("__repr__ __str__ __format__", CONVERTS),

@@ -4,8 +4,9 @@ from gmploop.isolation import results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.values import SCALAR, Value
 from gmploop.isolation.interpret import calls, lookup, operations
+from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.results import INERT, held, holding
-from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook
+from gmploop.isolation.rules import Call, Kind, Result, Rule, each, hook
 
 
 def _managed(call: Call) -> Value:
@@ -65,9 +66,7 @@ EXIT_STACK = Kind(
 )
 
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     functions={
         **each(
             "contextmanager.<locals>.helper asynccontextmanager.<locals>.helper",

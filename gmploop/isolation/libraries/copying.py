@@ -5,7 +5,8 @@ from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.values import NOTHING, SCALAR, SOME_CLASS, Arguments, Own, Value, only
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import attributes, calls, lookup, operations, special_methods
-from gmploop.isolation.rules import Call, Library, Look, each, hook
+from gmploop.isolation.libraries import standard_table
+from gmploop.isolation.rules import Call, Look, each, hook
 
 _COPYING = ("__copy__", "__deepcopy__", "__new__")
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
@@ -97,9 +98,7 @@ def _replace(call: Call) -> Value:
     return calls.call(call.analysis, cls, Arguments(keywords=keywords, named=values)) | SCALAR
 
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     functions={
         "copy:copy": hook(_copy),
         "copy:deepcopy": hook(_deep_copy_without_memo),

@@ -9,10 +9,10 @@ from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.values import SCALAR, Value
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.interpret import live
-from gmploop.isolation.libraries import settings
+from gmploop.isolation.libraries import settings, standard_table
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS
-from gmploop.isolation.rules import Call, Kind, Library, Rule, each, hook
+from gmploop.isolation.rules import Call, Kind, Rule, each, hook
 
 _SETTINGS = ("prec", "rounding", "Emin", "Emax")
 _INHERITED = settings.Setting("the decimal context", f"{' '.join(_SETTINGS)} capitals clamp traps")
@@ -75,9 +75,7 @@ def _get_context(call: Call) -> Value:
     return _new_context(call)
 
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     functions={
         **each("localcontext Context", Rule(_new_context), "decimal"),
         "decimal:getcontext": hook(_get_context, tiny=True),

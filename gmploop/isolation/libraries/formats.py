@@ -4,12 +4,13 @@ from gmploop.isolation import results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.values import SCALAR, Value
 from gmploop.isolation.interpret import attributes, calls, lookup, patches
+from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.settings import Setting
 from gmploop.isolation.libraries.standard import BUFFER
 from gmploop.isolation.results import CONVERTS, INERT
-from gmploop.isolation.rules import Call, Effect, Kind, Library, Rule, each
+from gmploop.isolation.rules import Call, Effect, Kind, Rule, each
 
 _HTML_EVENTS = """handle_starttag handle_startendtag handle_endtag handle_data handle_comment
     handle_charref handle_entityref handle_decl handle_pi unknown_decl"""
@@ -91,9 +92,7 @@ def _in_memory(kind: Kind, position: int, keyword: str) -> Rule:
     return _COMPRESSES.but(returns=make)
 
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     functions=patches.watched(
         {
             "zipfile:ZipFile": _in_memory(ARCHIVE, 0, "file"),

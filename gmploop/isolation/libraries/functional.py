@@ -20,10 +20,11 @@ from gmploop.isolation.domain.values import (
     only,
 )
 from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, special_methods
+from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.libraries.builtins import dictionary, select
 from gmploop.isolation.libraries.containers import compare_by_key
 from gmploop.isolation.results import INERT, PURE
-from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook, qualified
+from gmploop.isolation.rules import Call, Kind, Look, Rule, each, hook, qualified
 
 
 def _all_elements(call: Call) -> Value:
@@ -268,9 +269,7 @@ ANNOTATION.methods = {
 }
 NEW_TYPE = Kind("a NewType", methods={"__call__": hook(results.rest, tiny=True)}, threadsafe=True)
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     functions={
         **each("chain islice cycle", hook(_chain), "itertools"),
         "itertools:compress": hook(_compress),

@@ -30,7 +30,7 @@ def _targets(value: Value, kind: Kind) -> list[Any]:
 
 
 def _setting(call: Call) -> Value:
-    analysis, owners = call.analysis, [a.target for a in call.first if type(a) is Constant]
+    analysis, owners = call.analysis, results.targets(call.first)
     return join(_part(analysis, loading.setting(analysis, o, call.name), call.name) for o in owners)
 
 

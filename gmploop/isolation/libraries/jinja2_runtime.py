@@ -192,7 +192,7 @@ def _item(analysis: Analysis, atom: Atom, key: Value) -> Value:
     return operations.get_item(analysis, only(atom), key)
 
 
-def look_up(analysis: Analysis, value: Value, name: str, *, as_item: bool = False) -> Value:
+def _look_up(analysis: Analysis, value: Value, name: str, *, as_item: bool = False) -> Value:
     """What `value.name` or `value["name"]` gives in a template, which tries both."""
     if _INTERNALS.search(name):
         analysis.refuse(name, f"uses .{name} in a template")
@@ -232,7 +232,7 @@ def _any_attribute(analysis: Analysis, atom: Atom) -> Value:
 def subscript(analysis: Analysis, value: Value, key: Value, *, as_item: bool = True) -> Value:
     names = results.strings(key)
     if names is not None:
-        return SCALAR.union(*(look_up(analysis, value, name, as_item=as_item) for name in names))
+        return SCALAR.union(*(_look_up(analysis, value, name, as_item=as_item) for name in names))
     found = join(_item(analysis, atom, key) for atom in value) | SCALAR
     return found if key == SLICE else found.union(*(_any_attribute(analysis, a) for a in value))
 

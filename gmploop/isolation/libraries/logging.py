@@ -8,12 +8,12 @@ from typing import Any
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.domain.values import NOTHING, SCALAR, Constant, Value, join, only
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Value, join, only
 from gmploop.isolation.facts import classes, marks
 from gmploop.isolation.interpret import attributes, calls, live, lookup, patches, special_methods
-from gmploop.isolation.libraries import logging_setup, settings
+from gmploop.isolation.libraries import logging_setup, settings, standard_table
 from gmploop.isolation.results import PURE
-from gmploop.isolation.rules import Call, Kind, Library, Look, Rule, each, hook
+from gmploop.isolation.rules import Call, Kind, Look, Rule, each, hook
 
 _HOOKS = "filter handle emit format formatTime formatException formatMessage formatStack flush"
 _SAFE_SINKS = frozenset({"io", "_io", "queue", "_queue", "multiprocessing", "_pytest", "tempfile"})
@@ -189,7 +189,7 @@ def _level(call: Call) -> Value:
 def _log(call: Call) -> Value:
     if call.name == "exception" or call.arguments.get(None, "exc_info"):
         special_methods.look(call.analysis, call.analysis.caught(), Look.TEXT)
-    loggers = [atom.target for atom in call.first if type(atom) is Constant]
+    loggers = results.targets(call.first)
     if call.target is not None:
         loggers = [logging.root]
         if not _listed(call.analysis, vars(logging.root), "handlers"):
@@ -205,7 +205,7 @@ def _get_logger(call: Call) -> Value:
 
 def _get_child(call: Call) -> Value:
     suffixes = _names(call, results.rest(call))
-    parents = [atom.target for atom in call.first if type(atom) is Constant]
+    parents = results.targets(call.first)
     prefixes = ["" if each is logging.root else f"{each.name}." for each in parents]
     return _loggers(call.analysis, [prefix + suffix for prefix in prefixes for suffix in suffixes])
 
@@ -271,9 +271,8 @@ PART = Kind(
     attributes=each("datefmt name level", results.scalar),
 )
 
-LIBRARY = Library(
+LIBRARY = standard_table(
     packages=("_pytest",),
-    read_against="CPython 3.11 to 3.15",
     functions={
         **each(_LEVELS, _LOG, "logging"),
         "logging:getLogger": hook(_get_logger),

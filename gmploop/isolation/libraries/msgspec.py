@@ -212,7 +212,7 @@ def _convert(call: Call) -> Value:
 
 def _option(call: Call, name: str) -> list[Any]:
     """A setting of each encoder or decoder, which cannot change once it is made."""
-    return [getattr(atom.target, name, None) for atom in call.first if type(atom) is Constant]
+    return [getattr(each, name, None) for each in results.targets(call.first)]
 
 
 def _callbacks(call: Call, name: str) -> Value:

@@ -29,6 +29,8 @@ from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, eac
 _NUMBERS = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
     complex64 complex128"""
 _IN_PLACE_OPTIONS = ("overwrite_input", "copy")
+_ALL_INPUTS = 9
+"""More arguments than any function takes by position, so that none counts as an output."""
 
 
 def _is_array(atom: Atom) -> bool:
@@ -161,7 +163,7 @@ def _methods(rule: Rule, names: str) -> dict[str, Rule]:
 
 ARRAY = Kind("an array", shows=_shown)
 _UNARY, _BINARY, _NEW = _function(1), _function(2), _function(3)
-_VIEW, _IN_PLACE = _function(9, views=True), _function(9, changes=True)
+_VIEW, _IN_PLACE = _function(_ALL_INPUTS, views=True), _function(_ALL_INPUTS, changes=True)
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
 _REDUCTIONS = """sum prod mean std var min max argmin argmax all any cumsum cumprod argsort nonzero
     trace"""
@@ -245,7 +247,7 @@ LIBRARY = Library(
         **_named(f"{_OF_ONE} {_REDUCTIONS}", _UNARY),
         **_named(_OF_TWO, _BINARY),
         **_named(_OF_THREE, _NEW),
-        **_named("linspace logspace geomspace", _function(9)),
+        **_named("linspace logspace geomspace", _function(_ALL_INPUTS)),
         **_named(f"{_VIEWS} {_NUMBERS}", _VIEW),
         **_named("round around", hook(_view_or_output)),
         **_named("array asarray asanyarray ascontiguousarray frombuffer", hook(_convert)),

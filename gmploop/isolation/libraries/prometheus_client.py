@@ -9,7 +9,7 @@ from gmploop.isolation.domain.values import Value
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import attributes, calls, live, patches
 from gmploop.isolation.libraries.contextlib import context
-from gmploop.isolation.results import CONVERTS, PURE
+from gmploop.isolation.results import CONVERTS
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook
 
 _DECORATORS = ("ExceptionCounter", "InprogressTracker", "Timer")
@@ -22,11 +22,7 @@ def _note_update(call: Call) -> None:
 
 
 def _updating(returns: Result) -> Rule:
-    def update(call: Call) -> Value:
-        _note_update(call)
-        return returns(call)
-
-    return PURE.but(returns=update, calls_back=False)
+    return Rule(returns, calls_back=False).after(_note_update)
 
 
 def _decorated(call: Call) -> Value:

@@ -139,7 +139,7 @@ def _construct(call: Call) -> Value:
 def _dumping(returns: Result) -> Rule:
     def dump(call: Call) -> Value:
         analysis, arguments = call.analysis, call.arguments
-        adapters = [atom.target for atom in call.first if type(atom) is Constant]
+        adapters = results.targets(call.first)
         value = arguments.get(1, "instance") if adapters else call.first
         schemas = [schema_of(analysis, adapter) for adapter in adapters]
         call.seen = serialise(analysis, value, arguments, *schemas)
@@ -246,7 +246,7 @@ LIBRARY = Library(
     },
     instances={"pydantic.type_adapter:TypeAdapter": ADAPTER},
     scalars=(
-        *each(_URLS, None, "pydantic.networks"),
+        *qualified(_URLS, "pydantic.networks"),
         *qualified("SecretStr SecretBytes", "pydantic.types"),
         "pydantic_core:PydanticUndefinedType",
     ),

@@ -11,6 +11,7 @@ from gmploop.isolation.interpret import (
     special_methods,
     writes,
 )
+from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.libraries.codecs import coding
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.settings import DIGITS, LOCAL_TIME, Setting
@@ -19,7 +20,6 @@ from gmploop.isolation.rules import (
     Call,
     Effect,
     Kind,
-    Library,
     Look,
     Refusal,
     Rule,
@@ -207,9 +207,8 @@ _QUANTILES = Rule(lambda call: call.analysis.container(_typical(call)))
 _HASHES = """md5 sha1 sha224 sha256 sha384 sha512 sha3_224 sha3_256 sha3_384 sha3_512 shake_128
     shake_256 blake2b blake2s new"""
 
-LIBRARY = Library(
+LIBRARY = standard_table(
     packages=("typing_extensions",),
-    read_against="CPython 3.11 to 3.15",
     functions=patches.watched({
         **each(_MATH, Rule(results.computed, calls_back=False, tiny=True), "math"),
         **each("comb factorial perm dist fsum sumprod", Rule(results.computed), "math"),

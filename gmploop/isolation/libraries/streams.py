@@ -5,10 +5,11 @@ from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.values import SCALAR, Value, only
 from gmploop.isolation.interpret import calls, escapes, live, operations, special_methods
 from gmploop.isolation.interpret.blocking import waits
+from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.libraries.asyncio import LOOP, WAITS, use_network
 from gmploop.isolation.libraries.system import SOCKET
 from gmploop.isolation.results import CONVERTS, INERT, PURE
-from gmploop.isolation.rules import Call, Effect, Kind, Library, Look, Rule, each, hook
+from gmploop.isolation.rules import Call, Effect, Kind, Look, Rule, each, hook
 
 _CALLBACKS = ("data_received", "eof_received", "pause_writing", "resume_writing", "buffer_updated")
 
@@ -107,9 +108,7 @@ PROTOCOL = Kind(
     ),
 )
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     functions={
         **each(
             "open_connection open_unix_connection",

@@ -7,14 +7,14 @@ from functools import partial
 from gmploop.compat.tls_contexts import has_no_callbacks, shows_no_callbacks
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.domain.values import Constant, Own, Value
+from gmploop.isolation.domain.values import Own, Value
 from gmploop.isolation.facts import classes, rebinding
 from gmploop.isolation.interpret import calls
 from gmploop.isolation.interpret.blocking import Act, blocks
-from gmploop.isolation.libraries import codecs, settings
+from gmploop.isolation.libraries import codecs, settings, standard_table
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
-from gmploop.isolation.rules import Call, Effect, Kind, Library, Refusal, Result, Rule, each, hook
+from gmploop.isolation.rules import Call, Effect, Kind, Refusal, Result, Rule, each, hook
 
 _VARIES = CONVERTS.but(effects=Effect.VARIES, tiny=True)
 _CLOCK = _VARIES.but(effects=Effect.VARIES | Effect.READS_CLOCK)
@@ -129,11 +129,10 @@ def use_tls_context(analysis: Analysis, live: object) -> None:
 
 def _use_context(call: Call) -> Value:
     """Libraries reload contexts too, so any existing one is shared data."""
-    for atom in call.first:
-        if type(atom) is Constant:
-            use_tls_context(call.analysis, atom.target)
-            why = "uses a shared TLS context, which the application can reload"
-            call.analysis.reads("a TLS context", why, "make a context where it is used")
+    for live in results.targets(call.first):
+        use_tls_context(call.analysis, live)
+        why = "uses a shared TLS context, which the application can reload"
+        call.analysis.reads("a TLS context", why, "make a context where it is used")
     return results.scalar(call)
 
 
@@ -142,7 +141,7 @@ def _wrap_socket(call: Call) -> Value:
     return SOCKET(call)
 
 
-_LINGERS = blocks(PURE, Act.NOTHING)
+_CLOSES = blocks(PURE, Act.NOTHING)
 _RECEIVES = blocks(FRESH, Act.RECEIVE)
 _SOCKET_FILE = Kind(
     "a socket's file",
@@ -156,9 +155,9 @@ SOCKET = Kind(
     "a socket",
     methods={
         **context(results.first),
-        # Closing may linger. And no reply is held back in code that blocks, so none is cut off.
+        # Closing can block. Saying so also keeps earlier writes from waiting in an outbox.
         "__exit__": blocks(INERT, Act.NOTHING),
-        **each("close shutdown", _LINGERS),
+        **each("close shutdown", _CLOSES),
         **each("connect connect_ex", blocks(PURE, Act.CONNECT)),
         **each("send sendall", blocks(PURE, Act.SEND)),
         "sendto": blocks(PURE, Act.SEND_WHOLE),
@@ -223,7 +222,7 @@ HTTP_CONNECTION = Kind(
         "connect": blocks(PURE, Act.CONNECT),
         "request": blocks(PURE, by_method(1)),
         "getresponse": blocks(Rule(HTTP_RESPONSE), Act.NOTHING),
-        "close": _LINGERS,
+        "close": _CLOSES,
     },
 )
 
@@ -272,9 +271,7 @@ _LOOK_UPS = "getaddrinfo getnameinfo gethostbyname gethostbyname_ex gethostbyadd
 _CLOCKS = """time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time
     process_time_ns thread_time thread_time_ns clock_gettime gmtime"""
 
-LIBRARY = Library(
-    packages=(),
-    read_against="CPython 3.11 to 3.15",
+LIBRARY = standard_table(
     functions={
         **each(_CLOCKS, _CLOCK, "time"),
         **each("localtime strftime ctime asctime mktime strptime", _LOCAL_TIME, "time"),

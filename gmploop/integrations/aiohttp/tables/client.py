@@ -2,7 +2,6 @@
 
 import sys
 import weakref
-from dataclasses import replace
 from typing import Any
 
 from gmploop.integrations.aiohttp import prepare_for_threads
@@ -10,7 +9,7 @@ from gmploop.integrations.aiohttp.tables.server import WEBSOCKET
 from gmploop.integrations.aiohttp.versions import READ_AGAINST
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.domain.values import Constant, Value
+from gmploop.isolation.domain.values import Value
 from gmploop.isolation.facts import rebinding
 from gmploop.isolation.facts.classes import Missing
 from gmploop.isolation.interpret import calls, live
@@ -29,9 +28,7 @@ RESPONSE = Kind(
     methods={
         **context(results.first),
         **each("read text wait_for_close", WAITS),
-        "json": Rule(
-            lambda call: results.mixed(replace(call, seen=call.seen - call.first)), awaitable=True
-        ),
+        "json": Rule(results.decoded, awaitable=True),
         **each("raise_for_status release close get_encoding", INERT),
     },
     attributes={
@@ -94,10 +91,10 @@ def _connecting(returns: Result) -> Rule:
         analysis = call.analysis
         results.forbid_callbacks(call)
         prepare_for_threads()  # It replaces code, which would make the verdict stale.
-        for atom in call.first:
-            if type(atom) is Constant and catalogue.kind_of(type(atom.target)) is SHARED_SESSION:
-                _share(analysis, atom.target)
-                _serialise(call, atom.target)
+        for session in results.targets(call.first):
+            if catalogue.kind_of(type(session)) is SHARED_SESSION:
+                _share(analysis, session)
+                _serialise(call, session)
         use_network(analysis, "aiohappyeyeballs", *(f"aiohttp.{name}" for name in _MODULES))
         emit_through(analysis, "aiohttp.client", "aiohttp.internal")
         if call.arguments.get(None, "trust_env"):

@@ -12,7 +12,6 @@ from gmploop.isolation.domain.values import (
     SCALAR,
     Arguments,
     Cell,
-    Constant,
     Own,
     Value,
     join,
@@ -117,7 +116,7 @@ def _mapping(value: Result, **settings: Any) -> dict[str, Rule]:
 
 
 def _app_state(call: Call) -> Value:
-    apps = [atom.target for atom in call.first if type(atom) is Constant] or _route(call).apps
+    apps = results.targets(call.first) or _route(call).apps
     analysis, found = call.analysis, NOTHING
     for app in apps:
         state = live.constant(analysis, analysis.guards.item(vars(app), "_state"), "app")
@@ -130,7 +129,7 @@ def _apps(call: Call) -> Value:
 
 
 def _app_logger(call: Call) -> Value:
-    apps = [atom.target for atom in call.first if type(atom) is Constant]
+    apps = results.targets(call.first)
     loggers = [call.analysis.guards.item(vars(app), "logger") for app in apps]
     return join(live.constant(call.analysis, logger, "app.logger") for logger in loggers)
 

@@ -4,6 +4,7 @@ from gmploop.isolation.entries.entry import Entry
 from gmploop.isolation.entries.shipped import hooks
 
 _LEVELS = "debug info warning warn error exception critical fatal log"
+_LOGURU_LEVELS = "trace debug info success warning error exception critical log"
 
 ENTRIES = (
     Entry(
@@ -42,16 +43,8 @@ ENTRIES = (
     Entry(
         "loguru",
         "0.7.3 to 0.8",
-        values=" ".join(
-            f".{name}"
-            for name in f"{_LEVELS} trace success".split()
-            if name not in ("warn", "fatal")
-        ),
-        threadsafe={
-            "loguru._logger:Logger": (
-                "trace debug info success warning error exception critical log bind opt patch"
-            )
-        },
+        values=" ".join(f".{name}" for name in _LOGURU_LEVELS.split()),
+        threadsafe={"loguru._logger:Logger": f"{_LOGURU_LEVELS} bind opt patch"},
         home={
             ".add .remove .configure .level .enable .disable .reinstall": "changes the one logger",
             ".catch .contextualize .complete .parse": "is not followed",
