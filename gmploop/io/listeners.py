@@ -52,6 +52,7 @@ class Listener:
         self._context = context or copy_context()
         self.service = self._context.copy().run(service_for)
         self._g: G = self._scheduler.home  # Written by home.
+        self._waiting: list[Client] = []  # For the service's verdict. Home's.
         self._clients = Clients(self._scheduler, server)
         self.churn = self._clients.churn
         self._make_protocol = self.service.protocol_maker()
@@ -70,6 +71,7 @@ class Listener:
             self._scheduler.recall(lambda g: g is self._g)  # Its steps only accept.
         self._clients.close()
         self.service.listeners.remove(self)
+        self._place_waiting()
         if has_left and self._loop.is_running() and not self._tls:
             # The listener may have lagged behind home. asyncio would have accepted these by now.
             with contextlib.suppress(OSError):
@@ -138,10 +140,17 @@ class Listener:
         client.tries -= 1
         if client.tries and not self.closed and (wait := self.service.review()) is not None:
             self._clients.add(client)
-            wait.add_done_callback(lambda _: self._place(client))
+            if not self._waiting:
+                wait.add_done_callback(self._place_waiting)
+            self._waiting.append(client)
         elif not (client.tries and self._may_leave() and self._start_on_a_p(client)):
             client.tries = 0
             self._scheduler.home.post(self._first_step(client))
+
+    def _place_waiting(self, _: object = None) -> None:
+        waiting, self._waiting = self._waiting, []
+        for client in waiting:
+            self._place(client)
 
     def _start_on_a_p(self, client: Client) -> bool:
         if (permit := self.service.permit) is None or not shows_no_callbacks(self._tls):

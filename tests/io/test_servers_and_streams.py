@@ -6,6 +6,7 @@ import io
 import socket
 import ssl
 import sys
+import threading
 
 import pytest
 
@@ -82,6 +83,23 @@ async def test_wait_closed_lasts_until_the_clients_are_dropped(method):
     getattr(server, method)()
     await closed
     assert await reader.read() == b""
+    await close_stream(writer)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="close_clients() is new in 3.13")
+async def test_closing_does_not_wait_for_the_verdict_on_a_client(monkeypatch):
+    may_end = threading.Event()
+    monkeypatch.setattr("gmploop.isolation.judge_protocol", lambda _: may_end.wait(10) and None)
+    server = await asyncio.start_server(lambda reader, writer: None, HOST, 0)
+    _, writer = await asyncio.open_connection(*address_of(server))
+    closed = asyncio.create_task(server.wait_closed())
+    await asyncio.sleep(0.01)
+    server.close()
+    server.close_clients()
+    for _ in range(3):
+        await asyncio.sleep(0)
+    may_end.set()
+    assert closed.done()
     await close_stream(writer)
 
 
