@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 IDLE_SECONDS = 3.0
 MAKERS_FREE = "t" in sys.abiflags  # The mark of a free-threaded build.
-_LONGEST_FREEING = 0.05  # Seconds that one thread waits for others to free their objects.
+_LONGEST_FREEING = 1.0  # Seconds that one thread waits for others to free their objects.
 _MOST_KEPT = 32  # Threads that live on only for their pins.
 
 _LARGEST_STACK = 512 << 20  # Bytes of address space. Only the pages in use take memory.

@@ -10,6 +10,7 @@ import threading
 
 import pytest
 
+from gmploop.isolation import NOT_JUDGED
 from support.network import LARGE, Recorder, close_stream, socket_pair, tls_contexts
 from support.places import anywhere
 from support.services import HOST, free_port
@@ -89,7 +90,9 @@ async def test_wait_closed_lasts_until_the_clients_are_dropped(method):
 @pytest.mark.skipif(sys.version_info < (3, 13), reason="close_clients() is new in 3.13")
 async def test_closing_does_not_wait_for_the_verdict_on_a_client(monkeypatch):
     may_end = threading.Event()
-    monkeypatch.setattr("gmploop.isolation.judge_protocol", lambda _: may_end.wait(10) and None)
+    monkeypatch.setattr(
+        "gmploop.isolation.judge_protocol", lambda _: may_end.wait(10) and NOT_JUDGED
+    )
     server = await asyncio.start_server(lambda reader, writer: None, HOST, 0)
     _, writer = await asyncio.open_connection(*address_of(server))
     closed = asyncio.create_task(server.wait_closed())

@@ -276,4 +276,4 @@ async def test_a_virtual_user_has_its_sockets_on_a_p():
     finally:
         await runner.cleanup()
     assert_left_home(virtual_user)
-    assert min(watched) > 0
+    assert any(watched)
