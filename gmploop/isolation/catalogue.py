@@ -263,8 +263,7 @@ def _resolve(module: str) -> None:
 
 
 def _is_being_imported(module: str) -> bool:
-    specification = classes.instance_dict(sys.modules.get(module)).get("__spec__")
-    return bool(classes.instance_dict(specification).get("_initializing"))
+    return classes.is_being_imported(classes.instance_dict(sys.modules.get(module)))
 
 
 def refresh() -> None:

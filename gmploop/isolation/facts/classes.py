@@ -28,8 +28,9 @@ class Unknown:
 STANDARD_DIRECTORY = os.path.dirname(os.__file__)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _TYPE = type.__dict__
-_MRO: Callable[[type], tuple[type, ...]] = _TYPE["__mro__"].__get__
-_NAMESPACE: Callable[[type], types.MappingProxyType[str, Any]] = _TYPE["__dict__"].__get__
+mro: Callable[[type], tuple[type, ...]] = _TYPE["__mro__"].__get__
+namespace_of: Callable[[type], types.MappingProxyType[str, Any]] = _TYPE["__dict__"].__get__
+_module_of_class: Callable[[object], object] = _TYPE["__module__"].__get__
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
 _ALTERING = frozenset({"__hash__", "__eq__", "__getattribute__", "__class__", "mro"})
 
@@ -41,36 +42,30 @@ SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 
 
-def mro(cls: type) -> tuple[type, ...]:
-    return _MRO(cls)
-
-
 def inherits(cls: type, base: type) -> bool:
     return type.__subclasscheck__(base, cls)
 
 
 def is_class(target: object) -> typing.TypeGuard[type]:
-    return inherits(type(target), type)
+    return issubclass(type(target), type)
 
 
 def is_namespace(target: object) -> bool:
     """Whether this is a class or a module."""
-    return inherits(type(target), type) or inherits(type(target), types.ModuleType)
-
-
-def namespace_of(cls: type) -> types.MappingProxyType[str, Any]:
-    return _NAMESPACE(cls)
+    return issubclass(type(target), (type, types.ModuleType))
 
 
 def find(cls: type, name: str) -> Any:
-    for base in _MRO(cls):
-        found = _NAMESPACE(base).get(name, MISSING)
+    for base in mro(cls):
+        found = namespace_of(base).get(name, MISSING)
         if found is not MISSING:
             return found
     return MISSING
 
 
 def instance_dict(target: object) -> dict[str, Any]:
+    if type(target) is types.ModuleType:
+        return vars(target)
     descriptor = find(type(target), "__dict__")
     if type(descriptor) in SLOTS:
         found = descriptor.__get__(target)
@@ -81,7 +76,7 @@ def instance_dict(target: object) -> dict[str, Any]:
 
 def identity(target: object) -> int:
     """A module or function is known by its `__dict__`, which is all that its code may have."""
-    if type(target) is types.FunctionType or inherits(type(target), types.ModuleType):
+    if type(target) is types.FunctionType or issubclass(type(target), types.ModuleType):
         return id(instance_dict(target))
     return id(target)
 
@@ -94,9 +89,8 @@ def module_of(target: object) -> str:
     elif type(target) is types.BuiltinFunctionType:
         name = target.__module__ or "builtins"
     else:
-        cls = target if is_class(target) else type(target)
         try:
-            name = _TYPE["__module__"].__get__(cls)
+            name = _module_of_class(target if issubclass(type(target), type) else type(target))
         except AttributeError:
             name = ""
     return name if type(name) is str else ""
@@ -138,6 +132,10 @@ def is_standard(module: str) -> bool:
 def is_installed(file: str) -> bool:
     """Whether a file is in site-packages or dist-packages."""
     return "-packages" in file
+
+
+def is_being_imported(namespace: dict[str, Any]) -> bool:
+    return bool(instance_dict(namespace.get("__spec__")).get("_initializing"))
 
 
 def is_sealed(cls: type) -> bool:

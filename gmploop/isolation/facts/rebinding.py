@@ -10,8 +10,10 @@ from __future__ import annotations
 
 import builtins
 import gc
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import islice
+from functools import cached_property
+from itertools import islice, starmap
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -24,6 +26,7 @@ from gmploop.isolation.facts.survey import Namespace, Scope, Source
 
 _PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 _INSTANCES = (Receiver.INSTANCE, Receiver.UNKNOWN)
+_Bodies = list[tuple[Source, CodeType]]
 
 
 # The code that may still run.
@@ -32,7 +35,7 @@ _INSTANCES = (Receiver.INSTANCE, Receiver.UNKNOWN)
 def _ahead(source: Source, code: CodeType) -> list[Instruction]:
     """The instructions that the body of a module has yet to run."""
     position = survey.positions.get(code)
-    is_running = source.package == "__main__" or survey.is_being_imported(source.namespace())
+    is_running = source.package == "__main__" or classes.is_being_imported(source.namespace())
     if position is None and not is_running:
         return []
     return source.recall(_after, code, position or 0)
@@ -62,22 +65,50 @@ def _assigning(source: Source, name: str) -> list[CodeType]:
     return list(filter(bytecode.stores_names, source.naming([name])))
 
 
-def _stores(scope: Scope, name: str) -> Iterator[Store]:
-    """The stores that may be to this name. Only the code that could have one is decoded."""
-    for source, allowed in scope.items():
-        codes = source.recall(_reflective)
-        if name in source.names:
-            codes = codes + source.recall(_assigning, name)
-        for code in codes:
-            is_body = code.co_name == "<module>"
-            if code in allowed and (not is_body or _ahead(source, code)):
-                by_name = stores.findings(source, code).stores
-                for found in filter(None, (by_name.get(name), by_name.get(None))):
-                    yield from _stores_ahead(source, code, found) if is_body else found
+class _Stores:
+    """The stores in some code, by name. Only the code that could have one is decoded."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._reflected, self._reflective_bodies = self._read(scope, _reflective)
+        self._spelled: dict[str, tuple[dict[str | None, set[Store]], _Bodies]] = {}
+
+    def _read(
+        self, sources: Iterable[Source], select: Callable[..., list[CodeType]], *names: str
+    ) -> tuple[dict[str | None, set[Store]], _Bodies]:
+        """Bodies of modules are kept apart, since what lies ahead in them changes as they run."""
+        by_name, bodies = defaultdict[str | None, set[Store]](set), _Bodies()
+        for source in sources:
+            for code in filter(self._scope[source].__contains__, source.recall(select, *names)):
+                if code.co_name == "<module>":
+                    bodies.append((source, code))
+                    continue
+                for name, found in stores.findings(source, code).stores.items():
+                    by_name[name].update(store._replace(offset=0) for store in found)
+        return by_name, bodies
+
+    def to(self, name: str) -> Iterator[Store]:
+        """Those that may be to this name."""
+        if name not in self._spelled:
+            naming = (source for source in self._scope if name in source.names)
+            self._spelled[name] = self._read(naming, _assigning, name)
+        spelled, bodies = self._spelled[name]
+        for key in name, None:
+            yield from (*self._reflected.get(key, ()), *spelled.get(key, ()))
+            for source, body in self._reflective_bodies + bodies:
+                if _ahead(source, body) and (
+                    found := stores.findings(source, body).stores.get(key)
+                ):
+                    yield from _stores_ahead(source, body, found)
 
 
 def _naming(*names: str) -> Scope:
-    return {each: codes for each in survey.applications() if (codes := each.naming(names))}
+    found = ((each, each.recall(Source.naming, names)) for each in survey.applications())
+    return {source: codes for source, codes in found if codes}
+
+
+def _stores_naming(name: str) -> _Stores:
+    return _Stores(_naming(name))
 
 
 def is_mentioned(*names: str, besides: Callable[[CodeType], bool] = lambda _: False) -> bool:
@@ -85,7 +116,7 @@ def is_mentioned(*names: str, besides: Callable[[CodeType], bool] = lambda _: Fa
     with survey.lock:
         return any(
             code.co_name != "<module>" or any(i.argument in names for i in _ahead(source, code))
-            for source, codes in _naming(*names).items()
+            for source, codes in survey.recall(_naming, *names).items()
             for code in codes
             if not besides(code)
         )
@@ -118,53 +149,6 @@ class _Owner(NamedTuple):
         return receiver in (Receiver.EXACT, Receiver.SUBCLASS) and identity in self.identities
 
 
-def _outsiders(packages: frozenset[Hashable]) -> Scope:
-    """Code outside a circle that may still name what is in it, as by an import in a function."""
-    members, found = survey.circle_of(packages).members, Scope()
-    for source in survey.applications() if str in map(type, packages) else ():
-        if source in members:
-            continue
-        if source.is_installed or type(source.package) is int:
-            names = (name for name in source.names if "." in name or name in packages)
-            codes = source.naming(name for name in names if name.partition(".")[0] in packages)
-            found[source] = set(filter(bytecode.imports, codes))
-        else:
-            found[source] = source.codes
-    return {source: codes for source, codes in found.items() if codes}
-
-
-def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool) -> bool:
-    """`targets` are the classes or the module, if code can only come by them through their names.
-
-    Any store that spells out the name of a setting counts: that costs little, and is safer.
-    """
-    members, helpers = survey.circle_of(owner.packages)
-    if any(name in source.recall(_prepared_patches) for source in members):
-        return True
-    has_unknown_store = False
-    for store in _stores(members, name):
-        is_unknown = store.receiver is Receiver.UNKNOWN
-        if owner.may_be(store.receiver, store.identity) or (
-            is_unknown and (not targets or (is_setting and store.name))
-        ):
-            return True
-        has_unknown_store |= is_unknown
-    outsiders = survey.recall(_outsiders, owner.packages)
-    if any(
-        store.receiver is Receiver.EXACT and store.identity in owner.identities
-        for store in _stores(outsiders, name)
-    ):
-        return True
-    if not targets:
-        return False
-    has_unknown_store = has_unknown_store or any(
-        each.receiver is Receiver.UNKNOWN for each in _stores(helpers, name)
-    )
-    if has_unknown_store and (key := (owner, classes.name_of(targets[0]))) not in survey.memory:
-        survey.memory[key] = _is_passed_around(owner, targets, members)
-    return has_unknown_store and bool(survey.memory[key])
-
-
 def _search_data(source: Source) -> tuple[set[int], set[str]]:
     """What `survey.contents` finds, without the functions, which must not be kept alive."""
     _, held, patched = survey.contents(source.namespace())
@@ -177,31 +161,113 @@ def _prepared_patches(source: Source) -> set[str]:
     return source.recall(_search_data)[1] if uses_mock else set()
 
 
-def _is_passed_around(owner: _Owner, targets: list[Any], members: Scope) -> bool:
-    """Whether data holds one of these classes or modules, or code uses one as a value."""
-    identities = owner.identities
-    names = {classes.name_of(each).rpartition(".")[2] for each in targets} | stores.INDIRECTION
-    for source in members:
-        if not identities.isdisjoint(source.recall(_search_data)[0]):
+def _importing(source: Source, packages: frozenset[Hashable]) -> set[CodeType]:
+    names = (name for name in source.names if name.partition(".")[0] in packages)
+    return set(filter(bytecode.imports, source.naming(names)))
+
+
+def _escapes(source: Source, codes: Iterable[CodeType]) -> set[tuple[Receiver, int]]:
+    found = (stores.findings(source, code) for code in codes if code.co_name != "__annotate__")
+    return set().union(*(each.escapes for each in found))
+
+
+def _indirect_escapes(source: Source) -> set[tuple[Receiver, int]]:
+    return _escapes(source, source.naming(stores.INDIRECTION))
+
+
+class _Users:
+    """What the code that can get hold of some packages' objects does, read once for all of them."""
+
+    def __init__(self, packages: frozenset[Hashable]) -> None:
+        self._packages = packages
+        self._members, self._helpers = survey.circle_of(packages)
+        self.stores = _Stores(self._members)
+        self.patched = set[str]().union(*(s.recall(_prepared_patches) for s in self._members))
+
+    @cached_property
+    def helpers(self) -> _Stores:
+        return _Stores(self._helpers)
+
+    @cached_property
+    def outsiders(self) -> _Stores:
+        """Of code outside the circle that may still name what is in it, as by a late import."""
+        scope = Scope()
+        for source in survey.applications() if str in map(type, self._packages) else ():
+            if source in self._members:
+                continue
+            if not source.is_installed and type(source.package) is str:
+                scope[source] = source.codes
+            elif codes := source.recall(_importing, self._packages):
+                scope[source] = codes
+        return _Stores(scope)
+
+    @cached_property
+    def _held(self) -> set[int]:
+        return set().union(*(source.recall(_search_data)[0] for source in self._members))
+
+    @cached_property
+    def _indirect_escapes(self) -> set[tuple[Receiver, int]]:
+        return set().union(*(source.recall(_indirect_escapes) for source in self._members))
+
+    def _names_for(self, owner: _Owner, targets: list[Any]) -> set[str]:
+        names = {classes.name_of(each).rpartition(".")[2] for each in targets}
+        wanted, is_module_unknown = set(map(id, targets)), type(targets[0]) is dict
+        for source in self._members:
+            namespace = source.namespace().copy()
+            if is_module_unknown or not wanted.isdisjoint(map(id, namespace.values())):
+                names.update(
+                    name
+                    for name, each in namespace.items()
+                    if classes.is_namespace(each) and classes.identity(each) in owner.identities
+                )
+        return names
+
+    def pass_around(self, owner: _Owner, targets: list[Any]) -> bool:
+        """Whether code uses one of these classes or modules as a value, or data holds one."""
+        names = self._names_for(owner, targets)
+        methods = {
+            member.__func__.__code__
+            for cls in filter(classes.is_class, targets)
+            for member in classes.namespace_of(cls).copy().values()
+            if type(member) is classmethod and type(member.__func__) is FunctionType
+        }
+        for source in self._members:
+            codes = (*source.naming(names), *filter(source.codes.__contains__, methods))
+            if codes and any(starmap(owner.may_be, _escapes(source, codes))):
+                return True
+        is_held = not owner.identities.isdisjoint(self._held)
+        return is_held or any(starmap(owner.may_be, self._indirect_escapes))
+
+
+def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool) -> bool:
+    """`targets` are the classes or the module, if code can only come by them through their names.
+
+    Any store that spells out the name of a setting counts: that costs little, and is safer.
+    """
+    users = survey.recall(_Users, owner.packages)
+    if name in users.patched:
+        return True
+    has_unknown_store = False
+    for store in users.stores.to(name):
+        is_unknown = store.receiver is Receiver.UNKNOWN
+        if owner.may_be(store.receiver, store.identity) or (
+            is_unknown and (not targets or (is_setting and store.name))
+        ):
             return True
-        names.update(
-            name
-            for name, each in source.namespace().copy().items()
-            if classes.is_namespace(each) and classes.identity(each) in identities
-        )
-    methods = {
-        member.__func__.__code__
-        for cls in filter(classes.is_class, targets)
-        for member in classes.namespace_of(cls).copy().values()
-        if type(member) is classmethod and type(member.__func__) is FunctionType
-    }
-    return any(
-        owner.may_be(*escape)
-        for source in members
-        for code in (*source.naming(names), *(methods & source.codes.keys()))
-        if code.co_name != "__annotate__"
-        for escape in stores.findings(source, code).escapes
+        has_unknown_store |= is_unknown
+    if any(
+        store.receiver is Receiver.EXACT and store.identity in owner.identities
+        for store in users.outsiders.to(name)
+    ):
+        return True
+    if not targets:
+        return False
+    has_unknown_store = has_unknown_store or any(
+        each.receiver is Receiver.UNKNOWN for each in users.helpers.to(name)
     )
+    if has_unknown_store and (key := (owner, classes.name_of(targets[0]))) not in survey.memory:
+        survey.memory[key] = users.pass_around(owner, targets)
+    return has_unknown_store and bool(survey.memory[key])
 
 
 def _is_setting(name: str, value: object) -> bool:
@@ -212,7 +278,7 @@ def _is_setting(name: str, value: object) -> bool:
 
 def _altered_functions() -> set[int]:
     """The identities of those whose code or defaults are assigned to."""
-    found = (store for name in _PARTS_OF_A_FUNCTION for store in _stores(_naming(name), name))
+    found = (store for name in _PARTS_OF_A_FUNCTION for store in _stores_naming(name).to(name))
     return {store.identity for store in found if store.name and store.receiver is Receiver.EXACT}
 
 
@@ -306,11 +372,11 @@ def has_assigned_fields(cls: type) -> bool:
         return bool(known)
     types = {id(None), *map(id, classes.mro(cls))}
     with survey.lock:
-        members = survey.circle_of(_packages_of(_application_bases(cls))).members
+        users = survey.recall(_Users, _packages_of(_application_bases(cls)))
         survey.memory[key] = found = any(
             store.is_forced and store.receiver in _INSTANCES and store.identity in types
             for name in classes.find(cls, "__dataclass_fields__")
-            for store in _stores(members, name)
+            for store in users.stores.to(name)
         )
     return found
 
@@ -318,8 +384,8 @@ def has_assigned_fields(cls: type) -> bool:
 def is_assigned_after_construction(name: str) -> bool:
     """Whether any code assigns to this attribute of an object that may be a member of an enum."""
     with survey.lock:
-        scope = _naming(name)
-        return any(each.name and each.receiver in _INSTANCES for each in _stores(scope, name))
+        found = survey.recall(_stores_naming, name).to(name)
+        return any(each.name and each.receiver in _INSTANCES for each in found)
 
 
 # Closure variables.
@@ -367,7 +433,7 @@ def is_rebound_variable(code: CodeType, name: str) -> bool:
 def _is_rebound_in(source: Source, code: CodeType, name: str) -> bool:
     scope = survey.recall(_naming, "cell_contents")
     scope = {each: scope[each] for each in scope if each.package in (source.package, "__main__")}
-    if any(store.name for store in _stores(scope, "cell_contents")):
+    if any(store.name for store in _Stores(scope).to("cell_contents")):
         return True
     owner: CodeType | None = code
     while owner is not None and name not in owner.co_cellvars:

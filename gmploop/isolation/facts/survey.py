@@ -61,7 +61,7 @@ class Source:
     def namespace(self) -> Namespace:
         """A dictionary cannot be weakly referred to. This is empty once nothing of it is left."""
         if self._module and (module := self._module()) is not None:
-            return _namespace_of(module)
+            return classes.instance_dict(module)
         return next((function.__globals__ for function in self.functions()), {})
 
     def add(self, functions: list[FunctionType], *others: CodeType) -> None:
@@ -193,12 +193,8 @@ def package_of(namespace: Namespace) -> Hashable:
     return id(namespace)
 
 
-def _namespace_of(module: object) -> Namespace:
-    return vars(module) if type(module) is ModuleType else classes.instance_dict(module)
-
-
 def namespace_named(module: str) -> Namespace:
-    return _namespace_of(sys.modules.get(module))
+    return classes.instance_dict(sys.modules.get(module))
 
 
 def module_with(namespace: Namespace) -> object:
@@ -212,7 +208,7 @@ def _count_imports() -> int:
     if _module_count != len(sys.modules):
         modules = sys.modules.copy()
         new = {name for name in modules.keys() - _modules if type(name) is str}
-        waiting = {name for name in new if _has_yet_to_start(_namespace_of(modules[name]))}
+        waiting = {name for name in new if _has_yet_to_start(classes.instance_dict(modules[name]))}
         _imports.update(name for name in new - waiting if not catalogue.is_library(name))
         _modules.update(new - waiting)
         _module_count = len(modules) - len(waiting)
@@ -225,12 +221,8 @@ def guard() -> Callable[[], bool]:
     return lambda: _count_imports() == count
 
 
-def is_being_imported(namespace: Namespace) -> bool:
-    return bool(classes.instance_dict(namespace.get("__spec__")).get("_initializing"))
-
-
 def _has_yet_to_start(namespace: Namespace) -> bool:
-    return "__builtins__" not in namespace and is_being_imported(namespace)
+    return "__builtins__" not in namespace and classes.is_being_imported(namespace)
 
 
 def note_running_modules() -> None:
@@ -302,9 +294,10 @@ def include(namespace: Namespace, *codes: CodeType) -> None:
         if source.namespace() and all(code in source.codes for code in codes):
             return
         source.add(contents(namespace).functions, *codes)
-        if source.namespace():
+        if source.namespace() or codes:
             memory.clear()
-        elif any(code.co_flags & CO_COROUTINE for code in codes) and not source.is_library:
+        is_coroutine = any(code.co_flags & CO_COROUTINE for code in codes)
+        if is_coroutine and not (source.namespace() or source.is_library):
             _read_all()  # Nothing but the coroutine holds its function.
 
 
