@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import call
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -159,7 +160,17 @@ def _barred_write(analysis: Analysis) -> Reason | None:
     return None if locking.may_write(analysis) else analysis.writing
 
 
-def _judge(analysis: Analysis, run: Callable[[Analysis], None], one_context: bool) -> Verdict:
+def _presumed_wrongly(analysis: Analysis) -> bool:
+    """Asking may also add code to the survey, which other answers should have taken in."""
+    count = len(survey.sources)
+    with analysis.off_the_clock():
+        return any(map(call, (analysis.presumed or {}).values())) or len(survey.sources) != count
+
+
+def _judge(
+    analysis: Analysis, run: Callable[[Analysis], None], one_context: bool
+) -> Verdict | None:
+    """None if the analysis has to be repeated without presuming."""
     holds = analysis.guards.hold
     try:
         if not bytecode.SUPPORTED:
@@ -169,6 +180,8 @@ def _judge(analysis: Analysis, run: Callable[[Analysis], None], one_context: boo
             survey.refresh()
         analysis.guards.check(survey.guard())
         analysis.settle(partial(run, analysis))
+        if _presumed_wrongly(analysis):
+            return None
         analysis.blocking.check(analysis)
         if barred := _barred_write(analysis):
             raise OffenceError(barred)
@@ -202,15 +215,19 @@ def conclude(
 
 
 def _conclude(
-    subject: CodeType | None, run: Callable[[Analysis], None], one_context: bool
+    subject: CodeType | None,
+    run: Callable[[Analysis], None],
+    one_context: bool,
+    presumes: bool = True,
 ) -> Conclusion:
-    analysis = Analysis(subject)
+    analysis = Analysis(subject, presumes=presumes)
     try:
-        verdict = _judge(analysis, run, one_context)
-        _seal(analysis)
-        return Conclusion(verdict, [*analysis.argument_roots.items()], analysis.context_roots)
+        if verdict := _judge(analysis, run, one_context):
+            _seal(analysis)
+            return Conclusion(verdict, [*analysis.argument_roots.items()], analysis.context_roots)
     finally:
         analysis.close()
+    return _conclude(subject, run, one_context, presumes=False)
 
 
 def unwrap(target: Any) -> Any:

@@ -205,7 +205,8 @@ class Span:
         def run(analysis: Analysis) -> None:
             analysis.is_sketch = self._is_sketch
             self._run(sorts, values, analysis)
-            if not analysis.unsettled:  # This is the last pass.
+            if not analysis.unsettled:  # This is the last pass of this analysis.
+                found.clear()
                 found.update(self._findings(analysis, sorts))
 
         def complete(known: Conclusion) -> Conclusion:

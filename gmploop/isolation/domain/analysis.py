@@ -103,9 +103,11 @@ def once(
 
 
 class Analysis:
-    def __init__(self, subject: CodeType | None) -> None:
+    def __init__(self, subject: CodeType | None, *, presumes: bool = False) -> None:
         self.subject = subject
         """Where to point when a reason arises outside any frame."""
+        self.presumed: dict[Hashable, Callable[[], bool]] | None = {} if presumes else None
+        """The questions that `is_rebound` has put off."""
         self.guards = Guards()
         self.roots: list[tuple[Path, Source | None]] = []
         """Paths into shared data. One without a source starts at a guarded constant."""
@@ -216,6 +218,18 @@ class Analysis:
         started = thread_time()
         yield
         self._deadline += thread_time() - started
+
+    def is_rebound(self, key: Hashable, ask: Callable[[], bool], *, is_unlikely: bool) -> bool:
+        """Whether a name can be rebound, as `ask` says.
+
+        That is slow to find out, and it does not matter to code that stays home for another
+        reason. So an unlikely yes may be presumed a no, and checked when the code has passed.
+        """
+        if is_unlikely and self.presumed is not None:
+            self.presumed[key] = ask
+            return False
+        with self.off_the_clock():
+            return ask()
 
     # The heap.
 

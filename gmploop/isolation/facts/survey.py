@@ -38,8 +38,7 @@ class Source:
 
     def __init__(self, namespace: Namespace) -> None:
         self.package, module = package_of(namespace), module_with(namespace)
-        self.name, file = namespace.get("__name__"), namespace.get("__file__")
-        self.is_installed = type(file) is str and classes.is_installed(file)
+        self.name, self.is_installed = namespace.get("__name__"), is_installed(namespace)
         self.is_library = is_library(namespace)
         """If so, it is only here for the closures of the functions that are analysed."""
         self.files: set[str] = set()
@@ -183,6 +182,10 @@ def is_library(namespace: Namespace) -> bool:
     name = classes.instance_dict(namespace.get("__spec__")).get("name")  # Also under `python -m`.
     name = name if namespace.get("__name__") == "__main__" else namespace.get("__name__")
     return type(name) is str and catalogue.is_library(name)
+
+
+def is_installed(namespace: Namespace) -> bool:
+    return type(file := namespace.get("__file__")) is str and classes.is_installed(file)
 
 
 def package_of(namespace: Namespace) -> Hashable:

@@ -79,7 +79,9 @@ def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom
     """What an attribute of an application's class gives, on an instance or on the class."""
     label = f"{classes.name_of(cls).rpartition('.')[2]}.{name}"
     instance = NOTHING if receiver is None else only(receiver)
-    is_rebound = rebinding.is_rebound_on_class(cls, name, directly=receiver is None)
+    ask = functools.partial(rebinding.is_rebound_on_class, cls, name, directly=receiver is None)
+    is_code = type(found) in (FunctionType, staticmethod, classmethod, property)
+    is_rebound = analysis.is_rebound((id(cls), name, receiver is None), ask, is_unlikely=is_code)
     if is_rebound:
         why = f"reads {label}, which a function assigns to"
         is_method = type(found) is FunctionType

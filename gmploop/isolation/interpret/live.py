@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import builtins
 from collections.abc import Iterable
 from functools import partial
 from itertools import chain, islice
@@ -27,7 +27,7 @@ from gmploop.isolation.domain.values import (
     join,
     only,
 )
-from gmploop.isolation.facts import classes, marks, rebinding
+from gmploop.isolation.facts import classes, marks, rebinding, survey
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.facts.graphs import MAXIMUM_GIVEN, MAXIMUM_OBJECTS, TooLargeError, of_type
 from gmploop.isolation.interpret import attributes, vouching
@@ -170,10 +170,17 @@ def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed
 
 def entry(analysis: Analysis, namespace: dict[str, Any], name: str, label: str = "") -> Value:
     """The value of a global, or of an attribute of a module or function."""
-    if rebinding.is_rebound(namespace, name) and not _is_library_namespace(namespace):
+    if not _is_library_namespace(namespace) and _is_rebound(analysis, namespace, name):
         source = partial(namespace.get, name, MISSING)
         return variable(analysis, (id(namespace), name), source, label or name)
     return constant(analysis, analysis.guards.item(namespace, name), label or name)
+
+
+def _is_rebound(analysis: Analysis, namespace: dict[str, Any], name: str) -> bool:
+    is_code = catalogue.is_known_by_identity(type(namespace.get(name, vars(builtins).get(name))))
+    is_unlikely = is_code or (name in namespace and survey.is_installed(namespace))
+    ask = partial(rebinding.is_rebound, namespace, name)
+    return analysis.is_rebound((id(namespace), name), ask, is_unlikely=is_unlikely)
 
 
 def _is_library_namespace(namespace: dict[str, Any]) -> bool:
@@ -185,9 +192,8 @@ def _is_library_namespace(namespace: dict[str, Any]) -> bool:
 def global_name(analysis: Analysis, namespace: dict[str, Any], name: str) -> Value:
     value = entry(analysis, namespace, name)
     if name not in namespace:
-        builtins = namespace.get("__builtins__", sys.modules["builtins"])
-        builtins = vars(builtins) if type(builtins) is ModuleType else builtins
-        value |= entry(analysis, builtins, name)
+        outer = namespace.get("__builtins__", builtins)
+        value |= entry(analysis, vars(outer) if type(outer) is ModuleType else outer, name)
     if not value:
         analysis.refuse(name, f"uses the name {name}, which is not defined yet", "define it")
     return value
