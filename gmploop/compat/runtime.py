@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gmploop.compat.versions import is_installed
+
 CATCHES_IN_LOOPS = sys.version_info[:2] != (3, 13)
 """On 3.13, an error that interrupts a `while` loop can escape the `try` around that loop."""
 MAX_PROCS = 1024
@@ -70,7 +72,7 @@ def is_applications(file: str) -> bool:
     """Say whether a source file is neither Python's, nor gmploop's, nor an installed package's."""
     ours = os.path.dirname(os.path.dirname(__file__))
     folders = os.path.dirname(os.__file__) + os.sep, ours + os.sep
-    return "-packages" not in file and not file.startswith(("<", *folders))
+    return not (file.startswith(("<", *folders)) or is_installed(file))
 
 
 def choose_procs(procs: int | None) -> int:

@@ -1,4 +1,4 @@
-"""Checks that a library is a version whose source was read.
+"""Tells what is installed, and checks that a library is a version whose source was read.
 
 The versions are stated as in "aiohttp 3.13.3 to 3.14, yarl 1.18 to 1.25, idna 3": for each
 distribution, how its version begins, or an inclusive range of such beginnings.
@@ -72,16 +72,41 @@ def parse(read_against: str) -> tuple[Range, ...]:
     return tuple(ranges)
 
 
+def _distributions_in(folder: str) -> list[str]:
+    try:
+        return [each for each in os.listdir(folder) if each.endswith(".dist-info")]
+    except (OSError, ValueError):
+        return []
+
+
+@functools.cache
+def _installed_in(folder: str) -> frozenset[str]:
+    """The files and folders that an installer has recorded as its own, as with `pip --target`."""
+    names: set[str] = set()
+    for each in _distributions_in(folder):
+        path = os.path.join(folder, each, "RECORD")
+        with suppress(OSError), open(path, encoding="utf-8", errors="replace") as record:
+            names.update(re.findall(r"^\w[^/,\n]*", record.read(), re.MULTILINE))
+    return frozenset(names)
+
+
+@functools.cache
+def is_installed(path: str) -> bool:
+    """Whether a file or folder is in site-packages or dist-packages, or an installer made it."""
+    if "-packages" in path:
+        return True
+    folder, name = os.path.split(path)
+    return bool(folder and name) and (name in _installed_in(folder) or is_installed(folder))
+
+
 @functools.cache
 def _recorded_version(distribution: str, file: str) -> str | None:
     """The version that the installer noted. It is nearly always in a folder beside the module."""
     folder = os.path.dirname(file.removesuffix(f"{os.sep}__init__.py"))
-    with suppress(OSError):
-        records = [each for each in os.listdir(folder) if each.endswith(".dist-info")]
-        named = [each.removesuffix(".dist-info").rpartition("-") for each in records]
-        found = [version for name, _, version in named if _normalised(name) == distribution]
-        if len(found) == 1:
-            return found[0]
+    named = [each.removesuffix(".dist-info").rpartition("-") for each in _distributions_in(folder)]
+    found = [version for name, _, version in named if _normalised(name) == distribution]
+    if len(found) == 1:
+        return found[0]
     from importlib import metadata  # It is slow to import and to search.
 
     try:

@@ -13,6 +13,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from gmploop.compat.versions import is_installed as is_installed
+
 
 class Missing:
     """The type of `MISSING`, which stands for an absent name, key or cell."""
@@ -127,11 +129,6 @@ def is_standard(module: str) -> bool:
         return False
     file = instance_dict(sys.modules.get(root)).get("__file__")
     return type(file) is not str or file.startswith(STANDARD_DIRECTORY) or file.endswith(".so")
-
-
-def is_installed(file: str) -> bool:
-    """Whether a file is in site-packages or dist-packages."""
-    return "-packages" in file
 
 
 def is_being_imported(namespace: dict[str, Any]) -> bool:

@@ -13,7 +13,6 @@ import builtins
 import functools
 import gc
 import inspect
-import os
 import sys
 from collections.abc import Iterable, Iterator, MutableMapping
 from contextlib import suppress
@@ -36,7 +35,7 @@ from typing import Any, NamedTuple
 from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.guards import CHANGING, Source
-from gmploop.isolation.facts import bytecode, classes, marks, mentions
+from gmploop.isolation.facts import bytecode, classes, marks, mentions, survey
 from gmploop.isolation.facts.graphs import PLAIN_CONTAINERS, distinct, of_type
 from gmploop.isolation.facts.mentions import Mentions, Place
 from gmploop.isolation.rules import Effect, Rule
@@ -100,29 +99,13 @@ class _NewCodeError(Exception):
     """A glance has met code that the search has not read."""
 
 
-@functools.cache
-def _is_installed(module: str) -> bool:
-    file = classes.instance_dict(sys.modules.get(module)).get("__file__")
-    if type(file) is not str or module == "__main__":
-        return False
-    depth = module.count(".") + 1 + file.endswith("__init__.py")
-    return classes.is_installed(file) or _has_distributions(file.rsplit(os.sep, depth)[0])
-
-
-@functools.cache
-def _has_distributions(folder: str) -> bool:
-    """pip may have been given another folder than site-packages, with `--target`."""
-    with suppress(OSError):
-        return any(name.endswith(".dist-info") for name in os.listdir(folder))
-    return False
-
-
 def _package(module: str) -> str | None:
     """The library that a module is in, or `_APPLICATION`, or None if it is Python's or ours."""
     root = module.partition(".")[0]
     if classes.is_standard(root) or root == "gmploop":
         return None
-    return root if root not in marks.vouching_packages and _is_installed(module) else _APPLICATION
+    is_installed = root != "__main__" and survey.is_installed(survey.namespace_named(module))
+    return root if is_installed and root not in marks.vouching_packages else _APPLICATION
 
 
 def _is_free(cls: type) -> bool:
