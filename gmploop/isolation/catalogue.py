@@ -13,14 +13,12 @@ import threading
 import types
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from gmploop import registry
 from gmploop.compat import versions
 from gmploop.compat.asyncio_internals import BOUND_CLASSES
 from gmploop.isolation.entries.entry import Entry
-from gmploop.isolation.entries.shipped import ENTRIES
 from gmploop.isolation.facts import classes, marks
 from gmploop.isolation.facts.classes import MISSING
 from gmploop.isolation.rules import Kind, Library, LiveRequest, Refusal, Result, Rule
@@ -65,7 +63,7 @@ _not_loaded = {
     package: tuple(f"{__package__}.libraries.{table}" for table in tables)
     for package, tables in _TABLES.items()
 } | registry.tables
-_waiting = {entry.name: entry for entry in ENTRIES}
+_waiting: dict[str, Entry] = {}
 """The entries whose libraries have not been imported."""
 _in_force: list[tuple[Library, bool]] = []
 """The tables whose libraries are in range so far, each with whether it came from `register`."""
@@ -171,6 +169,22 @@ def _table_of(entry: Entry) -> Library:
     return tables.table_of(entry)
 
 
+@functools.cache
+def _load_entries() -> None:
+    from gmploop.isolation.entries.shipped import ENTRIES  # Many programs need none of them.
+
+    _waiting.update((entry.name, entry) for entry in ENTRIES)
+
+
+def _may_have_an_entry(module: str) -> bool:
+    """Whether this is a top-level module without a table that may turn out to have a version."""
+    if type(module) is not str or "." in module or module[:1] == "_" or is_library(module):
+        return False
+    namespace = classes.instance_dict(sys.modules.get(module))
+    is_installed = type(file := namespace.get("__file__")) is not str or classes.is_installed(file)
+    return is_installed or "__version__" in namespace or classes.is_being_imported(namespace)
+
+
 def _is_installed(entry: Entry) -> bool:
     """An application's own module may have a library's name, but it has no version."""
     return versions.installed(versions.parse(entry.read_against)[0]) != ""
@@ -182,7 +196,7 @@ def register(library: Entry | Library) -> None:
         registered.append(library)
         library = _table_of(library)
     if library.packages and library.read_against[:1].isdigit():  # One package needs no name.
-        library = replace(library, read_against=f"{library.packages[0]} {library.read_against}")
+        library = library._replace(read_against=f"{library.packages[0]} {library.read_against}")
     named = {part.module for part in versions.parse(library.read_against)}
     if library.packages and named.isdisjoint(library.packages):
         raise ValueError(
@@ -190,6 +204,7 @@ def register(library: Entry | Library) -> None:
             f" give the version of {library.packages[0]}, under the name that imports it"
         )
     with _lock:
+        _load_entries()
         for package in (*library.packages, *library.refused):
             for known in _unread, _waiting, _refused:
                 known.pop(package, None)
@@ -275,6 +290,8 @@ def refresh() -> None:
         for trigger in [trigger for trigger in _not_loaded if trigger in sys.modules]:
             for table in _not_loaded.pop(trigger):
                 _describe(importlib.import_module(table).LIBRARY)
+        if not _waiting and any(map(_may_have_an_entry, sys.modules.copy())):
+            _load_entries()
         for name in [name for name in _waiting if name in sys.modules]:
             if not _is_being_imported(name) and _is_installed(entry := _waiting.pop(name)):
                 _describe(_table_of(entry))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from gmploop.isolation.domain.values import NOTHING, Arguments, Value
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from gmploop.isolation.domain.analysis import Analysis
 
 T = TypeVar("T")
+_NO_NAMES: Mapping[str, Any] = MappingProxyType({})
 
 
 class Effect(Flag):
@@ -44,7 +46,7 @@ class Look(Enum):
     """It may do all of that, and also iterate, subscript, copy and do arithmetic."""
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Call:
     """One call of a described function. A method's receiver is its first argument."""
 
@@ -65,8 +67,7 @@ Result: TypeAlias = Callable[[Call], Value]
 """Gives a call's result. One from `results`, a `Kind`, or a table's own hook."""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """What a library function does. It must touch nothing shared beyond what is said here."""
 
     returns: Result
@@ -85,8 +86,7 @@ class Rule:
     """A coroutine made as its first argument runs elsewhere, and is not part of the verdict."""
 
     def but(self, **changes: Any) -> Rule:
-        """The tables call this hundreds of times, and `dataclasses.replace` is slow."""
-        return Rule(**vars(self) | changes)
+        return self._replace(**changes)
 
     def after(self, action: Callable[[Call], object]) -> Rule:
         """The same rule, which does this to each call before it works out the result."""
@@ -103,7 +103,7 @@ def hook(returns: Result, **settings: Any) -> Rule:
     return Rule(returns, **{"looks": Look.NOTHING, "calls_back": False, **settings})
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Kind:
     """A described type. Whatever is not listed means home. As a `Result`, it is a new instance.
 
@@ -140,8 +140,7 @@ class Kind:
         return frozenset((call.analysis.own(self.name, kind=self),))
 
 
-@dataclass(eq=False)
-class LiveRequest:
+class LiveRequest(NamedTuple):
     """Describes a framework's request that a running coroutine holds."""
 
     is_stock: Callable[[Any], bool]
@@ -152,43 +151,41 @@ class LiveRequest:
     """Gives the request's value, from those two parts and the name of its variable."""
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(NamedTuple):
     """A function that means home, with a better explanation than "not described"."""
 
     why: str
     fix: str
 
 
-@dataclass(frozen=True)
-class Library:
+class Library(NamedTuple):
     """One library's table. Names are "module:attribute.attribute", and absent ones are skipped."""
 
     packages: tuple[str, ...]
     """Top-level packages whose code this table stands for. That code is never analysed."""
     read_against: str
     """The versions that the table holds for, as in "fasthash 1.8 to 2.1, fastcore 3"."""
-    functions: Mapping[str, Rule | Refusal] = field(default_factory=dict)
+    functions: Mapping[str, Rule | Refusal] = _NO_NAMES
     """Functions, and classes as constructors. An inner function goes by its `__qualname__`.
 
     One that `exec` makes goes by "module:<locals>.name".
     """
-    instances: Mapping[str, Kind] = field(default_factory=dict)
+    instances: Mapping[str, Kind] = _NO_NAMES
     """Classes whose existing instances the code may reach."""
     scalars: tuple[str, ...] = ()
     """Deeply immutable classes, none of whose methods has an effect."""
-    scalar_hooks: Mapping[str, Result] = field(default_factory=dict)
+    scalar_hooks: Mapping[str, Result] = _NO_NAMES
     """For those of `scalars` whose methods read some setting: runs when the code meets one."""
     records: tuple[str, ...] = ()
     """Compiled classes as immutable as a tuple, whose iteration gives all that they hold."""
-    bases: Mapping[str, Kind | None] = field(default_factory=dict)
+    bases: Mapping[str, Kind | None] = _NO_NAMES
     """Classes that an application may subclass, each with the kind that describes what is
     inherited, or None if that behaves as plain data."""
-    requests: Mapping[str, LiveRequest] = field(default_factory=dict)
+    requests: Mapping[str, LiveRequest] = _NO_NAMES
     """A framework's classes of requests."""
     metaclasses: tuple[str, ...] = ()
     """Those of `bases`, if they change nothing about calling a class or getting its attributes."""
-    plain_methods: Mapping[str, Rule] = field(default_factory=dict)
+    plain_methods: Mapping[str, Rule] = _NO_NAMES
     """Methods of containers and scalars, by name."""
     analysed: tuple[str, ...] = ()
     """Functions, or whole modules, that are simple enough to analyse like the application's."""
@@ -196,9 +193,9 @@ class Library:
     """Classes whose instances belong to the loop's own thread, whatever the user vouches."""
     blocking_modules: tuple[str, ...] = ()
     """Modules in whose frames a thread waits during the table's blocking calls."""
-    families: Mapping[str, Rule | Refusal] = field(default_factory=dict)
+    families: Mapping[str, Rule | Refusal] = _NO_NAMES
     """Classes as constructors, each with all the subclasses that libraries have of it."""
-    refused: Mapping[str, Refusal] = field(default_factory=dict)
+    refused: Mapping[str, Refusal] = _NO_NAMES
     """Top-level packages, with why those of their functions that no table has must stay home."""
 
 

@@ -147,7 +147,7 @@ class Super(Atom):
     receiver: Atom
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Arguments:
     positional: tuple[Value, ...] = ()
     keywords: Mapping[str, Value] = field(default_factory=dict)

@@ -38,7 +38,7 @@ class Handler(NamedTuple):
     pushes_offset: bool
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Block:
     handler: Handler | None
     instructions: list[Instruction] = field(default_factory=list)

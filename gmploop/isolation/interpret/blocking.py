@@ -82,7 +82,7 @@ def waits(rule: Rule) -> Rule:
     return rule.after(lambda call: call.analysis.blocking.note_wait(call))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Noted:
     """What one instruction may do. Each of its acts and callees is an alternative."""
 
