@@ -111,9 +111,9 @@ class Source:
 
     def recall(self, work: Callable[..., T], *arguments: Hashable) -> T:
         """What `work` gives for this source and these arguments."""
-        if (key := (work, arguments)) not in self.memory:
-            self.memory[key] = work(self, *arguments)
-        result: T = self.memory[key]
+        result: T = self.memory.get((work, arguments), classes.MISSING)
+        if result is classes.MISSING:
+            result = self.memory[work, arguments] = work(self, *arguments)
         return result
 
     def naming(self, names: Iterable[str]) -> list[CodeType]:
@@ -282,9 +282,10 @@ def refresh() -> None:
             _read_all()
             _imports_read = count
         for key, source in list(sources.items()):
-            size = len(source.namespace())
-            if size != source.size or not size:
-                source.size, source.memory = size, {}
+            namespace = source.namespace()
+            size, package = len(namespace), package_of(namespace)  # It may have left sys.modules.
+            if size != source.size or package != source.package or not size:
+                source.size, source.package, source.memory = size, package, {}
                 memory.clear()
             if not size:
                 del sources[key]
@@ -393,16 +394,20 @@ def circle_of(packages: frozenset[Hashable]) -> Circle:
 
 def _find_circle(packages: frozenset[Hashable]) -> Circle:
     everyone = applications()
+    by_package: dict[Hashable, list[Source]] = defaultdict(list)
+    for source in everyone:
+        by_package[source.package].append(source)
+    values = [(source.package, source.recall(_values)) for source in everyone]
 
     def gather(work: Callable[[Source], set[int]], among: set[Hashable]) -> set[int]:
-        return set[int]().union(*(each.recall(work) for each in everyone if each.package in among))
+        return set[int]().union(*(each.recall(work) for key in among for each in by_package[key]))
 
     inside: set[Hashable] = set()
     new = set(packages)
     while new:
         inside |= new
         exports = gather(_exports, new)
-        new = {s.package for s in everyone if not exports.isdisjoint(s.recall(_values))} - inside
+        new = {package for package, held in values if not exports.isdisjoint(held)} - inside
     imported: set[Source] = set()
     new = inside.copy()
     while new:
