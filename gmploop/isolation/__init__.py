@@ -37,7 +37,6 @@ The folders:
 from gmploop.isolation.catalogue import register
 from gmploop.isolation.entries.entry import Entry, EntryError
 from gmploop.isolation.facts.marks import declare_threadsafe, trust
-from gmploop.isolation.facts.plain import is_immutable, is_plain
 from gmploop.isolation.facts.survey import note_running_modules
 from gmploop.isolation.judges import judge_function
 from gmploop.isolation.servers import judge_protocol
@@ -53,8 +52,6 @@ __all__ = [
     "Reason",
     "Verdict",
     "declare_threadsafe",
-    "is_immutable",
-    "is_plain",
     "judge_function",
     "judge_protocol",
     "judge_task",
@@ -62,4 +59,4 @@ __all__ = [
     "note_running_modules",
     "register",
     "trust",
-]  # fmt: skip
+]

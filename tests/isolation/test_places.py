@@ -14,6 +14,7 @@ import pytest
 from gmploop import isolation
 from gmploop.isolation import Level, judges
 from gmploop.isolation.domain import analysis
+from gmploop.isolation.facts.plain import containers_in
 from isolation.programs import cases, judge, judge_handler, judge_text, load
 
 
@@ -340,7 +341,7 @@ def test_shared_parts_are_visited_once():
         async def subject(): return len(str(TREE))
     """)
     assert judge(program.subject()).level is Level.READING
-    assert isolation.is_plain(program.TREE)
+    assert containers_in(program.TREE)
 
 
 def test_a_table_is_isolated_until_it_grows_too_large():

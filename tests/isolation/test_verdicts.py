@@ -15,6 +15,7 @@ from gmploop import isolation
 from gmploop.integrations.aiohttp.judging import judge_route
 from gmploop.isolation import Level, results
 from gmploop.isolation.facts import bytecode
+from gmploop.isolation.facts.plain import containers_in, is_immutable
 from gmploop.isolation.rules import Library
 from isolation.programs import cases, checked, discard, judge, judge_handler, judge_text, load
 
@@ -220,7 +221,7 @@ def test_no_code_of_the_program_is_run():
         judge(program.subject(thing), isolation.judge_trusted)
         isolation.judge_function(thing)
         judge_route(thing, apps=(), middlewares=[thing])
-        assert not isolation.is_plain([thing])
+        assert containers_in([thing]) is None
     assert len(program.CALLS) == 0
 
 
@@ -250,13 +251,13 @@ assert {name for name in added - sys.stdlib_module_names if name[0] != "_"} == {
     ],
 )
 def test_plain_and_immutable_values(value, plain, immutable):
-    assert (isolation.is_plain(value), isolation.is_immutable(value)) == (plain, immutable)
+    assert (containers_in(value) is not None, is_immutable(value)) == (plain, immutable)
 
 
 def test_a_cycle_is_plain():
     cycle = []
     cycle.append((cycle,))
-    assert isolation.is_plain(cycle)
+    assert containers_in(cycle)
 
 
 def test_routes_without_a_handler_or_an_application():

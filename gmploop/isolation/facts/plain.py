@@ -32,11 +32,6 @@ def can_change(containers: list[Any]) -> bool:
     return not _MUTABLE.isdisjoint(map(type, containers))
 
 
-def is_plain(value: object) -> bool:
-    """Whether a value is made only of exact builtin containers, records and immutable values."""
-    return type(value) is str or containers_in(value) is not None
-
-
 def is_immutable(value: object) -> bool:
     """Whether a value is plain, and nothing in it can change."""
     containers = [] if type(value) is str else containers_in(value)

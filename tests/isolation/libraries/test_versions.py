@@ -10,6 +10,7 @@ import pytest
 from gmploop import isolation
 from gmploop.compat import versions
 from gmploop.isolation import Level, catalogue, results
+from gmploop.isolation.facts.plain import is_immutable
 from gmploop.isolation.rules import Library
 from isolation.programs import judge, load
 
@@ -78,7 +79,7 @@ def test_other_version_is_neither_described_nor_analysed(install):
     verdict = judge(load("import late_hash\n---\nreturn late_hash.digest('a')\n").subject())
     assert verdict.level is Level.HOME
     assert "late_hash 3.0 is installed, and gmploop knows only 2.1" in verdict.reason.why
-    assert not isolation.is_immutable(sys.modules["late_hash"].Sum())
+    assert not is_immutable(sys.modules["late_hash"].Sum())
 
 
 def test_table_is_withdrawn_when_an_unread_dependency_is_imported(install):
@@ -88,12 +89,12 @@ def test_table_is_withdrawn_when_an_unread_dependency_is_imported(install):
     program = load("import outer\n---\nreturn outer.digest('a')\n")
     earlier = judge(program.subject())
     assert earlier.level is Level.PRIVATE
-    assert isolation.is_immutable(library.Sum())
+    assert is_immutable(library.Sum())
     install("inner", __version__="2")
     catalogue.refresh()
     assert not earlier.holds()
     assert judge(program.subject()).level is Level.HOME
-    assert not isolation.is_immutable(library.Sum())
+    assert not is_immutable(library.Sum())
 
 
 def test_explain_names_the_version(tmp_path):
