@@ -211,7 +211,7 @@ def conclude(
 ) -> Conclusion:
     """The verdict on whatever `run` interprets, for this context alone or for any like it."""
     with lock:
-        return vouching.at_no_loss(partial(_conclude, subject, run, one_context))
+        return vouching.with_word_or_without(partial(_conclude, subject, run, one_context))
 
 
 def _conclude(

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from types import CodeType
 
@@ -18,7 +18,7 @@ from gmploop.isolation.domain import written
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.shared import Path, Step
 from gmploop.isolation.domain.written import Place
-from gmploop.isolation.facts import bytecode, classes
+from gmploop.isolation.facts import bytecode, classes, graphs
 from gmploop.isolation.interpret import blocking, writes
 from gmploop.isolation.interpret.accesses import Read, Site
 from gmploop.isolation.verdict import Locking
@@ -27,11 +27,8 @@ Node = tuple[int, int, int]
 """The `id` of some code, the start of a block, and an index among its instructions."""
 
 _RETURNS, _RAISES = -1, -2  # In place of a block.
-_CALLS = (
-    "call",
-    "call_unpacked",
-    "exit_with_error",
-)  # Others may call back under a library's lock.
+# Other operations may call back under a library's lock.
+_CALLS = ("call", "call_unpacked", "exit_with_error")
 # Gates add instructions to the code, but none that could be taken for one of these.
 _RECOGNISABLE = frozenset(
     {"attribute", "await", "global", "load", "load_cell", "method", "return", "store"}
@@ -42,15 +39,6 @@ def _places(read: Read) -> Iterable[Place]:
     if type(read) is not Path:
         return [read]  # type: ignore[list-item]
     return [*map(id, read.objects), *map(id, read.types if read.edge[1] is Step.GRAPH else ())]
-
-
-def _closure(start: Iterable[Hashable], step: Callable[..., Iterable[Hashable]]) -> set:  # type: ignore[type-arg]
-    found = set(start)
-    pending = list(found)
-    while pending:
-        pending += (more := set(step(pending.pop())) - found)
-        found |= more
-    return found
 
 
 def _is_own_generator(code: CodeType) -> bool:
@@ -70,37 +58,37 @@ def plan(analysis: Analysis) -> Locking | None:
     unreadable = written.unreadable.union(writes.check_stored(analysis))
     places = written.places.union(*accesses.writes.values())
     reads = {each: _places(each) for each in set[Read]().union(*accesses.reads.values())}
-    hot = {each for each, found in reads.items() if not places.isdisjoint(found)}
-    for each in hot:
+    locked = {each for each, found in reads.items() if not places.isdisjoint(found)}
+    for each in locked:
         if type(each) is Path and each.is_entered() and not unreadable.isdisjoint(reads[each]):
             why = f"reads {each.name}, to which workers add mutable objects"
             analysis.refuse(each.name, why, "append numbers, strings or tuples instead")
-    uses = {site for site, found in accesses.reads.items() if not hot.isdisjoint(found)}
+    uses = {site for site, found in accesses.reads.items() if not locked.isdisjoint(found)}
     uses.update(accesses.writes)
     locking = _Flow(analysis, uses, places).plan() if uses else None
     written.places.update(places)
     written.unreadable.update(unreadable)
     writes.guard_containers(analysis)
-    _rest_on_the_others(analysis, reads, hot)
+    _guard_unlocked_reads(analysis, reads, locked)
     return locking
 
 
-def _rest_on_the_others(analysis: Analysis, reads: Iterable[Read], hot: set[Read]) -> None:
+def _guard_unlocked_reads(analysis: Analysis, reads: Iterable[Read], locked: set[Read]) -> None:
     """Make the verdict stale once a place that it reads without the lock is written."""
-    cold: set[Place] = set()
+    unlocked: set[Place] = set()
     for each in reads:
         if type(each) is not Path:
-            cold.update(() if each in hot else _places(each))
+            unlocked.update(() if each in locked else _places(each))
             continue
-        if each.edge[1] is Step.GRAPH and each not in hot:
-            cold.update(map(id, each.types))
+        if each.edge[1] is Step.GRAPH and each not in locked:
+            unlocked.update(map(id, each.types))
         if any(classes.container_base(cls) not in (None, tuple, frozenset) for cls in each.types):
-            if each not in hot:
+            if each not in locked:
                 each.avoids = written.places
             elif each.is_entered():
                 each.avoids = written.unreadable
-    if cold:
-        analysis.guards.check(partial(written.places.isdisjoint, frozenset(cold)))
+    if unlocked:
+        analysis.guards.check(partial(written.places.isdisjoint, frozenset(unlocked)))
 
 
 class _Flow:
@@ -202,8 +190,8 @@ class _Flow:
             for each in following:
                 before[each].append(node)
         uses = self._nodes_at(self._uses)
-        needed = _closure(uses | self._open_ends, before.__getitem__)
-        writing = _closure(self._nodes_at(self._analysis.accesses.writes), before.__getitem__)
+        needed = graphs.closure(uses | self._open_ends, before.__getitem__)
+        writing = graphs.closure(self._nodes_at(self._analysis.accesses.writes), before.__getitem__)
         if self._has_generators:  # Any instruction may resume one.
             needed = {node for node in self._instructions if not self._is_a_wait(node)}
             writing = needed if writing else writing
@@ -214,7 +202,7 @@ class _Flow:
 
         uses |= needed.intersection(self._nodes_at(self._clock_reads()))
         starts = needed if self._has_generators else uses
-        held = _closure(starts, lambda node: () if ends(node) else self._next.get(node, ()))
+        held = graphs.closure(starts, lambda node: () if ends(node) else self._next.get(node, ()))
         modes = dict.fromkeys(filter(ends, held), written.FREE)
         for node in filter(self._is_first_use, uses):
             modes[node] = written.WRITE if node in writing else written.READ

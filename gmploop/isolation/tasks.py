@@ -141,9 +141,9 @@ def _run(start: NewCoroutine, values: list[Any], analysis: Analysis) -> None:
 
 def _dropped(start: NewCoroutine, *, all_of_them: bool = False) -> list[int]:
     """The indexes of the values that a task may let go of before it ends."""
-    code, names = start.code, bytecode.parameters(start.code)
-    replaced = names + code.co_freevars if all_of_them else finalisers.replaced(code, names)
-    indexes = [start.first + (names + code.co_freevars).index(name) for name in replaced]
+    names = bytecode.parameters(start.code) + start.code.co_freevars
+    replaced = names if all_of_them else finalisers.replaced_parameters(start.code)
+    indexes = [start.first + names.index(name) for name in replaced]
     for inner in start.inner.values():
         indexes += _dropped(inner, all_of_them=True)
     return [index for index in indexes if index not in start.inner]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from types import CodeType, CoroutineType
+from types import CoroutineType
 from typing import Any
 
 from gmploop.compat.asyncio_internals import BOUND_CLASSES
@@ -23,10 +23,6 @@ def _given(new: NewCoroutine, values: list[Any]) -> reach.Given:
     return reach.Given(new.code, new.namespace, given)
 
 
-def _covers_anything(code: CodeType) -> bool:
-    return True
-
-
 _MOST_SEARCHES = 8
 _searches: dict[tuple[object, ...], tuple[reach.Search, ...]] = {}
 """Those that found nothing. Arguments that bring other code with them need another search."""
@@ -36,7 +32,7 @@ _ON_TRUST = Verdict(
     releases_gil=True,
     spawns=True,
     blocks_at=blocked.is_at_blocking_call,
-    covers=_covers_anything,
+    covers=lambda code: True,
 )
 _ON_TRUST_IN_A_TASK = replace(_ON_TRUST, uses_task=True)
 

@@ -125,9 +125,9 @@ class Analysis:
         self.class_attributes: list[Source] = []
         """What fetches each of those that the code reads and some function assigns to."""
         self.reads_only_paths = True
+        """Whether all the shared data that it reads is among those, on `paths` or in files."""
         self.reads_only_setup = True
         self.setup: Value = NOTHING  # Shared mappings that stay as they are while others run.
-        """Whether all the shared data that it reads is among those, on `paths` or in files."""
         self.file_uses: set[tuple[int, int, str]] = set()
         """Each call that reads the file system: the id of the code, the offset and the name."""
         self.effects = Effect.NONE

@@ -1,6 +1,6 @@
 """Translates CPython's bytecode into basic blocks of version-independent operations.
 
-Only this module and `awaits` know CPython's opcodes. One that is not listed becomes the operation
+Only this module translates CPython's opcodes. One that is not listed becomes the operation
 `unknown`, which means home. The stack keeps CPython's depth at every instruction, so the exception
 table applies as it is. Three protocols are folded, since the analysis ignores when things happen:
 an iterator is its iterable, `await` gives its result at once, and the loop that sends values into
@@ -18,6 +18,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
+
+from gmploop.isolation.facts.graphs import closure
 
 VERSION = sys.version_info[:2]
 SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 15)
@@ -56,23 +58,15 @@ class Program(NamedTuple):
     """Locals, then cells, then free variables: the names of a frame's slots."""
     blocks: dict[int, Block]
 
-    def after(self, *starts: int) -> set[int]:
-        """The blocks that may run after one of these."""
-        pending, seen = list(starts), set[int]()
-        while pending:
-            block = self.blocks[pending.pop()]
-            targets = block.successors()
-            if block.handler:
-                targets.add(block.handler.target)
-            pending += targets - seen
-            seen |= targets
-        return seen
+    def _following(self, start: int) -> set[int]:
+        block = self.blocks[start]
+        return block.successors().union([block.handler.target] if block.handler else ())
 
     def ahead(self, *offsets: int) -> list[Instruction]:
         """The instructions that may run after any at these offsets."""
         starts = list(self.blocks)
         first = {starts[bisect(starts, each) - 1]: each for each in sorted(offsets, reverse=True)}
-        later = self.after(*first)
+        later = closure(set[int]().union(*map(self._following, first)), self._following)
         return [
             each
             for start, block in self.blocks.items()
@@ -353,6 +347,14 @@ def decode(code: CodeType) -> Program:
 
 def instructions(code: CodeType) -> list[Instruction]:
     return [each for block in decode(code).blocks.values() for each in block.instructions]
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """This code, and that of all the functions and classes in it."""
+    yield code
+    for each in code.co_consts:
+        if type(each) is CodeType:
+            yield from nested(each)
 
 
 def stores_names(code: CodeType) -> bool:

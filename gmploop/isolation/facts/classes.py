@@ -117,6 +117,10 @@ def name_of(target: object) -> str:
     return name if module in ("builtins", "__main__", "") else f"{module}.{name}"
 
 
+def special_names(words: str) -> frozenset[str]:
+    return frozenset(f"__{word}__" for word in words.split())
+
+
 def with_article(name: str) -> str:
     return f"{'an' if name.lstrip('_')[:1].lower() in 'aeio' else 'a'} {name}"
 

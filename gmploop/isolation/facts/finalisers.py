@@ -4,13 +4,7 @@ import inspect
 import weakref
 from functools import lru_cache
 from itertools import chain
-from types import (
-    BuiltinFunctionType,
-    CodeType,
-    FunctionType,
-    MethodType,
-    ModuleType,
-)
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from gmploop.isolation import catalogue
@@ -24,8 +18,10 @@ _STORES = ("store", "store_cell", "delete_cell")
 _NEVER_WEAKLY_HELD = (dict, list, tuple)
 
 
-def replaced(code: CodeType, parameters: tuple[str, ...]) -> tuple[str, ...]:
+@lru_cache(maxsize=1024)
+def replaced_parameters(code: CodeType) -> tuple[str, ...]:
     """The parameters that some code assigns to or deletes. Its `**keywords` can lose entries."""
+    parameters = bytecode.parameters(code)
     variables, listing = bytecode.decode(code).variables, bytecode.instructions(code)
     stored = {variables[slot] for operation, slot, _ in listing if operation in _STORES}
     raw = bytecode.raw_instructions(code)
@@ -34,12 +30,6 @@ def replaced(code: CodeType, parameters: tuple[str, ...]) -> tuple[str, ...]:
     if code.co_flags & inspect.CO_VARKEYWORDS:
         stored.add(parameters[-1])
     return tuple(filter(stored.__contains__, parameters))
-
-
-@lru_cache(maxsize=1024)
-def replaced_parameters(code: CodeType) -> tuple[str, ...]:
-    """The same, among all of a function's parameters."""
-    return replaced(code, bytecode.parameters(code))
 
 
 def _has_callback(objects: list[Any]) -> bool:

@@ -4,16 +4,18 @@ Objects are handled a list at a time, so that the inner loops run in C.
 """
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, compress, repeat
 from operator import is_
 from types import MappingProxyType, MemberDescriptorType
-from typing import Any
+from typing import Any, TypeVar
 
 from gmploop.isolation import catalogue
 from gmploop.isolation.facts import classes
 from gmploop.isolation.facts.classes import MISSING
+
+T = TypeVar("T")
 
 MAXIMUM_OBJECTS = 250_000
 """The most objects that one walk may visit, at some tens of nanoseconds each."""
@@ -87,6 +89,16 @@ def of_type(objects: list[Any], cls: type) -> list[Any]:
     if len(objects) == 1:
         return objects if type(objects[0]) is cls else []
     return list(compress(objects, map(is_, map(type, objects), repeat(cls))))
+
+
+def closure(start: Iterable[T], step: Callable[[T], Iterable[T]]) -> set[T]:
+    """These nodes of any graph, and all that any number of steps lead to."""
+    found = set(start)
+    pending = list(found)
+    while pending:
+        pending += (more := set(step(pending.pop())) - found)
+        found |= more
+    return found
 
 
 def distinct(objects: list[Any]) -> dict[int, Any]:

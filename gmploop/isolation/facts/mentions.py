@@ -9,6 +9,7 @@ from typing import Any
 
 from gmploop.isolation.facts import bytecode, classes
 from gmploop.isolation.facts.bytecode import Instruction
+from gmploop.isolation.facts.classes import special_names
 from gmploop.isolation.facts.tracing import Trace
 
 Place = tuple[CodeType, int]
@@ -18,14 +19,9 @@ Place = tuple[CodeType, int]
 ANY = "*"
 """Among the attributes, it stands for one whose name is computed."""
 
-
-def _special(names: str) -> frozenset[str]:
-    return frozenset(f"__{name}__" for name in names.split())
-
-
-IMPLIED = _special("call getattr setattr iter next getitem setitem delitem contains len bool")
+IMPLIED = special_names("call getattr setattr iter next getitem setitem delitem contains len bool")
 """The special methods that nearly any code may run."""
-_WAITING = _special("await aiter anext")
+_WAITING = special_names("await aiter anext")
 
 
 class Mentions:
@@ -37,13 +33,6 @@ class Mentions:
         self.modules: dict[str, Place] = {}
         self.attributes: set[str] = set()
         self.strings: set[str] = set()
-
-
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for each in code.co_consts:
-        if type(each) is CodeType:
-            yield from _codes_in(each)
 
 
 def _strings(code: CodeType) -> Iterator[str]:
@@ -65,17 +54,17 @@ def roughly(code: CodeType) -> Mentions:
     """Decode nothing. Each name counts as a global and as an attribute, and imports do not."""
     place, found = (code, 0), Mentions()
     found.variables = dict.fromkeys(code.co_varnames + code.co_freevars, place)
-    for each in _codes_in(code):
+    for each in bytecode.nested(code):
         found.globals.update(dict.fromkeys(each.co_names, place))
         found.strings.update(_strings(each))
-    found.attributes.update(found.globals, _WAITING, _special("enter exit aenter aexit"))
+    found.attributes.update(found.globals, _WAITING, special_names("enter exit aenter aexit"))
     return found
 
 
 def exactly(outermost: CodeType, namespace: dict[str, Any], values: dict[str, Any]) -> Mentions:
     """Leave out the argument of any `at_home` call. `values` are those of the variables."""
     found = Mentions()
-    for code in _codes_in(outermost):
+    for code in bytecode.nested(outermost):
         variables, cells = bytecode.decode(code).variables, code.co_cellvars + code.co_freevars
         found.strings.update(_strings(code))
         found.attributes.update(_by_getattr(code))

@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from inspect import CO_COROUTINE
 from itertools import chain, islice
@@ -325,10 +325,8 @@ def contents(namespace: Namespace) -> Contents:
     """Search what lies near the top of a namespace: in classes, closures, objects and tables."""
     found, module = Contents([], set(), set()), namespace.get("__name__")
     values = [value for name, value in namespace.copy().items() if name != "__builtins__"]
-    walk, patcher = (
-        Walk(values, Budget(sys.maxsize)),
-        namespace_named("unittest.mock").get("_patch"),
-    )
+    walk = Walk(values, Budget(sys.maxsize))
+    patcher = namespace_named("unittest.mock").get("_patch")
     walk.unseen([namespace])
     for level in islice(walk.levels(), _SEARCH_DEPTH):
         following: list[Any] = []
@@ -350,12 +348,9 @@ def contents(namespace: Namespace) -> Contents:
         following += gc.get_referents(*holders)  # One call, since each stops every thread.
         del following[len(namespace) + 10 * _SEARCH_WIDTH :]
         walk.add(following)
-        counts: dict[int, int] = defaultdict(int)
-        for key in map(classes.identity, filter(classes.is_namespace, following)):
-            counts[key] += 1
-        for key in map(id, map(type, holders)):  # Every instance refers to its own class.
-            counts[key] -= 1
-        found.held.update(key for key, count in counts.items() if count > 0)
+        counts = Counter(map(classes.identity, filter(classes.is_namespace, following)))
+        # Every instance refers to its own class, which does not count.
+        found.held.update(counts - Counter(map(id, map(type, holders))))
     return found
 
 

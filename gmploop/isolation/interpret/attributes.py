@@ -92,7 +92,7 @@ def _member(analysis: Analysis, cls: type, name: str, found: Any, receiver: Atom
     if type(found) is classmethod:
         function = live.constant(analysis, found.__func__, label)
         return analysis.bound(function, analysis.constant(cls))
-    if type(found) in (types.FunctionType, classes.CACHED_FUNCTION):
+    if type(found) in (FunctionType, classes.CACHED_FUNCTION):
         function = only(analysis.constant(found))
         return function if receiver is None else analysis.bound(function, receiver)
     if receiver is not None:
@@ -328,12 +328,16 @@ def field_values(analysis: Analysis, instances: Value) -> Value:
     return operations.elements(analysis, get(analysis, instances, "__dict__"))
 
 
+def _refuse_computed_name(analysis: Analysis, atom: Atom) -> NoReturn:
+    why = f"uses an attribute of {live.label(atom)} whose name is computed"
+    analysis.refuse("getattr", why, "use a dictionary, or write the name out")
+
+
 def require_undescribed(analysis: Analysis, atom: Atom) -> type:
     """The class of an instance whose attributes can all be listed, for a name that is computed."""
     cls = atom.cls
     if cls is None or lookup.kind_of(atom) is not None:
-        why = f"uses an attribute of {live.label(atom)} whose name is computed"
-        analysis.refuse("getattr", why, "use a dictionary, or write the name out")
+        _refuse_computed_name(analysis, atom)
     return cls
 
 
@@ -377,8 +381,7 @@ def _any_of_namespace(analysis: Analysis, atom: Constant) -> Value:
 
 def _require_no_inherited_methods(analysis: Analysis, atom: Atom, cls: type) -> None:
     if lookup.kind_of(atom) or classes.container_base(cls) not in (None, tuple, frozenset):
-        why = f"uses an attribute of {live.label(atom)} whose name is computed"
-        analysis.refuse("getattr", why, "use a dictionary, or write the name out")
+        _refuse_computed_name(analysis, atom)
 
 
 def _any_of_instance(analysis: Analysis, atom: Atom, cls: type) -> Value:
@@ -509,11 +512,11 @@ def _get_live(analysis: Analysis, atom: Constant, name: str) -> Value:
     if type(target) is object:
         return NOTHING
     names = classes.instance_dict(target)
-    has_names = type(target) in (types.ModuleType, types.FunctionType)
+    has_names = type(target) in (types.ModuleType, FunctionType)
     if has_names and (name in names or not hasattr(type(target), name)):
         label = f"{classes.name_of(target)}.{name}"
         value = live.entry(analysis, names, name, label)
-        if value or (type(target) is types.FunctionType):
+        if value or (type(target) is FunctionType):
             return value
     refuse(analysis, atom, name)
 

@@ -19,7 +19,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, cast
 
 from gmploop.isolation.domain.values import Closure, Constant, Method, Native
-from gmploop.isolation.facts import bytecode
+from gmploop.isolation.facts import bytecode, graphs
 from gmploop.isolation.rules import Call, Effect, Rule
 
 if TYPE_CHECKING:
@@ -101,12 +101,7 @@ def with_callers(noted: dict[int, dict[int, Noted]], codes: set[int]) -> set[int
     for code, instructions in noted.items():
         for callee in (each for at in instructions.values() for each in at.callees):
             callers.setdefault(callee, set()).add(code)
-    found, pending = set(codes), list(codes)
-    while pending:
-        more = callers.get(pending.pop(), set()) - found
-        found |= more
-        pending += more
-    return found
+    return graphs.closure(codes, lambda code: callers.get(code, ()))
 
 
 def _library_calls(analysis: Analysis) -> int:

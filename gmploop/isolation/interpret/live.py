@@ -170,22 +170,15 @@ def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed
 
 def entry(analysis: Analysis, namespace: dict[str, Any], name: str, label: str = "") -> Value:
     """The value of a global, or of an attribute of a module or function."""
-    if not _is_library_namespace(namespace) and _is_rebound(analysis, namespace, name):
+    is_code = catalogue.is_known_by_identity(type(namespace.get(name, vars(builtins).get(name))))
+    if not survey.is_library(namespace) and analysis.is_rebound(
+        (id(namespace), name),
+        partial(rebinding.is_rebound, namespace, name),
+        is_unlikely=is_code or (name in namespace and survey.is_installed(namespace)),
+    ):
         source = partial(namespace.get, name, MISSING)
         return variable(analysis, (id(namespace), name), source, label or name)
     return constant(analysis, analysis.guards.item(namespace, name), label or name)
-
-
-def _is_rebound(analysis: Analysis, namespace: dict[str, Any], name: str) -> bool:
-    is_code = catalogue.is_known_by_identity(type(namespace.get(name, vars(builtins).get(name))))
-    is_unlikely = is_code or (name in namespace and survey.is_installed(namespace))
-    ask = partial(rebinding.is_rebound, namespace, name)
-    return analysis.is_rebound((id(namespace), name), ask, is_unlikely=is_unlikely)
-
-
-def _is_library_namespace(namespace: dict[str, Any]) -> bool:
-    name = namespace.get("__name__")
-    return type(name) is str and catalogue.is_library(name)
 
 
 @once(lambda namespace, name: (id(namespace), name))

@@ -16,7 +16,7 @@ from gmploop.isolation.rules import Kind
 
 _SPECIAL = """new init prepare init_subclass call module doc qualname firstlineno static_attributes
     annotations annotate annotate_func annotations_cache classdictcell"""
-_ONLY_IN_MAKING = frozenset(f"__{name}__" for name in _SPECIAL.split())
+_ONLY_IN_MAKING = classes.special_names(_SPECIAL)
 """What a metaclass may define that runs only when a class or an instance is made, or never."""
 
 

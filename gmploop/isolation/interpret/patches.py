@@ -4,12 +4,12 @@ import sys
 from collections.abc import Mapping
 from functools import cached_property, partial, partialmethod
 from operator import is_, itemgetter
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.facts import classes
+from gmploop.isolation.facts import bytecode, classes
 from gmploop.isolation.rules import Call, Refusal, Rule
 
 _ABSTRACT = ("collections.abc", "typing", "abc")
@@ -124,17 +124,13 @@ def _watch_module(analysis: Analysis, module: ModuleType, package: str) -> None:
             watch(analysis, member, package)
 
 
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(each) for each in code.co_consts if type(each) is CodeType)
-    return set(code.co_names).union(*inner)
-
-
 @once()
 def _watch_function(analysis: Analysis, function: FunctionType, depth: int) -> None:
     """Rely on the functions and classes that a library's function names, also in other modules."""
     if not depth:
         return
-    names, own = sorted(_names_in(function.__code__)), function.__globals__
+    names = sorted({name for code in bytecode.nested(function.__code__) for name in code.co_names})
+    own = function.__globals__
     modules = [own[name] for name in names if type(own.get(name)) is ModuleType]
     for namespace in (own, *map(vars, modules)):
         for name in filter(namespace.__contains__, names):

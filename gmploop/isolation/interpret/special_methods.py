@@ -25,31 +25,29 @@ from gmploop.isolation.domain.values import (
     only,
 )
 from gmploop.isolation.facts import classes
+from gmploop.isolation.facts.classes import special_names
 from gmploop.isolation.interpret import attributes, calls, live, lookup, operations
 from gmploop.isolation.rules import Call, Look
 
-
-def _dunders(names: str) -> frozenset[str]:
-    return frozenset(f"__{name}__" for name in names.split())
-
-
 _ARITHMETIC = "add sub mul truediv floordiv mod pow divmod matmul and or xor lshift rshift"
-_TEXT = _dunders("str repr format bytes int float complex index bool len fspath buffer missing")
-_COMPARE = _dunders("eq ne lt le gt ge hash index bool")
+_TEXT = special_names("str repr format bytes int float complex index bool len fspath buffer")
+_TEXT |= {"__missing__"}
+_COMPARE = special_names("eq ne lt le gt ge hash index bool")
 _METHODS = {
-    Look.TEXT: _TEXT | _dunders("getitem html html_format"),
+    Look.TEXT: _TEXT | special_names("getitem html html_format"),
     Look.COMPARE: _COMPARE,
     Look.DEEP: _TEXT
-    | _dunders("html html_format")
     | _COMPARE
-    | _dunders("iter next reversed aiter anext getitem contains neg pos abs invert round trunc")
-    | _dunders("floor ceil copy deepcopy reduce reduce_ex getstate setstate getnewargs getattr")
-    | _dunders(_ARITHMETIC)
-    | _dunders(" ".join(f"r{name}" for name in _ARITHMETIC.split()))
+    | special_names(
+        """iter next reversed aiter anext getitem contains neg pos abs invert round trunc floor ceil
+        copy deepcopy reduce reduce_ex getstate setstate getnewargs getattr html html_format"""
+    )
+    | special_names(_ARITHMETIC)
+    | special_names(" ".join(f"r{name}" for name in _ARITHMETIC.split()))
     | {"keys", "values", "items", "get", "read", "readline", "write"},
 }
 _GIVE_CONTENTS = _METHODS[Look.DEEP] - _TEXT - _COMPARE | {"__missing__"}
-_WITHOUT_OPERAND = _TEXT - {"__missing__"} | _dunders("hash iter next reversed aiter anext")
+_WITHOUT_OPERAND = _TEXT - {"__missing__"} | special_names("hash iter next reversed aiter anext")
 _ITEM_ACCESS = ("__iter__", "__aiter__", "__getitem__")
 
 

@@ -50,7 +50,7 @@ _MOST_GIVEN = 10_000
 _IN_A_SPAN = "in a span"
 
 
-def at_no_loss(conclude: Callable[[], Conclusion]) -> Conclusion:
+def with_word_or_without(conclude: Callable[[], Conclusion]) -> Conclusion:
     """If code has to stay home with the user's word, try without. The word must never harm."""
     asker = marks.asker
     asker.has_taken_word, asker.refusal = False, None
@@ -132,9 +132,7 @@ def _call_unseen(analysis: Analysis, given: Value) -> Value:
     """
     analysis.trusts, analysis.tiny = True, False
     analysis.affect(Effect.RELEASES_GIL)
-    if (
-        _IN_A_SPAN in analysis.this_pass
-    ):  # The word covers its blocking, whatever the step does next.
+    if _IN_A_SPAN in analysis.this_pass:  # The word covers its blocking, whatever comes next.
         analysis.blocking.note_effects(analysis, Effect.BLOCKS, "")
     else:
         analysis.affect(Effect.BLOCKS)
