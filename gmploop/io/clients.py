@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.placement.churn import Churn
+from gmploop.placement.trial import Trial
 from gmploop.scheduler.scheduler import Scheduler
 
 _TRIES = 4  # A verdict may be stale again by the time that it is used.
@@ -19,10 +19,10 @@ class Clients:
     Those waiters belong to home, so once the listener is closed only home removes a client.
     """
 
-    def __init__(self, scheduler: Scheduler, server: Any) -> None:
+    def __init__(self, scheduler: Scheduler, server: Any, trial: Trial) -> None:
         self._scheduler = scheduler
         self._server = server
-        self.churn = Churn()
+        self.trial = trial
         self._closing = threading.RLock()
         self.closed = False  # Set by home, under _closing.
 
@@ -85,7 +85,7 @@ class Client:
 
     def _detach(self, transport: object) -> None:
         self.transport = None
-        self.clients.churn.ended += 1
+        self.clients.trial.count()
         self.clients.remove(self)
 
     def close(self) -> None:

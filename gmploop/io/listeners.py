@@ -53,8 +53,7 @@ class Listener:
         self.service = self._context.copy().run(service_for)
         self._g: G = self._scheduler.home  # Written by home.
         self._waiting: list[Client] = []  # For the service's verdict. Home's.
-        self._clients = Clients(self._scheduler, server)
-        self.churn = self._clients.churn
+        self._clients = Clients(self._scheduler, server, loop.decision.trial)
         self._make_protocol = self.service.protocol_maker()
         self.service.prepare()
         self._context.copy().run(self._listen)
@@ -93,7 +92,10 @@ class Listener:
     def _may_leave(self) -> bool:
         """For home: say whether connections can start on Ps, and prepare for that."""
         has_permit = self.service.permit is not None and not self.closed
-        return has_permit and not self.churn.stays_home and self._loop.decision.get_ready()
+        return has_permit and not self._is_better_at_home() and self._loop.decision.get_ready()
+
+    def _is_better_at_home(self) -> bool:
+        return self._loop.decision.is_better_at_home(self.service.permit)
 
     def _listen(self) -> None:
         if not self.closed:
@@ -106,11 +108,9 @@ class Listener:
             if error.errno not in _OUT_OF_RESOURCES:
                 raise
             self._pause(error)
-        if self._loop.decision.weighs_costs:
-            self.churn.review()
         if self._scheduler.here.g is self._scheduler.home:
             self.leave_if_it_may()
-        elif self.churn.stays_home:
+        elif self._is_better_at_home():
             self._scheduler.send_home()
 
     def _take_backlog(self) -> None:

@@ -17,6 +17,7 @@ from gmploop.compat import recompiled, refcounts, runtime
 from gmploop.placement import granting
 from gmploop.placement.background import Judges
 from gmploop.placement.sites import Site
+from gmploop.placement.trial import Trial
 from gmploop.scheduler.cost import LIGHT_STEP, Cost
 from gmploop.scheduler.crowding import Crowding
 from gmploop.scheduler.permit import Permit
@@ -74,8 +75,9 @@ class Decision:
         """For reports: the verdict on heavy statements, and what else holds them. Home's."""
         self._announced: weakref.WeakSet[object] = weakref.WeakSet()  # Written by home.
         self.judges = Judges(scheduler, has_budget=self.weighs_costs)
+        self.trial = Trial(scheduler)
         if self.weighs_costs:
-            scheduler.monitor.duties.append(Crowding(scheduler).tick)
+            scheduler.monitor.duties += Crowding(scheduler).tick, self.trial.tick
 
     def should_leave(self, verdict: Verdict, cost: Cost | None = None) -> bool:
         """Decide for code that is about to start at home.
@@ -143,6 +145,10 @@ class Decision:
     def is_worth_a_trip(self, cost: Cost) -> bool:
         """Code that has not been measured yet is given the chance."""
         return not (self.weighs_costs and cost.known()) or cost.is_heavy()
+
+    def is_better_at_home(self, permit: Permit | None) -> bool:
+        """Say whether requests or connections on these terms should keep to home for now."""
+        return self.trial.stays_home and permit is not None and permit.is_light()
 
     def is_heavy(self, seconds: float, least: float = _HEAVY_SPAN) -> bool:
         return seconds > least or not self.weighs_costs

@@ -9,8 +9,8 @@ class Load:
     """Peers, the monitor and statistics read it as a hint, without a lock."""
 
     __slots__ = (
-        "_idle_share", "_parked", "_since", "busy_time", "last_short_step", "steals", "step_cost",
-        "step_started", "steps", "waits",
+        "_idle_share", "_parked", "_since", "busy_time", "last_short_step", "served", "steals",
+        "step_cost", "step_started", "steps", "waits",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -19,6 +19,7 @@ class Load:
         self.last_short_step = 0.0
         self.steps = 0
         self.steals = 0
+        self.served = 0  # Requests. A step that has lost the P may count too, so a few are lost.
         self.busy_time = 0.0
         # Entry n counts the steps that waited in a queue for under 2**n microseconds, and no less
         # than half of that.

@@ -51,3 +51,6 @@ class Permit:
         # The permits of tasks and callbacks that may outlive the code. Set before it is shared.
         self.lasting: frozenset[Permit] = frozenset()
         self.checked = -1  # Belongs to `Turns`, which any thread may call.
+
+    def is_light(self) -> bool:
+        return self.cost.light and not self.may_block

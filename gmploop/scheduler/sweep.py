@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 
 def can_join(g: G) -> bool:
     """Say whether a G from a queue may be part of a sweep."""
-    permit = g.permit
-    is_light = permit is not None and permit.cost.light and not permit.may_block
+    is_light = g.permit is not None and g.permit.is_light()
     return is_light and g.ordered is None and not (g.pins and pins.place_of(g) not in (None, g.p))
 
 

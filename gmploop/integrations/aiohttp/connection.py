@@ -82,11 +82,14 @@ class RequestHandler(replies.RequestHandler):
         route, chain = service.base, handler
         if handler is self._request_handler:  # It is another if the request could not be parsed.
             route, chain = service.dispatcher.resolve(request, handler)
-        g = self._gmp_here.g
+        g, decision = self._gmp_here.g, service.decision
+        decision.trial.count()
         if self._gmp_baseline.counts is None and self._can_set_baseline():
             return self._place(route, request, start_time, chain)
         if g.permit is None:
             return self._handle_from_home(route, request, start_time, chain)
+        if decision.is_better_at_home(route.permit):
+            return self._in_next_step(route, request, start_time, chain, dock=True)
         if route.permit is self._gmp_permit is not None:
             return super()._handle_request(request, start_time, chain)
         return self._handle_with_other_permit(route, request, start_time, chain)
@@ -215,8 +218,7 @@ class RequestHandler(replies.RequestHandler):
             return False
         # A connection that will stay away makes one trip for many requests.
         will_stay = self._gmp_moves < _FREE_MOVES or self._gmp_streak >= _STREAK
-        is_brief = self._request_count == 1 and self._gmp_listener.churn.stays_home
-        is_trip_free = will_stay and not is_brief and runtime.runs_in_parallel()
+        is_trip_free = will_stay and runtime.runs_in_parallel()
         return route.should_leave(is_trip_free=is_trip_free) and tls.may_leave_home(self.transport)
 
     def _undock(self, route: Route, wake: AnyHandle) -> None:

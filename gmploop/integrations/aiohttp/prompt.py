@@ -62,7 +62,9 @@ class RequestHandler(connection.RequestHandler):
         """Say whether the request has been dealt with to its end."""
         if type(message) is not http.RawRequestMessage or self._upgraded or not payload.is_eof():
             return False
-        loop = self._loop
+        loop, trial = self._loop, self._gmp_service.decision.trial
+        if trial.stays_home:
+            return False
         started = loop.time() if self._logging_enabled else None
         writer = _module.StreamWriter(self, loop)
         try:
@@ -79,6 +81,7 @@ class RequestHandler(connection.RequestHandler):
                 return False
             here.g.take_on(terms)
             self._gmp_permit = permit
+        trial.count()
         # This callback's own context is that of whichever request last resumed the reading.
         context = self._task_handler.get_context().copy()
         try:

@@ -74,7 +74,7 @@ class Route:
     def _takes_connection(self, verdict: Verdict) -> bool:
         """Home waits for a reader, so a private handler should not block under one."""
         is_free = internals.CURRENT_TASK_PER_THREAD and is_allowed(verdict)
-        stays = self._blocks_privately or self._service.loop.decision.obstacle(verdict)
+        stays = self._blocks_privately or self._service.decision.obstacle(verdict)
         return is_free and not stays
 
     def review(self) -> Future[None] | None:
@@ -87,18 +87,17 @@ class Route:
 
     def should_leave(self, *, is_trip_free: bool) -> bool:
         """Decide for a connection that is at home, with a request for this route."""
-        if self.permit is None or (verdict := self._judgement.verdict) is None:
+        decision, verdict = self._service.decision, self._judgement.verdict if self.permit else None
+        if verdict is None or decision.is_better_at_home(self.permit):
             return False
-        return self._service.loop.decision.should_leave(
-            verdict, None if is_trip_free else self.cost
-        )
+        return decision.should_leave(verdict, None if is_trip_free else self.cost)
 
     def _judged(self, verdict: Verdict | None) -> None:
         self.stays_home, self.permit, service = False, None, self._service
         if verdict is not None:
             self.uses_connection = verdict.uses_connection
             if self._takes_connection(verdict):
-                permit = service.loop.decision.permit_for(verdict, self.cost, service.context)
+                permit = service.decision.permit_for(verdict, self.cost, service.context)
                 permit.lasting = frozenset([permit] if verdict.spawns else [])
                 refcounts.defer(self, self.cost, self.chain, permit)
                 self.permit = permit

@@ -53,7 +53,7 @@ def adopt(loop: TaskLoop, server: Any) -> Service:
 class WebService(Service):
     def __init__(self, loop: TaskLoop, server: Any, app: Any) -> None:
         super().__init__(loop, server)
-        self.server = server
+        self.server, self.decision = server, loop.decision
         if type(server) is not Server:
             Server.take_over(server, loop)
         server.services.add(self)
@@ -84,7 +84,7 @@ class WebService(Service):
         self.dispatcher = Dispatcher(app, self.routes, self.base, unknown)
         maker = getattr(server.request_factory, "__self__", None)  # The handler may be wrapped.
         self.replies_briefly = replies.suits(maker if isinstance(maker, web.Application) else app)
-        refcounts.defer(self)
+        refcounts.defer(self, self.decision, self.decision.trial)
 
     def _route(self, name: str, handler: object, apps: Apps, **more: object) -> Route:
         return Route(self, name, handler, apps, **self._logging, **more)
@@ -92,7 +92,7 @@ class WebService(Service):
     def prepare(self) -> None:
         catalogue.refresh()
         prepare_for_threads()
-        self.loop.decision.judges.warm_up()
+        self.decision.judges.warm_up()
         # A verdict would go stale when aiohttp first replaces this None. So put in a time zone that
         # has expired already, which aiohttp never uses.
         if getattr(web_log.AccessLogger, "_cached_tz", ...) is None:
@@ -127,7 +127,7 @@ class WebService(Service):
 
     def _connections_start_on_ps(self) -> bool:
         """With the GIL, a connection starts at home and leaves for the routes that gain by it."""
-        gains = self.loop.decision.python_gains()
+        gains = self.decision.python_gains()
         return gains and internals.CURRENT_TASK_PER_THREAD and not self.server.stopping
 
     def entries(self) -> Iterable[Entry]:

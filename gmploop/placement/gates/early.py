@@ -86,14 +86,15 @@ class EarlyStart:
         self._thread, self._began = threading.get_ident(), monotonic()
         loop, task = self._scheduler.loop, self._task
         assert task is not None
+        coro: Any = task.get_coro()
         if internals.CURRENT_TASK_PER_THREAD:  # A log record names the task.
             internals.enter_task(loop, task)
         try:
-            self._away.run(partial(task.get_coro().send, None))
+            self._away.run(partial(coro.send, None))
         finally:
             if internals.CURRENT_TASK_PER_THREAD:
                 internals.leave_task(loop, task)
-            del task
+            del task, coro
             self._is_over = True
             self._ended.ring()
 

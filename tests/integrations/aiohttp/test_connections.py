@@ -389,3 +389,23 @@ async def test_a_task_that_an_earlier_request_left_behind_is_still_guarded():
         while not visits:
             await asyncio.sleep(0.001)
     assert visits == ["home"]
+
+
+@known_only
+@parallel_only
+@pytest.mark.gmploop_only
+async def test_light_requests_follow_the_trial_and_those_that_block_do_not(monkeypatch):
+    async def nap(request):
+        time.sleep(0.0001)
+        return web.Response(text=place())
+
+    def requests():
+        for trial.stays_home in (False, True, False):
+            yield from ["/where"] * 20 + ["/nap"] * 20
+
+    monkeypatch.setattr("gmploop.scheduler.cost.SHORT_STEP", 1)
+    trial = asyncio.get_running_loop().decision.trial
+    async with serving(app_with(where=where, nap=nap)) as port:
+        ((*answers,),) = await on_threads((converse, port, requests()))
+    places = [text for _, text in answers]
+    assert places[19::20] == ["away", "away", "home", "away", "away", "away"]
