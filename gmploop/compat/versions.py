@@ -84,9 +84,9 @@ def _installed_in(folder: str) -> frozenset[str]:
     """The files and folders that an installer has recorded as its own, as with `pip --target`."""
     names: set[str] = set()
     for each in _distributions_in(folder):
-        path = os.path.join(folder, each, "RECORD")
-        with suppress(OSError), open(path, encoding="utf-8", errors="replace") as record:
-            names.update(re.findall(r"^\w[^/,\n]*", record.read(), re.MULTILINE))
+        with suppress(OSError), open(f"{folder}{os.sep}{each}{os.sep}RECORD", "rb") as record:
+            text = record.read().decode(errors="replace")
+            names.update(re.findall(r"^\w[^/,\n]*", text, re.MULTILINE))
     return frozenset(names)
 
 
@@ -95,7 +95,7 @@ def is_installed(path: str) -> bool:
     """Whether a file or folder is in site-packages or dist-packages, or an installer made it."""
     if "-packages" in path:
         return True
-    folder, name = os.path.split(path)
+    folder, _, name = path.rpartition(os.sep)
     return bool(folder and name) and (name in _installed_in(folder) or is_installed(folder))
 
 

@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import weakref
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from inspect import CO_COROUTINE
 from itertools import chain, islice
@@ -348,9 +348,12 @@ def contents(namespace: Namespace) -> Contents:
         following += gc.get_referents(*holders)  # One call, since each stops every thread.
         del following[len(namespace) + 10 * _SEARCH_WIDTH :]
         walk.add(following)
-        counts = Counter(map(classes.identity, filter(classes.is_namespace, following)))
-        # Every instance refers to its own class, which does not count.
-        found.held.update(counts - Counter(map(id, map(type, holders))))
+        counts: dict[int, int] = defaultdict(int)  # A Counter would ask the application's ABCs.
+        for key in map(classes.identity, filter(classes.is_namespace, following)):
+            counts[key] += 1
+        for key in map(id, map(type, holders)):  # Every instance refers to its own class.
+            counts[key] -= 1
+        found.held.update(key for key, count in counts.items() if count > 0)
     return found
 
 
