@@ -6,7 +6,7 @@ import os
 import traceback
 from collections.abc import Iterable, Iterator
 
-from gmploop.diagnostics.source_files import is_application_file
+from gmploop.compat import runtime
 
 
 class UsageError(Exception):
@@ -29,7 +29,7 @@ def blame(activity: str, advice: str = "") -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if is_application_file(frame.filename)]
+        own = [frame for frame in frames if runtime.is_applications(frame.filename)]
         place = f" at {os.path.basename(own[-1].filename)}:{own[-1].lineno}" if own else ""
         message = f"{activity} raised {type(error).__name__}{place}: {' '.join(str(error).split())}"
         raise UsageError(message + (f" ({advice})" if advice else "")) from None

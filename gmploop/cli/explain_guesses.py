@@ -7,7 +7,7 @@ from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from gmploop.diagnostics import source_files
+from gmploop.compat import runtime
 from gmploop.integrations import previews
 
 _SERVER_NAMES = {"create_server", "serve_forever"}
@@ -61,7 +61,7 @@ def with_callees(root: FunctionType) -> list[FunctionType]:
         owner = function.__globals__.get(function.__qualname__.partition(".")[0])
         for value in (owner, *_globals_used_by(function)):
             for each in previews.functions_of(value):
-                is_own = source_files.is_application_file(each.__code__.co_filename)
+                is_own = runtime.is_applications(each.__code__.co_filename)
                 if each not in found and (is_own or _package_of(each) == package):
                     found.append(each)
     return found

@@ -15,7 +15,8 @@ from typing import Any
 from gmploop.cli import main_module
 from gmploop.cli.errors import UsageError, blame, suggest
 from gmploop.cli.explain_guesses import is_app, names_a_server, with_callees
-from gmploop.diagnostics.source_files import is_application_file, is_installed_file
+from gmploop.compat import runtime
+from gmploop.compat.versions import is_installed
 from gmploop.integrations.previews import replacing
 
 
@@ -60,7 +61,7 @@ class Captured:
             functions = [each for each in held if type(each) is FunctionType][:1]
             codes = [each.__code__ for root in functions for each in with_callees(root)]
             for frame, _ in traceback.walk_stack(sys._getframe()):
-                if is_application_file(file := frame.f_code.co_filename) or is_installed_file(file):
+                if runtime.is_applications(file := frame.f_code.co_filename) or is_installed(file):
                     codes.append(frame.f_code)
             if self.target is None and not names_a_server(codes):
                 if not functions:

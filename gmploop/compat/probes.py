@@ -40,6 +40,12 @@ def watch(code: CodeType, event: str, callback: Callable[..., object]) -> None:
     )
 
 
+def watch_loops(callback: Callable[[CodeType, int, int], object] | None) -> None:
+    """Call back at every jump in all code, or no longer. This slows the whole process."""
+    _monitoring.register_callback(_tool(), _monitoring.events.JUMP, callback)
+    _monitoring.set_events(_tool(), _monitoring.events.JUMP if callback else 0)
+
+
 def listen_again() -> None:
     """Undo every `NEVER_AGAIN`."""
     _monitoring.restart_events()

@@ -13,6 +13,8 @@ from gmploop.compat.versions import is_installed
 CATCHES_IN_LOOPS = sys.version_info[:2] != (3, 13)
 """On 3.13, an error that interrupts a `while` loop can escape the `try` around that loop."""
 MAX_PROCS = 1024
+OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 
 _gil_is_on: Callable[[], bool] = getattr(sys, "_is_gil_enabled", lambda: True)
 _kept_answers: list[bool] = []  # Guarded by its atomic operations.
@@ -67,12 +69,14 @@ def is_being_covered() -> bool:
     return sys.gettrace() is not None
 
 
+def is_ours(file: str) -> bool:
+    return file.startswith(OUR_FOLDER)
+
+
 @functools.cache
 def is_applications(file: str) -> bool:
     """Say whether a source file is neither Python's, nor gmploop's, nor an installed package's."""
-    ours = os.path.dirname(os.path.dirname(__file__))
-    folders = os.path.dirname(os.__file__) + os.sep, ours + os.sep
-    return not (file.startswith(("<", *folders)) or is_installed(file))
+    return not (file.startswith(("<", STANDARD_FOLDER, OUR_FOLDER)) or is_installed(file))
 
 
 def choose_procs(procs: int | None) -> int:

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from gmploop.diagnostics.source_files import is_application_file, package_of
+from gmploop.compat import runtime
+from gmploop.diagnostics.source_files import package_of
 
 if TYPE_CHECKING:
     from gmploop.isolation import Reason
@@ -35,7 +36,7 @@ def calls_of(reason: Reason) -> tuple[list[Call], Call | None]:
     """Return the calls up to the application's last, and the library's function that it calls."""
     found = filter(None, map(_CALL.fullmatch, reason.chain))
     calls = [Call(each[1], each[2], int(each[3])) for each in found]
-    own = [at for at, each in enumerate(calls) if is_application_file(each.file)]
+    own = [at for at, each in enumerate(calls) if runtime.is_applications(each.file)]
     if not own:  # The application is itself installed.
         return calls, None
     beyond = (each for each in calls[own[-1] + 1 :] if not each.file.startswith("<string>"))

@@ -18,6 +18,7 @@ from contextlib import suppress
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
+from gmploop.compat import runtime
 from gmploop.diagnostics import source_files, stacks
 from gmploop.diagnostics.stacks import CUT, Line
 from gmploop.scheduler.bell import Bell
@@ -250,7 +251,7 @@ def _work_in(stack: list[Line]) -> Work | None:
     lines: list[Line] = []
     caller = library = ""
     for line in reversed(stack[:edge]):
-        if source_files.is_application_file(line.file):
+        if runtime.is_applications(line.file):
             lines.append(line)
             library = ""
         elif (package := source_files.package_of(line.file)) not in _MACHINERY:
@@ -261,5 +262,5 @@ def _work_in(stack: list[Line]) -> Work | None:
         return None
     if any(part in each.file for each in stack for part in _ANALYSER):
         return Work((), ANALYSIS, "", None)
-    outside = (each for each in stack[edge:] if source_files.is_application_file(each.file))
+    outside = (each for each in stack[edge:] if runtime.is_applications(each.file))
     return Work(tuple(lines), caller, library, next(outside, None))

@@ -11,7 +11,8 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from gmploop.diagnostics import source_files
+from gmploop.compat import runtime
+from gmploop.compat.versions import is_installed
 from gmploop.diagnostics.escaping import printable
 from gmploop.diagnostics.stacks import is_runnable
 from gmploop.scheduler.scheduler import logger
@@ -81,13 +82,13 @@ def _application_line(frame: FrameType | None) -> _Place | None:
     An installed application looks like a library. There, take the innermost coroutine.
     """
     installed = coroutine = None
-    while frame is not None and not source_files.is_gmploop_file(file := frame.f_code.co_filename):
+    while frame is not None and not runtime.is_ours(file := frame.f_code.co_filename):
         place = file, frame.f_lineno, frame.f_code.co_qualname
-        if source_files.is_installed_file(file):
+        if is_installed(file):
             installed = place
             if coroutine is None and frame.f_code.co_flags & inspect.CO_COROUTINE:
                 coroutine = place
-        elif source_files.is_application_file(file):
+        elif runtime.is_applications(file):
             return place
         frame = frame.f_back
     return coroutine or installed

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 import sys
 import threading
 import weakref
@@ -14,7 +13,7 @@ from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.compat.runtime import runs_in_parallel
+from gmploop.compat.runtime import is_ours, runs_in_parallel
 from gmploop.io.manual_rounds import ReadyQueue, Selector
 from gmploop.netpoller import READ, WRITE
 from gmploop.scheduler import handles
@@ -31,9 +30,6 @@ if TYPE_CHECKING:
     class _Stock(internals.SelectorEventLoop, asyncio.SelectorEventLoop): ...  # type: ignore[misc]
 else:
     _Stock = internals.SelectorEventLoop
-
-
-_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class _Current(threading.local):
@@ -311,7 +307,7 @@ class BaseLoop(_Stock):
 def from_caller(made: T) -> T:
     """End debug mode's record of where a handle or a task was made at the loop's caller."""
     frames = getattr(made, "_source_traceback", None)
-    while frames and frames[-1].filename.startswith(_OUR_FOLDER):
+    while frames and is_ours(frames[-1].filename):
         del frames[-1]
     return made
 

@@ -6,6 +6,7 @@ import os
 import random
 import sys
 import textwrap
+import threading
 import time
 
 import gated
@@ -14,6 +15,7 @@ import pytest
 import gmploop
 from gmploop.compat import runtime
 from gmploop.scheduler import interrupts
+from support.build import parallel_only
 
 ROUNDS = 6
 reads_early = pytest.mark.skipif(not runtime.CATCHES_IN_LOOPS, reason="such a span stays home")
@@ -591,6 +593,32 @@ def test_a_task_that_is_cancelled_before_its_turn_neither_logs_nor_hangs(tmp_pat
     """
     run_jobs(tmp_path, job % "100")
     run_jobs(tmp_path, job % "logger.warning('started') or 100")
+
+
+@parallel_only
+def test_a_task_that_is_cancelled_before_its_turn_leaves_no_lock_held(tmp_path, monkeypatch):
+    def cancel_while_they_wait(tasks):
+        lock.acquire()
+        threading.Timer(0.5, lock.release).start()
+        for task in tasks:
+            task.cancel()
+
+    monkeypatch.setattr("_strptime._cache_lock", lock := threading.Lock())
+    job = """
+        import datetime
+        async def job(number, own):
+            while number > 4:
+                datetime.datetime.strptime("2024", "%Y")
+            place = heavy(100_000)
+            SERVED.append(place)
+            if number == 4:
+                log[0](tasks[5:])
+    """
+    program = gated.load(tmp_path, textwrap.dedent(job) + textwrap.dedent(JOBS))
+    program["log"].append(cancel_while_they_wait)
+    gmploop.run(program["main"]())
+    assert "away" in program["SERVED"]
+    assert lock.acquire(timeout=5)
 
 
 def test_the_index_of_an_addition_is_worked_out_first(tmp_path):

@@ -212,17 +212,7 @@ def _is_imported(target: Any) -> bool:
     """Whether an installed package has this under its own name, as a dependency's exports are."""
     names = classes.instance_dict(sys.modules.get(classes.module_of(target)))
     name = classes.name_of(target).rpartition(".")[2]
-    file = str(names.get("__file__"))
-    is_installed = classes.is_installed(file) or file.startswith(_package_folders())
-    return is_installed and names.get(name) is target
-
-
-@functools.cache
-def _package_folders() -> tuple[str, ...]:
-    """The other places on the path that an installer has written to."""
-    from glob import glob
-
-    return tuple(each for each in sys.path[1:] if each and glob("*.dist-info", root_dir=each))
+    return classes.is_installed(str(names.get("__file__"))) and names.get(name) is target
 
 
 class Patches(Search):

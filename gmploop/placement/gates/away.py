@@ -9,9 +9,10 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
+from gmploop.compat import probes, runtime
 from gmploop.placement.gates import waits
 from gmploop.placement.gates.reads import Reads, StaleReadError
 from gmploop.placement.gates.waits import here
@@ -35,7 +36,8 @@ class Away:
         self.reads: Reads | None = None
         self.on_stale_read: Callable[[], object] = bool
         self._own: Reads | None = None
-        # The worker, while it is between the gates. It clears this, and then waits for the lock.
+        self._error: type[BaseException] | None = None  # Set by home. The worker raises it.
+        # The worker, until it is at the last gate. It clears this, and then waits for the lock.
         self._thread = 0
         self._raising = threading.RLock()  # Held by home while it looks at that, and raises.
 
@@ -54,11 +56,22 @@ class Away:
         return True
 
     def interrupt(self, kind: type[BaseException]) -> None:
-        """For home: raise an error in the span. It must not strike whatever follows that."""
-        if self._raising.acquire(False):
+        """For home: raise an error in the span, and in nothing after it. Repeat until it ends.
+
+        From Python 3.14 on, an error from outside can strike `with lock:` just after the lock has
+        been taken, which then stays locked. So the worker raises it itself, at the end of a loop.
+        """
+        if sys.version_info >= (3, 14) and probes.are_available():
+            self._error = kind
+            probes.watch_loops(_at_jump)
+        elif self._raising.acquire(False):
             if (thread := self._thread) and self.frame.f_lineno != self.frame.f_code.co_firstlineno:
                 raise_in(thread, kind)
             self._raising.release()
+
+    def raise_if_interrupted(self) -> None:
+        if self._error is not None and self._thread:
+            raise self._error
 
     def run(self, resume: Callable[[], object]) -> None:
         for each in filter(None, (self.reads, self._own)):
@@ -90,7 +103,14 @@ class Away:
         on_return()
 
     def end(self) -> None:
+        if self._error is not None:
+            probes.watch_loops(None)
         self.permit.holds = bool  # It gives False, and lets go of what the check held.
         del self.frame, self._held, self.on_return, self.reads, self._own
         here.releases += self.releases
         waits.clear()
+
+
+def _at_jump(code: CodeType, offset: int, target: int) -> None:
+    if target < offset and here.away is not None and not runtime.is_ours(code.co_filename):
+        here.away.raise_if_interrupted()
