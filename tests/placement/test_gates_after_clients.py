@@ -67,6 +67,7 @@ MOTOR = MONGO % (
     "asyncio.to_thread(client.close)",
 )
 PING = "reply = await client.admin.command('ping')\nlog.append(measure(reply))"
+GET = "\n    reply = await client.get('/')\n%slog.append(measure(reply.text))"
 
 
 @pytest.mark.parametrize(
@@ -75,10 +76,12 @@ PING = "reply = await client.admin.command('ping')\nlog.append(measure(reply))"
         ("httpx", HTTPX, "log.append(measure((await client.get('/')).text))"),
         ("httpx", HTTPX, "reply = await client.get('/')\nlog.append(measure(reply.json()['a']))"),
         ("httpx", HTTPX, "log.append(measure(await fetch(client)))"),
+        ("httpx", HTTPX, "async with asyncio.Semaphore(2):" + GET % ""),
+        ("httpx", HTTPX, "try:" + GET % "except OSError:\n    return\n"),
         ("pymongo", PYMONGO, PING),
         ("motor", MOTOR, PING),
     ],
-    ids=["text", "json", "helper", "pymongo", "motor"],
+    ids=["text", "json", "helper", "semaphore", "try", "pymongo", "motor"],
 )
 def test_the_work_on_a_reply_leaves(tmp_path, library, client, body):
     (pytest.importorskip if library == "motor" else require_library)(library)

@@ -79,15 +79,18 @@ class Hoister:
         self._numbers = count()
         # The variables with the last wait's result or a part of it, and whether each is a form.
         self._results: dict[str, bool] = {}
+        self._left_by: dict[ast.AST, dict[str, bool]] = {}  # The same, as a statement's body ends.
 
     def split_all(self, function: ast.AsyncFunctionDef) -> None:
         _end_in_branches(function.body)
         owners = (each for each in own_nodes(function.body) if not isinstance(each, SCOPES))
-        for owner in [function, *owners]:
+        for owner in reversed([function, *owners]):  # Inner blocks first.
             for field in "body", "orelse", "finalbody":
-                if type(block := getattr(owner, field, None)) is list:
+                if type(block := getattr(owner, field, None)) is list and block:
                     self._results = {}
                     block[:] = [part for each in block for part in self._split(each)]
+                    if isinstance(owner, ast.AsyncWith | ast.Try):
+                        self._left_by[owner] = self._results
 
     def _split(self, node: ast.stmt) -> Iterator[ast.stmt]:
         host = getattr(node, "test" if isinstance(node, ast.If) else "value", None)
@@ -120,7 +123,7 @@ class Hoister:
             called = getattr(awaited.value, "func", awaited.value)
             self._results = dict.fromkeys(names, getattr(called, "attr", None) in _FORMS)
         else:
-            self._results = {}
+            self._results = dict(self._left_by.get(node, ()))
         return node
 
     def _is_look(self, node: Any) -> bool:
