@@ -492,6 +492,7 @@ def test_gates_that_switch_off_and_on_lose_no_release(tmp_path, monkeypatch):
     monkeypatch.setenv("GMPLOOP_COST_RULE", "on")
     monkeypatch.setattr("gmploop.placement.gates.waits.TRIAL", 7)
     monkeypatch.setattr("gmploop.placement.gates.runs._LATELY", 0)
+    monkeypatch.setattr("gmploop.placement.gates.waits.keep_on", bool)  # For others' handlers.
     source = """
         from gmploop.placement.gates.waits import here
         lock = asyncio.Lock()
