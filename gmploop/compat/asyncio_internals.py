@@ -181,6 +181,11 @@ def has_its_c_classes() -> bool:
     return tasks.Task is tasks._CTask and _futures.Future is _futures._CFuture
 
 
+def has_one_executor_thread(loop: Any) -> bool:
+    """Then the default executor's jobs end in order, and a program may rely on that."""
+    return getattr(loop._default_executor, "_max_workers", None) == 1
+
+
 def is_run_forever(frame: FrameType) -> bool:
     return frame.f_code.co_name == "run_forever" and frame.f_globals is vars(asyncio.base_events)
 

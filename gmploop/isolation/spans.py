@@ -36,7 +36,9 @@ _HOLDERS = 2  # Of a value that only one variable has: the frame, and the copy o
 _OUTLASTING = Effect.USES_CONNECTION | Effect.USES_TASK | Effect.SPAWNS
 _REPEATABLE = Effect.RELEASES_GIL | Effect.VARIES | Effect.USES_REQUEST_STATE | Effect.BLOCKS
 _REPEATABLE |= Effect.READS_FILES
-_OPENING = frozenset({"_io.open", "io.open", "open", "read_bytes", "read_text"})
+_OPENING = frozenset(
+    {"_io.open", "io.open", "open", "read_bytes", "read_text", "gzip.open", "bz2.open"}
+)
 _LISTED = {*classes.CONTAINERS, Counter, defaultdict, Generic, SimpleNamespace, object}
 _LISTED |= {PosixPath, PurePosixPath}
 

@@ -7,6 +7,7 @@ import sys
 import threading
 import weakref
 from asyncio import base_events, format_helpers, futures
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,7 @@ ASYNCIO = {
     "unix_events": "_UnixDefaultEventLoopPolicy",
     "policy": "_loop_factory",
     "thread": "_daemonic",
+    "executor": "_max_workers",
     "loop": "_accept_connection2 _asyncgen_firstiter_hook _asyncgens _check_callback _check_closed "
     "_check_default_executor _debug _ensure_fd_no_transport _selector _task_factory _thread_id"
     + since(14, "_watcher"),
@@ -189,7 +191,7 @@ def test_asyncio_has_every_listed_name():
                 | {"task": asyncio.current_task(), "server": listening, "transport": transport}
                 | {"tls_transport": secure, "tls": tls, "policy": internals.DefaultPolicy}
                 | {"thread": threading.current_thread(), "tls_context": server_side}
-                | {"timeout": asyncio.timeout(None)},
+                | {"timeout": asyncio.timeout(None), "executor": ThreadPoolExecutor()},
             )
             secure.close()
             await protocol.lost

@@ -522,6 +522,13 @@ if not os.path.exists("name"):
 ## path's write
 ---
 pathlib.Path("name").write_text("")
+## compressed stream of the application's
+import gzip
+class Source:
+    def read(self, size): return b''
+source = Source()
+---
+gzip.open(source).read()
 ## archive on disk
 import zipfile
 ---

@@ -69,6 +69,28 @@ try:
     log.append(place)
 finally:
     SERVED.append(2)
+## after a helper that retries
+async def fetch(reader):
+    for attempt in range(3):
+        try:
+            async with asyncio.Lock():
+                return await reader.readline()
+        except OSError:
+            await asyncio.sleep(attempt)
+---
+line = await fetch(reader)
+log.append(heavy(30_000))
+## after a loop that retries
+while True:
+    try:
+        line = await reader.readline()
+        break
+    except OSError:
+        pass
+log.append(heavy(30_000))
+## after a call in a thread
+size = await asyncio.to_thread(int, "30000")
+log.append(heavy(size))
 ## in a helper
 async def work(line):
     place = heavy(30_000)
@@ -132,6 +154,32 @@ def test_it_leaves(tmp_path, body):
 
 
 @cases("""
+## after a loop whose iterator is seen to end
+def attempts():
+    try:
+        yield 1
+    finally:
+        SERVED.append(1)
+---
+for attempt in attempts():
+    await reader.readline()
+    break
+log.append(heavy(30_000))
+## after a loop over a range of its own
+def range(*limits):
+    yield from __builtins__["range"](*limits)
+    SERVED.append(1)
+---
+for attempt in range(1):
+    await reader.readline()
+log.append(heavy(30_000))
+## after a call in the only thread
+from concurrent.futures import ThreadPoolExecutor
+only = ThreadPoolExecutor(1)
+---
+asyncio.get_running_loop().set_default_executor(only)
+size = await asyncio.to_thread(int, "30000")
+log.append(heavy(size))
 ## between shared statements
 await reader.readline()
 SERVED.append(1)
@@ -734,6 +782,16 @@ with_probes = pytest.mark.skipif(sys.version_info < (3, 12), reason="it takes sy
 @reads_early
 def test_tasks_read_their_files_early(tmp_path):
     assert "away" in run_jobs(tmp_path, FILES % (READ, "pathlib.Path(FOLDER, 'out').touch()"))
+
+
+@with_probes
+@reads_early
+def test_compressed_files_are_read_early_and_again_if_they_change(tmp_path):
+    packed = "import gzip, " + FILES.lstrip().removeprefix("import ")
+    packed = "\n    " + packed.replace('write_text("1")', 'write_bytes(gzip.compress(b"1"))')
+    read = "with gzip.open(name, 'rt') as file: return int(file.read())"
+    write = "pathlib.Path(FOLDER, '9').write_bytes(gzip.compress(b'%d' % (number > 7)))"
+    assert "away" in run_jobs(tmp_path, packed % (read, write))
 
 
 def test_a_task_that_shares_only_a_file_starts_early(tmp_path, monkeypatch):

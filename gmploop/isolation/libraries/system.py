@@ -9,7 +9,7 @@ from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.domain.values import Own, Value
 from gmploop.isolation.facts import classes, rebinding
-from gmploop.isolation.interpret import calls
+from gmploop.isolation.interpret import calls, lookup
 from gmploop.isolation.interpret.blocking import Act, blocks
 from gmploop.isolation.libraries import codecs, settings, standard_table
 from gmploop.isolation.libraries.contextlib import context
@@ -47,6 +47,13 @@ def _open(call: Call) -> Value:
         call.analysis.refuse("open", "may open a file for writing", "leave the writing at home")
     codecs.check_names(call, 3)
     return FILE(call)
+
+
+def _open_compressed(call: Call) -> Value:
+    source = call.arguments.get(0, "filename")
+    if any(atom.cls or lookup.kind_of(atom) not in (None, PATH) for atom in source):
+        call.analysis.refuse(call.name, f"gives {call.name} a file object", "give it a path")
+    return _open(call)
 
 
 PATH = Kind("a path", threadsafe=True, read_only=True)
@@ -295,6 +302,7 @@ LIBRARY = standard_table(
         **each("relpath expanduser expandvars islink", _READS, "posixpath"),
         **each("Path.cwd Path.home", _READS.but(returns=PATH), "pathlib"),
         "glob:glob": _READS,
+        **{f"{each}:open": _READS.but(returns=_open_compressed) for each in ("gzip", "bz2")},
         "builtins:open": _READS.but(returns=_open),
         **each("Path PurePath PurePosixPath PosixPath", _A_PATH, "pathlib"),
         "mimetypes:guess_type": CONVERTS,

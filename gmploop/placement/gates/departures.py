@@ -35,11 +35,11 @@ _LONGEST_PAUSE = 2.0  # Seconds.
 _FORGIVEN = 0.8  # Of the waste, at each trip.
 _LONGEST_REST = 1024  # Passes, after none of a run's spans could leave.
 
-_BETWEEN = "it neither follows a wait for the network nor ends a handler"
+_BETWEEN = "it neither directly follows a wait for I/O nor ends a web handler"
 _BLOCKS = "it blocks, and other code of its step may block too"
 _CLOCK = "it reads a clock, and other code of its step may record the time"
 _READS = "it reads shared data, and other code of its step may write"
-_UNSTARTED = "it logs, and an earlier task may yet cancel its task"
+_UNSTARTED = "it may log or have other effects, and an earlier task may yet cancel its task"
 
 
 class Departures:

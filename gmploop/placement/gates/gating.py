@@ -25,7 +25,7 @@ from gmploop.placement.decision import Decision
 from gmploop.placement.gates import waits
 
 _LOOK_EVERY = 0.1  # Seconds.
-_STREAMS = frozenset({"open_connection", "start_server", "create_subprocess_exec"})
+_IO = frozenset({"create_subprocess_exec", "open_connection", "start_server", "to_thread"})
 _ROUTERS = "litestar", "quart", "starlette.routing", "tornado.web"
 _SHARING = frozenset(
     {"add", "append", "extend", "print", "put_nowait", "update"}
@@ -111,8 +111,8 @@ class Gating:
 
     def _may_wait(self, coro: Any) -> bool:
         """Without I/O there is no wait for a gate to follow."""
-        uses_streams = self._files or not _STREAMS.isdisjoint(coro.cr_code.co_names)
-        return bool(uses_streams) or any(map(sys.modules.__contains__, waits.LIBRARIES))
+        uses_io = self._files or not _IO.isdisjoint(coro.cr_code.co_names)
+        return bool(uses_io) or any(map(sys.modules.__contains__, waits.LIBRARIES))
 
     def _is_wanted(self) -> bool:
         return self._scheduler.is_stock() and not runtime.is_being_covered()

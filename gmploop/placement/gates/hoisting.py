@@ -26,6 +26,7 @@ _METHODS = frozenset(
 """Those of a response or of a query's result."""
 _FORMS = frozenset({"form", "post"})  # What is awaited for one.
 _SIMPLE = ast.Expr | ast.Return | ast.Assign | ast.AnnAssign
+_BLOCKS = ast.AsyncWith | ast.Try | ast.For | ast.While  # A look may follow their last wait.
 _JUMPS = ast.Return | ast.Raise | ast.Break | ast.Continue
 
 
@@ -89,7 +90,7 @@ class Hoister:
                 if type(block := getattr(owner, field, None)) is list and block:
                     self._results = {}
                     block[:] = [part for each in block for part in self._split(each)]
-                    if isinstance(owner, ast.AsyncWith | ast.Try):
+                    if isinstance(owner, _BLOCKS) and (field == "body" or self._results):
                         self._left_by[owner] = self._results
 
     def _split(self, node: ast.stmt) -> Iterator[ast.stmt]:
@@ -122,7 +123,7 @@ class Hoister:
         elif isinstance(awaited := getattr(node, "value", None), ast.Await):
             called = getattr(awaited.value, "func", awaited.value)
             self._results = dict.fromkeys(names, getattr(called, "attr", None) in _FORMS)
-        else:
+        elif not isinstance(node, ast.Break):
             self._results = dict(self._left_by.get(node, ()))
         return node
 

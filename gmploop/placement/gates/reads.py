@@ -104,6 +104,11 @@ def _probe_copy(code: CodeType) -> None:
         _probe(code)
 
 
+def _opens_its_argument(function: object) -> bool:
+    unpackers = (getattr(sys.modules.get(each), "open", open) for each in ("gzip", "bz2"))
+    return any(function is each for each in (*_OPENERS, *unpackers))
+
+
 def _before_call(code: CodeType, offset: int, function: Any, first: object) -> object:
     if (code.co_filename, [*code.co_positions()][offset // 2]) not in _places:
         return probes.NEVER_AGAIN
@@ -112,7 +117,7 @@ def _before_call(code: CodeType, offset: int, function: Any, first: object) -> o
     if here.away is not None and (reads := here.away.reads) is not None:
         if type(function) is MethodType:
             function, first = function.__func__, function.__self__
-        reads.note_file(first if any(function is each for each in _OPENERS) else None)
+        reads.note_file(first if _opens_its_argument(function) else None)
     return None
 
 

@@ -61,6 +61,7 @@ class Rewriter(ast.NodeVisitor):
         kinds = ast.Await | ast.AsyncWith | ast.AsyncFor
         self._awaits_on = Counter(each.lineno for each in ast.walk(tree) if isinstance(each, kinds))
         self._class = ""
+        self._has_own_range = any(_binds_range(each) for each in ast.walk(tree))
         # Of the function that is being rewritten.
         self._variables: Variables
         self._looks: set[ast.stmt] = set()
@@ -139,7 +140,7 @@ class Rewriter(ast.NodeVisitor):
     def _is_quiet(self, node: ast.AST | None) -> bool:
         """Say whether this touches nothing but the coroutine's own variables."""
         match node:
-            case None | ast.Pass() | ast.Global() | ast.Nonlocal() | ast.Constant():
+            case None | ast.Pass() | ast.Break() | ast.Global() | ast.Nonlocal() | ast.Constant():
                 return True
             case ast.Name():
                 return node.id in self._variables.own and node.id not in self._seen_by_others
@@ -332,15 +333,27 @@ class Rewriter(ast.NodeVisitor):
                 start = self._code("if HERE.is_on: WAITS.after_item(IT)", node, IT=node.iter)
         else:
             self._after_awaits(node)
-        is_choice = isinstance(node, ast.If | ast.Match)
+        # A wait may end such a statement, since leaving it runs no code. A retry loop relies on it.
+        ends_quietly = isinstance(node, ast.If | ast.Match) or self._repeats_quietly(node)
         for owner, field in _blocks_of(node):
             gated = self._block(getattr(owner, field))
-            if not is_choice:
+            if not ends_quietly:
                 gated = self._finally(gated, "if HERE.is_on: WAITS.clear()")
             setattr(owner, field, (start if field == "body" else self._clear(node)) + gated)
         return self._clear(node) + (
-            [node] if is_choice else self._finally([node], "if HERE.is_on: WAITS.clear()")
+            [node] if ends_quietly else self._finally([node], "if HERE.is_on: WAITS.clear()")
         )
+
+    def _repeats_quietly(self, node: ast.stmt) -> bool:
+        """Say whether a loop goes from one pass to the next without anybody noticing."""
+        match node:
+            case ast.While(test=ast.Constant()):
+                return True
+            case ast.For(iter=ast.Call(func=ast.Name("range"))):
+                return self._is_quiet(node.target) and not self._has_own_range
+            case ast.For(iter=ast.Tuple(elts=items) | ast.List(elts=items)):
+                return self._is_quiet(node.target) and all(type(i) is ast.Constant for i in items)
+        return False
 
     def _is_unchanging(self, node: ast.expr) -> bool:
         return getattr(node, "id", "") in self._variables.bound_once - self._variables.rebound
@@ -359,6 +372,11 @@ class Rewriter(ast.NodeVisitor):
     def _expression(self, node: object) -> object:
         is_expression = isinstance(node, ast.AST) and not isinstance(node, ast.stmt)
         return self._after_awaits(node) if is_expression else node
+
+
+def _binds_range(node: ast.AST) -> bool:
+    names = (getattr(node, field, None) for field in ("id", "name", "asname", "arg"))
+    return "range" in names and not isinstance(getattr(node, "ctx", None), ast.Load)
 
 
 def _mangled(name: str, class_name: str) -> str:

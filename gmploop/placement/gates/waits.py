@@ -19,6 +19,7 @@ from math import inf
 from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ _TESTS = "__bool__", "__len__", "__eq__", "__ne__", "__lt__", "__le__", "__gt__"
 TRIAL = 1000  # Passes, after which the gates are switched off unless some run was heavy lately.
 _LOCKS = (asyncio.Lock, asyncio.Semaphore, asyncio.BoundedSemaphore)
 _SLEEP = asyncio.sleep.__code__
+_TO_THREAD = asyncio.to_thread.__code__
 _WAIT_FOR = asyncio.wait_for.__code__ if sys.version_info >= (3, 12) else None
 
 
@@ -286,6 +288,9 @@ def note(awaitable: Any) -> int | tuple[int, int] | None:
         return id(frame)
     if frame is not None and frame.f_code is _SLEEP:
         return Wait.CALL, _round()
+    if frame is not None and frame.f_code is _TO_THREAD:
+        is_ordered = internals.has_one_executor_thread(here.decision.scheduler.loop)
+        return None if is_ordered else (Wait.REQUEST, _round())
     if type(awaitable) is asyncio.Future:
         return (Wait.REQUEST, _round()) if _belongs(callee, _RETURN_FUTURES) else None
     wait = _wait_in(frame.f_globals.get("__name__") if frame else type(awaitable).__module__)
