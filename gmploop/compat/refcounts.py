@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
+import io
 import marshal
 import sys
 import weakref
@@ -81,3 +83,18 @@ def are_unshared(containers: list[object], others: int) -> bool:
     if first > own + others or max(rest, default=0) > own + 1:
         return False
     return not any(map(weakref.getweakrefcount, containers))
+
+
+def flush_open_files() -> None:
+    """Call this at exit. A file in a global variable is closed by the last garbage collection.
+
+    Without the GIL that goes by addresses, and can close the descriptor before the text has been
+    flushed. The analyser's many small objects make this likely.
+    """
+    kinds = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
+    for each in gc.get_referrers(*kinds) if "t" in sys.abiflags else ():
+        if type(each) in kinds:
+            with contextlib.suppress(OSError, ValueError):
+                raw = getattr(getattr(each, "buffer", each), "raw", None)
+                if type(raw) is io.FileIO and raw.writable() and raw.seekable():  # It cannot block.
+                    each.flush()

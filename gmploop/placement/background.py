@@ -22,7 +22,7 @@ from time import thread_time
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.compat import runtime
+from gmploop.compat import refcounts, runtime
 from gmploop.placement import overruling
 from gmploop.scheduler import forking
 from gmploop.scheduler.bell import Bell
@@ -224,6 +224,8 @@ def _finish_all() -> None:
     """An exit freezes daemon threads. One that is in an import would keep a lock that it needs."""
     for judges in _used.copy():
         judges.finish()
+    if _is_loaded():
+        refcounts.flush_open_files()
 
 
 def _earliest_timeout(timers: Timers) -> float:

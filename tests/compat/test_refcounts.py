@@ -100,6 +100,14 @@ logging.root.handlers[-1].setFormatter(Formatter())
 """
 
 
+def test_files_are_flushed_before_the_last_collection(tmp_path):
+    first = "import atexit, os; atexit.register(os._exit, 0)"
+    subprocess.run(
+        [sys.executable, "-c", first + EXITING, tmp_path / "log"], timeout=60, check=True
+    )
+    assert (tmp_path / "log").read_text() == "written" * ("t" in sys.abiflags)
+
+
 @pytest.mark.parametrize("more", ["", HELD_BY_A_LIBRARY], ids=["alone", "held"])
 def test_files_are_flushed_and_finalizers_run_at_exit(more, tmp_path):
     command = [sys.executable, "-c", EXITING + more, tmp_path / "log"]

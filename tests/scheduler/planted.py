@@ -55,7 +55,7 @@ def skips_the_links_of_a_merge(g, handle, post=G.post):
         post(last, handle)
 
 
-@plant(G, "deliver", "descriptors", "two threads|wrong G|is already entered")
+@plant(G, "deliver", "descriptors", "two threads|wrong G|is already entered|deadlock")
 def queues_a_running_g(g, *event, deliver=G.deliver):
     with g.lock:
         if g.state == RUNNING:
