@@ -40,10 +40,12 @@ def watch(code: CodeType, event: str, callback: Callable[..., object]) -> None:
     )
 
 
-def watch_loops(callback: Callable[[CodeType, int, int], object] | None) -> None:
-    """Call back at every jump in all code, or no longer. This slows the whole process."""
-    _monitoring.register_callback(_tool(), _monitoring.events.JUMP, callback)
-    _monitoring.set_events(_tool(), _monitoring.events.JUMP if callback else 0)
+def watch_everything(callback: Callable[..., object] | None) -> None:
+    """Call back at every jump and every start of a function, or no longer. That is slow."""
+    events = _monitoring.events
+    for each in events.JUMP, events.PY_START:
+        _monitoring.register_callback(_tool(), each, callback)
+    _monitoring.set_events(_tool(), events.JUMP | events.PY_START if callback else 0)
 
 
 def listen_again() -> None:

@@ -180,6 +180,22 @@ only = ThreadPoolExecutor(1)
 asyncio.get_running_loop().set_default_executor(only)
 size = await asyncio.to_thread(int, "30000")
 log.append(heavy(size))
+## after a try statement that may catch a cancellation
+RETRY = OSError, asyncio.CancelledError
+---
+try:
+    await reader.readline()
+except RETRY:
+    raise
+log.append(heavy(30_000))
+## after a try statement that catches it by another name
+from asyncio import CancelledError as AbortError
+---
+try:
+    await reader.readline()
+except AbortError:
+    raise
+log.append(heavy(30_000))
 ## between shared statements
 await reader.readline()
 SERVED.append(1)
@@ -642,6 +658,19 @@ def test_a_task_that_is_cancelled_before_its_turn_neither_logs_nor_hangs(tmp_pat
     """
     run_jobs(tmp_path, job % "100")
     run_jobs(tmp_path, job % "logger.warning('started') or 100")
+
+
+def test_a_task_that_is_cancelled_before_its_turn_stops_recursing(tmp_path):
+    job = """
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        async def job(number, own):
+            found = fibonacci(24 if number < 5 else 99)
+            log.append(found)
+            if number == 4:
+                log.append([task.cancel() for task in tasks[5:]])
+    """
+    run_jobs(tmp_path, job)
 
 
 @parallel_only

@@ -59,11 +59,11 @@ class Away:
         """For home: raise an error in the span, and in nothing after it. Repeat until it ends.
 
         From Python 3.14 on, an error from outside can strike `with lock:` just after the lock has
-        been taken, which then stays locked. So the worker raises it itself, at the end of a loop.
+        been taken, which then stays locked. So the worker raises it itself, in a loop or a call.
         """
         if sys.version_info >= (3, 14) and probes.are_available():
             self._error = kind
-            probes.watch_loops(_at_jump)
+            probes.watch_everything(_at_jump_or_start)
         elif self._raising.acquire(False):
             if (thread := self._thread) and self.frame.f_lineno != self.frame.f_code.co_firstlineno:
                 raise_in(thread, kind)
@@ -104,13 +104,20 @@ class Away:
 
     def end(self) -> None:
         if self._error is not None:
-            probes.watch_loops(None)
+            probes.watch_everything(None)
         self.permit.holds = bool  # It gives False, and lets go of what the check held.
         del self.frame, self._held, self.on_return, self.reads, self._own
         here.releases += self.releases
         waits.clear()
 
 
-def _at_jump(code: CodeType, offset: int, target: int) -> None:
-    if target < offset and here.away is not None and not runtime.is_ours(code.co_filename):
-        here.away.raise_if_interrupted()
+def _at_jump_or_start(code: CodeType, offset: int, target: int | None = None) -> None:
+    """A library's function or a special method may be about to release something. It is let be."""
+    if (away := here.away) is None or runtime.is_ours(code.co_filename):
+        return
+    if target is None:
+        is_plain = code is not away.frame.f_code and not code.co_name.startswith("__")
+        if is_plain and runtime.is_applications(code.co_filename):
+            away.raise_if_interrupted()
+    elif target < offset:
+        away.raise_if_interrupted()

@@ -33,8 +33,8 @@ from gmploop.placement.gates.statements import (
     awaits,
     bound_in,
     can_repeat,
-    catches_cancellation,
     heavy_parts,
+    may_catch_cancellation,
     names_in,
     own_nodes,
     with_arguments_first,
@@ -61,7 +61,7 @@ class Rewriter(ast.NodeVisitor):
         kinds = ast.Await | ast.AsyncWith | ast.AsyncFor
         self._awaits_on = Counter(each.lineno for each in ast.walk(tree) if isinstance(each, kinds))
         self._class = ""
-        self._has_own_range = any(_binds_range(each) for each in ast.walk(tree))
+        self._assigned = {name for each in ast.walk(tree) if (name := _assigned_by(each))}
         # Of the function that is being rewritten.
         self._variables: Variables
         self._looks: set[ast.stmt] = set()
@@ -302,7 +302,8 @@ class Rewriter(ast.NodeVisitor):
 
     def _try(self, node: ast.Try | ast.TryStar) -> list[ast.stmt]:
         """A cancellation that comes during a span must meet the handlers of the wait before it."""
-        cleanup = [*filter(catches_cancellation, node.handlers), *node.finalbody]
+        handlers = (each for each in node.handlers if may_catch_cancellation(each, self._assigned))
+        cleanup = [*handlers, *node.finalbody]
         self._seen_by_others |= names_in(cleanup)
         node.body = self._block(node.body)
         node.orelse = node.orelse and self._block(node.orelse)
@@ -350,7 +351,7 @@ class Rewriter(ast.NodeVisitor):
             case ast.While(test=ast.Constant()):
                 return True
             case ast.For(iter=ast.Call(func=ast.Name("range"))):
-                return self._is_quiet(node.target) and not self._has_own_range
+                return self._is_quiet(node.target) and "range" not in self._assigned
             case ast.For(iter=ast.Tuple(elts=items) | ast.List(elts=items)):
                 return self._is_quiet(node.target) and all(type(i) is ast.Constant for i in items)
         return False
@@ -374,9 +375,12 @@ class Rewriter(ast.NodeVisitor):
         return self._after_awaits(node) if is_expression else node
 
 
-def _binds_range(node: ast.AST) -> bool:
-    names = (getattr(node, field, None) for field in ("id", "name", "asname", "arg"))
-    return "range" in names and not isinstance(getattr(node, "ctx", None), ast.Load)
+def _assigned_by(node: ast.AST) -> str | None:
+    """The name that a node gives a meaning of its own to, other than by a class or an import."""
+    match node:
+        case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name) | ast.FunctionDef(name=name):
+            return name
+    return getattr(node, "asname", None)
 
 
 def _mangled(name: str, class_name: str) -> str:

@@ -20,6 +20,10 @@ _CONSUMERS = frozenset(
 )
 
 _LIGHT = frozenset({"abs", "encode", "float", "get", "int", "len", "max", "min", "str"})
+_OTHER_ERROR = re.compile(
+    r"(?!\w*(?i:cancel|baseexception))(?=[A-Z]\w*[a-z])\w*"
+    r"(Error|Exception|Timeout|Closed(OK)?|Disconnect(ed)?|Empty|Found|Full|Interrupt|Iteration)"
+)
 
 ARGUMENT = "_gmploop_argument"
 UNNAMED = "<gmploop>"
@@ -78,9 +82,11 @@ def bound_in(roots: Iterable[ast.AST]) -> Iterator[str]:
             yield name
 
 
-def catches_cancellation(handler: ast.ExceptHandler) -> bool:
-    caught = "cancel" if handler.type is None else ast.unparse(handler.type).lower()
-    return "cancel" in caught or "baseexception" in caught
+def may_catch_cancellation(handler: ast.ExceptHandler, variables: set[str]) -> bool:
+    """False only if it names classes that are plainly other errors, and none of these variables."""
+    caught = getattr(handler.type, "elts", [handler.type])
+    names = (getattr(each, "id", getattr(each, "attr", "")) for each in caught)
+    return any(name in variables or not _OTHER_ERROR.fullmatch(name) for name in names)
 
 
 class Variables:
