@@ -1,5 +1,6 @@
 """What the application can rebind is shared data, and what it cannot is a constant."""
 
+import copyreg
 import gc
 import subprocess
 import sys
@@ -94,6 +95,16 @@ def outer():
 from unittest import mock
 def change():
     with mock.patch.object(Limits, "low", 1): pass
+## setattr in a table
+ACTIONS = {"set": setattr}
+def change(): ACTIONS["set"](Limits, "low", 1)
+## setattr in a function's table
+def change(action): {"set": setattr}[action](Limits, "low", 1)
+## a parser's namespace
+def change(parser): parser.parse_args([], namespace=Limits)
+## a class found by its path
+import pkgutil
+def change(path, name): setattr(pkgutil.resolve_name(path), name, 1)
 ## a text
 def change(text): exec(text)
 ## a class found by its name
@@ -122,6 +133,16 @@ class Other:
     def change(cls, name): setattr(cls, name, 1)
 ## another name
 def change(): setattr(Limits, "high", 1)
+## a parser with a namespace of its own
+def parse(parser, words): return parser.parse_args(words), Limits
+## a reference to a class that is defined later
+@dataclass
+class Node: following: typing.Optional["Node"] = None
+## an error that is kept, with its frame
+try: import absent
+except ImportError as error: ERROR = error
+LOW = 0
+Limits.lowest = lambda self: LOW
 ## a look at the globals
 def find(name): return name in globals() and globals()[name]()
 """)
@@ -146,6 +167,39 @@ LOW, NAMES = 0, globals()
 def change(name): NAMES[name] = 1
 ---
 return LOW
+## globals that an object keeps
+class Store:
+    def __init__(self, names): self.names = names
+    def change(self, name): self.names[name] = 1
+LOW, STORE = 0, Store(globals())
+---
+return LOW
+## globals as a default
+LOW = 0
+def change(names=globals()): names["LOW"] = 1
+---
+return LOW
+## a method of the globals
+LOW, change = 0, globals().update
+---
+return LOW
+## a function's keyword defaults
+def lowest(*, low=0): return low
+def change(): lowest.__kwdefaults__["low"] = 1
+---
+return lowest()
+## a partial's keywords
+parse = functools.partial(int, base=2)
+def change(): parse.keywords["base"] = 3
+---
+return parse("1")
+## a frozen object that is built again
+@dataclass(frozen=True)
+class Limits: low: int = 0
+LIMITS = Limits()
+def change(): LIMITS.__init__(1)
+---
+return LIMITS.low
 ## a function's defaults
 def lowest(low=0): return low
 def change(): lowest.__defaults__ = (1,)
@@ -231,6 +285,48 @@ subject = make()
 def test_other_names_that_cannot_be_rebound_are_constant(source):
     verdict = judge_text(source)
     assert verdict.level is Level.PRIVATE, verdict.reason
+
+
+REGISTRIES = """
+import atexit, codecs, copyreg, html.entities, mimetypes
+from mimetypes import init as reset
+class Shape(abc.ABC): pass
+@functools.singledispatch
+def size(thing): return 1
+def unrelated(database): database.init(); atexit.register(print); pickle.dumps(1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "use"),
+    [
+        ("mimetypes.add_type('a/b', '.b')", "mimetypes.guess_type('a.b')"),
+        ("mimetypes.init()", "mimetypes.guess_type('a.b')"),
+        ("reset()", "mimetypes.guess_type('a.b')"),
+        ("size.register(int, abs)", "size(1)"),
+        ("codecs.register_error('replace', print)", "'a'.encode('ascii', 'replace')"),
+        ("Shape.register(int)", "isinstance(1, Shape)"),
+        ("collections.abc.Sequence.register(int)", "isinstance(1, collections.abc.Sized)"),
+        ("copyreg.pickle(Shape, print)", "copy.copy(Shape())"),
+        ("json.JSONEncoder.item_separator = ','", "json.dumps([1, 2])"),
+        ("urllib.parse.uses_relative.append('s3')", "urllib.parse.urljoin('s3://a/b', 'c')"),
+        ("html.entities.html5['a;'] = 'b'", "html.unescape('&a;')"),
+        ("string.digits = '1'", "string.digits"),
+        ("yaml.SafeLoader.add_constructor('!a', print)", "yaml.safe_load('a')"),
+    ],
+)
+def test_a_registry_is_read_only_if_a_function_changes_it(change, use):
+    start = REGISTRIES
+    if "yaml" in use:
+        start += f"import {pytest.importorskip('yaml').__name__}\n"
+    assert judge_text(f"{start}---\nreturn {use}").level is Level.PRIVATE
+    assert judge_text(f"{start}def change(): {change}\n---\nreturn {use}").level is Level.READING
+
+
+def test_a_registered_reducer_keeps_a_copy_at_home(monkeypatch):
+    program = load(f"{LIMITS}---\nreturn copy.copy(Limits())")
+    monkeypatch.setitem(copyreg.dispatch_table, program.Limits, print)
+    assert judge(program.subject()).level is Level.HOME
 
 
 @pytest.mark.parametrize(("later", "level"), [("pass", "PRIVATE"), ("low = 2", "READING")])

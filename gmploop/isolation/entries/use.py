@@ -49,6 +49,7 @@ from gmploop.isolation.interpret import (
     lookup,
     operations,
     patches,
+    registries,
     special_methods,
 )
 from gmploop.isolation.libraries import decimal, logging, settings
@@ -404,8 +405,8 @@ def _take_effect(call: Call, entry: Entry, parts: frozenset[str]) -> None:
         analysis.affect(Effect.RELEASES_GIL)
     if entry.setters:
         settings.Setting(f"the settings of {entry.name}", entry.setters).read(analysis)
-    if changer := _changer_of_options(analysis, entry, settings.running_packages(analysis)):
-        settings.note_change(analysis, f"the settings of {entry.name}", changer)
+    if changer := _changer_of_options(analysis, entry, registries.running_packages(analysis)):
+        registries.note_change(analysis, f"the settings of {entry.name}", changer)
     if entry.logs:
         logging.emit_through(analysis, *entry.logs.split())
     logging.warn_through(analysis)

@@ -122,6 +122,25 @@ def is_mentioned(*names: str, besides: Callable[[CodeType], bool] = lambda _: Fa
         )
 
 
+def _owners(source: Source, name: str) -> dict[CodeType, set[int | None]]:
+    """Without the constructors that call their bases'."""
+    codes = (code for code in source.naming([name]) if code.co_name != "<module>")
+    return {c: stores.owners(source, c, name) for c in codes if not c.co_name == name == "__init__"}
+
+
+def taking(packages: frozenset[Hashable], name: str, *owners: int | None) -> list[CodeType]:
+    """The functions around these packages that take an attribute from one of `stores.owners`."""
+    with survey.lock:
+        return [
+            code
+            for scope in survey.circle_of(packages)
+            for source, allowed in scope.items()
+            if name in source.names
+            for code, found in source.recall(_owners, name).items()
+            if code in allowed and not found.isdisjoint(owners)
+        ]
+
+
 # Globals, and the attributes of functions and classes.
 
 
@@ -149,16 +168,15 @@ class _Owner(NamedTuple):
         return receiver in (Receiver.EXACT, Receiver.SUBCLASS) and identity in self.identities
 
 
-def _search_data(source: Source) -> tuple[set[int], set[str]]:
+def _search_data(source: Source) -> survey.Contents:
     """What `survey.contents` finds, without the functions, which must not be kept alive."""
-    _, held, patched = survey.contents(source.namespace())
-    return held, patched
+    return survey.contents(source.namespace())._replace(functions=[])
 
 
 def _prepared_patches(source: Source) -> set[str]:
     """The names in the module's `mock.patch` objects, which may be started at any time."""
     uses_mock = not {"mock", "patch", "unittest"}.isdisjoint(source.namespace())
-    return source.recall(_search_data)[1] if uses_mock else set()
+    return source.recall(_search_data).patched if uses_mock else set()
 
 
 def _importing(source: Source, packages: frozenset[Hashable]) -> set[CodeType]:
@@ -202,8 +220,14 @@ class _Users:
         return _Stores(scope)
 
     @cached_property
+    def tools(self) -> set[int]:
+        """What the bodies of modules, whose code is gone, have left for functions to store with."""
+        own = (source for source in self._members if not source.is_installed)
+        return set().union(*(source.recall(_search_data).tools for source in own))
+
+    @cached_property
     def _held(self) -> set[int]:
-        return set().union(*(source.recall(_search_data)[0] for source in self._members))
+        return set().union(*(source.recall(_search_data).held for source in self._members))
 
     @cached_property
     def _indirect_escapes(self) -> set[tuple[Receiver, int]]:
@@ -245,9 +269,9 @@ def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool
     Any store that spells out the name of a setting counts: that costs little, and is safer.
     """
     users = survey.recall(_Users, owner.packages)
-    if name in users.patched:
+    if name in users.patched or not owner.identities.isdisjoint(users.tools):
         return True
-    has_unknown_store = False
+    has_unknown_store = id(setattr) in users.tools
     for store in users.stores.to(name):
         is_unknown = store.receiver is Receiver.UNKNOWN
         if owner.may_be(store.receiver, store.identity) or (
@@ -261,7 +285,7 @@ def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool
     ):
         return True
     if not targets:
-        return False
+        return has_unknown_store
     has_unknown_store = has_unknown_store or any(
         each.receiver is Receiver.UNKNOWN for each in users.helpers.to(name)
     )
@@ -291,11 +315,17 @@ def _function_with(attributes: Namespace) -> FunctionType | None:
     return found
 
 
+def _own_stores_naming(name: str) -> _Stores:
+    own = (source for source in survey.applications() if not source.is_installed)
+    return _Stores({source: codes for source in own if (codes := source.naming([name]))})
+
+
 def is_rebound(namespace: Namespace, name: str) -> bool:
     """Whether the application can rebind this global, or this attribute of a function."""
-    if survey.is_library(namespace):
-        return False
     with survey.lock:
+        if survey.is_library(namespace):
+            found = survey.recall(_own_stores_naming, name).to(name)
+            return any(store.name and store.identity == id(namespace) for store in found)
         if id(namespace) not in survey.sources and (function := _function_with(namespace)):
             owner = _Owner.of([survey.package_of(function.__globals__)], [id(namespace)], object)
             return name[:2] != "__" and _is_stored(owner, name, [], is_setting=True)
@@ -305,6 +335,9 @@ def is_rebound(namespace: Namespace, name: str) -> bool:
         owner = _Owner.of([survey.package_of(namespace)], [id(namespace)], kind)
         value = namespace.get(name, vars(builtins).get(name))
         if type(value) is FunctionType and id(vars(value)) in survey.recall(_altered_functions):
+            return True
+        has_defaults = type(value) is FunctionType and value.__kwdefaults__
+        if has_defaults and taking(owner.packages, "__kwdefaults__", classes.identity(value)):
             return True
         if module is None and "__spec__" in namespace and not survey.sources[id(namespace)].codes:
             # Settings that were loaded from a file. No import shows who has them.
@@ -372,8 +405,9 @@ def has_assigned_fields(cls: type) -> bool:
         return bool(known)
     types = {id(None), *map(id, classes.mro(cls))}
     with survey.lock:
-        users = survey.recall(_Users, _packages_of(_application_bases(cls)))
-        survey.memory[key] = found = any(
+        packages = _packages_of(_application_bases(cls))
+        users = survey.recall(_Users, packages)
+        survey.memory[key] = found = bool(taking(packages, "__init__", id(cls))) or any(
             store.is_forced and store.receiver in _INSTANCES and store.identity in types
             for name in classes.find(cls, "__dataclass_fields__")
             for store in users.stores.to(name)

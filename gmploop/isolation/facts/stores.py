@@ -27,14 +27,15 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-REFLECTION = _words(
+_PARSERS = _words("parse_args parse_known_args parse_intermixed_args parse_known_intermixed_args")
+REFLECTION = _PARSERS | _words(
     """setattr delattr __setattr__ __delattr__ vars __dict__ globals locals __globals__ f_globals
     exec reload patch"""
 )
 """Code that names none of these can only assign to names that it spells out."""
 INDIRECTION = _words(
     """type __class__ __subclasses__ __mro__ __bases__ mro modules import_module __import__
-    getattr globals vars __dict__"""
+    getattr globals vars __dict__ resolve_name locate"""
 )
 """Code that names none of these can only come by a class or module by name, or be given it."""
 
@@ -83,6 +84,7 @@ class Findings(NamedTuple):
 
 _Targets = list[_Target]
 _ANYTHING = [_Target(Receiver.UNKNOWN)]
+_ANY_NAMESPACE = [_Target(Receiver.MODULE), _Target(Receiver.SUBCLASS)]
 
 
 def findings(source: Source, code: CodeType) -> Findings:
@@ -91,6 +93,22 @@ def findings(source: Source, code: CodeType) -> Findings:
 
 def _read(source: Source, code: CodeType) -> Findings:
     return _Reader(source, code).read()
+
+
+def owners(source: Source, code: CodeType, name: str) -> set[int | None]:
+    """The identities of what the code takes this attribute from, and of their classes.
+
+    None stands for something unknown.
+    """
+    reader, found = _Reader(source, code), set[int | None]()
+    for expression in reader.trace.owners[name]:
+        for receiver, subject, _ in reader.targets(expression):
+            if receiver is Receiver.UNKNOWN:
+                found.add(None)
+            elif subject is not None and receiver is not Receiver.NEW:
+                cls = subject if receiver is Receiver.INSTANCE else type(subject)
+                found.update([classes.identity(subject)], map(id, classes.mro(cls)))
+    return found
 
 
 def _assigned_globals(source: Source) -> set[str]:
@@ -188,7 +206,9 @@ class _Reader:
     def _escape(self, expression: Expression) -> None:
         for target in self.targets(expression):
             receiver, subject, is_dictionary = target
-            if not is_dictionary:
+            if subject is setattr or subject is delattr:
+                self._store(_ANYTHING, None)
+            elif not is_dictionary:
                 self.found.escapes.add((receiver, classes.identity(subject)))
             elif receiver is Receiver.EXACT and not classes.is_class(subject):
                 self._store_in([target], None)
@@ -225,8 +245,8 @@ class _Reader:
                 self._store_in(self.targets(base), _text(first))
         elif callee in ("setattr", "delattr", "patch") and (path := _text(first)):
             self._patch(path)
-        elif callee == "patch" and self._is_mock(function):
-            self._store([_Target(Receiver.MODULE), _Target(Receiver.SUBCLASS)], None)
+        elif callee == "patch" and self._is_from(function, "mock"):
+            self._store(_ANY_NAMESPACE, None)
         elif callee in ("setattr", "delattr", "_patch_object"):
             self._store(self.targets(first), _text(second))
             del kept[:1]
@@ -236,6 +256,9 @@ class _Reader:
             self._store(self.targets(owner), _text(key), is_forced=True)
         elif callee in ("reload", "_patch_multiple") and given:
             self._store(self.targets(first), None)
+        elif callee in _PARSERS:
+            for filled in given[1:] + [named[k] for k in ("namespace", "values") if k in named]:
+                self._store(self.targets(filled), None)
         elif callee == "exec":
             scope = named.get("globals", second)
             self._execute(self.targets(scope) if len(kept) > 1 else self.globals)
@@ -250,9 +273,9 @@ class _Reader:
         for argument in kept:
             self._escape(argument)
 
-    def _is_mock(self, function: Expression) -> bool:
+    def _is_from(self, function: Expression, *endings: str) -> bool:
         modules = [classes.module_of(each.subject) for each in self.targets(function)]
-        return any(module.endswith("mock") for module in modules)
+        return any(module.endswith(endings) for module in modules)
 
     def _patch(self, path: str) -> None:
         *owner, name = path.split(".")
@@ -392,6 +415,8 @@ class _Reader:
             return self.targets(("variable", self.code.co_varnames[0])) if has_receiver else []
         if callee in ("import_module", "__import__"):
             return _module(self._name(first))
+        if callee in ("resolve_name", "locate") and self._is_from(function, "pkgutil", "pydoc"):
+            return _ANY_NAMESPACE + _ANYTHING
         name = {"vars": "__dict__", "type": "__class__", "getattr": _text(second)}.get(callee)
         if name is not None:
             return [each for owner in owners for each in self._attribute(owner, name)]

@@ -310,6 +310,8 @@ class Contents(NamedTuple):
     """Those that have the namespace for their globals."""
     held: set[int]
     """The identities of the classes and modules that data refers to."""
+    tools: set[int]
+    """Those of the means of rebinding that data refers to: modules' globals, and `setattr`."""
     patched: set[str]
     """The attributes that objects of `mock.patch` would replace."""
 
@@ -321,9 +323,15 @@ def _cells(function: FunctionType) -> list[CellType]:
     return [cell for name, cell in classes.closure_of(function).items() if name not in own]
 
 
+def _only_reads(cls: type) -> bool:
+    """Whether instances hold globals just to read them: frames, forward references and verdicts."""
+    readers = ("annotationlib", "gmploop.isolation.")
+    return cls is FrameType or classes.module_of(cls).startswith(readers)
+
+
 def contents(namespace: Namespace) -> Contents:
     """Search what lies near the top of a namespace: in classes, closures, objects and tables."""
-    found, module = Contents([], set(), set()), namespace.get("__name__")
+    found, module = Contents([], set(), set(), set()), namespace.get("__name__")
     values = [value for name, value in namespace.copy().items() if name != "__builtins__"]
     walk = Walk(values, Budget(sys.maxsize))
     patcher = namespace_named("unittest.mock").get("_patch")
@@ -342,12 +350,15 @@ def contents(namespace: Namespace) -> Contents:
             elif cls is patcher:
                 found.patched.add(vars(each).get("attribute"))
                 following.append(vars(each).get("additional_patchers"))
-            elif cls is not ModuleType and cls not in classes.SLOTS:
+            elif cls is not ModuleType and cls not in classes.SLOTS and not _only_reads(cls):
                 is_large = cls in classes.CONTAINERS and len(each) > _SEARCH_WIDTH
                 holders += [] if is_large else [each]
         following += gc.get_referents(*holders)  # One call, since each stops every thread.
         del following[len(namespace) + 10 * _SEARCH_WIDTH :]
         walk.add(following)
+        found.tools.update(id(each) for each in of_type(following, dict) if "__spec__" in each)
+        if not {id(setattr), id(delattr)}.isdisjoint(map(id, following)):
+            found.tools.add(id(setattr))
         counts: dict[int, int] = defaultdict(int)  # A Counter would ask the application's ABCs.
         for key in map(classes.identity, filter(classes.is_namespace, following)):
             counts[key] += 1

@@ -42,6 +42,8 @@ class Trace:
         """By offset: the stores, the calls, and the values that are put where others find them."""
         self.values: dict[str, list[Expression]] = defaultdict(list)
         """All that is assigned to each name."""
+        self.owners: dict[str, list[Expression]] = defaultdict(list)
+        """All that each attribute is taken from."""
         self._code, self._program = code, bytecode.decode(code)
         self._stack: list[Expression] = []
         self._offset = 0
@@ -107,6 +109,7 @@ class Trace:
                 self._keep([value] if bytecode.is_function(self._code) else [])
             case "attribute" | "method":
                 stack.append(("attribute", *take(1), argument))
+                self.owners[argument].append(stack[-1][1])
             case "import_from":
                 stack += [module := take(1)[0], ("attribute", module, argument)]
             case "super":

@@ -36,6 +36,7 @@ from gmploop.isolation.interpret import (
     live,
     lookup,
     operations,
+    registries,
     vouching,
 )
 from gmploop.isolation.rules import Call, Kind
@@ -598,6 +599,7 @@ def match_class(
         if type(atom) is not Constant or not classes.is_class(atom.target):
             refuse(analysis, atom, "__match_args__")
         special(analysis, atom, "__instancecheck__")
+        registries.read_subclasses(analysis, atom.target)
         cls, matching = atom.target, subject
         if type(cls) is type and catalogue.is_application_class(cls):
             matching = frozenset(

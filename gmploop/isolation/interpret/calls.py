@@ -41,6 +41,7 @@ from gmploop.isolation.interpret import (
     lookup,
     operations,
     patches,
+    registries,
     special_methods,
     vouching,
 )
@@ -184,6 +185,7 @@ def _call_live(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
 def _call_partial(analysis: Analysis, target: Any, arguments: Arguments) -> Value:
     name = classes.name_of(target.func)
     analysis.guards.contents(target.keywords)
+    registries.read(analysis, target, "keywords")
     keywords = {key: live.constant(analysis, each, key) for key, each in target.keywords.items()}
     given = tuple(live.constant(analysis, each, f"an argument of {name}") for each in target.args)
     function = live.constant(analysis, target.func, name)

@@ -171,7 +171,8 @@ def argument(analysis: Analysis, index: int, target: object, name: str, *, fixed
 def entry(analysis: Analysis, namespace: dict[str, Any], name: str, label: str = "") -> Value:
     """The value of a global, or of an attribute of a module or function."""
     is_code = catalogue.is_known_by_identity(type(namespace.get(name, vars(builtins).get(name))))
-    if not survey.is_library(namespace) and analysis.is_rebound(
+    is_setting = name in namespace and type(namespace.get(name)) in catalogue.simple_scalars
+    if (is_setting or not survey.is_library(namespace)) and analysis.is_rebound(
         (id(namespace), name),
         partial(rebinding.is_rebound, namespace, name),
         is_unlikely=is_code or (name in namespace and survey.is_installed(namespace)),

@@ -23,6 +23,7 @@ from gmploop.isolation.interpret import (
     local_classes,
     lookup,
     operations,
+    registries,
     special_methods,
     writes,
 )
@@ -155,6 +156,8 @@ def _is_instance(call: Call) -> Value:
     analysis = call.analysis
     for atom in call.first | special_methods.look(analysis, call.arguments.get(1), Look.COMPARE):
         attributes.special(analysis, atom, "__instancecheck__")
+        if type(atom) is Constant:
+            registries.read_subclasses(analysis, atom.target)
         if type(atom) is Constant and lookup.is_ordinary(analysis, atom.target):
             function = catalogue.member(atom.target, "__subclasshook__")
             check = attributes.defined(analysis, atom.target, "__subclasshook__", None)

@@ -14,10 +14,13 @@ from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.values import only
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import calls, live, special_methods
+from gmploop.isolation.libraries.settings import Setting
 from gmploop.isolation.rules import Call, Look, Rule
 
 _STANDARD = frozenset({*aliases, *aliases.values(), "utf_8_sig", "idna", "unicode_escape"})
 """Encodings that `encodings` finds, before any other search function is asked."""
+_HANDLERS = Setting("the error handlers of codecs", "register_error")
+_CODECS = Setting("the registered codecs", "codecs.register codecs.unregister")
 
 
 def _handler(name: str) -> object:
@@ -64,6 +67,7 @@ def _run_handler(analysis: Analysis, name: str, handler: object) -> None:
 
 def _check_errors(call: Call, names: list[str] | None) -> None:
     analysis = call.analysis
+    _HANDLERS.read(analysis)
     if names is not None and all(_is_built_in(_handler(name)) for name in names):
         for name in names:
             analysis.guards.check(_stays_built_in(name))
@@ -81,6 +85,7 @@ def _check_encodings(call: Call, names: list[str] | None) -> None:
     analysis = call.analysis
     if names is not None and _STANDARD.issuperset(name.lower().replace("-", "_") for name in names):
         return
+    _CODECS.read(analysis)
     functions, fix = _search_functions(), "name a standard encoding in the call"
     if functions is None:
         analysis.refuse(call.name, "may use a codec that the application has registered", fix)

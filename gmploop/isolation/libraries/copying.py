@@ -1,15 +1,30 @@
 """The standard library's functions that walk a whole object to copy it."""
 
+import copyreg
+from typing import Any
+
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.values import NOTHING, SCALAR, SOME_CLASS, Arguments, Own, Value, only
 from gmploop.isolation.facts import classes
 from gmploop.isolation.interpret import attributes, calls, lookup, operations, special_methods
 from gmploop.isolation.libraries import standard_table
+from gmploop.isolation.libraries.settings import Setting
 from gmploop.isolation.rules import Call, Look, each, hook
 
 _COPYING = ("__copy__", "__deepcopy__", "__new__")
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
+_REDUCERS = Setting("what is registered with copyreg", "copyreg.pickle dispatch_table")
+
+
+def _check_reducers(analysis: Analysis, value: Value) -> None:
+    _REDUCERS.read(analysis)
+    for cls in filter(None, (atom.cls for atom in value - analysis.scalars)):
+        if catalogue.is_application_class(cls):
+            table: dict[Any, Any] = copyreg.dispatch_table
+            if analysis.guards.item(table, cls) is not classes.MISSING:
+                name = classes.name_of(cls)
+                analysis.refuse(name, f"copies a {name}, which is registered with copyreg")
 
 
 def _is_copied_by_fields(analysis: Analysis, cls: type) -> bool:
@@ -37,6 +52,7 @@ def _graph(call: Call) -> Value:
     while not more <= seen:
         seen |= special_methods.look(call.analysis, more, Look.DEEP)
         more = _fields(call, seen)
+    _check_reducers(call.analysis, seen)
     return seen
 
 
@@ -73,6 +89,7 @@ def _deep_copy_without_memo(call: Call) -> Value:
 
 def _copy(call: Call) -> Value:
     analysis, made = call.analysis, SCALAR
+    _check_reducers(analysis, call.first)
     for atom in call.first - analysis.scalars:
         cls = atom.cls
         if cls in classes.CONTAINERS:

@@ -19,7 +19,15 @@ from gmploop.isolation.domain.values import (
     join,
     only,
 )
-from gmploop.isolation.interpret import attributes, calls, live, lookup, operations, special_methods
+from gmploop.isolation.interpret import (
+    attributes,
+    calls,
+    live,
+    lookup,
+    operations,
+    registries,
+    special_methods,
+)
 from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.libraries.builtins import dictionary, select
 from gmploop.isolation.libraries.containers import compare_by_key
@@ -252,6 +260,9 @@ def _dispatch(call: Call) -> Value:
     """A `singledispatch` function may call anything in its registry."""
     analysis, registry = call.analysis, vars(call.target)["registry"]
     analysis.guards.check(Snapshot(registry.values()))
+    registries.read(analysis, call.target, "register", None)
+    for cls in list(registry):
+        registries.read_subclasses(analysis, cls)
     functions = join(live.constant(analysis, each, call.name) for each in list(registry.values()))
     return calls.call(analysis, functions, call.arguments)
 

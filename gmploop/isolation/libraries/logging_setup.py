@@ -11,6 +11,7 @@ from types import CodeType
 from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.facts import bytecode
 from gmploop.isolation.facts.bytecode import Instruction
+from gmploop.isolation.interpret import registries
 from gmploop.isolation.libraries import settings
 
 _LOG_SETTERS = ("disable", "setLevel", "setFormatter", "setStream", "setLogRecordFactory")
@@ -73,17 +74,17 @@ def _undoes_logging(analysis: Analysis) -> CodeType | None:
 def read(analysis: Analysis) -> None:
     """Note that the code depends on the levels, handlers and filters of loggers."""
     if analysis.reads_only_setup:  # Any other read has made the code a reader already.
-        _read_from(analysis, settings.running_packages(analysis))
+        _read_from(analysis, registries.running_packages(analysis))
 
 
 def read_level(analysis: Analysis) -> None:
     """The code asks for a level. It can compute with the answer, so any change counts."""
     read(analysis)
     for code in settings.naming(analysis, "setLevel")[:1]:
-        settings.note_change(analysis, "a logger's level", code)
+        registries.note_change(analysis, "a logger's level", code)
 
 
 @once()
 def _read_from(analysis: Analysis, packages: frozenset[Hashable]) -> None:
     if (code := _undoes_logging(analysis)) is not None:
-        settings.note_change(analysis, "how logging is set up", code)
+        registries.note_change(analysis, "how logging is set up", code)

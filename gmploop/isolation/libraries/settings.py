@@ -6,11 +6,13 @@ Code that depends on one is a reader, if the application has a function that can
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
-from types import CodeType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 
+from gmploop.isolation import catalogue
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.facts import bytecode, rebinding, survey
+from gmploop.isolation.facts import bytecode, classes, rebinding, survey
 from gmploop.isolation.interpret import patches
+from gmploop.isolation.interpret.registries import note_change, running_packages
 from gmploop.isolation.rules import Rule
 
 _ENVIRONMENT = ("environ", "environb", "putenv", "unsetenv")
@@ -19,12 +21,6 @@ _CONSULTED = re.compile(r"(?i).*_proxy|TZ|SSL.*|.*_CA_BUNDLE|NETRC|HOME")
 _CHANGES = frozenset({"update", "clear", "pop", "popitem", "setdefault", "__setitem__"})
 _KEEPS = frozenset({"store", "store_cell", "store_global", "set_attribute", "return"})
 _STORES = frozenset({"set_item", "delete_item"})
-
-
-def running_packages(analysis: Analysis) -> frozenset[Hashable]:
-    """Those of the code that is running. An access log, for one, is written outside any frame."""
-    namespaces = [frame.function.namespace for frame in analysis.frames]
-    return frozenset(map(survey.package_of, namespaces) if namespaces else ["__main__"])
 
 
 def naming(analysis: Analysis, *names: str) -> list[CodeType]:
@@ -46,19 +42,44 @@ def _naming(
         ]
 
 
-def note_change(analysis: Analysis, setting: str, changer: CodeType) -> None:
-    why = f"depends on {setting}, which {changer.co_qualname} may change"
-    analysis.reads(setting, why, "set it once, as the program is imported")
+def _imported_functions(source: survey.Source) -> dict[tuple[str, str], list[str]]:
+    """The globals that hold functions, by the function's own name, with and without its package."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for name, value in source.namespace().copy().items():
+        function = value.__func__ if type(value) is MethodType else value
+        if type(function) in (FunctionType, BuiltinFunctionType):
+            package = classes.module_of(function).partition(".")[0]
+            for key in ("", package.lstrip("_")) if catalogue.is_library(package) else ():
+                found.setdefault((key, function.__name__), []).append(name)
+    return found
+
+
+@once()
+def _changers(analysis: Analysis, packages: frozenset[Hashable], setters: str) -> list[CodeType]:
+    wanted = [each.rpartition(".")[::2] for each in setters.split()]
+    found = list(_naming(analysis, packages, tuple(name for module, name in wanted if not module)))
+    with survey.lock:
+        for module, name in wanted:
+            if module:
+                found += rebinding.taking(packages, name, id(survey.namespace_named(module)))
+        for source in survey.circle_of(packages).members:
+            functions = source.recall(_imported_functions)
+            if aliases := [alias for key in wanted for alias in functions.get(key, ())]:
+                found += (code for code in source.naming(aliases) if code.co_name != "<module>")
+    return found
 
 
 @dataclass(frozen=True)
 class Setting:
     name: str
     setters: str
-    """Names, separated by spaces, of which any code that changes it uses one."""
+    """Names, separated by spaces, of which any code that changes it uses one.
+
+    A common word is given with its module, as in "mimetypes.init".
+    """
 
     def can_change(self, analysis: Analysis) -> list[CodeType]:
-        return naming(analysis, *self.setters.split())
+        return _changers(analysis, running_packages(analysis), self.setters)
 
     def read(self, analysis: Analysis) -> None:
         for code in self.can_change(analysis)[:1]:

@@ -43,6 +43,7 @@ def _parsed(call: Call) -> Value:
 
 def dumped(call: Call) -> Value:
     """Text made by `json.dumps`, which may be given a subclass of the encoder."""
+    _SEPARATORS.read(call.analysis)
     analysis = call.analysis
     if attributes.defined(analysis, catalogue.locate("json:JSONEncoder"), "default", None):
         analysis.refuse("JSONEncoder.default", "relies on a monkeypatched JSONEncoder.default")
@@ -172,6 +173,9 @@ NORMAL.methods = {
     **each("__add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __truediv__", Rule(NORMAL)),
     "quantiles": SPLITS,
 }
+_SEPARATORS = Setting("the separators of JSON", "item_separator key_separator")
+_ENTITIES = Setting("the entities of HTML", "html5")
+_URL = Setting("the schemes of URLs", "uses_relative uses_netloc uses_params").under(PURE)
 _CSV = Setting("the settings of csv", "field_size_limit register_dialect unregister_dialect")
 CSV_WRITER = Kind("a CSV writer", methods=each("writerow writerows writeheader", PURE))
 
@@ -256,7 +260,8 @@ LIBRARY = standard_table(
         **each("BytesIO StringIO", CONVERTS.but(returns=BUFFER), "io"),
         **each("reader DictReader", _CSV.under(Rule(_rows)), "csv"),
         **each("writer DictWriter", _CSV.under(Rule(CSV_WRITER, mutates=(0, "f"))), "csv"),
-        **each("escape unescape", CONVERTS, "html"),
+        "html:escape": CONVERTS,
+        "html:unescape": _ENTITIES.under(CONVERTS),
         **each("dedent indent fill shorten", PURE, "textwrap"),
         "textwrap:wrap": FRESH,
         "string:capwords": CONVERTS,
@@ -272,7 +277,7 @@ LIBRARY = standard_table(
         **each("ip_address ip_network ip_interface", CONVERTS, "ipaddress"),
         **each("formatdate format_datetime parsedate_to_datetime", _NOW, "email.utils"),
         **each("parseaddr formataddr", PURE, "email.utils"),
-        **each("urljoin urlparse urlsplit urlunparse urlunsplit urldefrag", PURE, "urllib.parse"),
+        **each("urljoin urlparse urlsplit urlunparse urlunsplit urldefrag", _URL, "urllib.parse"),
         **each("quote quote_plus", coding(PURE, 2), "urllib.parse"),
         **each("unquote unquote_plus", coding(PURE, 1, "replace"), "urllib.parse"),
         "urllib.parse:urlencode": coding(PURE, 3),

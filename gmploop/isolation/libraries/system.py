@@ -16,6 +16,9 @@ from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
 from gmploop.isolation.rules import Call, Effect, Kind, Refusal, Result, Rule, each, hook
 
+_MIME_TYPES = settings.Setting(
+    "the table of MIME types", "add_type mimetypes.init types_map suffix_map encodings_map"
+)
 _VARIES = CONVERTS.but(effects=Effect.VARIES, tiny=True)
 _CLOCK = _VARIES.but(effects=Effect.VARIES | Effect.READS_CLOCK)
 _READS = FRESH.but(effects=Effect.READS_FILES | Effect.BLOCKS)
@@ -305,7 +308,7 @@ LIBRARY = standard_table(
         **{f"{each}:open": _READS.but(returns=_open_compressed) for each in ("gzip", "bz2")},
         "builtins:open": _READS.but(returns=_open),
         **each("Path PurePath PurePosixPath PosixPath", _A_PATH, "pathlib"),
-        "mimetypes:guess_type": CONVERTS,
+        "mimetypes:guess_type": _MIME_TYPES.under(CONVERTS),
         **each("_is_gil_enabled getrecursionlimit intern", INERT, "sys"),
         "sys:getsizeof": hook(_size_of, tiny=True),
         **each("python_version python_implementation system machine node", INERT, "platform"),

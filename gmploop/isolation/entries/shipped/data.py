@@ -48,6 +48,9 @@ ENTRIES = (
         uses="",
         settings="""SafeLoader.yaml_constructors SafeLoader.yaml_multi_constructors
             SafeDumper.yaml_representers SafeDumper.yaml_multi_representers""",
+        setters="""add_constructor add_multi_constructor add_representer add_multi_representer
+            add_implicit_resolver add_path_resolver yaml_constructors yaml_multi_constructors
+            yaml_representers yaml_multi_representers yaml_implicit_resolvers YAMLObject""",
         gives_out="",
         sample="""
             import yaml

@@ -215,7 +215,7 @@ ENTRIES = (
         reads_files="feedparser.api:parse",
         home={"handlers=": "it keeps"},
         settings="feedparser.datetimes:_date_handlers",
-        setters="RESOLVE_RELATIVE_URIS SANITIZE_HTML",
+        setters="RESOLVE_RELATIVE_URIS SANITIZE_HTML registerDateHandler",
         gives_out="",
         sample="""
             import feedparser, io

@@ -131,6 +131,7 @@ ENTRIES = (
         home={"json_encoder=": "is not followed"},
         uses="",
         settings="jwt.api_jws:_jws_global_obj",
+        setters="register_algorithm unregister_algorithm",
         gives_out="",
         sample="""
             import jwt
