@@ -56,7 +56,8 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
 
     def _with_buffer(self) -> Any:
         """Return asyncio's transport, for a write that may have to be queued."""
-        self._buffer = self._buffer or internals.WriteBuffer()
+        if self._buffer == ():
+            self._buffer = internals.WriteBuffer()
         return super()
 
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:

@@ -1,8 +1,8 @@
 """Finds out by trial whether light requests are served faster at home.
 
 A request costs more on a P than at home. That pays only if there are cores to spare beside the
-work of the clients, the databases and the kernel. So while the loop is busy and yet gets little
-more than one core, it tries the other way now and then, and keeps whichever serves more.
+work of the clients, the databases and the kernel. So while the loop is busy and yet gets well
+under two cores, it tries the other way now and then, and keeps whichever serves more.
 """
 
 from time import process_time
@@ -10,11 +10,12 @@ from time import process_time
 from gmploop.scheduler.scheduler import Scheduler
 
 _PERIOD = 0.1  # Seconds.
-_SETTLING = 0.04  # Seconds in which connections move, and nothing is measured.
+# Seconds in which connections move, and nothing is measured. Leaving home takes longer.
+_ARRIVING, _LEAVING = 0.06, 0.2
 _LEAST_RATE = 500  # Requests in a second. With fewer, a period is too short to tell.
-_BUSY, _PAYS = 0.6, 1.55  # Cores. If the loop uses more, home could not keep up.
-_LEAST_PATIENCE, _MOST_PATIENCE = 2, 128  # Busy periods before the other way is tried.
-_CLEAR_GAIN = 1.03
+_BUSY, _PAYS = 0.6, 1.6  # Cores. If the loop uses more, home could not keep up.
+_LEAST_PATIENCE, _MOST_PATIENCE = 4, 128  # Busy periods before the other way is tried.
+_CLEAR_GAIN = 1.1  # A period is noisy, and staying home by mistake costs more than the reverse.
 
 
 class Trial:
@@ -36,7 +37,8 @@ class Trial:
 
     def tick(self, now: float) -> bool:
         since, cpu_before, served_before = self._start
-        if (seconds := now - since) >= (_SETTLING if self._is_settling else _PERIOD):
+        settling = _ARRIVING if self.stays_home else _LEAVING
+        if (seconds := now - since) >= (settling if self._is_settling else _PERIOD):
             served = self.served + sum(p.load.served for p in self._scheduler.ps)
             self._start = now, (cpu := process_time()), served
             was_settling, stayed_home = self._is_settling, self.stays_home
@@ -51,7 +53,8 @@ class Trial:
         elif rate < _LEAST_RATE or not _BUSY < cores < _PAYS:
             self._usual_rate, self._left = 0.0, max(self._left, _LEAST_PATIENCE)
         else:
-            self._usual_rate = max((self._usual_rate + rate) / 2, rate)
+            mean = ((self._usual_rate or rate) + rate) / 2
+            self._usual_rate = mean if self.stays_home else max(mean, rate)
             self._left -= 1
             if self._left <= 0:
                 self._is_trying, self.stays_home = True, not self.stays_home
@@ -60,5 +63,6 @@ class Trial:
         tried_home, usual = self.stays_home, self._usual_rate
         at_home, away = (rate, usual) if tried_home else (usual, rate)
         self._is_trying, self.stays_home = False, at_home > away * _CLEAR_GAIN
-        earlier = _LEAST_PATIENCE if self.stays_home == tried_home else self._patience
-        self._patience = self._left = min(4 * earlier, _MOST_PATIENCE)
+        is_new = tried_home and self.stays_home  # Then it is soon checked again.
+        self._patience = _LEAST_PATIENCE if is_new else min(4 * self._patience, _MOST_PATIENCE)
+        self._left, self._usual_rate = self._patience, 0.0

@@ -26,7 +26,7 @@ def share_at_home(monkeypatch, *, at_home, away, cores=1.2):
 
 
 def test_the_faster_way_is_kept_and_the_other_seldom_tried(monkeypatch):
-    assert 0.97 < share_at_home(monkeypatch, at_home=10_000, away=7000) < 1
+    assert 0.95 < share_at_home(monkeypatch, at_home=10_000, away=7000) < 1
     assert 0 < share_at_home(monkeypatch, at_home=10_000, away=15_000) < 0.03
     assert 0 < share_at_home(monkeypatch, at_home=10_000, away=10_000) < 0.03
 

@@ -128,6 +128,7 @@ class Gating:
         if seconds >= _LOOK_EVERY and (self._pending or self._modules != len(sys.modules)):
             parked = home.parked_time + now - (home.parked_since or now)
             is_busy = parked - self._parked < seconds * _BUSY
+            is_busy &= not self._decision.trial.stays_home  # Then it is so by choice.
             if is_busy and self._since and len(home.watches) > home.quiet_watches:
                 home.call(self._gate_more)
             self._since, self._parked = now, parked
