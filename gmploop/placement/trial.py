@@ -29,6 +29,7 @@ class Trial:
         self._is_settling = self._is_trying = False
         self._usual_rate = 0.0  # A running mean.
         self._patience = self._left = _LEAST_PATIENCE
+        self._last_busy = 0.0
 
     def count(self) -> None:
         """Any thread calls this, for a request or for a connection that has ended."""
@@ -43,16 +44,19 @@ class Trial:
             self._start = now, (cpu := process_time()), served
             was_settling, stayed_home = self._is_settling, self.stays_home
             if self._scheduler.ps and not was_settling:
-                self._review((served - served_before) / seconds, (cpu - cpu_before) / seconds)
+                self._review(now, (served - served_before) / seconds, (cpu - cpu_before) / seconds)
             self._is_settling = self.stays_home != stayed_home
         return False
 
-    def _review(self, rate: float, cores: float) -> None:
+    def _review(self, now: float, rate: float, cores: float) -> None:
         if self._is_trying:
             self._conclude(rate)
         elif rate < _LEAST_RATE or not _BUSY < cores < _PAYS:
             self._usual_rate, self._left = 0.0, max(self._left, _LEAST_PATIENCE)
+            if cores > _BUSY or now - self._last_busy > _MOST_PATIENCE * _PERIOD:
+                self.stays_home = False  # This is not the load that was tried.
         else:
+            self._last_busy = now
             mean = ((self._usual_rate or rate) + rate) / 2
             self._usual_rate = mean if self.stays_home else max(mean, rate)
             self._left -= 1

@@ -13,10 +13,11 @@ from support.build import parallel_only
 from support.services import HOST
 
 
-def share_at_home(monkeypatch, *, at_home, away, cores=1.2):
+def share_at_home(monkeypatch, *, at_home, away, cores=1.2, starts_home=False):
     """Play 200 seconds, in which so many requests are served a second."""
     p = types.SimpleNamespace(load=types.SimpleNamespace(served=0))
     trial, ticks = trials.Trial(types.SimpleNamespace(here=None, ps=[p])), []
+    trial.stays_home = starts_home
     monkeypatch.setattr(trials, "process_time", lambda: len(ticks) / 100 * cores)
     while len(ticks) < 20_000:
         ticks.append(trial.stays_home)
@@ -34,6 +35,7 @@ def test_the_faster_way_is_kept_and_the_other_seldom_tried(monkeypatch):
 @pytest.mark.parametrize(("rate", "cores"), [(100, 1.2), (10_000, 0.3), (10_000, 3)])
 def test_nothing_is_tried_if_the_loop_is_quiet_or_uses_several_cores(monkeypatch, rate, cores):
     assert share_at_home(monkeypatch, at_home=2 * rate, away=rate, cores=cores) == 0
+    assert share_at_home(monkeypatch, at_home=rate, away=rate, cores=cores, starts_home=True) < 0.1
 
 
 @parallel_only
