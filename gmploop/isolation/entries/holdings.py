@@ -82,11 +82,11 @@ def is_from(entry: Entry, cls: type) -> bool:
 
 def _is_bound_from_outside(entry: Entry, method: MethodType) -> bool:
     """Whether its function is neither the library's nor a method of its receiver's class."""
-    function = method.__func__
-    if type(function) is not FunctionType:
-        return True
-    member = catalogue.member(type(method.__self__), function.__name__)
-    return member is not function and not entry.owns(classes.module_of(function))
+    function, bases = method.__func__, classes.mro(type(method.__self__))
+    members = (each for base in bases for each in classes.namespace_of(base).copy().values())
+    if any(each is function for each in members):
+        return False
+    return type(function) is not FunctionType or not entry.owns(classes.module_of(function))
 
 
 def _in_cells(cells: tuple[CellType, ...]) -> Iterable[Any]:
