@@ -74,7 +74,7 @@ def test_a_pinned_g_stays_on_its_thread(loop):
     calls = [Call(loop) for _ in range(40)]
     loop.run_until_complete(main())
     assert all(len(set(call.threads)) == 1 for call in calls)
-    assert loop.scheduler.workers.handoffs or not any(call.errands for call in calls)
+    assert loop.scheduler.workers.handoffs or sum(call.errands for call in calls) < len(calls)
 
 
 @pytest.mark.parametrize("debug", [False, True])

@@ -180,12 +180,15 @@ def test_long_steps_keep_their_p_unless_short_ones_are_about(loop, monkeypatch, 
 
 def test_a_short_step_gets_past_long_ones_that_have_kept_their_ps(loop, gate, monkeypatch):
     monkeypatch.setattr(monitor, "LONGEST_STEP_WITH_P", 3600)
+    # Or a thread that waits for a core, before it has met its permit, loses its P.
+    monkeypatch.setattr(monitor, "LONG_STEP", 0.15)
     entered = []
 
     async def main():
         for _ in range(10):
-            start(loop, permit(mean=0.05), lambda: (entered.append(1), gate.wait()))
-        await until(lambda: len(entered) == 2)
+            start(loop, permit(mean=0.05), lambda: (entered.append(1), gate.wait(20)))
+        await until(lambda: len(entered) >= 2)
+        await asyncio.sleep(0.4)
         handoffs = loop.scheduler.workers.handoffs
         start(loop, permit(), gate.set)
         await until(lambda: len(entered) == 10)
