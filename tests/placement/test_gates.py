@@ -89,8 +89,8 @@ while True:
         pass
 log.append(heavy(30_000))
 ## after a call in a thread
-size = await asyncio.to_thread(int, "30000")
-log.append(heavy(size))
+await asyncio.to_thread(time.sleep, 0.05)  # A quicker call may end without a wait.
+log.append(heavy(30_000))
 ## in a helper
 async def work(line):
     place = heavy(30_000)

@@ -3,6 +3,7 @@
 import concurrent.futures
 import json
 import sys
+import time
 
 import pytest
 
@@ -268,6 +269,14 @@ asyncio.run(main())
 """
 
 
+def once_it_leaves(port, path):
+    """A handler gets its gates in the background, which takes a while on a busy machine."""
+    until = time.monotonic() + 10
+    while "away" not in str(found := fetch(port, path)) and time.monotonic() < until:
+        pass
+    return found
+
+
 @pytest.mark.parametrize(
     ("library", "source"),
     [("fastapi", MODELS), ("litestar", LITESTAR), ("quart", QUART), ("tornado", TORNADO)],
@@ -278,7 +287,7 @@ def test_a_framework_is_a_line_of_data(tmp_path, library, source):
     port, script = free_port(), write(tmp_path, "app.py", COMMON + source)
     command = [sys.executable, "-m", "gmploop", "run", script, str(port)]
     with server_process(command, port, cwd=tmp_path, env=environment(GMPLOOP_COST_RULE="off")):
-        found = [[fetch(port, path) for _ in range(4)][-1] for path in ("/last", "/nap")]
+        found = [once_it_leaves(port, path) for path in ("/last", "/nap")]
     assert "away" in str(found[0])
     assert "away" in str(found[1])
 

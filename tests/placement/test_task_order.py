@@ -41,10 +41,11 @@ async def test_tasks_complete_by_their_number_of_steps_and_then_in_creation_orde
 
 
 async def test_a_task_is_done_after_one_turn():
-    task = asyncio.create_task(compute(200_000))
-    assert not task.done()
-    await asyncio.sleep(0)
-    assert task.result() == spin(200_000)
+    for _ in range(3):  # Any one task may stay home.
+        task = asyncio.create_task(compute(200_000))
+        assert not task.done()
+        await asyncio.sleep(0)
+        assert task.result() == spin(200_000)
     assert_left_home(compute)
 
 
