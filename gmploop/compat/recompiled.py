@@ -3,7 +3,7 @@
 That changes nothing that the code does, so whoever reads code reads the original.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType
 
 # Each is guarded by its atomic operations. Entries are never removed, and keep their code alive.
@@ -12,6 +12,14 @@ _identities: dict[int, int] = {}  # The same, as ids.
 _left_alone: dict[int, CodeType] = {}
 listeners: list[Callable[[CodeType], object]] = []
 """Each is given all new code that stands for an original, before that code can run."""
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    """This code, and that of all the functions and classes in it."""
+    yield code
+    for each in code.co_consts:
+        if type(each) is CodeType:
+            yield from codes_in(each)
 
 
 def note(new: CodeType, code: CodeType) -> None:

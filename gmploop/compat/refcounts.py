@@ -89,7 +89,7 @@ def flush_open_files() -> None:
     """Call this at exit. A file in a global variable is closed by the last garbage collection.
 
     Without the GIL that goes by addresses, and can close the descriptor before the text has been
-    flushed. The analyser's many small objects make this likely.
+    flushed. The analyser's many small objects can bring that about.
     """
     kinds = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
     for each in gc.get_referrers(*kinds) if "t" in sys.abiflags else ():

@@ -349,14 +349,6 @@ def instructions(code: CodeType) -> list[Instruction]:
     return [each for block in decode(code).blocks.values() for each in block.instructions]
 
 
-def nested(code: CodeType) -> Iterator[CodeType]:
-    """This code, and that of all the functions and classes in it."""
-    yield code
-    for each in code.co_consts:
-        if type(each) is CodeType:
-            yield from nested(each)
-
-
 def stores_names(code: CodeType) -> bool:
     """Whether the code assigns to a global or an attribute. Much cheaper than decoding it."""
     opcodes = code.co_code[::2]

@@ -7,6 +7,7 @@ from importlib.util import resolve_name
 from types import CodeType, ModuleType
 from typing import Any
 
+from gmploop.compat.recompiled import codes_in
 from gmploop.isolation.facts import bytecode, classes
 from gmploop.isolation.facts.bytecode import Instruction
 from gmploop.isolation.facts.classes import special_names
@@ -54,7 +55,7 @@ def roughly(code: CodeType) -> Mentions:
     """Decode nothing. Each name counts as a global and as an attribute, and imports do not."""
     place, found = (code, 0), Mentions()
     found.variables = dict.fromkeys(code.co_varnames + code.co_freevars, place)
-    for each in bytecode.nested(code):
+    for each in codes_in(code):
         found.globals.update(dict.fromkeys(each.co_names, place))
         found.strings.update(_strings(each))
     found.attributes.update(found.globals, _WAITING, special_names("enter exit aenter aexit"))
@@ -64,7 +65,7 @@ def roughly(code: CodeType) -> Mentions:
 def exactly(outermost: CodeType, namespace: dict[str, Any], values: dict[str, Any]) -> Mentions:
     """Leave out the argument of any `at_home` call. `values` are those of the variables."""
     found = Mentions()
-    for code in bytecode.nested(outermost):
+    for code in codes_in(outermost):
         variables, cells = bytecode.decode(code).variables, code.co_cellvars + code.co_freevars
         found.strings.update(_strings(code))
         found.attributes.update(_by_getattr(code))

@@ -7,9 +7,10 @@ from operator import is_, itemgetter
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
 
+from gmploop.compat.recompiled import codes_in
 from gmploop.isolation import catalogue
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.facts import bytecode, classes
+from gmploop.isolation.facts import classes
 from gmploop.isolation.rules import Call, Refusal, Rule
 
 _ABSTRACT = ("collections.abc", "typing", "abc")
@@ -129,7 +130,7 @@ def _watch_function(analysis: Analysis, function: FunctionType, depth: int) -> N
     """Rely on the functions and classes that a library's function names, also in other modules."""
     if not depth:
         return
-    names = sorted({name for code in bytecode.nested(function.__code__) for name in code.co_names})
+    names = sorted({name for code in codes_in(function.__code__) for name in code.co_names})
     own = function.__globals__
     modules = [own[name] for name in names if type(own.get(name)) is ModuleType]
     for namespace in (own, *map(vars, modules)):

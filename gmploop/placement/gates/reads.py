@@ -16,7 +16,7 @@ from types import BuiltinMethodType, CodeType, MethodDescriptorType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import probes, recompiled
-from gmploop.placement.gates.statements import codes_in
+from gmploop.compat.recompiled import codes_in
 from gmploop.placement.gates.waits import here
 
 if TYPE_CHECKING:

@@ -22,9 +22,10 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from gmploop.compat import recompiled, runtime
+from gmploop.compat.recompiled import codes_in
 from gmploop.placement.gates import waits
 from gmploop.placement.gates.rewrite import Rewriter
-from gmploop.placement.gates.statements import UNNAMED, codes_in, renamed
+from gmploop.placement.gates.statements import UNNAMED, renamed
 from gmploop.scheduler.clock import monotonic
 
 _LOOKS_AT_CODE = re.compile(

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from gmploop.compat.recompiled import codes_in
+
 SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
 _WORK = ast.Call | ast.comprehension
 # These are done with a generator expression, or a `key`, by the time that they return.
@@ -30,13 +32,6 @@ UNNAMED = "<gmploop>"
 """The file name to compile under. Its warnings are ignored, since Python has given them once."""
 # `filterwarnings` would also have each warning that is shown only once be shown again.
 warnings.filters.insert(0, ("ignore", None, Warning, re.compile(UNNAMED), 0))  # type: ignore[attr-defined]
-
-
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for each in code.co_consts:
-        if type(each) is CodeType:
-            yield from codes_in(each)
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
