@@ -92,11 +92,12 @@ def rows_of(loop: TaskLoop, entries: Iterable[Entry]) -> list[Row]:
     """List what a loop has judged: these routes and protocols, its tasks and its statements."""
     decision = loop.decision
     rows = [row_for_entry(entry, decision, timed=True) for entry in entries]
-    rows += [
-        row_for_task(f"task {site.code.co_qualname}", verdict, decision)
-        for site in loop.placement.sites.copy().values()
-        if (verdict := site.verdict) is not None
-    ]
+    for site in loop.placement.sites.copy().values():
+        name = f"task {site.code.co_qualname}"
+        if site.verdict is not None:
+            rows.append(row_for_task(name, site.verdict, decision))
+        elif site.held_by:
+            rows.append(Row(name, "home", "home", held_by=site.held_by))
     rows += [_row_for_span(name, *each) for name, each in decision.spans.copy().items()]
     return list(dict.fromkeys(rows))  # A function has two sites if it has got gates.
 

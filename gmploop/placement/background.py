@@ -112,11 +112,11 @@ class Judges:
 
     def load_analyser(self, waiting: Waiting) -> bool:
         """For home, if a task's first step is due. False while the import goes on."""
-        if not _is_loaded():
+        if not analyser_is_loaded():
             if not self._jobs:
                 self.add_chore(_load)
             self._wait_for_jobs(waiting)
-        return _is_loaded()
+        return analyser_is_loaded()
 
     def while_waiting(self, waiting: Waiting, work: Callable[[], T]) -> T | None:
         """For home, if a task's first step is due. None if there is no outcome in time."""
@@ -224,7 +224,7 @@ def _finish_all() -> None:
     """An exit freezes daemon threads. One that is in an import would keep a lock that it needs."""
     for judges in _used.copy():
         judges.finish()
-    if _is_loaded():
+    if analyser_is_loaded():
         refcounts.flush_open_files()
 
 
@@ -243,7 +243,7 @@ def _is_from_a_thread(handle: AnyHandle) -> bool:
     return bool(internals.arguments_of(handle, internals.run_unless_cancelled))
 
 
-def _is_loaded() -> bool:
+def analyser_is_loaded() -> bool:
     """A module becomes an attribute of its package once its import has ended."""
     return "isolation" in vars(sys.modules["gmploop"])
 

@@ -276,7 +276,10 @@ class Batches:
             self._ready.extend([*ordered.earlier, *filter(None, scheduled[len(unfinished) :])])
             g.merge_here()
             return [*ordered.put_off, *unfinished]
-        self._go_on(driver, [*ordered.earlier, *filter(None, scheduled), *g.take_inbox()])
+        inbox = g.take_inbox()
+        has_waited = any(internals.arguments_of(h, internals.copy_future_state) for h in inbox)
+        go_on = self._leave_the_order if has_waited else self._go_on  # For another thread.
+        go_on(driver, [*ordered.earlier, *filter(None, scheduled), *inbox])
         return []
 
     def _put_delays_in_order(self, ordered: OrderedRound, g: G) -> None:
@@ -298,10 +301,14 @@ class Batches:
             has_timer = self._set_alarm(driver)
             if driver.rounds_due or (has_timer and g.sleep()):
                 return
+        self._leave_the_order(driver, scheduled)
+
+    def _leave_the_order(self, driver: TaskDriver, scheduled: list[AnyHandle]) -> None:
+        assert driver.site is not None
         driver.site.waits, driver.in_order = True, False
         driver.cancel_alarm()
-        if g.release(deque(scheduled)):
-            self._scheduler.enqueue(g)
+        if driver.g.release(deque(scheduled)):
+            self._scheduler.enqueue(driver.g)
 
     # Timers.
 

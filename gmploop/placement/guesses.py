@@ -67,6 +67,14 @@ def has_a_client(coro: Any, arguments: list[object]) -> bool:
     return not _CLIENTS.isdisjoint(_package_of(type(each)) for each in (*arguments, *named))
 
 
+def bound_object_of(coro: Any, arguments: list[object]) -> object:
+    """Return a queue, a lock or the like that a new coroutine is given or names, or None."""
+    instructions = dis.get_instructions(recompiled.original(coro.cr_code))
+    names = [each.argval for each in instructions if each.opname == "LOAD_GLOBAL"]
+    used = *arguments, *map(coro.cr_frame.f_globals.get, names)
+    return next((each for each in used if issubclass(type(each), internals.BOUND_CLASSES)), None)
+
+
 def _names_in(code: CodeType) -> set[str]:
     return {name for each in (code, *_inner_codes(code)) for name in each.co_names}
 

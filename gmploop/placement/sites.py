@@ -34,6 +34,7 @@ class Site:
         self.wraps = len(codes) > 1 or codes[0] is _WAIT_FOR
         self.has_one_step = not any(map(may_wait, codes))
         self.verdict: Verdict | None = None  # The latest, for reports.
+        self.held_by = ""  # For reports: why it has none, if a guess has made one needless.
         self.looks_blocking: bool | None = None  # A guess, made when it is first needed.
         self.waits = False  # Whether one of its tasks has had timers or sockets of its own.
         self.forget()

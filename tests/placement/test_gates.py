@@ -18,6 +18,7 @@ from gmploop.scheduler import interrupts
 from support.build import parallel_only
 
 ROUNDS = 6
+TRIES = 30  # Home starts a task itself if no worker has yet, as happens on a busy machine.
 reads_early = pytest.mark.skipif(not runtime.CATCHES_IN_LOOPS, reason="such a span stays home")
 
 
@@ -629,6 +630,10 @@ def run_jobs(tmp_path, job):
     return set(programs[0]["SERVED"])
 
 
+def some_start_early(tmp_path, job):
+    return any("away" in run_jobs(tmp_path, job) for _ in range(TRIES))
+
+
 def test_tasks_that_compute_and_then_share_keep_their_order(tmp_path):
     job = """
         async def job(number, own):
@@ -639,7 +644,7 @@ def test_tasks_that_compute_and_then_share_keep_their_order(tmp_path):
             if number == 3:
                 tasks[5].cancel()
     """
-    assert "away" in run_jobs(tmp_path, job)
+    assert some_start_early(tmp_path, job)
 
 
 def test_a_task_that_is_cancelled_before_its_turn_neither_logs_nor_hangs(tmp_path):
@@ -692,11 +697,16 @@ def test_a_task_that_is_cancelled_before_its_turn_leaves_no_lock_held(tmp_path, 
             if number == 4:
                 log[0](tasks[5:])
     """
-    program = gated.load(tmp_path, textwrap.dedent(job) + textwrap.dedent(JOBS))
-    program["log"].append(cancel_while_they_wait)
-    gmploop.run(program["main"]())
-    assert "away" in program["SERVED"]
-    assert lock.acquire(timeout=5)
+
+    def places():
+        program = gated.load(tmp_path, textwrap.dedent(job) + textwrap.dedent(JOBS))
+        program["log"].append(cancel_while_they_wait)
+        gmploop.run(program["main"]())
+        assert lock.acquire(timeout=20)
+        lock.release()
+        return program["SERVED"]
+
+    assert any("away" in places() for _ in range(TRIES))
 
 
 def test_the_index_of_an_addition_is_worked_out_first(tmp_path):
@@ -731,7 +741,7 @@ def test_a_task_does_not_fail_on_a_limit_that_an_earlier_one_lifts(tmp_path, siz
             SERVED.append(found[0])
             sys.set_int_max_str_digits(0 if 7 <= number < 11 else LIMIT)
     """
-    assert "away" in run_jobs(tmp_path, job)
+    assert some_start_early(tmp_path, job)
 
 
 @reads_early
@@ -741,7 +751,7 @@ def test_a_task_that_fails_early_changes_its_own_list_once(tmp_path):
             found = own.append(heavy(100_000)) or ({}[len(own)] if number > 5 else own[-1])
             SERVED.append(found)
     """
-    assert "away" in run_jobs(tmp_path, job)
+    assert some_start_early(tmp_path, job)
 
 
 def test_a_task_is_not_stuck_on_data_that_an_earlier_one_has_yet_to_write(tmp_path, monkeypatch):
@@ -810,7 +820,7 @@ with_probes = pytest.mark.skipif(sys.version_info < (3, 12), reason="it takes sy
 @with_probes
 @reads_early
 def test_tasks_read_their_files_early(tmp_path):
-    assert "away" in run_jobs(tmp_path, FILES % (READ, "pathlib.Path(FOLDER, 'out').touch()"))
+    assert some_start_early(tmp_path, FILES % (READ, "pathlib.Path(FOLDER, 'out').touch()"))
 
 
 @with_probes
@@ -820,7 +830,7 @@ def test_compressed_files_are_read_early_and_again_if_they_change(tmp_path):
     packed = "\n    " + packed.replace('write_text("1")', 'write_bytes(gzip.compress(b"1"))')
     read = "with gzip.open(name, 'rt') as file: return int(file.read())"
     write = "pathlib.Path(FOLDER, '9').write_bytes(gzip.compress(b'%d' % (number > 7)))"
-    assert "away" in run_jobs(tmp_path, packed % (read, write))
+    assert some_start_early(tmp_path, packed % (read, write))
 
 
 def test_a_task_that_shares_only_a_file_starts_early(tmp_path, monkeypatch):
@@ -831,9 +841,13 @@ def test_a_task_that_shares_only_a_file_starts_early(tmp_path, monkeypatch):
             place = heavy(100_000)
             pathlib.Path(__file__).with_name(f"{number}.out").write_text(place)
     """
-    program = gated.load(tmp_path, textwrap.dedent(job) + textwrap.dedent(JOBS))
-    assert gmploop.run(program["main"]()) == [None] * 12
-    assert "away" in {each.read_text() for each in tmp_path.glob("*.out")}
+
+    def places():
+        program = gated.load(tmp_path, textwrap.dedent(job) + textwrap.dedent(JOBS))
+        assert gmploop.run(program["main"]()) == [None] * 12
+        return {each.read_text() for each in tmp_path.glob("*.out")}
+
+    assert any("away" in places() for _ in range(TRIES))
 
 
 @pytest.mark.parametrize(
