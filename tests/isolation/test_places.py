@@ -13,7 +13,7 @@ import pytest
 
 from gmploop import isolation
 from gmploop.isolation import Level, judges
-from gmploop.isolation.domain import analysis
+from gmploop.isolation.domain import clock
 from gmploop.isolation.facts.plain import containers_in
 from isolation.programs import cases, judge, judge_handler, judge_text, load
 
@@ -362,7 +362,7 @@ def test_a_large_argument_does_not_keep_small_ones_at_home():
 
 
 def test_an_analysis_gives_up_when_its_time_is_spent(monkeypatch):
-    monkeypatch.setattr(analysis, "thread_time", itertools.count().__next__)
+    monkeypatch.setattr(clock, "thread_time", itertools.count().__next__)
     assert "more code" in judge_text("---\n" + "request = [request]\n" * 500).reason.why
 
 

@@ -452,3 +452,75 @@ def fill(row, values):
     for name in values: setattr(row, name, 1)
 """
     assert level_in_a_script(tmp_path, before=before) == "PRIVATE"
+
+
+@pytest.mark.parametrize("depth", [1, 7, 200])
+@pytest.mark.parametrize("wrap", ["[BOX]", "{'a': BOX}", "Box(BOX)", "(lambda box=BOX: box)"])
+@pytest.mark.parametrize(("kept", "level"), [("globals()", Level.READING), ("{}", Level.PRIVATE)])
+def test_globals_are_found_at_any_depth_of_the_applications_data(depth, wrap, kept, level):
+    source = f"""
+class Box:
+    def __init__(self, inner): self.inner = inner
+LOW, BOX = 0, {kept}
+for _ in range({depth}): BOX = {wrap}
+---
+return LOW
+"""
+    assert judge_text(source).level is level
+
+
+DISPATCHES = "@functools.singledispatch\ndef show(value): return 1\n"
+ALIASED = [
+    (DISPATCHES, "show.register", "show(1)"),
+    ("class Shape(abc.ABC): pass\n", "Shape.register", "isinstance(1, Shape)"),
+]
+
+
+@pytest.mark.parametrize(("setup", "setter", "use"), ALIASED, ids=["dispatch", "abc"])
+@cases("""
+## a global
+add = SETTER
+def change(): add(int)
+## a partial
+add = functools.partial(SETTER, int)
+def change(): add()
+## a table
+HOOKS = {"add": [SETTER]}
+def change(): HOOKS["add"][0](int)
+## a default
+def change(add=SETTER): add(int)
+## an attribute of a class
+class Plugins: add = staticmethod(SETTER)
+def change(): Plugins.add(int)
+""")
+def test_a_registry_can_be_changed_through_an_alias(source, setup, setter, use):
+    body = f"---\nreturn {use}\n"
+    assert judge_text(f"{setup}unused = {setter}\n{body}").level is Level.PRIVATE
+    assert judge_text(setup + source.replace("SETTER", setter) + body).level is Level.READING
+
+
+@cases("""
+## the keywords of a partial
+parse = functools.partial(int, base=10)
+OPTIONS = parse.keywords
+## the defaults of a function
+def parse(text, *, base=10): return int(text, base)
+OPTIONS = parse.__kwdefaults__
+""")
+def test_a_callable_can_be_changed_through_an_alias_of_its_options(source):
+    source += "def change(): OPTIONS['base'] = 16\n---\nreturn parse('10')\n"
+    assert judge_text(source).level is Level.READING
+
+
+def test_an_alias_in_another_module_counts_as_a_mention(tmp_path):
+    script = """
+import sys, clock
+from gmploop.isolation import catalogue
+from gmploop.isolation.facts import rebinding, survey
+def change(): clock.apply_zone()
+catalogue.refresh(), survey.refresh()
+sys.exit(not rebinding.is_mentioned("tzset"))
+"""
+    (tmp_path / "clock.py").write_text("from time import tzset as apply_zone")
+    (tmp_path / "main.py").write_text(script)
+    subprocess.run([sys.executable, tmp_path / "main.py"], check=True, timeout=60)

@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import wraps
 from itertools import count
-from time import thread_time
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
+from gmploop.isolation.domain import clock
 from gmploop.isolation.domain.guards import Guards, Source
 from gmploop.isolation.domain.shared import Path
 from gmploop.isolation.domain.values import (
@@ -107,7 +107,7 @@ class Analysis:
         self.subject = subject
         """Where to point when a reason arises outside any frame."""
         self.presumed: dict[Hashable, Callable[[], bool]] | None = {} if presumes else None
-        """The questions that `is_rebound` has put off."""
+        """The questions that `is_rebound` has put off. None if it must answer each at once."""
         self.guards = Guards()
         self.roots: list[tuple[Path, Source | None]] = []
         """Paths into shared data. One without a source starts at a guarded constant."""
@@ -123,21 +123,22 @@ class Analysis:
         """Whether any plain write passes for a read, since the code will not run as judged."""
         self.accesses = Accesses()
         self.class_attributes: list[Source] = []
-        """What fetches each of those that the code reads and some function assigns to."""
+        """What fetches each class attribute that the code reads and some function assigns to."""
         self.reads_only_paths = True
-        """Whether all the shared data that it reads is among those, on `paths` or in files."""
+        """Whether all shared data that it reads is such an attribute, on `paths` or in files."""
         self.reads_only_setup = True
+        """Whether no code that may still run changes the shared data that it reads."""
         self.setup: Value = NOTHING  # Shared mappings that stay as they are while others run.
         self.file_uses: set[tuple[int, int, str]] = set()
         """Each call that reads the file system: the id of the code, the offset and the name."""
         self.effects = Effect.NONE
         self.tiny = True
         self.codes: dict[int, CodeType] = {}
-        """All that was interpreted, by identity."""
+        """All the code that was interpreted, by identity."""
         self.functions: list[FunctionType] = []
-        """The existing functions among that."""
+        """The existing functions that the code may call."""
         self.packages: dict[Hashable, None] = {}
-        """Those that all of it comes from, in the order in which they were reached."""
+        """The packages of the interpreted code, in the order in which they were reached."""
         self.blocking = BlockingCalls()
         self.trusts = False
         """Whether it calls code that the user vouched for, which may then run anything."""
@@ -151,7 +152,7 @@ class Analysis:
         """Replaces the meaning of the instructions. See `refusals`."""
         self.steps = 0
         """The work done so far, which `MAXIMUM_STEPS` caps."""
-        self._deadline = thread_time() + MAXIMUM_SECONDS
+        self._deadline = clock.now() + MAXIMUM_SECONDS
         self.writes = 0
         """How often the heap has grown. What was read from it is valid while this is the same."""
         self.current_pass = 0
@@ -208,16 +209,11 @@ class Analysis:
         """Count some work, and give up once there has been too much."""
         before, self.steps = self.steps, self.steps + steps
         if before >> 6 != self.steps >> 6 and (  # The clock is a system call.
-            self.steps > MAXIMUM_STEPS or thread_time() > self._deadline
+            self.steps > MAXIMUM_STEPS or clock.now() > self._deadline
         ):
             self.too_large()
 
-    @contextmanager
-    def off_the_clock(self) -> Iterator[None]:
-        """For what is done once in a process, such as reading a module."""
-        started = thread_time()
-        yield
-        self._deadline += thread_time() - started
+    off_the_clock = staticmethod(clock.paused)
 
     def is_rebound(self, key: Hashable, ask: Callable[[], bool], *, is_unlikely: bool) -> bool:
         """Whether a name can be rebound, as `ask` says.
@@ -405,8 +401,8 @@ class Analysis:
             self.reading = self.reason(name, why or f"reads the shared {name}", fix)
 
     @contextmanager
-    def reading_setup(self, is_setup: bool = True) -> Iterator[None]:
-        """No other task changes what is read meanwhile."""
+    def reading_setup(self, is_setup: bool) -> Iterator[None]:
+        """With `is_setup`, the reads in this block leave `reads_only_setup` as it is."""
         before = self.reads_only_setup
         yield
         self.reads_only_setup |= before and is_setup

@@ -11,18 +11,19 @@ from __future__ import annotations
 import builtins
 import gc
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice, starmap
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from gmploop.isolation import catalogue
+from gmploop.isolation.domain import clock
 from gmploop.isolation.facts import bytecode, classes, stores, survey
 from gmploop.isolation.facts.bytecode import Instruction
 from gmploop.isolation.facts.graphs import of_type
 from gmploop.isolation.facts.stores import Receiver, Store
-from gmploop.isolation.facts.survey import Namespace, Scope, Source
+from gmploop.isolation.facts.survey import Alias, Namespace, Scope, Source
 
 _PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 _INSTANCES = (Receiver.INSTANCE, Receiver.UNKNOWN)
@@ -111,21 +112,62 @@ def _stores_naming(name: str) -> _Stores:
     return _Stores(_naming(name))
 
 
+def _global_aliases(source: Source) -> list[tuple[str, Alias]]:
+    names = source.namespace().copy()
+    return [(name, alias) for name, value in names.items() if (alias := survey.alias_of(value))]
+
+
+@clock.paused()
+def _using_aliases(scope: Collection[Source], is_wanted: Callable[[Alias], bool]) -> list[CodeType]:
+    """The functions that may call one of a library's without naming it.
+
+    Those are the ones that name a global which holds it. If other data holds it, any function of
+    that module may.
+    """
+    found: list[CodeType] = []
+    held = {s: [n for n, alias in s.recall(_global_aliases) if is_wanted(alias)] for s in scope}
+    exported = {name for names in held.values() for name in names}
+    for source in scope:
+        if not source.is_installed and any(map(is_wanted, source.recall(_search_data).aliases)):
+            found += source.codes
+        elif names := held[source] if source.is_installed else exported:
+            found += source.naming(names)
+    return list(filter(bytecode.is_function, found))
+
+
+def _mentioning_aliases(*names: str) -> list[CodeType]:
+    return _using_aliases(survey.applications(), lambda alias: alias.name in names)
+
+
 def is_mentioned(*names: str, besides: Callable[[CodeType], bool] = lambda _: False) -> bool:
-    """Whether any code that may still run for the application names such an attribute or global."""
+    """Whether application code that may still run uses one of these names, or an alias of one."""
     with survey.lock:
         return any(
             code.co_name != "<module>" or any(i.argument in names for i in _ahead(source, code))
             for source, codes in survey.recall(_naming, *names).items()
             for code in codes
             if not besides(code)
-        )
+        ) or not all(map(besides, survey.recall(_mentioning_aliases, *names)))
 
 
 def _owners(source: Source, name: str) -> dict[CodeType, set[int | None]]:
-    """Without the constructors that call their bases'."""
+    """What each function takes this attribute from. An `__init__` may call that of its base."""
     codes = (code for code in source.naming([name]) if code.co_name != "<module>")
     return {c: stores.owners(source, c, name) for c in codes if not c.co_name == name == "__init__"}
+
+
+def _taking_aliases(
+    packages: frozenset[Hashable], name: str, *owners: int | None
+) -> list[CodeType]:
+    members = survey.circle_of(packages).members
+    return _using_aliases(members, lambda a: a.name == name and not a.owners.isdisjoint(owners))
+
+
+def is_a_global(packages: frozenset[Hashable], target: object) -> bool:
+    """Whether a module around these packages has this object under some name."""
+    with survey.lock:
+        members = survey.circle_of(packages).members
+        return any(id(target) in source.recall(survey.identities_in) for source in members)
 
 
 def taking(packages: frozenset[Hashable], name: str, *owners: int | None) -> list[CodeType]:
@@ -138,7 +180,7 @@ def taking(packages: frozenset[Hashable], name: str, *owners: int | None) -> lis
             if name in source.names
             for code, found in source.recall(_owners, name).items()
             if code in allowed and not found.isdisjoint(owners)
-        ]
+        ] + survey.recall(_taking_aliases, packages, name, *owners)
 
 
 # Globals, and the attributes of functions and classes.
@@ -336,8 +378,11 @@ def is_rebound(namespace: Namespace, name: str) -> bool:
         value = namespace.get(name, vars(builtins).get(name))
         if type(value) is FunctionType and id(vars(value)) in survey.recall(_altered_functions):
             return True
-        has_defaults = type(value) is FunctionType and value.__kwdefaults__
-        if has_defaults and taking(owner.packages, "__kwdefaults__", classes.identity(value)):
+        defaults = type(value) is FunctionType and value.__kwdefaults__
+        if defaults and (
+            is_a_global(owner.packages, defaults)
+            or taking(owner.packages, "__kwdefaults__", classes.identity(value))
+        ):
             return True
         if module is None and "__spec__" in namespace and not survey.sources[id(namespace)].codes:
             # Settings that were loaded from a file. No import shows who has them.

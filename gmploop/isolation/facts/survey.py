@@ -14,23 +14,37 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from functools import partial
 from inspect import CO_COROUTINE
 from itertools import chain, islice
 from operator import attrgetter
-from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple, TypeVar
 
 from gmploop.compat import recompiled
 from gmploop.isolation import catalogue
 from gmploop.isolation.facts import classes
-from gmploop.isolation.facts.graphs import Budget, Walk, distinct, of_type
+from gmploop.isolation.facts.graphs import MAXIMUM_OBJECTS, Budget, Walk, distinct, of_type
 
 T = TypeVar("T")
 Namespace = dict[str, Any]
 _WEAK = ("ref", "proxy", "finalize", "WeakSet", "WeakKeyDictionary", "WeakValueDictionary")
 _WATCH_ONLY_THEIR_OWN = frozenset({"click", "fastapi", "flask", "websockets"})
 """These packages use weak references, but not to the results of the application's code."""
-_SEARCH_DEPTH, _SEARCH_WIDTH = 6, 2000
+_SEARCH_DEPTH, _SEARCH_WIDTH = 1000, 2000
+_DEPTH_IN_LIBRARIES = 6
+"""Further from a global than this, only the application's objects and plain data are entered."""
+_MODULES_OF_PLAIN_DATA = frozenset({"builtins", "collections", "functools", "types"})
+_COMPILED_FUNCTIONS = (BuiltinFunctionType, *BuiltinFunctionType.__subclasses__())
+_CALLABLES = frozenset({FunctionType, MethodType, partial, *_COMPILED_FUNCTIONS})
 
 
 class Source:
@@ -305,6 +319,31 @@ def include(namespace: Namespace, *codes: CodeType) -> None:
             _read_all()  # Nothing but the coroutine holds its function.
 
 
+class Alias(NamedTuple):
+    """A library's function that the application keeps, and so can call without naming it."""
+
+    name: str
+    owners: frozenset[int | None]
+    """What it was taken from, as `stores.owners` would say."""
+
+
+def alias_of(value: Any) -> Alias | None:
+    if type(value) not in _CALLABLES:
+        return None
+    if type(value) is partial:
+        return alias_of(value.func)
+    function = value.__func__ if type(value) is MethodType else value
+    is_function = type(function) is FunctionType or type(function) in _COMPILED_FUNCTIONS
+    if not (is_function and catalogue.is_library(classes.module_of(function))):
+        return None
+    owners: list[int | None]
+    if type(value) is FunctionType:
+        owners = [None if "<locals>" in value.__code__.co_qualname else id(value.__globals__)]
+    else:
+        owners = [classes.identity(value.__self__), *map(id, classes.mro(type(value.__self__)))]
+    return Alias(function.__name__, frozenset(owners))
+
+
 class Contents(NamedTuple):
     functions: list[FunctionType]
     """Those that have the namespace for their globals."""
@@ -314,6 +353,8 @@ class Contents(NamedTuple):
     """Those of the means of rebinding that data refers to: modules' globals, and `setattr`."""
     patched: set[str]
     """The attributes that objects of `mock.patch` would replace."""
+    aliases: set[Alias]
+    """The libraries' functions that data refers to."""
 
 
 def _cells(function: FunctionType) -> list[CellType]:
@@ -329,21 +370,43 @@ def _only_reads(cls: type) -> bool:
     return cls is FrameType or classes.module_of(cls).startswith(readers)
 
 
+def _is_applications_data(cls: type) -> bool:
+    module = classes.module_of(cls)
+    return module in _MODULES_OF_PLAIN_DATA or not (
+        catalogue.is_library(module) or is_installed(namespace_named(module))
+    )
+
+
+def _attributes(function: FunctionType) -> Iterator[object]:
+    """Leave out what a library adds to its own wrapper, such as `singledispatch`'s `register`."""
+    for name, value in vars(function).copy().items():
+        is_sibling = type(value) is FunctionType and value.__globals__ is function.__globals__
+        if not (is_sibling and value.__name__ == name and alias_of(value)):
+            yield value
+
+
 def contents(namespace: Namespace) -> Contents:
-    """Search what lies near the top of a namespace: in classes, closures, objects and tables."""
-    found, module = Contents([], set(), set(), set()), namespace.get("__name__")
+    """Search what a namespace holds: in classes, closures, objects and all but large tables."""
+    found, module = Contents([], set(), set(), set(), set()), namespace.get("__name__")
     values = [value for name, value in namespace.copy().items() if name != "__builtins__"]
     walk = Walk(values, Budget(sys.maxsize))
     patcher = namespace_named("unittest.mock").get("_patch")
     walk.unseen([namespace])
-    for level in islice(walk.levels(), _SEARCH_DEPTH):
+    for depth, level in enumerate(islice(walk.levels(), _SEARCH_DEPTH)):
+        if depth >= _DEPTH_IN_LIBRARIES:
+            if len(walk.seen) > MAXIMUM_OBJECTS:
+                break
+            entered = set(filter(_is_applications_data, set(map(type, level))))
+            level = [each for each in level if type(each) in entered]
         following: list[Any] = []
         holders: list[Any] = []
         for each in walk.unseen(list(filter(_may_hold, level))):
             cls = type(each)
             if cls is FunctionType:
                 found.functions.extend([each] * (each.__globals__ is namespace))
-                following += (*_cells(each), each.__defaults__, each.__kwdefaults__, vars(each))
+                cells = [c for c in _cells(each) if classes.cell_contents(c) is not each]
+                following += (*cells, each.__defaults__, each.__kwdefaults__)
+                following += _attributes(each)
             elif classes.is_class(each):
                 if classes.module_of(each) == module:
                     following += classes.namespace_of(each).copy().values()
@@ -356,6 +419,7 @@ def contents(namespace: Namespace) -> Contents:
         following += gc.get_referents(*holders)  # One call, since each stops every thread.
         del following[len(namespace) + 10 * _SEARCH_WIDTH :]
         walk.add(following)
+        found.aliases.update(filter(None, map(alias_of, following)))
         found.tools.update(id(each) for each in of_type(following, dict) if "__spec__" in each)
         if not {id(setattr), id(delattr)}.isdisjoint(map(id, following)):
             found.tools.add(id(setattr))
@@ -388,7 +452,7 @@ def _exports(source: Source) -> set[int]:
     return found | {id(namespace)}
 
 
-def _values(source: Source) -> set[int]:
+def identities_in(source: Source) -> set[int]:
     values = source.namespace().copy().values()
     return {*map(id, values), *(id(vars(each)) for each in values if type(each) is ModuleType)}
 
@@ -406,7 +470,7 @@ def _find_circle(packages: frozenset[Hashable]) -> Circle:
     by_package: dict[Hashable, list[Source]] = defaultdict(list)
     for source in everyone:
         by_package[source.package].append(source)
-    values = [(source.package, source.recall(_values)) for source in everyone]
+    values = [(source.package, source.recall(identities_in)) for source in everyone]
 
     def gather(work: Callable[[Source], set[int]], among: set[Hashable]) -> set[int]:
         return set[int]().union(*(each.recall(work) for key in among for each in by_package[key]))

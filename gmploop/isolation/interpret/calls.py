@@ -186,6 +186,8 @@ def _call_partial(analysis: Analysis, target: Any, arguments: Arguments) -> Valu
     name = classes.name_of(target.func)
     analysis.guards.contents(target.keywords)
     registries.read(analysis, target, "keywords")
+    if rebinding.is_a_global(registries.running_packages(analysis), target.keywords):
+        analysis.reads(f"keywords of a partial of {name}")
     keywords = {key: live.constant(analysis, each, key) for key, each in target.keywords.items()}
     given = tuple(live.constant(analysis, each, f"an argument of {name}") for each in target.args)
     function = live.constant(analysis, target.func, name)
