@@ -14,6 +14,7 @@ At the top:
   `servers` (a protocol) and `spans` (some statements of a running coroutine).
 - `rules` is the format of a library's table, `results` has its common parts, and `catalogue` finds
   the entry for a live object.
+- `locking` places the lock on written data. `refusals` lists all that keeps code home, for reports.
 
 The folders:
 
@@ -22,13 +23,14 @@ The folders:
   the application can rebind: `rebinding`, built on `survey`, `stores` and `tracing`. What the user
   has vouched for: `marks`, `reach`, `mentions`.
 - `domain/` is what an analysis works with: abstract `values` and the language's own `kinds`, paths
-  into `shared` data, `guards`, and `analysis`, the state of one run.
+  into `shared` data, the `written` places, `guards`, and `analysis`, the state of one run, with its
+  `clock`.
 - `interpret/` runs code on those values. `interpreter` steps through a frame, and an instruction's
   meaning is in `calls`, `functions`, `attributes`, `assignments`, `operations`, `special_methods`,
   `imports`, `local_classes` or `vouching`. `live` and `lookup` bring in existing objects and
   classes. `escapes`, `blocking` and `patches` check what leaves the code, its blocking calls, and
-  monkeypatches. These recurse as Python does, so they import one another as modules, and use one
-  another only inside functions.
+  monkeypatches. `writes`, `accesses` and `registries` follow the use of shared data. These recurse
+  as Python does, so they import one another as modules, and use one another only inside functions.
 - `entries/` describes most libraries, as data. `libraries/` has the tables of the standard library,
   and of the libraries that need more than an entry can say. Those of a framework are with its
   integration.

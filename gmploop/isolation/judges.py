@@ -108,7 +108,6 @@ def _verdict(analysis: Analysis, plan: Locking | None) -> Verdict:
         releases_gil=Effect.RELEASES_GIL in effects,
         uses_task=Effect.USES_TASK in effects,
         uses_connection=Effect.USES_CONNECTION in effects,
-        uses_request_state=Effect.USES_REQUEST_STATE in effects,
         spawns=Effect.SPAWNS in effects,
         reads_clock=Effect.READS_CLOCK in effects,
         is_visible=bool(analysis.visible_calls or analysis.trusts),
@@ -161,7 +160,10 @@ def _barred_write(analysis: Analysis) -> Reason | None:
 
 
 def _presumed_wrongly(analysis: Analysis) -> bool:
-    """Asking may also add code to the survey, which other answers should have taken in."""
+    """Whether a name that was presumed constant can be rebound.
+
+    Asking may add code to the survey. Earlier answers did not see it, so that counts as well.
+    """
     count = len(survey.sources)
     with analysis.off_the_clock():
         return any(map(call, (analysis.presumed or {}).values())) or len(survey.sources) != count
@@ -170,7 +172,7 @@ def _presumed_wrongly(analysis: Analysis) -> bool:
 def _judge(
     analysis: Analysis, run: Callable[[Analysis], None], one_context: bool
 ) -> Verdict | None:
-    """None if the analysis has to be repeated without presuming."""
+    """None if a name was wrongly presumed constant, so that the analysis must be repeated."""
     holds = analysis.guards.hold
     try:
         if not bytecode.SUPPORTED:

@@ -42,12 +42,15 @@ def _places(read: Read) -> Iterable[Place]:
 
 
 def _is_own_generator(code: CodeType) -> bool:
-    """A template's is only a copy for the analysis."""
+    """Whether it is a generator from a source file. A template's is a copy that never runs."""
     return bool(code.co_flags & blocking.GENERATES) and code.co_filename.endswith(".py")
 
 
 def may_write(analysis: Analysis) -> bool:
-    """Other code keeps asyncio's order, in which its writes would have to be made one by one."""
+    """Whether the code serves clients or waits for I/O, and makes no blocking call.
+
+    Code without I/O keeps asyncio's order, in which its writes would have to be made one by one.
+    """
     serves = analysis.outlives_calls or bool(analysis.accesses.handlers)
     return (serves or analysis.blocking.waits_for_io) and not analysis.blocking.are_made()
 
@@ -238,7 +241,7 @@ class _Flow:
         return name == "await" and not self._next[node]
 
     def _is_first_use(self, node: Node) -> bool:
-        """If not, an instruction shortly before it has taken the lock already."""
+        """Whether no earlier instruction of its block has taken the lock since the last wait."""
         code, start, index = node
         for earlier in reversed(range(index)):
             instruction = self._instructions[code, start, earlier]

@@ -129,8 +129,8 @@ class Span:
     A list or a dictionary of plain values is the span's own if only one variable refers to it,
     unless that is among `shared`. Any other object is shared data.
 
-    With None, all of them are. The span then changes nothing older than itself, and so its verdict
-    may have `what_it_reads`.
+    If `shared` is None, every variable counts as shared. The span then changes nothing older than
+    itself, and so its verdict may have `what_it_reads`.
     """
 
     def __init__(
@@ -148,7 +148,7 @@ class Span:
         self._variants: dict[tuple[object, ...], Variants] = {}  # By the sorts of the values.
 
     def as_a_sketch(self) -> Span:
-        """Its plain writes count as reads, so its verdict lets nothing run."""
+        """A copy in which plain writes count as reads. No code may run on its verdict."""
         span = Span(self._function, self._code, self.namespace, self._shared)
         span._is_sketch = True
         return span

@@ -74,8 +74,8 @@ def _refuse_finalisers_in_context(analysis: Analysis) -> None:
         atom = key[-1] if type(key) is tuple else None
         if type(atom) is Constant and type(atom.target) is ContextVar and cell.value:
             variable = atom.target
-            has_finaliser = _holds_finaliser(variable)
-            analysis.guards.check(partial(_holds_finaliser, variable, has_finaliser))
+            has_finaliser = finalisers.may_run([variable.get(None)])
+            analysis.guards.check(partial(_is_as_judged, variable, has_finaliser))
             # This makes it known that the verdict rests on the context.
             live.inherited(analysis, ("set", atom), always(None), variable.name)
             if has_finaliser:
@@ -83,9 +83,8 @@ def _refuse_finalisers_in_context(analysis: Analysis) -> None:
                 analysis.refuse(variable.name, why, "use another variable")
 
 
-def _holds_finaliser(variable: ContextVar[Any], expected: bool = True) -> bool:
-    """Whether the variable's value may have a finaliser, or if not `expected`, has none."""
-    return finalisers.may_run([variable.get(None)]) == expected
+def _is_as_judged(variable: ContextVar[Any], had_finaliser: bool) -> bool:
+    return finalisers.may_run([variable.get(None)]) == had_finaliser
 
 
 def _as_arguments(analysis: Analysis, code: CodeType, parameters: list[Value]) -> Arguments:

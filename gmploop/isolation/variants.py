@@ -72,7 +72,7 @@ class Variants:
         self,
         values: list[Any],
         run: Callable[[Analysis], None],
-        complete: Callable[[Conclusion], Conclusion] = lambda known: known,
+        complete: Callable[[Conclusion], Conclusion],
     ) -> Conclusion:
         """Reach a new verdict for these values, and keep what `complete` makes of it."""
         if self._credit < _PRICE_OF_AN_ANALYSIS:

@@ -71,8 +71,6 @@ class Verdict:
     """It may ask for the current task, or start one."""
     uses_connection: bool = False
     """A handler may use its connection, other than by returning a response."""
-    uses_request_state: bool = False
-    """A handler may use `request[...]`."""
     spawns: bool = False
     """It may leave tasks or callbacks behind, which need this verdict for as long as they run."""
     reads_clock: bool = False

@@ -42,7 +42,7 @@ def test_a_reason_names_the_line_the_calls_and_the_fix():
         ("await asyncio.open_connection('127.0.0.1', 1)", ""),
         ("await web.StreamResponse().prepare(request)", "uses_connection"),
         ("await web.WebSocketResponse().prepare(request)", "uses_connection uses_task"),
-        ("return request['a']", "uses_request_state tiny"),
+        ("return request['a']", "tiny"),
         ("asyncio.current_task()", "uses_task tiny"),
         ("async with asyncio.timeout(1): pass", "uses_task"),
         ("async with asyncio.TaskGroup(): pass", "uses_task"),
@@ -54,7 +54,7 @@ def test_a_reason_names_the_line_the_calls_and_the_fix():
 )
 def test_flags(body, flags):
     verdict = judge_handler(load(f"---\n{body}\n"))
-    names = ("tiny", "may_block", "uses_task", "uses_connection", "uses_request_state", "spawns")
+    names = ("tiny", "may_block", "uses_task", "uses_connection", "spawns")
     assert verdict.level is Level.PRIVATE
     assert {name for name in names if getattr(verdict, name)} == set(flags.split())
 

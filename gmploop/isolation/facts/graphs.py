@@ -19,11 +19,10 @@ T = TypeVar("T")
 
 MAXIMUM_OBJECTS = 250_000
 """The most objects that one walk may visit, at some tens of nanoseconds each."""
-STEP_COST, _LEVEL_COST = 40, 100
-"""What a step, and one type on one level of a nested structure, cost beside their objects."""
-
 MAXIMUM_GIVEN = 2_000_000
 """The same for a task's arguments. At home the task itself would take longer over them."""
+STEP_COST, _LEVEL_COST = 40, 100
+"""What a step, and one type on one level of a nested structure, cost beside their objects."""
 
 PLAIN_CONTAINERS = frozenset(classes.CONTAINERS)
 

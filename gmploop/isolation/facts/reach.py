@@ -177,7 +177,7 @@ class Search:
     def __init__(self) -> None:
         self._asks_for_task = self._meets_coroutines = False
         self._used_task: bool | None = None
-        """What `run` has found. None until it has ended."""
+        """What `uses_task` was when `run` ended. It is None until then."""
         self._has_grown = False
         """Whether a walk has added names, which lead further from objects that it has passed."""
         self._names: dict[str, set[str]] = {_APPLICATION: {*mentions.IMPLIED}}
@@ -229,7 +229,7 @@ class Search:
         self._used_task = self.uses_task
         return None
 
-    def is_clear(self, objects: Iterable[object] = ()) -> bool:
+    def is_clear(self, objects: Iterable[object]) -> bool:
         """Glance at these objects, and at the data that the code can reach by itself."""
         unsettled = [each for each in map(call, self._watched) if id(each) not in self._settled]
         return self.is_clear_in([*objects, *unsettled])

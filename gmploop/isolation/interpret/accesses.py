@@ -21,7 +21,7 @@ Read: TypeAlias = Place | Path
 """A path stands for the containers at its end."""
 
 
-def _site(analysis: Analysis) -> Site:
+def site_of(analysis: Analysis) -> Site:
     frames = analysis.frames
     return (id(frames[-1].code), frames[-1].offset) if frames else None
 
@@ -32,26 +32,26 @@ class Accesses:
         self.writes: dict[Site, set[Place]] = defaultdict(set)
         self.clock_reads: set[Site] = set()
         self.makers: set[Site] = set()
-        """Those that make an object. It may be a view or an iterator, which reads later."""
+        """Where an object is made, which may be a view or an iterator that reads later."""
         self.stand_ins: dict[Own, tuple[Shared, Reason]] = {}
-        """For each, the container and the place where it is changed."""
+        """For each stand-in of `writes`, its shared container and the line that changes it."""
         self.recording: list[set[Read]] = []
         """The reads of each piece of work under way whose result will be cached."""
         self.handlers: set[int] = set()
         """The identities of a route's middlewares and handler. A call of one is a wait."""
         self.by_handler: dict[int, set[Read]] = defaultdict(set)
-        """What is used inside each number of such calls."""
+        """The places that are used, by how many of those calls are under way at the time."""
         self._is_eager = False
 
     def note_reads(self, analysis: Analysis, reads: Iterable[Read]) -> None:
         if self.recording:
             self.recording[-1].update(reads)
         if not analysis.blocking.is_in_thread:
-            self.reads[_site(analysis)].update(reads)
+            self.reads[site_of(analysis)].update(reads)
             self._note_layer(analysis, reads)
 
     def note_write(self, analysis: Analysis, place: Place) -> None:
-        self.writes[_site(analysis)].add(place)
+        self.writes[site_of(analysis)].add(place)
         self._note_layer(analysis, [place])
 
     def _note_layer(self, analysis: Analysis, used: Iterable[Read]) -> None:
@@ -60,11 +60,11 @@ class Accesses:
             self.by_handler[depth].update(used)
 
     def note_clock(self, analysis: Analysis) -> None:
-        self.clock_reads.add(_site(analysis))
+        self.clock_reads.add(site_of(analysis))
 
     def note_new_object(self, analysis: Analysis) -> None:
         if not self._is_eager:
-            self.makers.add(_site(analysis))
+            self.makers.add(site_of(analysis))
 
     @contextmanager
     def at_once(self) -> Iterator[None]:

@@ -123,7 +123,7 @@ def _passes_on(callee: object) -> bool:
 
 
 class BlockingCalls:
-    """Code goes by its identity here."""
+    """What one analysis has found out about calls and waits. Code objects are known by `id`."""
 
     def __init__(self) -> None:
         self.lines: set[tuple[int, int]] = set()
@@ -135,7 +135,7 @@ class BlockingCalls:
         self.entered: dict[int, list[int]] = {}
         """By pass, the code that was called from outside any frame."""
         self._outermost: dict[int, None] = {}
-        """That, and the code of frames that were resumed."""
+        """The code of each outermost frame. That of a span is run without being called."""
         self.is_in_thread = False
         self.waits_for_io = False
 
@@ -188,11 +188,11 @@ class BlockingCalls:
             here.repeated.add(id(callee))
 
     def check(self, analysis: Analysis) -> None:
-        """All of the code has been interpreted."""
+        """Refuse a sequence of blocking calls. Call it once all the code has been interpreted."""
         if self.lines:
             entered = self.entered.get(analysis.current_pass, [])
-            resumed = [code for code in self._outermost if code not in entered]
-            _Paths(analysis, self.instructions).follow_all([*entered, *resumed])
+            spans = [code for code in self._outermost if code not in entered]
+            _Paths(analysis, self.instructions).follow_all([*entered, *spans])
 
     def are_made(self) -> bool:
         """Whether the code may block in anything but the file system."""

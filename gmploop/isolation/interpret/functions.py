@@ -8,7 +8,6 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from gmploop.compat import recompiled
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import MAXIMUM_CALL_DEPTH, Analysis
 from gmploop.isolation.domain.values import (
@@ -23,9 +22,7 @@ from gmploop.isolation.domain.values import (
     only,
 )
 from gmploop.isolation.facts import classes, survey
-from gmploop.isolation.interpret import interpreter, live
-
-_GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+from gmploop.isolation.interpret import accesses, blocking, interpreter, live
 
 
 def interpretable(analysis: Analysis, target: FunctionType) -> Closure:
@@ -33,7 +30,7 @@ def interpretable(analysis: Analysis, target: FunctionType) -> Closure:
     function = analysis.atom(Closure, id(target))
     if function.live is None:
         function.live, function.namespace = target, target.__globals__
-        function.code = code = recompiled.original(analysis.guards.attribute(target, "__code__"))
+        function.code = code = analysis.guards.attribute(target, "__code__")
         analysis.functions.append(target)
         with analysis.off_the_clock():
             survey.include(function.namespace, code)
@@ -115,8 +112,7 @@ def run(analysis: Analysis, function: Closure, parameters: list[Value]) -> Value
     frames = analysis.frames
     analysis.blocking.note_call(analysis, function)
     active = next((frame for frame in frames if frame.function is function), None)
-    site = (id(frames[-1].code), frames[-1].offset) if frames else None
-    context = active.context if active else (function, site)
+    context = active.context if active else (function, accesses.site_of(analysis))
     result, *recursive = analysis.cells(context, len(parameters) + 1)
     if active:
         analysis.tiny = False
@@ -138,7 +134,7 @@ def _outcome(analysis: Analysis, frame: interpreter.Frame, given: Value) -> Valu
     flags = frame.code.co_flags
     if flags & inspect.CO_COROUTINE:
         return kinds.awaitable(analysis, frame.returned, given, frame.function)
-    if not flags & _GENERATES:
+    if not flags & blocking.GENERATES:
         return frame.returned
     generator = analysis.own("generator", kind=kinds.GENERATOR)
     analysis.write(generator.given, given)

@@ -82,7 +82,7 @@ class Frame:
             self.cells[names.index(name)] = only(variable)
         self.cells.update(enumerate(function.cells, len(names) - len(function.cells)))
 
-    def run(self, variables: list[Value], start: int = 0, stack: tuple[Value, ...] = ()) -> None:
+    def run(self, variables: list[Value]) -> None:
         analysis = self.analysis
         self.variables = variables + [NOTHING] * (len(self.program.variables) - len(variables))
         for slot in self.cells:
@@ -92,7 +92,7 @@ class Frame:
         analysis.codes[id(self.code)] = self.code
         analysis.packages[survey.package_of(self.function.namespace)] = None
         analysis.frames.append(self)
-        self._flow(start, self.variables, list(stack))
+        self._flow(0, self.variables, [])
         while self._pending:
             start = min(self._pending)
             self._pending.remove(start)

@@ -52,7 +52,7 @@ def note(analysis: Analysis, place: Place, name: str, why: str, fix: str = HAND_
     analysis.accesses.note_write(analysis, place)
 
 
-def has_plain_output(analysis: Analysis, name: str = "stdout") -> bool:
+def has_plain_output(analysis: Analysis, name: str) -> bool:
     """Whether `print` writes straight to a descriptor, and runs none of the program's code."""
     stream = analysis.guards.item(vars(sys), name)
     if type(stream) is not io.TextIOWrapper or "write" in vars(stream):
@@ -61,15 +61,15 @@ def has_plain_output(analysis: Analysis, name: str = "stdout") -> bool:
     return type(below) is io.FileIO
 
 
-def _is_scalar(atom: Atom) -> bool:
-    """Or a tuple or a frozenset, whose items are for the caller to check."""
+def _is_frozen(atom: Atom) -> bool:
+    """Whether it is a plain tuple or frozenset. Its items are for the caller to check."""
     if type(atom) is Own:
         return atom.is_frozen and not (atom.cls or atom.kind)
     return atom.cls in (tuple, frozenset)
 
 
 def _are_scalars(analysis: Analysis, value: Value) -> bool:
-    return all(map(_is_scalar, escapes.reachable(analysis, value)))
+    return all(map(_is_frozen, escapes.reachable(analysis, value)))
 
 
 def replace(analysis: Analysis, place: Place, old: Value, new: Value, *reason: str) -> None:
