@@ -62,7 +62,7 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
-_MOST_LOOKS = 32  # For an idle connection that is near.
+_MOST_LOOKS = 32  # How many idle connections `prefer_near` tries.
 
 
 def _scheduler() -> Scheduler | None:
@@ -115,7 +115,7 @@ def is_free(transport: Any, *, is_in_use: bool = False) -> bool:
 
 
 def when_free(transport: Any, callback: Function) -> None:
-    """If it is not: have the transport's G call something, as soon as it can."""
+    """For a transport that `is_free` denies: have its G call something as soon as it can."""
     raw = _socket_of(transport)
     assert raw is not None
     scheduler = raw.owner.scheduler
@@ -145,7 +145,7 @@ def is_shared(pool: object) -> bool:
 
 
 def lock_of(pool: object) -> threading.RLock:
-    """For a library that has a place for a lock."""
+    """The pool's lock, for a library whose own code can be given one to take."""
     return _shared[id(pool)].lock
 
 
@@ -330,7 +330,7 @@ class _Shared:
 
 # By the id of the pool. Each is guarded by its atomic operations.
 _shared: dict[int, _Shared] = {}
-_wanted: dict[int, _Shared] = {}  # By some verdict. They cost nothing until any code leaves home.
+_wanted: dict[int, _Shared] = {}  # Needed by a verdict, but not locked until code leaves home.
 
 
 def _forget(key: int, _: object) -> None:

@@ -23,7 +23,7 @@ _counting = threading.RLock()
 
 
 class _Lent:
-    """Stands in for the loop of a lent connection's cache. The connection has no free slot."""
+    """Stands in for the loop of a lent connection's cache, as the connection has no spare slot."""
 
     def __init__(self, pool: object) -> None:
         self._pool = pool
@@ -38,7 +38,7 @@ def prepare(analysis: Analysis) -> None:
 
 
 def put_back(pool: object, connection: Any) -> None:
-    """`pool` is any that an adapter has shared."""
+    """Make a connection idle. `pool` is asyncpg's or SQLAlchemy's, and will keep its timers."""
     if not connection.is_closed():
         if type((cache := connection._stmt_cache)._loop) is not _Lent:
             cache._loop = _Lent(pool)

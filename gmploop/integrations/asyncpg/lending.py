@@ -73,7 +73,8 @@ class _Queue(_StockQueue):  # type: ignore[misc]
         return holder
 
     def put_nowait(self, holder: Any) -> None:
-        """asyncpg uses a holder once more after this. So may a task whose connection is lost."""
+        """Away from home, put this off: asyncpg, or a task that lost its connection, goes on
+        using the holder for a moment."""
         if not pools.is_away():
             self._put_back(holder)
         elif holder.is_connected():

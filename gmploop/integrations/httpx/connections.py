@@ -22,7 +22,8 @@ _httpx = sys.modules["httpx"]
 _httpcore = import_module("httpcore")
 _Pool = _httpcore.AsyncConnectionPool
 _Request = _httpcore._async.connection_pool.AsyncPoolRequest
-_QUESTIONS = "is_available", "is_idle", "has_expired"  # Of a lent connection, each gives False.
+_QUESTIONS = "is_available", "is_idle", "has_expired"
+"""While a connection is lent, `bool` stands in for each of these methods, and so gives False."""
 
 POOLS = pools.Adapter()
 POOLS.await_calls(_Pool.handle_async_request)

@@ -1,13 +1,12 @@
 """Checks entries against the real libraries.
 
-    python -m gmploop.isolation.entries.audit [PACKAGE | FILE.py]...
+    gmploop audit [PACKAGE | FILE.py]...
 
 A package names one of gmploop's own entries, and a file has the entries that it registers. With
 neither, all of gmploop's are audited. Each audit has a process of its own, since a library may turn
 the GIL on, and since its first use is the likeliest to race.
 """
 
-import argparse
 import ast
 import difflib
 import importlib
@@ -233,9 +232,3 @@ def run(subjects: Sequence[str]) -> int:
         else:
             print(f"{entry.name}: ok, {outcome.summary}", flush=True)
     return int(failed)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Check entries against the real libraries.")
-    parser.add_argument("subjects", nargs="*", metavar="PACKAGE | FILE.py")
-    sys.exit(run(parser.parse_args().subjects))

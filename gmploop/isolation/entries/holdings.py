@@ -25,7 +25,7 @@ _WRAPPERS = (functools.partial, MethodType, staticmethod, classmethod, property)
 
 
 class Search:
-    """Walks from some objects. Called later, on any thread, it says if it would find the same."""
+    """Walks from some objects. As a guard, on any thread, it holds while nothing new is found."""
 
     def __init__(self, entry: Entry, starts: Callable[[], Iterable[Any]]) -> None:
         self._entry, self._starts = entry, starts

@@ -66,8 +66,8 @@ def _attribute(entry: Entry, call: Call) -> Value:
 
 def _objects(entry: Entry) -> Kind:
     """The kind of all that the code makes with the library."""
-    kind = Kind(f"an object of {entry.name}", settable=frozenset({"*"}), otherwise_plain=True)
-    kind.is_open = True
+    name = f"an object of {entry.name}"
+    kind = Kind(name, settable=frozenset({"*"}), otherwise_plain=True, is_open=True)
     listed = [name[1:] for part in CALLS for name in entry.names[part] if name.startswith(".")]
     methods = {name: _rule(entry, kind, f".{name}") for name in (*_SPECIAL, *listed)}
     kind.methods = _AnyMethod(methods, _rule(entry, kind))
@@ -84,7 +84,7 @@ def _needs_a_check(entry: Entry, name: str) -> bool:
 
 
 def _method(call: Call) -> Value:
-    """The library may have put one of its own on the instance. `use` finds any other there."""
+    """Take the listed method even if the instance has its own. `use` judges any foreign one."""
     return join(call.analysis.method(receiver, call.name) for receiver in call.first)
 
 

@@ -110,7 +110,7 @@ def _words_in(file: str) -> frozenset[str]:
 
 
 def _mentioned(analysis: Analysis, names: list[str]) -> list[str]:
-    """Those that the application uses. The code of a module's top level is gone once it has run."""
+    """The names that the application uses. Only its source shows those used at the top level."""
     with analysis.off_the_clock(), survey.lock:
         own = [each for each in survey.applications() if names and not each.is_installed]
         words = [_words_in(str(each.namespace().get("__file__"))) for each in own]
@@ -466,9 +466,10 @@ def _contents(analysis: Analysis, atom: Atom) -> Value:
 
 
 def _keep(analysis: Analysis, objects: Own, value: Value) -> None:
-    """The objects also stand for the own containers and the callbacks that they give back.
+    """Note that the library's objects keep a value.
 
-    So such a container may get whatever they hold, and each of their calls runs such a callback.
+    They also stand for any container or callback of the code's own that they give back. So such a
+    container may get whatever they hold, and any later call into the library may run the callback.
     """
     for atom in escapes.reachable(analysis, value, _contents):
         if _is_container(atom) and not atom.is_frozen:

@@ -32,8 +32,7 @@ def _refuse_other_context(call: Call) -> None:
 
 def _awaited(call: Call) -> Value:
     _refuse_other_context(call)
-    first = call.first | call.arguments.get(None, "coro") | call.arguments.get(None, "fut")
-    return operations.wait(call.analysis, first)
+    return operations.wait(call.analysis, call.first)
 
 
 def _after_sleep(call: Call) -> Value:

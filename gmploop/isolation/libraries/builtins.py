@@ -224,7 +224,7 @@ def _view(call: Call) -> Value:
 
 def _str(call: Call) -> Value:
     given = call.arguments
-    # As a library's callback, as in `default=str`, it is given no name of a codec.
+    # A library that calls it back, as with `default=str`, does not pass it the name of a codec.
     if given.positional or given.keywords or given.more != given.named:
         check_names(call)
     return SCALAR
@@ -232,10 +232,8 @@ def _str(call: Call) -> Value:
 
 def _write_out(call: Call, streams: Value) -> None:
     """Write to `sys.stdout` or `sys.stderr`. Their lines keep one order, as in a terminal."""
-    analysis, why = (
-        call.analysis,
-        f"calls {call.name}, which writes to a stream that all tasks share",
-    )
+    analysis = call.analysis
+    why = f"calls {call.name}, which writes to a stream that all tasks share"
     given = {id(each) for atom in streams if type(atom) is Shared for each in atom.path.objects}
     names = {id(vars(sys).get(name)): name for name in ("stderr", "stdout")}
     constants = [path for path, source in analysis.roots if source is None]

@@ -47,7 +47,7 @@ ARCHIVE = Kind(
 
 
 def _element(call: Call) -> Value:
-    """All elements are alike. So they must hold only text, which a later look could not run."""
+    """What an element holds is not tracked, so it may be given nothing but text and elements."""
     for atom in call.seen - call.analysis.scalars:
         if atom.cls not in (None, dict) or calls.is_callable(call.analysis, atom):
             call.analysis.refuse(call.name, f"gives {call.name} something other than text")

@@ -17,7 +17,8 @@ from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.results import INERT, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, each, hook
 
-sys.modules["gmploop"].go  # noqa: B018 (Its first use binds the names that code may mention.)
+# The package imports `go`, `Chan` and the like at first use, and the analysis must find them there.
+sys.modules["gmploop"].go  # noqa: B018
 
 
 def _send(call: Call) -> Value:

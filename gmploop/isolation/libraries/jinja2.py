@@ -35,7 +35,7 @@ def _setting(call: Call) -> Value:
 
 
 def _part(analysis: Analysis, part: object, name: str) -> Value:
-    """A dictionary of an environment is setup, unless a function could reach it."""
+    """An environment's dictionary is fixed at start-up, unless a function could change it."""
     value = live.constant(analysis, part, name)
     if type(part) is dict and setup.is_final(analysis) and not setup.has_a_name(part):
         analysis.setup |= value
@@ -158,12 +158,9 @@ def _root(call: Call) -> Value:
     return call.analysis.container(SCALAR, "output", kinds.GENERATOR)
 
 
-def _exported(call: Call, contexts: Value) -> Value:
-    return runtime.kept_in(call.analysis, contexts, "variables")
-
-
 def _module(call: Call) -> Value:
-    return _exported(call, render(call.analysis, call.first, results.rest(call), "module"))
+    contexts = render(call.analysis, call.first, results.rest(call), "module")
+    return runtime.kept_in(call.analysis, contexts, "variables")
 
 
 def _cached_module(call: Call) -> Value:
@@ -173,7 +170,7 @@ def _cached_module(call: Call) -> Value:
     contexts = render(
         analysis, call.first, runtime.kept_in(analysis, results.rest(call), "globals")
     )
-    module = _exported(call, contexts)
+    module = runtime.kept_in(analysis, contexts, "variables")
     for context in contexts:
         assert type(context) is Own
         analysis.write(analysis.field(context, "<cached>"), SCALAR)
@@ -224,6 +221,7 @@ TEMPLATE = Kind(
         "render": hook(_render),
         "render_async": hook(_render, awaitable=True),
         **each("generate generate_async", hook(_generate)),
+        "<root>": hook(_root),
         "new_context": hook(_new_context),
         "make_module": hook(_module),
         "make_module_async": hook(_module, awaitable=True),
@@ -239,7 +237,6 @@ TEMPLATE = Kind(
     },
     by_identity=True,
 )
-TEMPLATE.methods["<root>"] = hook(_root)
 
 LIBRARY = Library(
     packages=("jinja2",),

@@ -42,11 +42,12 @@ def _require_stock(analysis: Analysis, part: object) -> None:
     inner = state.get("loaders", state.get("mapping", ()))
     if type(inner) not in (dict, list, tuple) or any(map(callable, state.values())):
         analysis.refuse(name, f"loads templates through an object that {name} was given")
-    if type(inner) is not tuple and not name.endswith("DictLoader"):
+    if name.endswith("DictLoader"):  # It holds sources, which `load` guards one by one.
+        return
+    if type(inner) is not tuple:
         analysis.guards.contents(inner)
-    if not name.endswith("DictLoader"):
-        for loader in list(inner.values() if type(inner) is dict else inner):
-            _require_stock(analysis, loader)
+    for loader in list(inner.values() if type(inner) is dict else inner):
+        _require_stock(analysis, loader)
 
 
 def require_stock(analysis: Analysis, environment: Any) -> None:
@@ -90,7 +91,8 @@ def compile_apart(analysis: Analysis, environment: Any, source: str, *origin: st
     name = str((*origin, "a template")[0])
     for settings in vars(environment), environment.filters, environment.tests, environment.policies:
         analysis.guards.contents(settings)
-    patches.watch_modules(Analysis(analysis.subject), "jinja2")  # Too many to guard as well.
+    # This refuses any patch, but drops the guards, since all of Jinja is too much to check again.
+    patches.watch_modules(Analysis(analysis.subject), "jinja2")
     try:
         hooks = filter(callable, _used_in_compiling(environment, source))
         own = [each for each in hooks if not catalogue.is_genuine(each)]

@@ -62,19 +62,16 @@ def _entry(analysis: Analysis, mapping: Atom, name: Value) -> Value:
     return values | operations.unpack(analysis, pairs, 2)[1]
 
 
-def resolve(analysis: Analysis, context: Value, name: Value) -> Value:
-    layers = level = context
+def _resolve(call: Call) -> Value:
+    analysis, name = call.analysis, call.arguments.get(1)
+    layers = level = call.first
     while level:
         contexts = frozenset(atom for atom in level if lookup.kind_of(atom) is CONTEXT)
         level = kept_in(analysis, contexts, "layers") | kept_in(analysis, contexts, "variables")
         level -= layers
         layers |= level
     mappings = [a for a in layers - analysis.scalars if lookup.kind_of(a) is not CONTEXT]
-    return SCALAR.union(*(_entry(analysis, mapping, name) for mapping in mappings))
-
-
-def _resolve(call: Call) -> Value:
-    return resolve(call.analysis, call.first, call.arguments.get(1)) | call.arguments.get(2)
+    return SCALAR.union(call.arguments.get(2), *(_entry(analysis, each, name) for each in mappings))
 
 
 def _derive(call: Call) -> Value:

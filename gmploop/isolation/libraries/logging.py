@@ -12,7 +12,6 @@ from gmploop.isolation.domain.values import NOTHING, SCALAR, Value, join, only
 from gmploop.isolation.facts import classes, marks
 from gmploop.isolation.interpret import attributes, calls, live, lookup, patches, special_methods
 from gmploop.isolation.libraries import logging_setup, settings, standard_table
-from gmploop.isolation.results import PURE
 from gmploop.isolation.rules import Call, Kind, Look, Rule, each, hook
 
 _HOOKS = "filter handle emit format formatTime formatException formatMessage formatStack flush"
@@ -125,7 +124,10 @@ def emit(analysis: Analysis, loggers: list[Any], given: Value) -> None:
 
 
 class _Family:
-    """The loggers at and below some names. Called, it says whether any newer ones are bare."""
+    """The loggers at and below some names.
+
+    As a guard, it holds while no logger that has joined them since has a handler or a filter.
+    """
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self._prefixes = tuple(f"{name}." for name in names)
@@ -267,7 +269,7 @@ LOGGER = Kind(
 ADAPTER = Kind("a logger adapter", methods=each(_LEVELS, hook(_through_adapter)))
 PART = Kind(
     "a logging handler, filter or formatter",
-    methods=each(f"{_HOOKS} handleError usesTime", PURE.but(looks=Look.NOTHING, calls_back=False)),
+    methods=each(f"{_HOOKS} handleError usesTime", hook(results.scalar)),
     attributes=each("datefmt name level", results.scalar),
 )
 

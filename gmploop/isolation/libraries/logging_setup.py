@@ -17,7 +17,6 @@ from gmploop.isolation.libraries import settings
 _LOG_SETTERS = ("disable", "setLevel", "setFormatter", "setStream", "setLogRecordFactory")
 _LOG_LISTS = ("addHandler", "removeHandler", "addFilter", "removeFilter")
 _LOG_FIELDS = ("disabled", "propagate", "level", "handlers", "filters")
-_NAMING = ("global", "attribute", "constant", "load", "load_cell")
 
 
 def _operand(code: CodeType, listing: list[Instruction]) -> Hashable:
@@ -25,7 +24,7 @@ def _operand(code: CodeType, listing: list[Instruction]) -> Hashable:
     for operation, argument, _ in listing:
         if operation in ("load", "load_cell"):
             return str(bytecode.decode(code).variables[argument])
-        if operation in _NAMING and type(argument) is str:
+        if operation in ("global", "attribute", "constant") and type(argument) is str:
             return str(argument)
     return None
 

@@ -79,7 +79,7 @@ def _inputs(call: Call, value: Value) -> Value:
     warn_through(analysis)
     seen = special_methods.look(analysis, value, Look.DEEP)
     if columns := [a for a in value if type(a) is Own and a.kind and a.kind.is_open]:
-        # A column of a table, for one. It is converted to an array of what it holds.
+        # An entry's object, such as a column of pandas, becomes an array of what it holds.
         held = join(analysis.read(atom.items) for atom in columns)
         seen = special_methods.look(analysis, (value | held).difference(columns), Look.DEEP)
         kept = frozenset(atom for atom in held if type(atom) is Shared)
@@ -103,7 +103,7 @@ def _array(call: Call, kept: Value) -> Value:
 
 
 def _function(inputs: int, *, views: bool = False, changes: bool = False) -> Rule:
-    """A function of so many arrays. A further one, or `out`, is written to and given back."""
+    """The first `inputs` arguments are read. A later array, or `out`, is written and returned."""
 
     def run(call: Call) -> Value:
         analysis, arguments = call.analysis, call.arguments
@@ -112,7 +112,7 @@ def _function(inputs: int, *, views: bool = False, changes: bool = False) -> Rul
         written |= operations.elements(analysis, arguments.get(None, "out"))
         has_options = len(arguments.positional) > inputs + 2 or arguments.more
         if changes or (not views and (has_options or _has_in_place_option(call))):
-            written |= call.first | (NOTHING if call.first else arguments.by_name())
+            written |= call.first
         written = frozenset(filter(_is_array, written))
         operations.add(analysis, written, kept)
         if views:

@@ -34,7 +34,7 @@ def _shared_image(call: Call) -> Value:
 
 
 class _Plugins:
-    """Called, it says whether every format is Pillow's own."""
+    """A guard that holds while every registered format is Pillow's own."""
 
     def __init__(self) -> None:
         self._checked: list[Any] = []  # Any thread may replace it whole.

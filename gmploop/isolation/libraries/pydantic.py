@@ -8,7 +8,9 @@ from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
     Arguments,
+    Atom,
     Constant,
+    Own,
     Shared,
     Value,
     join,
@@ -22,8 +24,8 @@ from gmploop.isolation.libraries.system import PATH
 from gmploop.isolation.results import PURE
 from gmploop.isolation.rules import Call, Kind, Library, Result, Rule, each, hook, qualified
 
-# The package copies this name from pydantic_core at its first use, which an `except` clause may
-# never come to. Copying it sooner runs only pydantic, and gives the same class.
+# pydantic imports this name at its first use, but the analysis must find it in an `except` clause
+# that has never run. Importing it now runs only pydantic, and gives the same class.
 getattr(sys.modules.get("pydantic"), "ValidationError", None)
 
 
@@ -73,10 +75,10 @@ def _set_attribute(call: Call) -> Value:
 def _get_attribute(call: Call) -> Value:
     """Extra fields and private attributes live in dictionaries of their own."""
     analysis, name, found = call.analysis, call.arguments.get(1), NOTHING
+    names = results.strings(name)
     for atom in call.first:
-        if type(atom) is Shared and not set(results.strings(name) or "?") <= set(
-            classes.find(atom.cls, "__pydantic_fields__")
-        ):
+        fields = classes.find(atom.cls, "__pydantic_fields__") if type(atom) is Shared else None
+        if fields is not None and not (names and set(names) <= set(fields)):
             for slot in ("__pydantic_extra__", "__pydantic_private__"):
                 found |= operations.get_item(analysis, attributes.field(analysis, atom, slot), name)
     return found
@@ -148,9 +150,19 @@ def _dumping(returns: Result) -> Rule:
     return hook(dump)
 
 
+def _is_taken_apart(atom: Atom) -> bool:
+    cls = atom.cls
+    if cls is None:
+        return type(atom) is Own and bool(atom.shape or atom.is_dict)
+    is_dataclass = classes.find(cls, "__dataclass_fields__") is not classes.MISSING
+    is_model = classes.inherits(cls, catalogue.locate("pydantic.main:BaseModel"))
+    return cls in classes.CONTAINERS or is_dataclass or is_model
+
+
 def _as_builtins(call: Call) -> Value:
-    model = catalogue.locate("pydantic.main:BaseModel")
-    return serialising.as_builtins(call.analysis, call.seen, model)
+    """A dump is new containers, around the objects that pydantic does not take apart."""
+    kept = frozenset(atom for atom in call.seen if not _is_taken_apart(atom))
+    return kept | call.analysis.plain(kept, "builtins")
 
 
 def _wrap_url(call: Call) -> Value:

@@ -1,9 +1,9 @@
 """What the libraries that validate and serialise an application's objects have in common."""
 
 from gmploop.isolation.domain.analysis import Analysis
-from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Atom, Own, Value, join, only
+from gmploop.isolation.domain.values import NOTHING, SCALAR, Arguments, Atom, Value, join, only
 from gmploop.isolation.facts import classes
-from gmploop.isolation.interpret import attributes, calls, live, lookup, special_methods
+from gmploop.isolation.interpret import attributes, calls, live, special_methods
 from gmploop.isolation.libraries.copying import deep_copy
 from gmploop.isolation.rules import Call, Look, hook
 
@@ -30,11 +30,10 @@ def _declared(analysis: Analysis, atom: Atom) -> Value:
     return found | attributes.field_values(analysis, only(atom)) if names else NOTHING
 
 
-def walk(analysis: Analysis, value: Value, hooks: Value = NOTHING, methods: str = "") -> Value:
+def walk(analysis: Analysis, value: Value, hooks: Value = NOTHING) -> Value:
     """Do what a serialiser does to a value, and give all that it meets.
 
-    It may pass any object to one of `hooks`, or call one of its `methods`, and goes on with the
-    result.
+    It may pass any object to one of `hooks`, and goes on with the result.
     """
     substitutes = analysis.cell(("substitutes", analysis.site()))
     seen, more = NOTHING, value | analysis.read(substitutes)
@@ -42,26 +41,7 @@ def walk(analysis: Analysis, value: Value, hooks: Value = NOTHING, methods: str 
         seen |= special_methods.look(analysis, more, Look.DEEP)
         more = join(_declared(analysis, atom) for atom in seen)
     analysis.write(substitutes, calls.call_with(analysis, hooks - analysis.scalars, seen))
-    for atom in filter(lookup.has_fields, seen):
-        for name in methods.split():
-            method = attributes.get(analysis, only(atom), name, True)
-            analysis.write(substitutes, calls.call_with(analysis, method))
     return seen
-
-
-def as_builtins(analysis: Analysis, seen: Value, *taken_apart: type) -> Value:
-    """New containers around what a walk met. Objects that it does not take apart stay as is."""
-
-    def is_kept(atom: Atom) -> bool:
-        cls = atom.cls
-        if cls is None:
-            return not (type(atom) is Own and (atom.shape or atom.is_dict))
-        is_dataclass = classes.find(cls, "__dataclass_fields__") is not classes.MISSING
-        is_taken_apart = any(classes.inherits(cls, base) for base in taken_apart)
-        return not (cls in classes.CONTAINERS or is_dataclass or is_taken_apart)
-
-    kept = frozenset(filter(is_kept, seen))
-    return kept | analysis.plain(kept, "builtins")
 
 
 def default(analysis: Analysis, target: object, name: str) -> Value:

@@ -242,7 +242,7 @@ def _has_data(call: Call) -> bool:
 
 
 def _new_request(call: Call) -> Value:
-    """A request that is more than a plain read gets a field, as it does from an assignment."""
+    """Mark a request that is more than a plain read with a field, for `_act_of_urlopen`."""
     analysis, made = call.analysis, call.analysis.plain(call.seen)
     method = call.arguments.get(5, "method") - analysis.literal(None)
     if _has_data(call) or (method and _act_of(method) is not Act.READ):

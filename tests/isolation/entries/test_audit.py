@@ -26,7 +26,7 @@ def racy(text):
 
 
 def audit(*subjects, cwd=None):
-    command = [sys.executable, "-m", "gmploop.isolation.entries.audit", *subjects]
+    command = [sys.executable, "-m", "gmploop", "audit", *subjects]
     path = os.pathsep.join(map(os.path.abspath, sys.path))
     environment = os.environ | {"PYTHONPATH": path}
     return subprocess.run(

@@ -305,7 +305,7 @@ REQUEST = Kind(
         "task": affecting(_CONNECTION, CURRENT_TASK),
         "protocol": affecting(_CONNECTION, PROTOCOL),
         "writer": affecting(_CONNECTION, Kind("request.writer", stays=True)),
-        # The request has no such thing. Vouched-for code that names it starts a reply.
+        # A request has no `prepare`. It is listed since vouched-for code that names it may reply.
         "prepare": affecting(_CONNECTION, results.scalar),
     },
     settable=frozenset({"*"}),
