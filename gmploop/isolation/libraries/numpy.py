@@ -6,6 +6,8 @@ shared array counts as a write of that array.
 numpy imports `random` and `fft` at their first use. Code that needs them stays home until then.
 """
 
+from dataclasses import replace
+
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.guards import Source
 from gmploop.isolation.domain.shared import Step
@@ -34,7 +36,13 @@ _ALL_INPUTS = 9
 
 
 def _is_array(atom: Atom) -> bool:
-    return lookup.kind_of(atom) is ARRAY
+    return lookup.kind_of(atom) in (ARRAY, FOREIGN_VIEW)
+
+
+def _is_foreign(atom: Atom) -> bool:
+    """Whether other code holds it, and it may be an array or a buffer, as a channel's item may."""
+    kind = lookup.kind_of(atom)
+    return kind is not None and kind.read_only and kind.otherwise_plain
 
 
 def _on_error() -> object:
@@ -113,10 +121,12 @@ def _function(inputs: int, *, views: bool = False, changes: bool = False) -> Rul
         has_options = len(arguments.positional) > inputs + 2 or arguments.more
         if changes or (not views and (has_options or _has_in_place_option(call))):
             written |= call.first
-        written = frozenset(filter(_is_array, written))
+        written = frozenset(atom for atom in written if _is_array(atom) or _is_foreign(atom))
         operations.add(analysis, written, kept)
         if views:
             written |= frozenset(filter(_is_array, arguments.everything()))
+            if any(map(_is_foreign, arguments.everything())):
+                written |= analysis.container(kept, "view", FOREIGN_VIEW)
         return written | _array(call, kept)
 
     return hook(run, effects=Effect.NONE if views else Effect.RELEASES_GIL)
@@ -189,6 +199,7 @@ ARRAY.attributes = {
     **each("T mT real imag flat", _item),
     "dtype": lambda call: _shown(call) | SCALAR,
 }
+FOREIGN_VIEW = replace(ARRAY, name="a view of data that other code holds too", read_only=True)
 
 
 def _may_not_copy(call: Call) -> bool:

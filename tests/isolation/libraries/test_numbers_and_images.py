@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from gmploop.isolation import Level
 from isolation.libraries.checks import require_home, require_isolated
 from isolation.programs import cases, judge, load
@@ -246,6 +248,33 @@ def test_every_format_is_registered_before_threads_open_images():
         assert not verdict.holds()
     """
     subprocess.run([sys.executable, "-c", source], check=True, timeout=60)
+
+
+@cases("""
+## item of a buffer
+np.frombuffer(memoryview(BOX), dtype="uint8")[0] = 1
+## operator in place
+view = np.asarray(memoryview(BOX)); view += 1
+## view of a view
+np.ravel(memoryview(BOX)).reshape(2, 2).T.fill(3)
+""")
+def test_a_write_through_a_view_of_a_shared_buffer_stays_home(source):
+    require_home(f"{PRELUDE}BOX = bytearray(4)\n---\n{source}")
+
+
+@pytest.mark.parametrize(
+    ("use", "is_home"),
+    [
+        ("np.copyto(item, 1)", True),
+        ("np.add(1, 2, out=item)", True),
+        ("np.asarray(item).sort()", True),
+        ("np.asarray(item).sum()", False),
+        ("np.array(item).sort()", False),
+    ],
+)
+def test_an_array_from_a_channel_may_only_be_read(use, is_home):
+    program = load(f"{PRELUDE}CHAN = gmploop.Chan()\n---\nitem = await CHAN.recv()\n{use}\n")
+    assert (judge(program.subject()).level is Level.HOME) is is_home
 
 
 def test_judging_does_not_seed_numpys_generator():
