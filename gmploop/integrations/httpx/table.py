@@ -13,6 +13,7 @@ from gmploop.isolation.libraries.asyncio import WAITS, use_network
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.libraries.settings import read_environment
+from gmploop.isolation.libraries.standard import forbid_imitations
 from gmploop.isolation.libraries.system import TLS_CONTEXT, use_tls_context
 from gmploop.isolation.results import CONVERTS, INERT, held, holding
 from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each, hook
@@ -54,6 +55,7 @@ def _connecting(returns: Result, **settings: Any) -> Rule:
     def connect(call: Call) -> Value:
         analysis = call.analysis
         results.forbid_callbacks(call)
+        forbid_imitations(call)
         for name in _MODULES:
             import_module(name)
         for live in results.targets(call.seen | call.first):

@@ -180,13 +180,21 @@ QUEUE = Kind(
     attributes={"maxsize": results.scalar},
     stays=True,
 )
+
+
+def _until_true(call: Call) -> Value:
+    answer = results.invoke(call, results.rest(call))
+    operations.truth(call.analysis, answer)
+    return answer
+
+
 PRIMITIVE = Kind(
     "a lock or event",
     methods={
         **context(results.scalar),
         **each("acquire wait", WAITS),
         **each("release locked set clear is_set notify notify_all", INERT),
-        "wait_for": hook(lambda call: results.invoke(call, results.rest(call)), awaitable=True),
+        "wait_for": hook(_until_true, awaitable=True),
     },
     stays=True,
 )

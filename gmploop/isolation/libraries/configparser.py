@@ -3,12 +3,12 @@
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.values import SCALAR, Constant, Value
 from gmploop.isolation.facts import classes
-from gmploop.isolation.interpret import live, patches
+from gmploop.isolation.interpret import live, patches, special_methods
 from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.results import CONVERTS
-from gmploop.isolation.rules import Call, Kind, Result, Rule, each
+from gmploop.isolation.rules import Call, Kind, Look, Result, Rule, each
 
-_HOOKS = ("_interpolation", "_dict", "optionxform")
+_HOOKS = ("_interpolation", "_dict", "optionxform", "get", "getint", "getfloat", "getboolean")
 
 
 def _require_stock(call: Call, parser: object) -> None:
@@ -21,6 +21,7 @@ def _require_stock(call: Call, parser: object) -> None:
 
 
 def _note_read(call: Call) -> None:
+    special_methods.look(call.analysis, call.arguments.get(None, "vars"), Look.DEEP)
     for atom in call.first:
         if type(atom) is Constant:
             _require_stock(call, classes.instance_dict(atom.target).get("_parser", atom.target))

@@ -27,7 +27,8 @@ def _enter_context(call: Call) -> Value:
     analysis, prefix = call.analysis, "a" if "async" in call.name else ""
     manager, error = call.arguments.get(1), analysis.caught()
     leave = operations.context_method(analysis, manager, f"__{prefix}exit__")
-    results.invoke(call, leave, lookup.type_of(analysis, error), error, SCALAR)
+    suppresses = results.invoke(call, leave, lookup.type_of(analysis, error), error, SCALAR)
+    operations.truth(analysis, operations.wait(analysis, suppresses) if prefix else suppresses)
     return results.invoke(call, operations.context_method(analysis, manager, f"__{prefix}enter__"))
 
 

@@ -4,6 +4,7 @@ import copyreg
 from typing import Any
 
 from gmploop.isolation import catalogue, results
+from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.domain.values import NOTHING, SCALAR, SOME_CLASS, Arguments, Own, Value, only
 from gmploop.isolation.facts import classes
@@ -58,6 +59,8 @@ def _graph(call: Call) -> Value:
 
 def _pickled(call: Call) -> Value:
     _graph(call)
+    callback = call.arguments.get(None, "buffer_callback")
+    operations.truth(call.analysis, results.invoke(call, callback, kinds.foreign(call.analysis)))
     return SCALAR
 
 

@@ -205,7 +205,8 @@ def _subscript(call: Call) -> Value:
 
 def _compare_to_key(call: Call) -> Value:
     def run(arguments: Arguments) -> Value:
-        results.invoke(call, call.first, arguments.get(0), arguments.get(0))
+        order = results.invoke(call, call.first, arguments.get(0), arguments.get(0))
+        special_methods.look(call.analysis, order, Look.COMPARE)
         return SCALAR
 
     return _callable(call, run)

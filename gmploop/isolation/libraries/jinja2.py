@@ -17,7 +17,7 @@ from gmploop.isolation.domain.values import (
     only,
 )
 from gmploop.isolation.facts import classes
-from gmploop.isolation.interpret import calls, escapes, live, lookup
+from gmploop.isolation.interpret import calls, escapes, live, lookup, operations
 from gmploop.isolation.libraries import jinja2_loading as loading
 from gmploop.isolation.libraries import jinja2_runtime as runtime
 from gmploop.isolation.libraries import jinja2_setup as setup
@@ -47,7 +47,8 @@ def _rely_on_environment(analysis: Analysis, environment: Any) -> None:
         analysis.reads("a Jinja environment", "renders a template, whose environment is shared")
     loading.require_stock(analysis, environment)
     autoescape = loading.setting(analysis, environment, "autoescape")
-    calls.call_with(analysis, live.constant(analysis, autoescape, "autoescape"), SCALAR)
+    escaping = calls.call_with(analysis, live.constant(analysis, autoescape, "autoescape"), SCALAR)
+    operations.truth(analysis, escaping)
 
 
 @once(lambda environment, name: (id(environment), name))
@@ -96,7 +97,8 @@ def _new_template(call: Call) -> Value:
     others = call.arguments.keywords.keys() - {"source", "autoescape"}
     if others or call.arguments.unnamed(1) or call.arguments.named:
         call.analysis.refuse(call.name, "compiles a template with options")
-    results.invoke(call, call.arguments.get(None, "autoescape"), SCALAR)
+    escaping = results.invoke(call, call.arguments.get(None, "autoescape"), SCALAR)
+    operations.truth(call.analysis, escaping)
     source = call.arguments.get(0, "source")
     return join(_compile(call, e, source) for e in loading.default_environments(call.analysis))
 

@@ -33,7 +33,8 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
         return
     name, guards = classes.name_of(part), analysis.guards
     if catalogue.is_known_by_identity(type(part)) and callable(part):
-        calls.call_with(analysis, live.constant(analysis, part, name), record)
+        passes = calls.call_with(analysis, live.constant(analysis, part, name), record)
+        special_methods.coerce(analysis, passes)
         return
     if any(classes.name_of(base) == _BUFFERING for base in classes.mro(type(part))):
         # Whoever fills the buffer formats the arguments of everybody's records.
@@ -47,7 +48,8 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
         methods.update(lookup.overrides(analysis, type(part)))
         for atom in live.constant(analysis, part, name):
             for method in sorted(methods):
-                calls.call_special(analysis, atom, method, record, SCALAR)
+                passes = calls.call_special(analysis, atom, method, record, SCALAR)
+                special_methods.coerce(analysis, passes)
     elif _root_module(part) in _SAFE_SINKS:
         return
     elif _root_module(part) not in ("logging", "_pytest"):

@@ -9,6 +9,7 @@ from gmploop.isolation.interpret.blocking import Act, blocks
 from gmploop.isolation.libraries import settings, system
 from gmploop.isolation.libraries.contextlib import context
 from gmploop.isolation.libraries.logging import emit_through
+from gmploop.isolation.libraries.standard import forbid_imitations
 from gmploop.isolation.rules import Call, Kind, Library, Rule, each
 
 
@@ -28,6 +29,7 @@ def _lacks_no_proxy(call: Call, proxies: Atom) -> bool:
 def _send(call: Call) -> Value:
     analysis = call.analysis
     results.forbid_callbacks(call)
+    forbid_imitations(call)
     settings.use_sockets(analysis, "http.client", "requests", "urllib3")
     settings.read_environment(analysis)
     emit_through(analysis, "urllib3", "charset_normalizer", "py.warnings")

@@ -28,11 +28,21 @@ from gmploop.isolation.rules import (
     qualified,
 )
 
+_OF_FILES_AND_HASHES = ("fileno", "seek", "tell", "getbuffer", "readinto", "digest", "new")
 _MIXES = Rule(results.mixed)
 _OR_DEFAULT = CONVERTS.but(returns=results.scalar_or_default)
 _HEAVY = CONVERTS.but(effects=Effect.RELEASES_GIL)
 _VARIES = PURE.but(effects=Effect.VARIES)
 _NOW = LOCAL_TIME.under(PURE.but(effects=Effect.VARIES | Effect.READS_CLOCK))
+
+
+def forbid_imitations(call: Call) -> None:
+    """Refuse the application's own kinds of file and hash, whose methods no `Look` runs."""
+    for cls in filter(None, (atom.cls for atom in sorted(call.seen))):
+        for name in _OF_FILES_AND_HASHES if catalogue.is_application_class(cls) else ():
+            if lookup.find(call.analysis, cls, name)[1]:
+                why = f"gives {call.name} an object whose {name} is not followed"
+                call.analysis.refuse(call.name, why, "pass one of the standard library's")
 
 
 def _parsed(call: Call) -> Value:
@@ -124,6 +134,7 @@ def _stream_of_bytes(name: str, methods: str) -> Kind:
 
 
 HASH = _stream_of_bytes("a hash", "update digest hexdigest")
+_NEW_HASH = Rule(HASH, effects=Effect.RELEASES_GIL).after(forbid_imitations)
 COMPRESSOR = _stream_of_bytes("a compressor", "compress decompress flush")
 BUFFER = Kind(
     "an in-memory file",
@@ -233,9 +244,9 @@ LIBRARY = standard_table(
         **each("findall finditer split", SPLITS, "re"),
         **each(_HASHES, _HEAVY.but(returns=HASH), "hashlib"),
         **each("pbkdf2_hmac scrypt", _HEAVY, "hashlib"),
-        "hashlib:file_digest": Rule(HASH, effects=Effect.RELEASES_GIL),
-        **each("new HMAC", Rule(HASH, effects=Effect.RELEASES_GIL), "hmac"),
-        **each("digest compare_digest", PURE, "hmac"),
+        "hashlib:file_digest": _NEW_HASH,
+        **each("new HMAC", _NEW_HASH, "hmac"),
+        **each("digest compare_digest", PURE.after(forbid_imitations), "hmac"),
         **each("compress decompress crc32 adler32", _HEAVY, "zlib"),
         **each("compressobj decompressobj", _HEAVY.but(returns=COMPRESSOR), "zlib"),
         **each("compress decompress", _HEAVY, "gzip"),

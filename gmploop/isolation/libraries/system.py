@@ -13,6 +13,7 @@ from gmploop.isolation.interpret import calls, lookup
 from gmploop.isolation.interpret.blocking import Act, blocks
 from gmploop.isolation.libraries import codecs, settings, standard_table
 from gmploop.isolation.libraries.contextlib import context
+from gmploop.isolation.libraries.standard import forbid_imitations
 from gmploop.isolation.results import CONVERTS, FRESH, INERT, PURE, reading
 from gmploop.isolation.rules import Call, Effect, Kind, Refusal, Result, Rule, each, hook
 
@@ -317,7 +318,7 @@ LIBRARY = standard_table(
         "socket:create_connection": _through(blocks(Rule(SOCKET), Act.CONNECT)),
         **each(_LOOK_UPS, _through(blocks(FRESH, Act.READ)), "socket"),
         "socket:gethostname": _VARIES,
-        "select:select": blocks(Rule(results.mixed), Act.RECEIVE),
+        "select:select": blocks(Rule(results.mixed).after(forbid_imitations), Act.RECEIVE),
         **each("inet_aton inet_ntoa inet_pton inet_ntop htons ntohs", CONVERTS, "socket"),
         "ssl:create_default_context": _through(blocks(Rule(_new_context), Act.NOTHING)),
         "urllib.request:urlopen": _URLOPEN,

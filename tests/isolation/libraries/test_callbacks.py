@@ -6,6 +6,7 @@ import logging
 import sys
 import types
 
+import jinja2
 import pytest
 
 from gmploop import isolation
@@ -14,7 +15,7 @@ from gmploop.isolation.interpret import patches
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.rules import Library, hook
 from isolation.libraries.checks import require_home, require_isolated
-from isolation.programs import judge, load
+from isolation.programs import cases, judge, load
 
 HANDLER = """
 import codecs
@@ -168,6 +169,109 @@ def test_patch_below_a_described_function(monkeypatch, use, patched):
         holds, later = earlier.holds(), judge(program.subject())
     assert not holds
     assert "monkeypatched" in later.reason.why
+
+
+ANSWER = """
+BOX = []
+class Answer:
+    def __bool__(self): BOX.append(1); return True
+    def __lt__(self, other): return bool(self)
+"""
+
+
+@cases("""
+## comparison
+---
+sorted([1, 2], key=functools.cmp_to_key(lambda a, b: Answer()))
+## exit of a stack
+class Manager:
+    def __enter__(self): pass
+    def __exit__(self, *error): return Answer()
+---
+with contextlib.ExitStack() as stack:
+    stack.enter_context(Manager())
+    raise ValueError
+## exit of an async stack
+class Manager:
+    async def __aenter__(self): pass
+    async def __aexit__(self, *error): return Answer()
+---
+async with contextlib.AsyncExitStack() as stack:
+    await stack.enter_async_context(Manager())
+    raise ValueError
+## condition
+---
+async with (condition := asyncio.Condition()):
+    await condition.wait_for(Answer)
+## filter of a logger
+LOG = logging.Logger("answers")
+LOG.addHandler(logging.NullHandler())
+LOG.addFilter(lambda record: Answer())
+---
+LOG.error("")
+""")
+def test_a_library_tests_what_a_callback_returns(source):
+    require_home(ANSWER + source)
+
+
+def test_jinja_tests_what_autoescape_returns():
+    try:
+        use = "jinja2.Template('a', autoescape=lambda name: Answer()).render()"
+        require_home(f"{ANSWER}import jinja2\n---\n{use}\n")
+    finally:
+        jinja2.clear_caches()  # Jinja has kept an environment with that function.
+
+
+@cases("""
+## descriptor for select
+import select
+class File:
+    def fileno(self): BOX.append(1); return 1
+---
+select.select([], [File()], [], 0)
+## file to digest
+class File:
+    def getbuffer(self): BOX.append(1); return b""
+---
+hashlib.file_digest(File(), "md5")
+## maker of hashes
+class Hashes:
+    def new(self, data=b""): BOX.append(1); return hashlib.md5(data)
+---
+hmac.new(b"key", b"text", Hashes())
+## buffers of a pickle
+import numpy
+---
+pickle.dumps(numpy.arange(3), 5, buffer_callback=lambda buffer: BOX.append(1))
+## converter of a section
+import configparser
+PARSER = configparser.ConfigParser(converters={"int": BOX.append})
+PARSER.read_dict({"a": {"b": "1"}})
+SECTION = PARSER["a"]
+---
+SECTION.getint("b")
+## variables of a setting
+import configparser
+PARSER = configparser.ConfigParser()
+PARSER.read_dict({"a": {"b": "1"}})
+class Variables:
+    def items(self): BOX.append(1); return []
+---
+PARSER.get("a", "b", vars=Variables())
+""")
+def test_a_library_calls_what_it_is_given(source):
+    require_home(f"BOX = []\n{source}")
+
+
+def test_upload_of_the_applications_own_kind_of_file_stays_home():
+    program = load("""
+        import requests
+        class File:
+            def tell(self): return 0
+        ---
+        requests.post("http://localhost", data=File())
+    """)
+    assert "whose tell is not followed" in judge(program.subject()).reason.why
 
 
 def test_methods_of_immutable_objects_that_have_effects():
