@@ -17,7 +17,7 @@ from gmploop.isolation.domain.values import (
     only,
 )
 from gmploop.isolation.facts import classes
-from gmploop.isolation.interpret import calls, escapes, live, lookup
+from gmploop.isolation.interpret import calls, escapes, live, lookup, operations
 from gmploop.isolation.libraries import jinja2_loading as loading
 from gmploop.isolation.libraries import jinja2_runtime as runtime
 from gmploop.isolation.libraries import jinja2_setup as setup
@@ -35,7 +35,7 @@ def _setting(call: Call) -> Value:
 
 
 def _part(analysis: Analysis, part: object, name: str) -> Value:
-    """A dictionary of an environment is setup, unless a function could reach it."""
+    """An environment's dictionary is fixed at start-up, unless a function could change it."""
     value = live.constant(analysis, part, name)
     if type(part) is dict and setup.is_final(analysis) and not setup.has_a_name(part):
         analysis.setup |= value
@@ -47,7 +47,8 @@ def _rely_on_environment(analysis: Analysis, environment: Any) -> None:
         analysis.reads("a Jinja environment", "renders a template, whose environment is shared")
     loading.require_stock(analysis, environment)
     autoescape = loading.setting(analysis, environment, "autoescape")
-    calls.call_with(analysis, live.constant(analysis, autoescape, "autoescape"), SCALAR)
+    escaping = calls.call_with(analysis, live.constant(analysis, autoescape, "autoescape"), SCALAR)
+    operations.truth(analysis, escaping)
 
 
 @once(lambda environment, name: (id(environment), name))
@@ -96,7 +97,8 @@ def _new_template(call: Call) -> Value:
     others = call.arguments.keywords.keys() - {"source", "autoescape"}
     if others or call.arguments.unnamed(1) or call.arguments.named:
         call.analysis.refuse(call.name, "compiles a template with options")
-    results.invoke(call, call.arguments.get(None, "autoescape"), SCALAR)
+    escaping = results.invoke(call, call.arguments.get(None, "autoescape"), SCALAR)
+    operations.truth(call.analysis, escaping)
     source = call.arguments.get(0, "source")
     return join(_compile(call, e, source) for e in loading.default_environments(call.analysis))
 
@@ -158,12 +160,9 @@ def _root(call: Call) -> Value:
     return call.analysis.container(SCALAR, "output", kinds.GENERATOR)
 
 
-def _exported(call: Call, contexts: Value) -> Value:
-    return runtime.kept_in(call.analysis, contexts, "variables")
-
-
 def _module(call: Call) -> Value:
-    return _exported(call, render(call.analysis, call.first, results.rest(call), "module"))
+    contexts = render(call.analysis, call.first, results.rest(call), "module")
+    return runtime.kept_in(call.analysis, contexts, "variables")
 
 
 def _cached_module(call: Call) -> Value:
@@ -173,7 +172,7 @@ def _cached_module(call: Call) -> Value:
     contexts = render(
         analysis, call.first, runtime.kept_in(analysis, results.rest(call), "globals")
     )
-    module = _exported(call, contexts)
+    module = runtime.kept_in(analysis, contexts, "variables")
     for context in contexts:
         assert type(context) is Own
         analysis.write(analysis.field(context, "<cached>"), SCALAR)
@@ -224,6 +223,7 @@ TEMPLATE = Kind(
         "render": hook(_render),
         "render_async": hook(_render, awaitable=True),
         **each("generate generate_async", hook(_generate)),
+        "<root>": hook(_root),
         "new_context": hook(_new_context),
         "make_module": hook(_module),
         "make_module_async": hook(_module, awaitable=True),
@@ -239,7 +239,6 @@ TEMPLATE = Kind(
     },
     by_identity=True,
 )
-TEMPLATE.methods["<root>"] = hook(_root)
 
 LIBRARY = Library(
     packages=("jinja2",),

@@ -12,7 +12,6 @@ from gmploop.isolation.domain.values import NOTHING, SCALAR, Value, join, only
 from gmploop.isolation.facts import classes, marks
 from gmploop.isolation.interpret import attributes, calls, live, lookup, patches, special_methods
 from gmploop.isolation.libraries import logging_setup, settings, standard_table
-from gmploop.isolation.results import PURE
 from gmploop.isolation.rules import Call, Kind, Look, Rule, each, hook
 
 _HOOKS = "filter handle emit format formatTime formatException formatMessage formatStack flush"
@@ -34,7 +33,8 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
         return
     name, guards = classes.name_of(part), analysis.guards
     if catalogue.is_known_by_identity(type(part)) and callable(part):
-        calls.call_with(analysis, live.constant(analysis, part, name), record)
+        passes = calls.call_with(analysis, live.constant(analysis, part, name), record)
+        special_methods.coerce(analysis, passes)
         return
     if any(classes.name_of(base) == _BUFFERING for base in classes.mro(type(part))):
         # Whoever fills the buffer formats the arguments of everybody's records.
@@ -48,7 +48,8 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
         methods.update(lookup.overrides(analysis, type(part)))
         for atom in live.constant(analysis, part, name):
             for method in sorted(methods):
-                calls.call_special(analysis, atom, method, record, SCALAR)
+                passes = calls.call_special(analysis, atom, method, record, SCALAR)
+                special_methods.coerce(analysis, passes)
     elif _root_module(part) in _SAFE_SINKS:
         return
     elif _root_module(part) not in ("logging", "_pytest"):
@@ -125,7 +126,10 @@ def emit(analysis: Analysis, loggers: list[Any], given: Value) -> None:
 
 
 class _Family:
-    """The loggers at and below some names. Called, it says whether any newer ones are bare."""
+    """The loggers at and below some names.
+
+    As a guard, it holds while no logger that has joined them since has a handler or a filter.
+    """
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self._prefixes = tuple(f"{name}." for name in names)
@@ -267,7 +271,7 @@ LOGGER = Kind(
 ADAPTER = Kind("a logger adapter", methods=each(_LEVELS, hook(_through_adapter)))
 PART = Kind(
     "a logging handler, filter or formatter",
-    methods=each(f"{_HOOKS} handleError usesTime", PURE.but(looks=Look.NOTHING, calls_back=False)),
+    methods=each(f"{_HOOKS} handleError usesTime", hook(results.scalar)),
     attributes=each("datefmt name level", results.scalar),
 )
 

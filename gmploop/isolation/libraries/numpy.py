@@ -6,6 +6,8 @@ shared array counts as a write of that array.
 numpy imports `random` and `fft` at their first use. Code that needs them stays home until then.
 """
 
+from dataclasses import replace
+
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.guards import Source
 from gmploop.isolation.domain.shared import Step
@@ -34,7 +36,13 @@ _ALL_INPUTS = 9
 
 
 def _is_array(atom: Atom) -> bool:
-    return lookup.kind_of(atom) is ARRAY
+    return lookup.kind_of(atom) in (ARRAY, FOREIGN_VIEW)
+
+
+def _is_foreign(atom: Atom) -> bool:
+    """Whether other code holds it, and it may be an array or a buffer, as a channel's item may."""
+    kind = lookup.kind_of(atom)
+    return kind is not None and kind.read_only and kind.otherwise_plain
 
 
 def _on_error() -> object:
@@ -79,7 +87,7 @@ def _inputs(call: Call, value: Value) -> Value:
     warn_through(analysis)
     seen = special_methods.look(analysis, value, Look.DEEP)
     if columns := [a for a in value if type(a) is Own and a.kind and a.kind.is_open]:
-        # A column of a table, for one. It is converted to an array of what it holds.
+        # An entry's object, such as a column of pandas, becomes an array of what it holds.
         held = join(analysis.read(atom.items) for atom in columns)
         seen = special_methods.look(analysis, (value | held).difference(columns), Look.DEEP)
         kept = frozenset(atom for atom in held if type(atom) is Shared)
@@ -103,7 +111,7 @@ def _array(call: Call, kept: Value) -> Value:
 
 
 def _function(inputs: int, *, views: bool = False, changes: bool = False) -> Rule:
-    """A function of so many arrays. A further one, or `out`, is written to and given back."""
+    """The first `inputs` arguments are read. A later array, or `out`, is written and returned."""
 
     def run(call: Call) -> Value:
         analysis, arguments = call.analysis, call.arguments
@@ -112,11 +120,13 @@ def _function(inputs: int, *, views: bool = False, changes: bool = False) -> Rul
         written |= operations.elements(analysis, arguments.get(None, "out"))
         has_options = len(arguments.positional) > inputs + 2 or arguments.more
         if changes or (not views and (has_options or _has_in_place_option(call))):
-            written |= call.first | (NOTHING if call.first else arguments.by_name())
-        written = frozenset(filter(_is_array, written))
+            written |= call.first
+        written = frozenset(atom for atom in written if _is_array(atom) or _is_foreign(atom))
         operations.add(analysis, written, kept)
         if views:
             written |= frozenset(filter(_is_array, arguments.everything()))
+            if any(map(_is_foreign, arguments.everything())):
+                written |= analysis.container(kept, "view", FOREIGN_VIEW)
         return written | _array(call, kept)
 
     return hook(run, effects=Effect.NONE if views else Effect.RELEASES_GIL)
@@ -189,6 +199,7 @@ ARRAY.attributes = {
     **each("T mT real imag flat", _item),
     "dtype": lambda call: _shown(call) | SCALAR,
 }
+FOREIGN_VIEW = replace(ARRAY, name="a view of data that other code holds too", read_only=True)
 
 
 def _may_not_copy(call: Call) -> bool:
