@@ -118,7 +118,7 @@ def _global_aliases(source: Source) -> list[tuple[str, Alias]]:
 
 
 @clock.paused()
-def _using_aliases(scope: Collection[Source], is_wanted: Callable[[Alias], bool]) -> list[CodeType]:
+def using_aliases(scope: Collection[Source], is_wanted: Callable[[Alias], bool]) -> list[CodeType]:
     """The functions that may call one of a library's without naming it.
 
     Those are the ones that name a global which holds it. If other data holds it, any function of
@@ -136,7 +136,7 @@ def _using_aliases(scope: Collection[Source], is_wanted: Callable[[Alias], bool]
 
 
 def _mentioning_aliases(*names: str) -> list[CodeType]:
-    return _using_aliases(survey.applications(), lambda alias: alias.name in names)
+    return using_aliases(survey.applications(), lambda alias: alias.name in names)
 
 
 def is_mentioned(*names: str, besides: Callable[[CodeType], bool] = lambda _: False) -> bool:
@@ -160,7 +160,7 @@ def _taking_aliases(
     packages: frozenset[Hashable], name: str, *owners: int | None
 ) -> list[CodeType]:
     members = survey.circle_of(packages).members
-    return _using_aliases(members, lambda a: a.name == name and not a.owners.isdisjoint(owners))
+    return using_aliases(members, lambda a: a.name == name and not a.owners.isdisjoint(owners))
 
 
 def is_a_global(packages: frozenset[Hashable], target: object) -> bool:

@@ -57,12 +57,15 @@ def _imported_functions(source: survey.Source) -> dict[tuple[str, str], list[str
 @once()
 def _changers(analysis: Analysis, packages: frozenset[Hashable], setters: str) -> list[CodeType]:
     wanted = [each.rpartition(".")[::2] for each in setters.split()]
-    found = list(_naming(analysis, packages, tuple(name for module, name in wanted if not module)))
+    rare = tuple(name for module, name in wanted if not module)
+    found = list(_naming(analysis, packages, rare))
     with survey.lock:
+        members = survey.circle_of(packages).members
+        found += rebinding.using_aliases(members, lambda alias: alias.name in rare)
         for module, name in wanted:
             if module:
                 found += rebinding.taking(packages, name, id(survey.namespace_named(module)))
-        for source in survey.circle_of(packages).members:
+        for source in members:
             functions = source.recall(_imported_functions)
             if aliases := [alias for key in wanted for alias in functions.get(key, ())]:
                 found += (code for code in source.naming(aliases) if code.co_name != "<module>")

@@ -164,3 +164,11 @@ def test_warning_filters_are_shared_unless_each_context_has_its_own():
     is_apart = getattr(sys.flags, "context_aware_warnings", False)
     verdict = judge_text(f"def strict(): return warnings.catch_warnings(action='error'){NUMPY}")
     assert verdict.level is (Level.PRIVATE if is_apart else Level.READING)
+
+
+@pytest.mark.parametrize(
+    ("kept", "level"), [("abs", Level.PRIVATE), ("sys.set_int_max_str_digits", Level.READING)]
+)
+def test_a_setter_may_be_kept_in_a_table(kept, level):
+    source = f"import sys\nHOOKS = [{kept}]\ndef change(): HOOKS[0](0)\n---\nreturn json.loads('1')"
+    assert judge_text(source).level is level
