@@ -56,6 +56,7 @@ def main() -> int:
 
 
 def _spell_out(words: list[str]) -> list[str]:
+    """Let the subcommand rewrite the words that argparse would misread."""
     spell_out = getattr(_COMMANDS.get("".join(words[:1])), "spell_out", list)
     return [*words[:1], *spell_out(words[1:])]
 

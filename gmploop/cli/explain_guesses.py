@@ -2,12 +2,13 @@
 
 import dis
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from gmploop.compat import runtime
+from gmploop.compat.recompiled import codes_in
 from gmploop.integrations import previews
 
 _SERVER_NAMES = {"create_server", "serve_forever"}
@@ -20,7 +21,7 @@ def is_app(value: object) -> bool:
 
 def names_a_server(codes: Iterable[CodeType]) -> bool:
     """Guess whether some code goes on to serve a web app."""
-    names = {name for code in codes for name in names_in(code)}
+    names = {name for code in codes for name in _names_in(code)}
     return any(names & framework.SERVING for framework in previews.frameworks())
 
 
@@ -43,7 +44,7 @@ def makes_an_app(function: Any) -> bool:
     if type(function) is not FunctionType or arguments_for(function) is None:
         return False
     functions = with_callees(function)
-    names = {name for each in functions for name in names_in(each.__code__)}
+    names = {name for each in functions for name in _names_in(each.__code__)}
     apps = any(is_app(value) for each in functions for value in _globals_used_by(each))
     classes = {framework.APP.__name__ for framework in previews.frameworks()}
     if not (apps or names & classes) or names & _SERVER_NAMES:
@@ -72,14 +73,11 @@ def _package_of(function: FunctionType) -> str:
 
 
 def _globals_used_by(function: FunctionType) -> list[object]:
-    names = dict.fromkeys(names_in(function.__code__))
+    names = dict.fromkeys(_names_in(function.__code__))
     values = [function.__globals__.get(name) for name in names]
     modules = [vars(value) for value in values if type(value) is ModuleType]
     return values + [module.get(name) for module in modules for name in names]
 
 
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from names_in(constant)
+def _names_in(code: CodeType) -> list[str]:
+    return [name for each in codes_in(code) for name in each.co_names]

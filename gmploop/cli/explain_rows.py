@@ -48,7 +48,7 @@ async def for_app(
     return (rows, notes) if startup else (list(map(_without_data, rows)), [_SKIPPED, *notes])
 
 
-def for_tasks(loop: Loop, root: Any, *, is_main: bool = False) -> tuple[list[Row], list[str]]:
+def for_tasks(loop: Loop, root: Any, *, is_main: bool) -> tuple[list[Row], list[str]]:
     """Judge a coroutine function, and those that it names."""
     functions = with_callees(root) if type(root) is FunctionType else [root]
     rows = [

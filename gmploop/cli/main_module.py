@@ -87,12 +87,5 @@ def _from_spec(spec: ModuleSpec) -> Program:
     code = loader.get_code(spec.name) if hasattr(loader, "get_code") else None
     if code is None:
         raise UsageError(f"the module {spec.name} has no code to run")
-    return Program(
-        code,
-        {
-            "__file__": spec.origin,
-            "__loader__": loader,
-            "__spec__": spec,
-            "__package__": spec.parent,
-        },
-    )
+    attributes = {"__file__": spec.origin, "__loader__": loader, "__package__": spec.parent}
+    return Program(code, {**attributes, "__spec__": spec})

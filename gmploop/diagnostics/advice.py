@@ -10,7 +10,7 @@ from gmploop import isolation
 from gmploop.compat import runtime
 from gmploop.diagnostics.blockers import Blocker, blockers_for, blockers_in, calls_of, reasons_in
 from gmploop.diagnostics.findings import OWN_WORK, Findings, Spending, Statement
-from gmploop.diagnostics.outline import Function, source_of
+from gmploop.diagnostics.outline import Function, source_of, spans
 from gmploop.diagnostics.rows import HotLine, Row, reason_of
 from gmploop.diagnostics.sampler import ANALYSIS
 from gmploop.isolation.domain.analysis import HAND_BACK
@@ -49,9 +49,8 @@ def hot_lines(findings: Findings, *, may_judge: bool = True) -> tuple[HotLine, .
         if len(lines) == _MOST_LINES or spent.at_home <= least:
             break
         if isinstance(subject, Statement):
-            lines.append(
-                _without_repeats(_for_statement(findings, subject, spent, may_judge), lines)
-            )
+            line = _for_statement(findings, subject, spent, may_judge)
+            lines.append(_without_repeats(line, lines))
         elif subject != ANALYSIS and spent.at_home > spent.away:
             lines.append(_without_repeats(_for_library(findings, subject, spent), lines))
     return tuple(lines)
@@ -142,7 +141,7 @@ def _diagnose(
     if span is not None and span.verdict == "home" and span.reason is not None:
         # The verdict also covers the statements around this one.
         reasons, node = reasons_in(span.reason), statement.node
-        own = [each for each in reasons if node.lineno <= _line_of(each, node) <= _end_of(node)]
+        own = [each for each in reasons if spans(node, _line_of(each, node))]
         if own:
             before = [each for each in reasons if _line_of(each, node) < node.lineno]
             return blockers_for(own), _also_before(before, node) + _OTHERWISE
@@ -159,10 +158,6 @@ def _line_of(reason: isolation.Reason, statement: ast.stmt) -> int:
     """Return the line of the coroutine from which a reason is reached."""
     calls = calls_of(reason)[0]
     return calls[0].line if calls else statement.lineno
-
-
-def _end_of(statement: ast.stmt) -> int:
-    return statement.end_lineno or statement.lineno
 
 
 def _also_before(reasons: list[isolation.Reason], statement: ast.stmt) -> str:

@@ -66,15 +66,15 @@ class Findings:
             self._away[self.name_of(work)] += seconds
             self.spending[self.subject_of(work)].away += seconds
         for work, seconds in samples.at_home.items():
-            self._at_home[self.name_of(work)] += seconds
             self._note_at_home(work, seconds)
 
     def _note_at_home(self, work: Work, seconds: float) -> None:
-        subject = self.subject_of(work)
-        spent, functions = self.spending[subject], self._functions_in(work)
+        subject, name = self.subject_of(work), self.name_of(work)
+        spent, functions = self.spending[subject], [each for each, _ in self._lines_of(work)]
+        self._at_home[name] += seconds
         spent.at_home += seconds
         spent.blocked += self.samples.blocked.get(work, 0.0)
-        spent.rows[self.name_of(work)] += seconds
+        spent.rows[name] += seconds
         spent.ends[work.lines[-1] if work.lines else None, work.library] += seconds
         if isinstance(subject, Statement):
             inner = functions[functions.index(subject.function) :]
@@ -92,15 +92,12 @@ class Findings:
             return [(each, int(span[2])) for each in functions if each.name == span[1]][:1] + lines
         return lines
 
-    def _functions_in(self, work: Work) -> list[Function]:
-        return [function for function, _ in self._lines_of(work)]
-
     def name_of(self, work: Work) -> str:
         """Name the row that some work belongs to."""
         for name in work.permit, f"task {work.permit}":
             if name in self.verdicts and not _SPAN.fullmatch(name):
                 return name
-        if not (functions := self._functions_in(work)):
+        if not (functions := [function for function, _ in self._lines_of(work)]):
             return f"in {work.caller or OWN_WORK}"
         routes = (self._routes.get((each.file, each.first_line)) for each in reversed(functions))
         is_task = functions[0].is_async and not work.caller

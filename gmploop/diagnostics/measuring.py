@@ -29,7 +29,9 @@ def report_on(sampler: Sampler, findings: Findings) -> Report:
     notes = notes_on_interpreter(loops[-1].scheduler.procs)
     if usage is None:
         return Report(tuple(findings.rows()), notes)
-    notes = (*_warnings(findings, usage), *notes[runtime.runs_in_parallel() :])
+    if runtime.runs_in_parallel():
+        notes = notes[1:]  # The first says only that, which the figures show.
+    notes = (*_warnings(findings, usage), *notes)
     lines = hot_lines(findings)
     if not all(loop.scheduler.is_stock() for loop in loops):
         lines = ()

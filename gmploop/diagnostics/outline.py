@@ -35,7 +35,7 @@ class Function(NamedTuple):
         around = [
             each
             for each in ast.walk(self.node)
-            if isinstance(each, ast.stmt) and _spans(each, line) and each is not self.node
+            if isinstance(each, ast.stmt) and spans(each, line) and each is not self.node
         ]
         return next((each for each in around if not awaits(each)), (around or [self.node])[-1])
 
@@ -68,7 +68,7 @@ class Outline:
             around = [
                 each
                 for each in self._functions[line.file]
-                if each.first_line <= line.number <= (each.node.end_lineno or 0)
+                if each.first_line <= line.number <= end_of(each.node)
                 and (each.node.name == line.function or line.function.startswith("<"))
             ]
             self._found[line] = around[-1] if around else None
@@ -79,8 +79,12 @@ def source_of(file: str) -> list[str]:
     return [each.rstrip("\n") for each in linecache.getlines(file)]
 
 
-def _spans(node: ast.stmt, line: int) -> bool:
-    return node.lineno <= line <= (node.end_lineno or 0)
+def end_of(node: ast.stmt) -> int:
+    return node.end_lineno or node.lineno
+
+
+def spans(node: ast.stmt, line: int) -> bool:
+    return node.lineno <= line <= end_of(node)
 
 
 def _read(file: str) -> list[Function]:

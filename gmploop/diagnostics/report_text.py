@@ -43,8 +43,8 @@ def place_of(file: str, line: int) -> str:
 
 
 def _wrapped(text: str, indent: str = "", more: str = "") -> list[str]:
-    options = {"break_long_words": False, "break_on_hyphens": False}
-    wrapper = textwrap.TextWrapper(_WIDTH, indent, indent + more, **options)  # type: ignore[arg-type]
+    wrapper = textwrap.TextWrapper(_WIDTH, indent, indent + more)
+    wrapper.break_long_words = wrapper.break_on_hyphens = False
     return wrapper.wrap(printable(text))
 
 

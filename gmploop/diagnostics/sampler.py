@@ -96,11 +96,11 @@ class Samples(NamedTuple):
 
 class Sampler:
     def __init__(self, seconds: float = inf, then: Callable[[Sampler], object] = bool) -> None:
-        """After so many seconds, its thread calls `then` and ends."""
+        """After so many seconds, its thread calls `then` and ends. `bool` does nothing."""
         self.until = monotonic() + seconds  # Anyone may write it.
         self._then = then
         self._lock = threading.RLock()  # A signal handler may ask for the samples.
-        # These four are guarded by _lock. Here, the samples are not scaled or added up yet.
+        # These four are guarded by _lock. The samples are not scaled yet.
         self.loops: dict[TaskLoop, Collection[Service]] = {}
         self._services: dict[Service, None] = {}  # Kept, for a report after they have closed.
         self._samples = Samples({}, {}, {}, [Period()])
@@ -189,7 +189,8 @@ class Sampler:
             if work is None:
                 continue
             held = length if is_home else held
-            if is_home and work.lines and rate < _STILL and _is_asleep(thread):
+            is_still = is_home and work.lines and rate < _STILL
+            if is_still and not stacks.is_runnable(thread.native_id or 0):
                 blocked = length
                 seen.append((self._samples.blocked, work, length))
             elif rate:
@@ -222,10 +223,6 @@ def _scaled(seconds: dict[Work, float], total: float) -> dict[Work, float]:
 
 def _add(seconds: dict[Work, float], work: Work, more: float) -> None:
     seconds[work] = seconds.get(work, 0.0) + more
-
-
-def _is_asleep(thread: threading.Thread) -> bool:
-    return not stacks.is_runnable(thread.native_id or 0)
 
 
 def _work_of(

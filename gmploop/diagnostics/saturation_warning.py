@@ -25,7 +25,7 @@ _MOST_TRIES = 5
 
 
 class SaturationWarning:
-    """The monitor detects saturation. A sampler then looks for the cause, for half as long.
+    """The monitor detects saturation. A sampler then looks for the cause.
 
     If it finds none, as with few samples on a busy machine, the next try looks twice as long.
     """

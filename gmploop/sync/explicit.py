@@ -52,19 +52,17 @@ def go(coro: Coroutine[Any, Any, T], *, name: str | None = None) -> asyncio.Task
     _note_voucher()
     verdict = isolation.judge_trusted(coro)
     task = loop.create_staying_task(coro, name=name)
+    code = getattr(coro, "cr_code", go.__code__)  # A compiled coroutine may have none.
     if (reason := verdict.reason) is not None:
         overruling.warn(_PLAIN_TASK, reason)
     elif not is_allowed(verdict):
-        code, why = getattr(coro, "cr_code", go.__code__), "needs the current task"
-        reason = isolation.Reason(
-            code.co_filename, code.co_firstlineno, code.co_name, why, fix="use Python 3.14"
-        )
+        place = code.co_filename, code.co_firstlineno, code.co_name
+        reason = isolation.Reason(*place, "needs the current task", fix="use Python 3.14")
         overruling.warn(_PLAIN_TASK, reason)
     elif loop.decision.get_ready():
         handle = internals.find_first_step(task, scheduler.here.ready)
         own_step, context = internals.call_of(handle)
-        cost = loop.placement.site_of(getattr(coro, "cr_code", go.__code__)).cost
-        permit = loop.decision.permit_for(verdict, cost, context)
+        permit = loop.decision.permit_for(verdict, loop.placement.site_of(code).cost, context)
         driver = TaskDriver(task, own_step, context, scheduler.here.g, permit)
         # No task starts before the step that made it has ended.
         internals.redirect(handle, driver.start, Context())
@@ -94,10 +92,8 @@ def threadsafe(obj: T) -> T:
     if not belongs_to_a_loop(cls := obj if isinstance(obj, type) else type(obj)):
         return isolation.declare_threadsafe(obj)
     caller, name = sys._getframe(1), cls.__qualname__
-    why, fix = (
-        f"declares {name}, which only its loop's thread may use",
-        "use at_home(), a Chan or a Lock",
-    )
+    why = f"declares {name}, which only its loop's thread may use"
+    fix = "use at_home(), a Chan or a Lock"
     overruling.warn(
         "threadsafe() has no effect",
         isolation.Reason(caller.f_code.co_filename, caller.f_lineno, name, why, fix=fix),
