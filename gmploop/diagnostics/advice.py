@@ -5,14 +5,16 @@ from __future__ import annotations
 import ast
 import os
 from dataclasses import replace
+from types import FunctionType
 
 from gmploop import isolation
 from gmploop.compat import runtime
 from gmploop.diagnostics.blockers import Blocker, blockers_for, blockers_in, calls_of, reasons_in
 from gmploop.diagnostics.findings import OWN_WORK, Findings, Spending, Statement
-from gmploop.diagnostics.outline import Function, source_of, spans
+from gmploop.diagnostics.outline import Function, end_of, name_of, source_of, spans
 from gmploop.diagnostics.rows import HotLine, Row, reason_of
 from gmploop.diagnostics.sampler import ANALYSIS
+from gmploop.diagnostics.unjudged import why_unjudged
 from gmploop.isolation.domain.analysis import HAND_BACK
 from gmploop.placement.gates.statements import awaits
 
@@ -34,6 +36,17 @@ _MAIN_TASK = (
     "The main task does this one piece at a time. If the pieces do not depend on each other, give"
     " each to a coroutine function that returns its result, and start them with asyncio.gather()."
 )
+_UNJUDGED = (
+    "It has no verdict, as happens if one pass is very short, if there is nothing to run beside it,"
+    " or in a program's first moments. If one pass takes under a millisecond, leave it so."
+)
+_HANDING_OVER = (
+    "The work is on a thread already. Home's time goes on handing it over, so make fewer calls,"
+    " each with more to do."
+)
+_IN_A_CACHE = "If this fills a cache, two tasks may then work out the same entry."
+_THREADS = "to_thread", "run_in_executor", "run_in_threadpool"
+_PLUMBING = "append", "create_task", "gather", "get_event_loop", "get_running_loop"
 _OTHERWISE = f"Otherwise it cannot be freed. {_PROCESSES}"
 _MOVE = "in a statement of its own"  # In the analyser's advice on an object that is bound to home.
 _ONE_EACH = "if tasks need not share it, give each one of its own"
@@ -99,7 +112,8 @@ def _for_library(findings: Findings, name: str, spent: Spending) -> HotLine:
 def _for_statement(
     findings: Findings, statement: Statement, spent: Spending, may_judge: bool
 ) -> HotLine:
-    file, line = statement.function.file, statement.node.lineno
+    hot = spent.busiest_in(statement.node)
+    file, line = statement.function.file, hot.lineno
     end, library = spent.ends.largest()
     assert end is not None
     places = [library] if library else []
@@ -108,7 +122,7 @@ def _for_statement(
     inside = ", called from ".join(places)
     if spent.blocked > spent.at_home / 2:
         inside = f"a blocking call, at {inside}" if inside else "a blocking call"
-    blockers, advice = _diagnose(findings, statement, spent, may_judge)
+    blockers, advice = _diagnose(findings, statement, hot, spent, may_judge)
     if spent.ends[end, library] > spent.at_home / 2:
         blockers = [_if_it_is_the_work(each, end.file, end.number) for each in blockers]
     text, row = source_of(file)[line - 1].strip(), spent.rows.largest()
@@ -127,8 +141,9 @@ def _if_it_is_the_work(blocker: Blocker, file: str, line: int) -> Blocker:
 
 
 def _diagnose(
-    findings: Findings, statement: Statement, spent: Spending, may_judge: bool
+    findings: Findings, statement: Statement, hot: ast.stmt, spent: Spending, may_judge: bool
 ) -> tuple[list[Blocker], str]:
+    """`hot` is the part of the statement that takes the time."""
     name, blocks = spent.rows.largest(), spent.blocked > spent.at_home / 2
     whole, span = findings.verdicts.get(name), findings.span_of(statement)
     if spent.away > spent.at_home:
@@ -137,27 +152,50 @@ def _diagnose(
         return [], _NEEDS_PYTHON
     if any(row and row.runs == "workers" for row in (whole, span)):
         return [], _FREE
+    callee, node = spent.callees.largest(), statement.node
+    function = callee.live() if callee and may_judge else None
+    if call := _call_of_a_thread(hot):
+        return _against_a_thread(function), _around_a_thread(hot, call)
     held_by = span.held_by if span else ""
     if span is not None and span.verdict == "home" and span.reason is not None:
         # The verdict also covers the statements around this one.
-        reasons, node = reasons_in(span.reason), statement.node
-        own = [each for each in reasons if spans(node, _line_of(each, node))]
-        if own:
+        reasons = reasons_in(span.reason)
+        if own := [each for each in reasons if _is_in_the_work(each, hot, node)]:
             before = [each for each in reasons if _line_of(each, node) < node.lineno]
-            return blockers_for(own), _also_before(before, node) + _OTHERWISE
-        first = blockers_for(reasons)[0]
-        held_by = f"line {_line_of(reasons[0], node)}, with no wait in between, {first.why}"
-    callee = spent.callees.largest()
-    is_in_library = span is None and callee is None and awaits(statement.node)
+            where = _where_to_move(own, statement)
+            return blockers_for(own), where + _also_before(before, node) + _OTHERWISE
+        held_by = _held_by_another(reasons, node)
+    is_in_library = span is None and callee is None and awaits(node)
     if is_in_library or not statement.function.is_async:
         return _as_a_whole(findings, spent, whole)
-    return _for_its_position(statement, spent, held_by, callee if may_judge else None)
+    blockers = _against_a_thread(function)
+    if findings.is_in_main_task(spent):
+        return blockers, _MAIN_TASK
+    if may_judge and not held_by:
+        held_by = why_unjudged(statement)
+    called = _as_it_is_called(node, callee) if callee and function else ""
+    advice = _for_its_position(held_by, called, is_held=bool(blockers))
+    return blockers, f"{advice} {_IN_A_CACHE}" if isinstance(node, ast.If) else advice
 
 
 def _line_of(reason: isolation.Reason, statement: ast.stmt) -> int:
     """Return the line of the coroutine from which a reason is reached."""
     calls = calls_of(reason)[0]
     return calls[0].line if calls else statement.lineno
+
+
+def _is_in_the_work(reason: isolation.Reason, hot: ast.stmt, statement: ast.stmt) -> bool:
+    """The store in `if key not in cache: cache[key] = work()` has nowhere else to go."""
+    is_store = reason.fix == HAND_BACK and len(calls_of(reason)[0]) == 1
+    return spans(hot, _line_of(reason, statement)) and not (is_store and hot is not statement)
+
+
+def _where_to_move(reasons: list[isolation.Reason], statement: Statement) -> str:
+    """It is not enough to give something a statement of its own within a helper or a block."""
+    if not any(each.fix == HAND_BACK or _MOVE in each.fix for each in blockers_for(reasons)):
+        return ""
+    name, end = statement.function.name, end_of(statement.node)
+    return f"The place for what you move is in {name} itself, after all of line {end}. "
 
 
 def _also_before(reasons: list[isolation.Reason], statement: ast.stmt) -> str:
@@ -169,28 +207,56 @@ def _also_before(reasons: list[isolation.Reason], statement: ast.stmt) -> str:
     )
 
 
-def _for_its_position(
-    statement: Statement, spent: Spending, held_by: str, callee: Function | None
-) -> tuple[list[Blocker], str]:
-    """Other tasks could tell if this statement left, so the program has to allow that itself."""
-    function = callee and callee.live()
-    verdict = function and isolation.judge_function(function)
-    # A plain thread takes no turns with home, so even a read of shared data would be a race.
-    blockers = blockers_in(reason_of(verdict)) if verdict else []
-    if verdict and verdict.level is isolation.Level.READING:
+def _held_by_another(reasons: tuple[isolation.Reason, ...], statement: ast.stmt) -> str:
+    inside = [each for each in reasons if spans(statement, _line_of(each, statement))]
+    first = (inside or reasons)[0]
+    line, why = _line_of(first, statement), blockers_for([first])[0].why
+    if inside:
+        return f"the block on line {statement.lineno} leaves only as a whole, and line {line} {why}"
+    return f"line {line}, with no wait in between, {why}"
+
+
+def _against_a_thread(function: FunctionType | None) -> list[Blocker]:
+    """A plain thread takes no turns with home, so even a read of shared data would be a race."""
+    if function is None:
+        return []
+    verdict = isolation.judge_function(function)
+    blockers = blockers_in(reason_of(verdict))
+    if verdict.level is isolation.Level.READING:
         fix = "nothing, as long as no task changes this or any other data that it reads"
-        blockers = [replace(each, fix=fix) for each in blockers]
-    if spent.is_main_task:
-        return blockers, _MAIN_TASK
+        return [replace(each, fix=fix) for each in blockers]
+    return blockers
+
+
+def _call_of_a_thread(statement: ast.stmt) -> ast.Call | None:
+    nodes = () if hasattr(statement, "body") else ast.walk(statement)
+    calls = (each for each in nodes if isinstance(each, ast.Call))
+    return next((each for each in calls if name_of(each.func) in _THREADS), None)
+
+
+def _around_a_thread(statement: ast.stmt, call: ast.Call) -> str:
+    """A statement that uses a thread already holds home with what it does besides."""
+    others = (each for each in ast.walk(statement) if isinstance(each, ast.Call) and each != call)
+    has_loop = any(isinstance(each, ast.comprehension) for each in ast.walk(call))
+    if not has_loop and all(name_of(each.func) in _PLUMBING for each in others):
+        return _HANDING_OVER
+    return (
+        "The thread runs only the function that it is given. Its arguments, and the rest of this"
+        " line, are worked out at home. If that work uses nothing that other tasks change, move it"
+        " into the function. If there is little of it, give each call more to do."
+    )
+
+
+def _for_its_position(held_by: str, called: str, *, is_held: bool) -> str:
+    """Other tasks could tell if this statement left, so the program has to allow that itself."""
     if held_by:
         why = f"It cannot leave by itself: {held_by}."
+    elif is_held:
+        why = "It did not leave by itself."
     else:
-        why = (
-            "It did not leave by itself. In a short run, its analysis may not have ended."
-            " If one pass takes under a millisecond, leave it so."
-        )
-    if verdict is not None and callee and (called := _as_it_is_called(statement.node, callee)):
-        first = "Once all that is settled, call" if blockers else "To free it, call"
+        why = _UNJUDGED
+    if called:
+        first = "Once all that is settled, call" if is_held else "To free it, call"
         how = f"{first} it as `await asyncio.to_thread({called}, ...)`"
     else:
         how = (
@@ -201,7 +267,7 @@ def _for_its_position(
         "Other tasks then run at this line: pass nothing that they change, and do not put it"
         " between a read of shared data and a write that depends on that."
     )
-    return blockers, f"{why} {how}. {care}"
+    return f"{why} {how}. {care}"
 
 
 def _as_it_is_called(statement: ast.stmt, callee: Function) -> str:
@@ -209,5 +275,5 @@ def _as_it_is_called(statement: ast.stmt, callee: Function) -> str:
     nodes = list(ast.walk(statement))
     if any(isinstance(each, ast.For | ast.While | ast.comprehension) for each in nodes):
         return ""
-    called = (ast.unparse(each.func) for each in nodes if isinstance(each, ast.Call))
-    return next((each for each in called if each.rpartition(".")[2] == callee.name), "")
+    called = (each.func for each in nodes if isinstance(each, ast.Call))
+    return next((ast.unparse(each) for each in called if name_of(each) == callee.name), "")

@@ -6,10 +6,11 @@ import ast
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 from typing import NamedTuple, TypeVar
 
 from gmploop.compat import runtime
-from gmploop.diagnostics.outline import Function, Outline, source_of
+from gmploop.diagnostics.outline import Function, Outline, source_of, spans
 from gmploop.diagnostics.rows import Row, Usage
 from gmploop.diagnostics.sampler import Period, Samples, Work
 from gmploop.diagnostics.stacks import Line
@@ -49,7 +50,21 @@ class Spending:
     callees: Seconds[Function | None] = field(default_factory=Seconds)
     ends: Seconds[tuple[Line | None, str]] = field(default_factory=Seconds)
     """By the application's innermost line, and the library that this has called."""
-    is_main_task: bool = False
+    lines: Seconds[int] = field(default_factory=Seconds)
+    """By the line of the statement itself."""
+    starts: Seconds[tuple[Function, Line | None]] = field(default_factory=Seconds)
+    """By the outermost function, and the line that has started the loop."""
+
+    def busiest_in(self, statement: ast.stmt) -> ast.stmt:
+        """Return the smallest part of a statement that has most of its time. A `try` has none."""
+        parts = (each for each in ast.walk(statement) if isinstance(each, ast.stmt))
+        seconds = {
+            part: sum(each for line, each in self.lines.items() if spans(part, line))
+            for part in parts
+            if not isinstance(part, ast.Try | ast.TryStar)
+        }
+        most = [part for part, each in seconds.items() if each > self.at_home / 2]
+        return most[-1] if most else max(seconds, key=seconds.__getitem__)
 
 
 class Findings:
@@ -70,17 +85,32 @@ class Findings:
 
     def _note_at_home(self, work: Work, seconds: float) -> None:
         subject, name = self.subject_of(work), self.name_of(work)
-        spent, functions = self.spending[subject], [each for each, _ in self._lines_of(work)]
+        spent, lines = self.spending[subject], self._lines_of(work)
         self._at_home[name] += seconds
         spent.at_home += seconds
         spent.blocked += self.samples.blocked.get(work, 0.0)
         spent.rows[name] += seconds
         spent.ends[work.lines[-1] if work.lines else None, work.library] += seconds
         if isinstance(subject, Statement):
-            inner = functions[functions.index(subject.function) :]
-            spent.callees[next((each for each in inner if each != inner[0]), None)] += seconds
-            start = work.starter and source_of(work.starter.file)[work.starter.number - 1 :][:1]
-            spent.is_main_task |= functions[0].node.name in re.findall(r"\w+", "".join(start or ""))
+            inner = dropwhile(lambda each: each[0] != subject.function, lines)
+            spent.callees[next((f for f, _ in inner if f != subject.function), None)] += seconds
+            spent.lines[dict(lines)[subject.function]] += seconds
+            spent.starts[lines[0][0], work.starter] += seconds
+
+    def is_in_main_task(self, spent: Spending) -> bool:
+        """Say whether most of this time is that of the one task with which the loop was started."""
+        own = (seconds for start, seconds in spent.starts.items() if self._is_main(*start))
+        return sum(own) > spent.at_home / 2
+
+    def _is_main(self, function: Function, starter: Line | None) -> bool:
+        if starter is None:
+            return False
+        text, name = "".join(source_of(starter.file)[starter.number - 1 :][:1]), function.node.name
+        if name not in (words := re.findall(r"\w+", text)) or "gather" in words or "wait" in words:
+            return False
+        others = (each for file in self._files for each in self.outline.functions_in(file))
+        first = self.outline.function_at(starter)
+        return not any(each.starts(name) for each in others if each != first)
 
     def _lines_of(self, work: Work) -> list[tuple[Function, int]]:
         """Where a worker's stack was cut short, the span that it runs stands for the outer part."""

@@ -44,6 +44,12 @@ class Function(NamedTuple):
         nodes = ast.walk(self.node)
         return any(isinstance(each, kinds) and first <= each.lineno < last for each in nodes)
 
+    def starts(self, name: str) -> bool:
+        """Say whether it names a coroutine function other than to await it, as for a new task."""
+        nodes = list(ast.walk(self.node))
+        awaited = [getattr(each.value, "func", None) for each in nodes if type(each) is ast.Await]
+        return any(name_of(each) == name and each not in awaited for each in nodes)
+
     def live(self) -> FunctionType | None:
         """Find the function itself, if its module holds it under its name."""
         for module in sys.modules.copy().values():
@@ -60,14 +66,17 @@ class Outline:
         self._functions: dict[str, list[Function]] = {}
         self._found: dict[Line, Function | None] = {}
 
+    def functions_in(self, file: str) -> list[Function]:
+        if file not in self._functions:
+            self._functions[file] = _read(file)
+        return self._functions[file]
+
     def function_at(self, line: Line) -> Function | None:
         """A lambda or a comprehension counts as part of the function around it."""
-        if line.file not in self._functions:
-            self._functions[line.file] = _read(line.file)
         if line not in self._found:
             around = [
                 each
-                for each in self._functions[line.file]
+                for each in self.functions_in(line.file)
                 if each.first_line <= line.number <= end_of(each.node)
                 and (each.node.name == line.function or line.function.startswith("<"))
             ]
@@ -77,6 +86,11 @@ class Outline:
 
 def source_of(file: str) -> list[str]:
     return [each.rstrip("\n") for each in linecache.getlines(file)]
+
+
+def name_of(node: ast.AST) -> str:
+    """The last word of a dotted name. Empty for any other node."""
+    return str(getattr(node, "id", getattr(node, "attr", "")))
 
 
 def end_of(node: ast.stmt) -> int:
