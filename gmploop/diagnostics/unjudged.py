@@ -8,7 +8,7 @@ from gmploop.compat import recompiled, runtime
 from gmploop.diagnostics.findings import Statement
 from gmploop.diagnostics.outline import Function
 from gmploop.placement.gates import sources, waits
-from gmploop.placement.gates.statements import Variables, bound_in, names_in, own_nodes
+from gmploop.placement.gates.statements import Variables, bound_in, heavy_parts, names_in, own_nodes
 
 
 def why_unjudged(statement: Statement) -> str:
@@ -20,7 +20,8 @@ def why_unjudged(statement: Statement) -> str:
     if any(isinstance(each, ast.Yield) for each in own_nodes(function.node.body)):
         return f"{function.name} is an async generator"
     variables, used = Variables(function.node), names_in([node])
-    if shared := variables.captured.intersection(bound_in([node])) | (variables.rebound & used):
+    stored = () if heavy_parts(node) else bound_in([node])  # Those parts leave before the store.
+    if shared := variables.captured.intersection(stored) | (variables.rebound & used):
         return f"a nested function also uses the variable {min(shared)}"
     if "super" in used:
         return "it uses super()"

@@ -90,8 +90,8 @@ def test_a_store_that_ends_a_helper_is_told_where_to_go(tmp_path):
         (job("db.execute('select 1')\nparse(k)\nawait asyncio.sleep(0)"), "wait for I/O"),
         (job("await asyncio.to_thread(db.__sizeof__)\nparse(k)", "import marshal"), "marshal"),
         (
-            job("await asyncio.to_thread(int)\nvalue = parse(k)\ncache[n] = lambda: value"),
-            "a nested function also uses the variable value",
+            job("await asyncio.to_thread(int)\nif db: got = parse(k)\ncache[n] = lambda: got"),
+            "a nested function also uses the variable got",
         ),
     ],
     ids=["no-io", "not-split", "closure"],
