@@ -22,6 +22,7 @@ _CHECKS = 8  # How often the load is checked within SATURATED_SECONDS.
 _SATURATED = 0.8  # Home is saturated if it works for at least this share of the time.
 _IDLE = 0.5  # The other threads are idle if they use less than this share of the other cores.
 _MOST_TRIES = 5
+_LEAST_LOOKS = 20  # With fewer samples, one of them could name the wrong line.
 
 
 class SaturationWarning:
@@ -84,7 +85,7 @@ def _cause(sampler: Sampler) -> str:
     found = measuring.findings_of(sampler)
     usage = findings.usage_in(found.samples.periods)
     lines = advice.hot_lines(found, may_judge=False)
-    if not (usage and lines) or usage.home_share < _SATURATED:
+    if not (usage and lines) or found.looks < _LEAST_LOOKS or usage.home_share < _SATURATED:
         return ""
     if sum(found.samples.blocked.values()) > usage.seconds / 2:  # That has a warning of its own.
         return ""

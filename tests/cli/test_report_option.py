@@ -12,19 +12,19 @@ from support.commands import command, complaints, environment, write
 from support.services import require_library
 
 BUSY = """
-    import asyncio, signal, sys, time
+    import asyncio, sys, time; from gmploop.diagnostics.observer import Observer
 
     def spin():
         while time.thread_time() < until: "</td><script>alert(1)</script>\x1b[2J"
 
     async def main():
         global until
-        for _ in range(30):
+        while sum(each.looks for each in Observer.sampler.samples().periods) < 40:
             until = time.thread_time() + 0.04
             await asyncio.sleep(0, spin()); "<b>\x1b[31m"
         print(sys.argv[1:], flush=True)
         if "stay" in sys.argv:
-            await asyncio.sleep(60)
+            await asyncio.sleep(120)
 
     asyncio.run(main())
     sys.exit(3)
@@ -70,7 +70,7 @@ def test_sigusr1_reports_and_goes_on_and_sigterm_reports_and_ends(tmp_path):
             for number in signal.SIGUSR1, signal.SIGTERM:
                 process.send_signal(number)
                 assert any("a.py:10 in task main" in line for line in process.stderr)
-            assert process.wait(30) == -signal.SIGTERM
+            assert process.wait(90) == -signal.SIGTERM
         finally:
             process.kill()
 

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import time
 import zipapp
 
 import pytest
@@ -161,7 +162,7 @@ def lanes_by_event(path):
 @pytest.mark.parametrize("debug", ["", "1"])
 def test_trace_has_lanes_steps_and_handoffs_even_after_an_error(tmp_path, debug):
     source = """
-        import asyncio, time
+        import asyncio, time, gmploop
 
         async def blocking():
             time.sleep(0.1)
@@ -171,14 +172,16 @@ def test_trace_has_lanes_steps_and_handoffs_even_after_an_error(tmp_path, debug)
 
         async def main():
             asyncio.get_running_loop().call_soon(callback)
-            await asyncio.gather(*(blocking() for _ in range(8)))
+            while not gmploop.stats().handoffs:
+                await asyncio.gather(*(blocking() for _ in range(8)))
             raise SystemExit(3)
 
         asyncio.run(main())
     """
     write(tmp_path, "traced.py", source)
     arguments = "run", "--procs=2", "--trace", "out.json", "traced.py"
-    command(tmp_path, *arguments, status=3, PYTHONASYNCIODEBUG=debug)
+    # Without the cost rule, no task runs at home for want of a verdict.
+    command(tmp_path, *arguments, status=3, PYTHONASYNCIODEBUG=debug, GMPLOOP_COST_RULE="off")
     lanes = lanes_by_event(tmp_path / "out.json")
     assert lanes["main"] == lanes["callback"] == {"MainThread"}
     assert lanes["blocking"] == lanes["handoff"] == {"gmploop"}
@@ -187,7 +190,7 @@ def test_trace_has_lanes_steps_and_handoffs_even_after_an_error(tmp_path, debug)
 def test_trace_of_a_server_names_routes(tmp_path):
     port = free_port()
     source = f"""
-        import os, time
+        import os, time, gmploop
         from aiohttp import web
 
         async def nap(request):
@@ -196,7 +199,7 @@ def test_trace_of_a_server_names_routes(tmp_path):
 
         async def talk(request):
             os.environ["TALKED"] = "at home"
-            return web.Response()
+            return web.json_response(gmploop.stats().steps_away)
 
         app = web.Application()
         app.add_routes([web.get("/nap", nap), web.get("/talk", talk)])
@@ -204,6 +207,10 @@ def test_trace_of_a_server_names_routes(tmp_path):
     """
     start = [sys.executable, "-m", "gmploop", "run", "--trace", tmp_path / "out.json"]
     with server_process([*start, write(tmp_path, "site.py", source)], port, env=environment()):
+        deadline = time.monotonic() + 80
+        while fetch(port, "/talk") == "0":  # Until the other route has its verdict.
+            assert time.monotonic() < deadline
+            fetch(port, "/nap")
         for path in ["/nap", "/talk"] * 5:
             fetch(port, path)
     lanes = lanes_by_event(tmp_path / "out.json")

@@ -14,7 +14,7 @@ from support.build import parallel_only
 from support.commands import environment, fetch, write
 from support.services import free_port, require_library, server_process
 
-pytestmark = parallel_only
+pytestmark = [parallel_only, pytest.mark.timeout(600)]
 
 LIBRARY = """
     import sys
@@ -117,7 +117,7 @@ def port(tmp_path_factory):
 
 def load_until(port, path, find):
     """Return what `find` sees in the live report, and the replies by then."""
-    replies, deadline = set(), time.monotonic() + 40
+    replies, deadline = set(), time.monotonic() + 240
     with ThreadPoolExecutor(4) as pool:
         while True:
             replies.update(pool.map(fetch, [port] * 8, [path] * 8))

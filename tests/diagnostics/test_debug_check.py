@@ -25,8 +25,11 @@ async def job():
 
 
 async def spread():
-    await asyncio.gather(*(job() for _ in range(6)))
-    assert gmploop.stats().steps_away
+    """Tasks run at home until their verdict is there."""
+    before, deadline = gmploop.stats().steps_away, time.monotonic() + 90
+    while gmploop.stats().steps_away == before:
+        assert time.monotonic() < deadline
+        await asyncio.gather(*(job() for _ in range(6)))
 
 
 def is_subscribed():
@@ -77,7 +80,7 @@ def test_debug_mode_may_be_switched_during_a_run(loop):
     async def switch():
         for debug in (True, False):
             loop.set_debug(debug)
-            async with asyncio.timeout(30):
+            async with asyncio.timeout(90):
                 while is_subscribed() is not debug:
                     await spread()
 

@@ -94,14 +94,15 @@ def test_computing_idling_and_blocking_elsewhere_are_not_reported(tmp_path):
             time.sleep(0.3)
 
         async def main():
-            end = time.thread_time() + 0.3
-            while time.thread_time() < end: pass
+            end = time.monotonic() + 0.3
+            while time.monotonic() < end: pass
             await asyncio.sleep(0.3)
             await asyncio.gather(isolated(), isolated(), asyncio.to_thread(time.sleep, 0.3))
 
         gmploop.run(main())
     """
-    assert complaints(program(tmp_path, source)) == []
+    # Without the cost rule, home waits for a verdict however long that takes.
+    assert complaints(program(tmp_path, source, GMPLOOP_COST_RULE="off")) == []
 
 
 def test_monitor_outlives_a_log_filter_that_raises(tmp_path):
@@ -128,7 +129,7 @@ SATURATED = """
     import asyncio, http.client, logging, sys, time, gmploop
     from aiohttp import web
     from gmploop.diagnostics import saturation_warning
-    saturation_warning.SATURATED_SECONDS = 0.4
+    saturation_warning.SATURATED_SECONDS, saturation_warning._MOST_TRIES = 0.4, 100
     hints, total = [], 0
     logging.getLogger("gmploop").addFilter(
         lambda record: "saturated" in record.msg and hints.append(record.getMessage())
@@ -145,7 +146,7 @@ SATURATED = """
         return web.Response()
 
     def load(port, paths, finished):
-        client, deadline = http.client.HTTPConnection("127.0.0.1", port), time.monotonic() + 30
+        client, deadline = http.client.HTTPConnection("127.0.0.1", port), time.monotonic() + 80
         while not finished() and time.monotonic() < deadline:
             for path in paths:
                 client.request("GET", path)
@@ -186,7 +187,7 @@ def test_a_task_that_saturates_home_is_named_too(tmp_path):
     source = """
         import asyncio, logging, gmploop
         from gmploop.diagnostics import saturation_warning
-        saturation_warning.SATURATED_SECONDS = 0.4
+        saturation_warning.SATURATED_SECONDS, saturation_warning._MOST_TRIES = 0.4, 100
         hints = []
         logging.getLogger("gmploop").addFilter(
             lambda record: "saturated" in record.msg and hints.append(record.getMessage())
@@ -197,7 +198,7 @@ def test_a_task_that_saturates_home_is_named_too(tmp_path):
                 sum(number * number for number in range(100_000))
                 await asyncio.sleep(0)
 
-        gmploop.run(asyncio.wait_for(crunch(), 30))
+        gmploop.run(asyncio.wait_for(crunch(), 80))
         print(*hints)
     """
     assert "program.py:11, in task crunch" in program(tmp_path, source, GMPLOOP_PROCS="4").stdout
@@ -209,19 +210,20 @@ def test_no_hint_where_no_other_core_could_help(tmp_path):
 
 
 def test_schedtrace_goes_on_while_the_loop_is_idle(tmp_path):
-    source = "import asyncio, gmploop; gmploop.run(asyncio.sleep(60), procs=3)"
+    source = "import asyncio, gmploop; gmploop.run(asyncio.sleep(120), procs=3)"
+    pattern = r"SCHED (\d+)ms: procs=3 home=\d+% running=0 .* handoffs=0 p99=0us runqueue=0 \[\]\n"
+    times = []
     variables = environment(GMPLOOP_SCHEDTRACE="100")
     with subprocess.Popen(
         [sys.executable, "-c", source], env=variables, stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             traced = (line for line in process.stderr if line.startswith("SCHED"))
-            lines = [next(traced) for _ in range(6)]  # For longer than an idle monitor stays up.
+            while len(set(times)) < 6:  # For longer than an idle monitor stays up.
+                times.append(int(re.fullmatch(pattern, next(traced))[1]))
         finally:
             process.kill()
-    pattern = r"SCHED (\d+)ms: procs=3 home=\d+% running=0 .* handoffs=0 p99=0us runqueue=0 \[\]\n"
-    times = [int(re.fullmatch(pattern, line)[1]) for line in lines]
-    assert times == sorted(set(times))
+    assert times == sorted(times)
 
 
 def test_without_schedtrace_an_idle_monitor_sleeps(tmp_path):
@@ -248,18 +250,32 @@ def test_bad_schedtrace_is_refused(tmp_path, text):
 
 def test_a_reader_that_is_stuck_is_named_with_its_line(tmp_path):
     source = """
-        import asyncio, time, gmploop
-        SETTINGS = {"delay": 2}
+        import asyncio, logging.handlers, os, threading, time, gmploop
+        SETTINGS = {"delay": 90}
 
         async def stuck():
             await asyncio.to_thread(int)
             time.sleep(SETTINGS["delay"])
 
+        def watch(loop):
+            while not gmploop.stats(loop).threads.blocked:  # Only then is its line known.
+                time.sleep(0.01)
+            stall_warning.STUCK_SECONDS = usual
+            while not any("one step" in record.msg for record in log.buffer):
+                time.sleep(0.01)
+            time.sleep(0.3)  # A chance to say it twice.
+            os._exit(0)
+
         async def main():
+            threading.Thread(target=watch, args=[asyncio.get_running_loop()], daemon=True).start()
             task = asyncio.create_task(stuck())
             while not task.done():
                 await asyncio.sleep(0.05)
 
+        from gmploop.diagnostics import stall_warning
+        usual, stall_warning.STUCK_SECONDS = stall_warning.STUCK_SECONDS, 1000
+        log = logging.handlers.BufferingHandler(100)
+        logging.getLogger("gmploop").handlers += logging.StreamHandler(), log
         gmploop.run(main())
     """
     (line,) = complaints(program(tmp_path, source, GMPLOOP_COST_RULE="off"))

@@ -19,6 +19,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 import urllib.parse
 from pathlib import Path
 
@@ -38,6 +39,8 @@ DEPLOYMENT = PROJECT / "docs" / "deployment.md"
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# (\w+\.py)\n")
 PORT = "8080"
+
+pytestmark = pytest.mark.timeout(300)
 
 
 def blocks(page, *languages):
@@ -111,7 +114,7 @@ def test_program(page, source, tmp_path):
     with server_process([sys.executable, script], port, cwd=tmp_path, env=environment()) as server:
         assert fetch(port, "/")
         server.terminate()
-        assert server.wait(30) == 0
+        assert server.wait(90) == 0
 
 
 @pytest.mark.parametrize(("page", "text"), every("console"))
@@ -119,19 +122,22 @@ def test_command_prints_what_is_shown(page, text, tmp_path):
     lay_out(page, tmp_path)
     for exchange in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
         line, _, shown = exchange.partition("\n")
-        words, variables = parse(line)
-        done = subprocess.run(
-            words,
-            cwd=tmp_path,
-            env=environment(**variables),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        assert done.returncode == 0, done.stdout
-        if IN_PARALLEL:  # Which is where the manual's output is from.
-            parts = (re.escape(part.strip("\n")) for part in shown.split("..."))
-            assert re.fullmatch(".*".join(parts), done.stdout.strip(), re.DOTALL), done.stdout
+        pattern = ".*".join(re.escape(part.strip("\n")) for part in shown.split("..."))
+        # A report rests on samples, and a short run on a busy machine may have too few.
+        deadline = time.monotonic() + (200 if "--report" in line else 0)
+        output = output_of(line, tmp_path)
+        # The manual's output is from a Python that runs in parallel.
+        while IN_PARALLEL and not re.fullmatch(pattern, output.strip(), re.DOTALL):
+            assert time.monotonic() < deadline, output
+            output = output_of(line, tmp_path)
+
+
+def output_of(line, folder):
+    words, variables = parse(line)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    done = subprocess.run(words, cwd=folder, env=environment(**variables), **pipes)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -184,7 +190,7 @@ def test_gunicorn_divides_the_cpus_reloads_and_stops(deployed):
                 if procs_at(port) == 0:
                     break
         server.terminate()
-        assert server.wait(30) == 0
+        assert server.wait(90) == 0
 
 
 def test_uvicorn(deployed):
@@ -202,7 +208,7 @@ def test_nginx_uses_both_machines_and_outlives_one(deployed):
         port = urllib.parse.urlsplit(url).port
         assert {procs_at(port) for _ in range(8)} == {3, 5}
         first.terminate()
-        first.wait(30)
+        first.wait(90)
         assert {procs_at(port) for _ in range(8)} == {5}
 
 

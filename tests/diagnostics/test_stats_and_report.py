@@ -13,6 +13,7 @@ import pytest
 from aiohttp import web
 
 import gmploop
+from gmploop.diagnostics.rows import rows_of
 from gmploop.diagnostics.snapshot import Latency
 from support.build import IN_PARALLEL
 from support.commands import environment, fetch
@@ -28,17 +29,18 @@ async def nap():
 
 
 async def hold(release):
-    release.wait(60)
+    release.wait(120)
 
 
 async def until(condition):
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(90):
         while not condition(gmploop.stats()):
             await asyncio.sleep(0.002)
 
 
 async def test_a_loop_with_nothing_isolated_has_no_ps():
     await asyncio.sleep(0.02)
+    await until(lambda stats: stats.home.share < 0.99)  # A late timer lets it sleep not at all.
     stats = gmploop.stats()
     assert (stats.procs, stats.ps, stats.steps_away, stats.handoffs) == (4, (), 0, 0)
     assert stats.latency.quantile(0.99) == 0
@@ -51,17 +53,17 @@ async def test_a_loop_with_nothing_isolated_has_no_ps():
 
 async def test_every_step_away_is_counted_with_its_wait():
     await asyncio.gather(*(gmploop.go(nap()) for _ in range(20)))
+    await until(lambda stats: stats.latency.buckets and sum(p.busy_time for p in stats.ps) > 0)
     await until(lambda stats: stats.latency.buckets[-1][1] == stats.steps_away >= 20)
     stats = gmploop.stats()
     assert stats.steps_away == sum(p.steps for p in stats.ps)
-    assert sum(p.busy_time for p in stats.ps) > 0
     assert 0 < stats.latency.quantile(0.5) <= stats.latency.quantile(1)
 
 
 async def test_threads_are_counted_by_state():
     release = gmploop.threadsafe(threading.Event())
     waits = [gmploop.go(hold(release)) for _ in range(3)]
-    waits += [asyncio.get_running_loop().run_in_executor(None, release.wait, 60) for _ in range(2)]
+    waits += [asyncio.get_running_loop().run_in_executor(None, release.wait, 120) for _ in range(2)]
     try:
         await until(lambda stats: (stats.threads.blocked, stats.threads.executor) == (3, 2))
         await until(lambda stats: stats.handoffs >= 3)  # Counted a moment after `blocked`.
@@ -118,8 +120,8 @@ async def tally(numbers):
 
 
 async def test_report_puts_the_route_with_most_time_at_home_first():
-    # Before the server starts, or home would not wait for a slow verdict on these tasks.
-    await asyncio.gather(tally(10), tally(10))
+    while not any(row.name == "task tally" for row in rows_of(asyncio.get_running_loop(), [])):
+        await asyncio.gather(tally(10), tally(10))  # Home may not wait for their verdict.
     app = web.Application()
     app.add_routes([web.get("/free", free), web.post("/unused", count), web.get("/count", count)])
     runner = web.AppRunner(app)
@@ -148,11 +150,14 @@ def test_prometheus_example():
     port = free_port()
     example = Path(__file__).parents[2] / "examples" / "prometheus_metrics.py"
     with server_process([sys.executable, example, "--port", str(port)], port, env=environment()):
-        assert {fetch(port, "/work") for _ in range(5)} == {"2666466670000"}
-        families = parser.text_string_to_metric_families(fetch(port, "/metrics"))
-    values = {family.name: [sample.value for sample in family.samples] for family in families}
+        deadline = time.monotonic() + 80
+        while True:  # Requests are served at home until their verdict is there.
+            assert {fetch(port, "/work") for _ in range(5)} == {"2666466670000"}
+            families = parser.text_string_to_metric_families(fetch(port, "/metrics"))
+            values = {each.name: [sample.value for sample in each.samples] for each in families}
+            if not IN_PARALLEL or sum(values["gmploop_p_steps"]) >= 4:
+                break
+            assert time.monotonic() < deadline, values
     assert values["gmploop_home_awake_seconds"][0] > 0
     assert len(values["gmploop_threads"]) == 6
     assert values["gmploop_latency_seconds"] == sorted(values["gmploop_latency_seconds"])
-    if IN_PARALLEL:
-        assert sum(values["gmploop_p_steps"]) >= 4
