@@ -22,7 +22,7 @@ _CHECKS = 8  # How often the load is checked within SATURATED_SECONDS.
 _SATURATED = 0.8  # Home is saturated if it works for at least this share of the time.
 _IDLE = 0.5  # The other threads are idle if they use less than this share of the other cores.
 _MOST_TRIES = 5
-_LEAST_LOOKS = 20  # With fewer samples, one of them could name the wrong line.
+_LEAST_LOOKS = 10  # With fewer samples, one of them could name the wrong line.
 
 
 class SaturationWarning:
@@ -68,7 +68,7 @@ class SaturationWarning:
     def _warn(self, sampler: Sampler) -> None:
         """Runs on the sampler's thread, as do the application's log filters, which may fail."""
         with suppress(Exception):
-            if not (cause := _cause(sampler)):
+            if not (cause := _cause(sampler, self._loop.scheduler.procs)):
                 self._may_try = self._tries < _MOST_TRIES
                 return
             logger.warning(
@@ -78,14 +78,16 @@ class SaturationWarning:
             )
 
 
-def _cause(sampler: Sampler) -> str:
+def _cause(sampler: Sampler, procs: int) -> str:
     with runtime.importing():
         from gmploop.diagnostics import advice, findings, measuring
 
     found = measuring.findings_of(sampler)
     usage = findings.usage_in(found.samples.periods)
     lines = advice.hot_lines(found, may_judge=False)
-    if not (usage and lines) or found.looks < _LEAST_LOOKS or usage.home_share < _SATURATED:
+    if not (usage and lines) or found.looks < _LEAST_LOOKS:
+        return ""
+    if usage.cores * (1 - usage.home_share) >= (procs - 1) * _IDLE:  # As by executor threads.
         return ""
     if sum(found.samples.blocked.values()) > usage.seconds / 2:  # That has a warning of its own.
         return ""

@@ -128,8 +128,8 @@ def test_monitor_outlives_a_log_filter_that_raises(tmp_path):
 SATURATED = """
     import asyncio, http.client, logging, sys, time, gmploop
     from aiohttp import web
-    from gmploop.diagnostics import saturation_warning
-    saturation_warning.SATURATED_SECONDS, saturation_warning._MOST_TRIES = 0.4, 100
+    from gmploop.diagnostics import sampler, saturation_warning as warning
+    warning.SATURATED_SECONDS, warning._MOST_TRIES, sampler._LONGEST_PAUSE = 0.4, 100, 0.05
     hints, total = [], 0
     logging.getLogger("gmploop").addFilter(
         lambda record: "saturated" in record.msg and hints.append(record.getMessage())
@@ -141,8 +141,8 @@ SATURATED = """
 
     async def heavy(request):
         global total
-        asyncio.all_tasks()
-        total = len(asyncio.all_tasks()) + sum(number * number for number in range(300_000))
+        sys._getframe()
+        total = sys._getframe().f_lineno + sum(number * number for number in range(300_000))
         return web.Response()
 
     def load(port, paths, finished):
@@ -186,8 +186,8 @@ def test_one_hint_names_the_route_and_line_that_saturate_home(tmp_path):
 def test_a_task_that_saturates_home_is_named_too(tmp_path):
     source = """
         import asyncio, logging, gmploop
-        from gmploop.diagnostics import saturation_warning
-        saturation_warning.SATURATED_SECONDS, saturation_warning._MOST_TRIES = 0.4, 100
+        from gmploop.diagnostics import sampler, saturation_warning as warning
+        warning.SATURATED_SECONDS, warning._MOST_TRIES, sampler._LONGEST_PAUSE = 0.4, 100, 0.05
         hints = []
         logging.getLogger("gmploop").addFilter(
             lambda record: "saturated" in record.msg and hints.append(record.getMessage())
