@@ -142,7 +142,7 @@ SATURATED = """
     async def heavy(request):
         global total
         sys._getframe()
-        total = sys._getframe().f_lineno + sum(number * number for number in range(300_000))
+        total = sys._getframe().f_lineno + sum(number * number for number in range(3_000_000))
         return web.Response()
 
     def load(port, paths, finished):
