@@ -35,7 +35,7 @@ class Function(NamedTuple):
         around = [
             each
             for each in ast.walk(self.node)
-            if isinstance(each, ast.stmt) and _spans(each, line) and each is not self.node
+            if isinstance(each, ast.stmt) and spans(each, line) and each is not self.node
         ]
         return next((each for each in around if not awaits(each)), (around or [self.node])[-1])
 
@@ -43,6 +43,12 @@ class Function(NamedTuple):
         kinds = ast.Await | ast.AsyncFor | ast.AsyncWith
         nodes = ast.walk(self.node)
         return any(isinstance(each, kinds) and first <= each.lineno < last for each in nodes)
+
+    def starts(self, name: str) -> bool:
+        """Say whether it names a coroutine function other than to await it, as for a new task."""
+        nodes = list(ast.walk(self.node))
+        awaited = [getattr(each.value, "func", None) for each in nodes if type(each) is ast.Await]
+        return any(name_of(each) == name and each not in awaited for each in nodes)
 
     def live(self) -> FunctionType | None:
         """Find the function itself, if its module holds it under its name."""
@@ -60,15 +66,18 @@ class Outline:
         self._functions: dict[str, list[Function]] = {}
         self._found: dict[Line, Function | None] = {}
 
+    def functions_in(self, file: str) -> list[Function]:
+        if file not in self._functions:
+            self._functions[file] = _read(file)
+        return self._functions[file]
+
     def function_at(self, line: Line) -> Function | None:
         """A lambda or a comprehension counts as part of the function around it."""
-        if line.file not in self._functions:
-            self._functions[line.file] = _read(line.file)
         if line not in self._found:
             around = [
                 each
-                for each in self._functions[line.file]
-                if each.first_line <= line.number <= (each.node.end_lineno or 0)
+                for each in self.functions_in(line.file)
+                if each.first_line <= line.number <= end_of(each.node)
                 and (each.node.name == line.function or line.function.startswith("<"))
             ]
             self._found[line] = around[-1] if around else None
@@ -79,8 +88,17 @@ def source_of(file: str) -> list[str]:
     return [each.rstrip("\n") for each in linecache.getlines(file)]
 
 
-def _spans(node: ast.stmt, line: int) -> bool:
-    return node.lineno <= line <= (node.end_lineno or 0)
+def name_of(node: ast.AST) -> str:
+    """The last word of a dotted name. Empty for any other node."""
+    return str(getattr(node, "id", getattr(node, "attr", "")))
+
+
+def end_of(node: ast.stmt) -> int:
+    return node.end_lineno or node.lineno
+
+
+def spans(node: ast.stmt, line: int) -> bool:
+    return node.lineno <= line <= end_of(node)
 
 
 def _read(file: str) -> list[Function]:
