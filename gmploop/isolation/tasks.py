@@ -36,7 +36,7 @@ from gmploop.isolation.facts.coroutines import NewCoroutine
 from gmploop.isolation.facts.graphs import TooLargeError
 from gmploop.isolation.interpret import calls, functions, live, lookup, operations, vouching
 from gmploop.isolation.judges import Conclusion
-from gmploop.isolation.variants import Variants, remember
+from gmploop.isolation.variants import Check, Variants, check, remember
 from gmploop.isolation.verdict import NOT_JUDGED, Level, Verdict, never
 
 _MAXIMUM_REPEATS = 4
@@ -195,7 +195,9 @@ _tasks: dict[tuple[object, ...], tuple[Variants, Callable[[], list[int]]]] = {}
 """The verdicts on a coroutine, and what gives the indexes of the values that it may drop."""
 
 
-def judge_task(coro: object, analyse: Callable[[Callable[[], Any]], Any] = call) -> Verdict:
+def judge_task(
+    coro: object, analyse: Callable[[Callable[[], Any]], Any] = call, holds: Check = check
+) -> Verdict:
     """Judge a coroutine that has not started, with its arguments and the current context.
 
     This gives the coroutine a frame object, of some 200 bytes. If the verdict has
@@ -203,6 +205,7 @@ def judge_task(coro: object, analyse: Callable[[Callable[[], Any]], Any] = call)
 
     If no verdict is known, `analyse` is given the work. It may have that done on another thread,
     and return None if it takes too long. The verdict is then there for a later task.
+    `holds` says whether a known verdict is still true.
     """
     if not coroutines.is_new(coro):
         return _NOT_NEW
@@ -215,7 +218,7 @@ def judge_task(coro: object, analyse: Callable[[Callable[[], Any]], Any] = call)
             entry = Variants(start.code, start), cache(partial(_dropped, start))
             remember(_tasks, key, entry)
         variants, dropped = entry
-        known = variants.find(values, partial(_fits_large, coro, values))
+        known = variants.find(values, partial(_fits_large, coro, values), holds)
         if known is None:
             known = analyse(
                 partial(variants.judge, values, partial(_run, start, values), _with_guard)

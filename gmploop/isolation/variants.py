@@ -8,7 +8,9 @@ from gmploop.isolation import catalogue
 from gmploop.isolation.domain.analysis import Analysis
 from gmploop.isolation.facts.graphs import TooLargeError
 from gmploop.isolation.judges import Conclusion, at_home, conclude
-from gmploop.isolation.verdict import Level
+from gmploop.isolation.verdict import Level, Verdict
+
+Check = Callable[[Verdict], bool]
 
 _MAXIMUM_CACHED = 4096
 _MAXIMUM_VARIANTS = 16
@@ -16,6 +18,10 @@ _MAXIMUM_VARIANTS = 16
 # An analysis costs as much as a hundred look-ups. So each spends credit, which look-ups earn.
 _PRICE_OF_AN_ANALYSIS, _CREDIT_FOR_A_HIT, _CREDIT_FOR_A_MISS = 64, 4, 1
 _MAXIMUM_CREDIT = _PRICE_OF_AN_ANALYSIS * _MAXIMUM_VARIANTS
+
+
+def check(verdict: Verdict) -> bool:
+    return verdict.holds()
 
 
 def remember(cache: dict[Any, Any], key: Hashable, entry: object) -> None:
@@ -40,7 +46,7 @@ class Variants:
         self._credit = _MAXIMUM_CREDIT
 
     def find(
-        self, values: list[Any], fits_large: Callable[[Conclusion], bool]
+        self, values: list[Any], fits_large: Callable[[Conclusion], bool], holds: Check = check
     ) -> Conclusion | None:
         """What is known for these values. For those that are slow to check, `fits_large` says.
 
@@ -51,17 +57,17 @@ class Variants:
             is_home = verdict.level is Level.HOME
             try:
                 if known.is_for(values, exactly=is_home):
-                    return self._use(known)
+                    return self._use(known, holds)
             except TooLargeError:
                 if verdict.tiny:
                     raise
                 if is_home or fits_large(known):
-                    return self._use(known)
+                    return self._use(known, holds)
         return None
 
-    def _use(self, known: Conclusion) -> Conclusion | None:
+    def _use(self, known: Conclusion, holds: Check) -> Conclusion | None:
         self._uses += 1
-        if not self._uses % self._check_every and not known.verdict.holds():
+        if not self._uses % self._check_every and not holds(known.verdict):
             self._known = tuple(other for other in self._known if other is not known)
             return None
         if self._credit < _MAXIMUM_CREDIT:

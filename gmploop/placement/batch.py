@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 _WINDOW = 16  # How far a batch runs ahead of its commits, while its steps may yet prove tiny.
 _HEAVY_WINDOW = 1024  # The same, once they are known to be heavy.
 _BRIDGE = 16  # So many cheap steps are worth taking along to keep two heavy ones in a batch.
-_CHEAP_ROUNDS = 12  # A task that has only yielded so many times, cheaply, goes back home.
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.0002, 0.005  # Seconds between looks at a round in progress.
 _INSTANT = 1e-7  # Seconds. Enough to tell two times apart.
 _UNSEEN_CODE = compile("", "<unseen>", "exec")  # Only a permit that rests on trust covers it.
@@ -99,7 +98,7 @@ class Batches:
         scheduler, g = self._scheduler, driver.g
         assert g.permit is not None
         assert driver.site is not None
-        if driver.rounds > _CHEAP_ROUNDS and not self._decision.is_worth_a_trip(driver.site.cost):
+        if not self._decision.is_worth_another_round(driver.site, driver.rounds):
             return False
         scheduler.turns.end_home()  # First, so that one check serves the whole batch.
         return not g.leaving and scheduler.is_stock() and scheduler.turns.still_holds(g.permit)
@@ -111,7 +110,7 @@ class Batches:
         while len(pending) < _WINDOW or self._may_run_far_ahead(pending):
             handle = self._ready[0]
             if handle is self._placement.marker:
-                self._remove(handle)
+                self.remove(handle)
                 continue
             token = internals.arguments_of(handle, self._resume)
             if pending and (_needs_the_lock(pending[-1]) or self._needs_the_lock(handle, token)):
@@ -119,7 +118,7 @@ class Batches:
             driver = self._continue(*token) if token else self._begin(handle, pending)
             if driver is None:
                 return False
-            self._remove(handle)
+            self.remove(handle)
             pending.append(driver)
         return True
 
@@ -130,7 +129,7 @@ class Batches:
         site = self._placement.site_started_by(handle)
         return site is not None and starts_locked(site.verdict)
 
-    def _remove(self, handle: AnyHandle) -> None:
+    def remove(self, handle: AnyHandle) -> None:
         """Take the first handle. The monitor may have put others in front of it meanwhile."""
         while (taken := self._ready.popleft()) is not handle:
             self._ready.append(taken)

@@ -16,6 +16,7 @@ from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import recompiled, refcounts, runtime
 from gmploop.placement import granting
 from gmploop.placement.background import Judges
+from gmploop.placement.guesses import Guess
 from gmploop.placement.sites import Site
 from gmploop.placement.trial import Trial
 from gmploop.scheduler.cost import LIGHT_STEP, Cost
@@ -32,6 +33,10 @@ _SLOW = 10 * LIGHT_STEP  # Beside a step this long, a trip costs too little to m
 _RARE_CHECKS = 0.25  # A share of the time.
 _MOST_PROBES = 1024  # Tasks of one function that may leave before any has shown that this pays.
 _MOST_STRIKES = 16
+_CROWD = 8  # Handles in home's FIFO, for each P. A new task has two.
+_CHEAP_ROUNDS = 12  # Of one task, if its function has few.
+# Multiples of a trip's price. The trip makes a step slower, so a lesser one is timed at home.
+_SURELY_HEAVY, _LONG_LIFE = 6, 100
 
 
 def cost_rule_is_on() -> bool:
@@ -158,6 +163,10 @@ class Decision:
         home = self.scheduler.home
         return len(home.ready) > 1 or self.is_heavy(cost.mean, _SLOW) or self.scheduler.is_busy()
 
+    def is_crowded(self) -> bool:
+        """Say whether home has enough to do while it lacks a verdict."""
+        return len(self.scheduler.home.ready) > _CROWD * self.scheduler.procs
+
     def _is_worth_a_check(self, cost: Cost) -> bool:
         """Say whether code is worth the time that it takes to check its permit."""
         is_measured = self.weighs_costs and cost.known() and not cost.sometimes_blocks()
@@ -170,9 +179,36 @@ class Decision:
             return True
         if site.is_trivial or site.strikes >= _MOST_STRIKES:
             return False
-        if site.cost.is_heavy() or site.life.is_heavy():
+        cost, price = site.cost, site.price()
+        if cost.usually_blocks() or cost.mean > _SURELY_HEAVY * price:
             return True
-        return not site.life.known() and site.probes < _MOST_PROBES
+        is_lasting = site.guess and site.guess.lasts and site.life.mean > _LONG_LIFE * price
+        if is_lasting or (cost.mean > price and site.is_heavy_at_home):
+            return True
+        is_untried = not site.life.known() and site.probes < _MOST_PROBES
+        return is_untried and (site.is_heavy_at_home or not site.starts_home)
+
+    def should_start_home(self, guess: Guess) -> bool:
+        """Say whether a function's tasks should stay, unjudged, until they prove heavy.
+
+        A light step costs about twice as much on a P. Tasks that make many, as in a load test, can
+        gain only on more than two cores. A task that makes one request and ends never gains by
+        its client's work, and gates take its heavy statements. Only home spreads tasks, and a
+        Task that ends on another thread than made it stops every thread for a moment.
+        """
+        if guess.blocks or not self.weighs_costs:
+            return False
+        if guess.makes_tasks:
+            return True
+        if guess.has_a_client and guess.lasts:
+            return guess.is_light and self.scheduler.procs <= 2
+        return guess.is_light or guess.has_a_client
+
+    def is_worth_another_round(self, site: Site, rounds: int) -> bool:
+        """Decide for a task in a batch. A heavy step may yet follow a few cheap ones."""
+        allowed = min(max(_MOST_PROBES // max(site.probes, 1), 2), _CHEAP_ROUNDS)
+        is_measured = self.weighs_costs and site.cost.known()
+        return rounds <= allowed or not is_measured or site.cost.is_heavy()
 
     def gains_alone(self, site: Site) -> bool:
         """Home waits for a task that only computes, so one of those gains only beside others."""

@@ -11,13 +11,17 @@ import sys
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from gmploop.placement.guesses import looks_trivial, may_wait
-from gmploop.scheduler.cost import Cost
+from gmploop.placement.guesses import Guess, guess_at, looks_trivial, may_wait
+from gmploop.scheduler.cost import LIGHT_STEP, Cost
 
 if TYPE_CHECKING:
     from gmploop.isolation import Verdict
 
 _MOST_LAYERS = 4
+# Seconds that steps at home must have spent beyond the price of a trip, before their site is tried.
+_LEAST_PROOF, _MOST_PROOF = 0.004, 1.0
+_FIRST_LOOKS = 8  # The first few are slow, and count for less.
+_LONG = 0.05  # Seconds. A shorter step proves little by itself: it may have met the collector.
 _WAIT_FOR = asyncio.wait_for.__code__
 
 
@@ -35,15 +39,48 @@ class Site:
         self.has_one_step = not any(map(may_wait, codes))
         self.verdict: Verdict | None = None  # The latest, for reports.
         self.held_by = ""  # For reports: why it has none, if a guess has made one needless.
-        self.looks_blocking: bool | None = None  # A guess, made when it is first needed.
+        self.guess: Guess | None = None
+        self.starts_home = False  # By that guess, until its steps prove heavy there.
         self.waits = False  # Whether one of its tasks has had timers or sockets of its own.
+        self.is_heavy_at_home = False
+        self._excess, self._proof = 0.0, _LEAST_PROOF
+        self._looked_up, self._looking_up = 0, 0.0  # How many verdicts, and in how many seconds.
         self.forget()
 
     def forget(self) -> None:
-        self.cost = Cost(self.code.co_qualname)  # Of a step.
-        self.life = Cost(self.code.co_qualname)  # Of a whole task.
+        self.cost = Cost(self.code.co_qualname)  # Of a step away from home.
+        self.life = Cost(self.code.co_qualname)  # Of a whole task there.
         self.probes = 0  # Tasks that have left home.
         self.strikes = 0  # Tasks in a row that could not leave home.
+
+    def guess_from(self, coro: Any) -> Guess:
+        """One task stands for all."""
+        if self.guess is None:
+            self.guess = guess_at([(each, arguments_of(each)) for each in layers_of(coro)])
+        return self.guess
+
+    def price(self) -> float:
+        """The seconds that a step must take to be worth a trip.
+
+        A verdict is checked when a task leaves, and again after home's next turn.
+        """
+        return LIGHT_STEP + 2 * self._looking_up / max(self._looked_up, _FIRST_LOOKS)
+
+    def note_look_up(self, seconds: float) -> None:
+        self._looked_up += 1
+        self._looking_up += seconds
+
+    def note_step_at_home(self, seconds: float) -> bool:
+        """Say whether the site has just proved heavy. Each time, that takes more proof."""
+        if seconds < _LONG:
+            seconds = min(seconds, self.price() + self._proof / 3)
+        self._excess = max(self._excess + seconds - self.price(), 0.0)
+        if self._excess < self._proof:
+            return False
+        self._excess, self._proof = 0.0, min(2 * self._proof, _MOST_PROOF)
+        self.is_heavy_at_home = True
+        self.forget()
+        return True
 
 
 def layers_of(coro: Any) -> list[Any]:

@@ -10,10 +10,12 @@ from __future__ import annotations
 import asyncio
 import sys
 import weakref
+from collections import deque
 from collections.abc import Callable, Collection
 from contextvars import Context, copy_context
 from functools import partial
 from operator import call
+from time import thread_time
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +25,10 @@ from gmploop.compat import cancels
 from gmploop.placement.background import Waiting, analyser_is_loaded
 from gmploop.placement.batch import Batches, starts_locked
 from gmploop.placement.decision import Decision, is_allowed, judge_for_sharing
-from gmploop.placement.guesses import bound_object_of, has_a_client, looks_blocking
+from gmploop.placement.guesses import bound_object_of
 from gmploop.placement.sites import Site, arguments_of, layers_of
 from gmploop.placement.task_driver import TaskDriver
+from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.scheduler import Scheduler
@@ -35,7 +38,8 @@ if TYPE_CHECKING:
     from gmploop.isolation import Verdict
 
 _MOST_SITES = 4096
-_CROWD = 16  # Handles in home's FIFO, for each P. A task has two.
+_SCHEDULING = 0.00002  # Seconds for each new handle. That work is best left at home.
+_SAMPLE = 16  # Steps that are timed when a round is slow.
 # The task, its first step, and the call that counts. Any other holder could see what the task sets.
 _HOLDERS_OF_A_CONTEXT = 3
 
@@ -52,7 +56,7 @@ class Placement:
         self.staying: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
         self._spread: weakref.WeakSet[G] = weakref.WeakSet()  # Of the tasks that batches took.
         self._batches = Batches(scheduler, decision, self)
-        self.marker = make_handle(scheduler.loop, self._batches.run, (), Context())
+        self.marker = make_handle(scheduler.loop, self._spread_or_time, (), Context())
         self._last_round = -1  # The monitor's.
         self._reconsidering = False  # Set by the monitor with a handle, which clears it.
         scheduler.monitor.duties.append(self._watch_home)
@@ -63,6 +67,8 @@ class Placement:
             return
         scheduler = self._scheduler
         site = self._site_of_task(coro)
+        if scheduler.running and not (site.is_trivial or site.guess):
+            site.starts_home = self._decision.should_start_home(site.guess_from(coro))
         if not self._decision.is_worth_trying(site):
             if not site.wraps:
                 self.unmarked.add(id(site.code))
@@ -110,12 +116,11 @@ class Placement:
                 site.strikes += 1
                 return None
             judges = self._decision.judges
-            is_crowded = len(self._scheduler.home.ready) > _CROWD * self._scheduler.procs
             waiting = Waiting(
                 partial(_looks_blocking, site, coro),
                 partial(_timers_of, batch),
-                has_a_client=lambda: has_a_client(coro, arguments_of(coro)),
-                is_one_of_many=is_crowded and site.has_one_step,
+                has_a_client=lambda: site.guess_from(coro).has_a_client,
+                is_one_of_many=self._decision.is_crowded() and site.has_one_step,
             )
             if not judges.load_analyser(waiting):
                 return None
@@ -123,11 +128,14 @@ class Placement:
         from gmploop import isolation  # Here, because many programs never need it.
 
         judge: Callable[[], Verdict] = partial(
-            context.run, partial(isolation.judge_task, coro, analyse)
+            context.run, partial(isolation.judge_task, coro, analyse, self._holds)
         )
+        started = thread_time()
         verdict = judge() if site.verdict else judge_for_sharing(judge)
         if verdict is isolation.NOT_JUDGED:
             return None
+        if site.verdict:
+            site.note_look_up(thread_time() - started)
         site.verdict = verdict
         # A cheap task is taken along in a batch, if that keeps the batch together.
         if not self._decision.obstacle(verdict, alone=True) or (is_allowed(verdict) and batch):
@@ -135,6 +143,12 @@ class Placement:
             return verdict
         site.strikes += 1
         return None
+
+    def _holds(self, verdict: Verdict) -> bool:
+        """During a batch, one check serves all the tasks that have this verdict."""
+        if verdict.uses_context or self._scheduler.here.g is not self._scheduler.home:
+            return verdict.holds()
+        return self._scheduler.turns.passes(verdict.holds)
 
     def _plainly_stays(self, site: Site, coro: Any) -> bool:
         """Spare a program the import of the analyser, if that would only say the obvious."""
@@ -172,7 +186,7 @@ class Placement:
         if verdict is None or (batch and starts_locked(verdict)) or not self._decision.get_ready():
             return None
         site.probes += 1
-        if site.cost.is_heavy():
+        if site.cost.is_heavy() and self._decision.is_worth_trying(site):
             self.unmarked.discard(id(site.code))
         permit = self._decision.permit_for(verdict, site.cost, context, task.get_coro())
         driver = TaskDriver(task, own_step, context, scheduler.home, permit, site)
@@ -196,28 +210,48 @@ class Placement:
         return False
 
     def _reconsider(self) -> None:
-        """Home's round is taking long, so what was learnt of the next task may be out of date."""
-        home = self._scheduler.home
+        """Home's round is taking long, so what was learnt of its tasks may be out of date."""
         self._reconsidering = False
-        task = internals.task_of_step(home.ready[0]) if home.ready else None
-        code = getattr(task.get_coro(), "cr_code", None) if task is not None else None
-        site = self.sites.get(id(code))
-        if site is None:
-            return
-        site = self.site_started_by(home.ready[0]) or site
-        if not site.cost.is_heavy() and not site.is_trivial:
-            site.forget()
-            self.unmarked.discard(id(code))
+        for _ in range(_SAMPLE):
+            if not self._spread_or_time():
+                break
+
+    def _spread_or_time(self) -> bool:
+        """Start a batch. If a task's step is next after that, time it, and say so."""
+        scheduler = self._scheduler
         self._batches.run()
+        ready = scheduler.home.ready
+        if scheduler.here.g is not scheduler.home or not ready:
+            return False
+        task = internals.task_of_step(handle := ready[0])
+        if task is None or (site := self._site_running(task)) is None:
+            return False
+        self._batches.remove(handle)
+        del task
+        started, queued = monotonic(), len(ready)
+        scheduler.run_round(deque([handle]))
+        seconds = monotonic() - started - (len(ready) - queued) * _SCHEDULING
+        if not site.is_trivial and site.note_step_at_home(seconds):
+            self.unmarked.discard(id(site.code))
+        return True
+
+    def _site_running(self, task: asyncio.Task[Any]) -> Site | None:
+        coro: Any = asyncio.Task.get_coro(task)
+        if type(coro) is not CoroutineType or (own := self.sites.get(id(coro.cr_code))) is None:
+            return None
+        if not (own.wraps and coro.cr_suspended):
+            return self._site_of_task(coro)
+        key = [id(coro.cr_code)]
+        while type(coro := coro.cr_await) is CoroutineType:
+            key.append(id(coro.cr_code))
+            own = self.sites.get(tuple(key), own)
+        return own
 
 
 def _looks_blocking(site: Site, coro: Any) -> bool:
     if site.verdict is not None and is_allowed(site.verdict):
         return site.verdict.may_block
-    if site.looks_blocking is None:
-        layers = layers_of(coro)
-        site.looks_blocking = any(looks_blocking(each, arguments_of(each)) for each in layers)
-    return site.looks_blocking
+    return site.guess_from(coro).blocks
 
 
 def _timers_of(batch: Collection[TaskDriver]) -> list[Timers]:

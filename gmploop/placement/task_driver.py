@@ -53,6 +53,7 @@ class TaskDriver(Driver):
         self._passed_on_by: Sequence[asyncio.Task[Any]] = ()  # The parent's.
         self._locals = TaskLocals(coro, is_judged=site is not None)
         self._inherited = context.copy()  # So that no worker is the last to drop a value.
+        self._is_counted = False  # In its site's `life`.
         self._must_end_cancelled = False  # The parent's. Set once `cancel` has said that it will.
         cancels.watch(task, self._cancelled_directly)
         # asyncio's C code looks the method up on the instance too.
@@ -182,6 +183,13 @@ class TaskDriver(Driver):
             return error is None
         return type(error) is asyncio.CancelledError and len(error.args) < 2
 
+    def _finish(self) -> None:
+        """Its site learns at once what a task costs, while home may still be starting others."""
+        if self.site is not None and (m := self.scheduler.here.m) is not None:
+            self.site.life.record(self.g.spent + monotonic() - m.started)
+            self._is_counted = True
+        super()._finish()
+
     def conclude(self, result: object, error: BaseException | None) -> None:
         if error is None:  # Or its traceback has them.
             self._locals.wait_until_freed()
@@ -206,7 +214,7 @@ class TaskDriver(Driver):
         assert self.g.permit is not None
         self.g.permit.holds = bool  # It gives False, and lets go of what the check held.
         self._own_step, self._passed_on_by = None, ()
-        if self.site is not None:
+        if self.site is not None and not self._is_counted:
             self.site.life.record(self.g.spent)
 
 

@@ -62,7 +62,7 @@ class Turns(Barrier):
         if permit.checked == epoch:
             return True
         started = monotonic()
-        if not ((permit.common is None or self._passes(permit.common, epoch)) and permit.holds()):
+        if not ((permit.common is None or self.passes(permit.common)) and permit.holds()):
             return False
         permit.cost.record_check(seconds := monotonic() - started, started)
         if not permit.pays(permit.cost):
@@ -75,8 +75,9 @@ class Turns(Barrier):
                 self._account.lost += 1.5 * seconds
         return True
 
-    def _passes(self, check: Callable[[], bool], epoch: int) -> bool:
-        if self._passed.get(check) == epoch:
+    def passes(self, check: Callable[[], bool]) -> bool:
+        """Make a check, unless it has been passed in this turn of the readers."""
+        if self._passed.get(check) == (epoch := self.epoch):
             return True
         if (passed := check()) and not epoch & 1:
             self._passed[check] = epoch

@@ -65,7 +65,7 @@ class Departures:
         self._cost.record(sum(seconds))
         self._cost.blocking = float(self.may_block)
         self._await_verdict()
-        if decision.judges.load_analyser(waiting := self._waiting()):
+        if decision.judges.load_analyser(waiting := self._waiting(decision)):
             work = partial(self._plan, code, frame.f_globals, seconds)
             decision.judges.while_waiting(waiting, work)
 
@@ -255,8 +255,8 @@ class Departures:
     def _is_urgent(self) -> bool:
         return self.may_block or self._cost.mean >= FREEZE
 
-    def _waiting(self) -> Waiting:
-        return Waiting(looks_blocking=self._is_urgent, other_timers=list)
+    def _waiting(self, decision: Decision) -> Waiting:
+        return Waiting(self._is_urgent, other_timers=list, is_one_of_many=decision.is_crowded())
 
     def _judge_plan(
         self, decision: Decision, frame: FrameType, plan: Plan, *, is_last: bool
@@ -270,7 +270,9 @@ class Departures:
 
     def _judge(self, decision: Decision, frame: FrameType, span: Span) -> SpanVerdict | None:
         def analyse(work: Callable[[], Conclusion]) -> Conclusion | None:
-            return decision.judges.while_waiting(self._waiting(), partial(_for_sharing, work))
+            return decision.judges.while_waiting(
+                self._waiting(decision), partial(_for_sharing, work)
+            )
 
         verdict = span.judge(waits.variables_of(frame), analyse, is_slow=self._is_urgent())
         if verdict is None:

@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from types import CodeType, CoroutineType, FunctionType
+from types import CodeType, CoroutineType, FunctionType, ModuleType
 from typing import Any
 
 from gmploop.compat import runtime
@@ -46,6 +46,7 @@ class Gating:
         self._decision = decision
         self._scheduler = decision.scheduler
         self._files: set[str] = set()  # Those whose first task has been made.
+        self._listed: set[str] = set()  # Those whose functions have been looked for.
         self._has_seen_handlers = False
         self._remade: dict[CodeType, int] = {}  # How many tasks each function has had.
         # The monitor's.
@@ -84,6 +85,7 @@ class Gating:
 
         if may_wait and code.co_filename not in self._files:
             self._files.add(code.co_filename)
+            self._listed.add(code.co_filename)
             sources.give_gates(sources.functions_in(code.co_filename))
         return sources.remade(coro)
 
@@ -142,7 +144,10 @@ class Gating:
             from gmploop.placement.gates import sources
 
             if not self._pending:
-                self._modules, self._pending = len(sys.modules), sources.functions_in()
+                self._modules, files = len(sys.modules), _applications_files()
+                if self._listed and files <= self._listed:  # To list them would search the heap.
+                    return
+                self._listed, self._pending = files, sources.functions_in()
             self._decision.judges.add_chore(partial(sources.give_gates, self._pending, _AT_A_TIME))
 
 
@@ -153,6 +158,12 @@ def give_gates_to(handler: object) -> bool:
     functions = [] if runtime.is_being_covered() else sources.functions_of(handler)
     sources.give_gates(list(map(weakref.ref, functions)))
     return any(map(_seems_to_block, functions))
+
+
+def _applications_files() -> set[str]:
+    modules = (each for each in sys.modules.copy().values() if type(each) is ModuleType)
+    files = (vars(each).get("__file__") for each in modules)
+    return {file for file in files if type(file) is str and runtime.is_applications(file)}
 
 
 def _seems_to_block(function: FunctionType | None) -> bool:

@@ -151,5 +151,6 @@ class Run:
         elif self._was_light and seconds < FREEZE:  # The thread may only have lost its core.
             self._was_light = False
         else:
+            if self.heavy_seconds:  # A first pass is slow in any case.
+                here.last_heavy = max(here.last_heavy, self._since)
             self.heavy_seconds += seconds
-            here.last_heavy = max(here.last_heavy, self._since)
