@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gmploop.isolation import Reason, Verdict
 
 Place = Literal["workers", "handler on workers", "home", "unknown"]
+_NOT_HEAVY = "it has not been judged, because it did not look worth moving when it started"
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,8 @@ def rows_of(loop: TaskLoop, entries: Iterable[Entry]) -> list[Row]:
         name = f"task {site.code.co_qualname}"
         if site.verdict is not None:
             rows.append(row_for_task(name, site.verdict, decision))
-        elif site.held_by:
-            rows.append(Row(name, "home", "home", held_by=site.held_by))
+        elif site.starts_home:
+            rows.append(Row(name, "unknown", "home", held_by=_NOT_HEAVY))
     rows += [_row_for_span(name, *each) for name, each in decision.spans.copy().items()]
     return list(dict.fromkeys(rows))  # A function has two sites if it has got gates.
 

@@ -56,7 +56,8 @@ class SaturationWarning:
         totals = now, self._home_time.working(now), sum(p.load.busy_time for p in scheduler.ps)
         seconds, at_home, away = (new - old for new, old in zip(totals, self._start, strict=True))
         spare = seconds * (scheduler.procs - 1)
-        if at_home < seconds * _SATURATED or away >= spare * _IDLE or scheduler.busy.running:
+        is_meant = scheduler.busy.running or self._loop.decision.trial.stays_home
+        if at_home < seconds * _SATURATED or away >= spare * _IDLE or is_meant:
             self._start = totals
         elif seconds >= SATURATED_SECONDS:
             from gmploop.diagnostics.sampler import Sampler  # Here, as few programs need it.

@@ -95,7 +95,7 @@ class Listener:
         return has_permit and not self._is_better_at_home() and self._loop.decision.get_ready()
 
     def _is_better_at_home(self) -> bool:
-        return self._loop.decision.is_better_at_home(self.service.permit)
+        return self._loop.decision.trial.keeps_home(self.service.permit)
 
     def _listen(self) -> None:
         if not self.closed:

@@ -15,8 +15,10 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from importlib import import_module
 from math import inf
 from time import thread_time
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -43,6 +45,7 @@ _MOMENT_IF_BLOCKING = 0.05
 _LONGEST_WAIT = 5.0
 _SHARE_OF_A_DELAY = 0.1  # Of the time until the earliest timer.
 _TOP_OF_A_HEAP = 63
+_C_MODULES = "_bisect", "_ctypes", "_datetime", "_random", "grp", "pwd"  # The analyser needs them.
 
 
 class Waiting(NamedTuple):
@@ -108,15 +111,22 @@ class Judges:
     def warm_up(self) -> None:
         """For home. Do what the first analysis would, before anybody waits for it."""
         _note_running_modules()
-        self.add_chore(_load)
+        self._start_loading()
 
     def load_analyser(self, waiting: Waiting) -> bool:
         """For home, if a task's first step is due. False while the import goes on."""
-        if not analyser_is_loaded():
+        if not _is_loaded():
             if not self._jobs:
-                self.add_chore(_load)
+                self._start_loading()
             self._wait_for_jobs(waiting)
-        return analyser_is_loaded()
+        return _is_loaded()
+
+    def _start_loading(self) -> None:
+        """Without the GIL, a thread that loads a C module can stall until home stops computing."""
+        for name in _C_MODULES:
+            with suppress(ImportError, OSError):
+                import_module(name)
+        self.add_chore(_load)
 
     def while_waiting(self, waiting: Waiting, work: Callable[[], T]) -> T | None:
         """For home, if a task's first step is due. None if there is no outcome in time."""
@@ -138,6 +148,8 @@ class Judges:
 
     def _wait_for_jobs(self, waiting: Waiting) -> bool:
         """Say whether they have all ended."""
+        if self._has_budget and waiting.is_one_of_many and not waiting.looks_blocking():
+            return not self._jobs
         home = self._scheduler.home
         with self._lock:
             queued = len(home.ready)
@@ -162,8 +174,6 @@ class Judges:
         if alarm := signal.getitimer(signal.ITIMER_REAL)[0]:  # Its handler may raise in the task.
             timer = min(timer, monotonic() + alarm)
         self._has_had_news = self._has_had_news or home.has_events()
-        if self._has_budget and waiting.is_one_of_many and not waiting.looks_blocking():
-            return since
         if not self._has_budget or (timer == inf and not self._has_had_news):
             return inf
         least = _MOMENT
@@ -224,7 +234,7 @@ def _finish_all() -> None:
     """An exit freezes daemon threads. One that is in an import would keep a lock that it needs."""
     for judges in _used.copy():
         judges.finish()
-    if analyser_is_loaded():
+    if _is_loaded():
         refcounts.flush_open_files()
 
 
@@ -243,7 +253,7 @@ def _is_from_a_thread(handle: AnyHandle) -> bool:
     return bool(internals.arguments_of(handle, internals.run_unless_cancelled))
 
 
-def analyser_is_loaded() -> bool:
+def _is_loaded() -> bool:
     """A module becomes an attribute of its package once its import has ended."""
     return "isolation" in vars(sys.modules["gmploop"])
 

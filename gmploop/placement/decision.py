@@ -151,10 +151,6 @@ class Decision:
         """Code that has not been measured yet is given the chance."""
         return not (self.weighs_costs and cost.known()) or cost.is_heavy()
 
-    def is_better_at_home(self, permit: Permit | None) -> bool:
-        """Say whether requests or connections on these terms should keep to home for now."""
-        return self.trial.stays_home and permit is not None and permit.is_light()
-
     def is_heavy(self, seconds: float, least: float = _HEAVY_SPAN) -> bool:
         return seconds > least or not self.weighs_costs
 
@@ -198,7 +194,7 @@ class Decision:
         """
         if guess.blocks or not self.weighs_costs:
             return False
-        if guess.makes_tasks:
+        if guess.needs_home:
             return True
         if guess.has_a_client and guess.lasts:
             return guess.is_light and self.scheduler.procs <= 2

@@ -72,7 +72,8 @@ class Guess(NamedTuple):
     """It uses an asynchronous client, such as aiohttp's."""
     lasts: bool
     """It awaits in a loop."""
-    makes_tasks: bool
+    needs_home: bool
+    """It makes tasks, or has a queue, a lock or the like."""
 
 
 def guess_at(coros: list[tuple[Any, list[object]]]) -> Guess:
@@ -81,6 +82,7 @@ def guess_at(coros: list[tuple[Any, list[object]]]) -> Guess:
     loops = {awaits for code in codes for awaits in _loops_in(recompiled.original(code))}
     packages = {package for package in map(_package_of, values) if not _is_applications(package)}
     is_small = len(codes) < _MOST_FUNCTIONS and False not in loops
+    is_bound = any(issubclass(type(each), internals.BOUND_CLASSES) for each in values)
     return Guess(
         blocks=any(
             names_blocking_call(_names_in(coro.cr_code), coro.cr_frame.f_globals, given)
@@ -89,7 +91,7 @@ def guess_at(coros: list[tuple[Any, list[object]]]) -> Guess:
         is_light=is_small and _MAY_TAKE_LONG.isdisjoint(names) and packages <= _LIGHT_PACKAGES,
         has_a_client=any(map(_is_a_client, values)),
         lasts=True in loops,
-        makes_tasks=not _MAKE_TASKS.isdisjoint(names),
+        needs_home=is_bound or not _MAKE_TASKS.isdisjoint(names),
     )
 
 
@@ -157,14 +159,6 @@ def names_blocking_call(words: set[str], globals_: dict[str, Any], objects: list
                 if len(seen) < _MOST_FUNCTIONS and not looks_trivial(code):
                     functions.append((_names_in(code), value.__globals__, [*given, *_cells(value)]))
     return False
-
-
-def bound_object_of(coro: Any, arguments: list[object]) -> object:
-    """Return a queue, a lock or the like that a new coroutine is given or names, or None."""
-    instructions = dis.get_instructions(recompiled.original(coro.cr_code))
-    names = [each.argval for each in instructions if each.opname == "LOAD_GLOBAL"]
-    used = *arguments, *map(coro.cr_frame.f_globals.get, names)
-    return next((each for each in used if issubclass(type(each), internals.BOUND_CLASSES)), None)
 
 
 def _names_in(code: CodeType) -> set[str]:

@@ -38,7 +38,6 @@ class Site:
         self.wraps = len(codes) > 1 or codes[0] is _WAIT_FOR
         self.has_one_step = not any(map(may_wait, codes))
         self.verdict: Verdict | None = None  # The latest, for reports.
-        self.held_by = ""  # For reports: why it has none, if a guess has made one needless.
         self.guess: Guess | None = None
         self.starts_home = False  # By that guess, until its steps prove heavy there.
         self.waits = False  # Whether one of its tasks has had timers or sockets of its own.
@@ -76,6 +75,7 @@ class Site:
             seconds = min(seconds, self.price() + self._proof / 3)
         self._excess = max(self._excess + seconds - self.price(), 0.0)
         if self._excess < self._proof:
+            self.starts_home |= self.has_one_step and not self._excess
             return False
         self._excess, self._proof = 0.0, min(2 * self._proof, _MOST_PROOF)
         self.is_heavy_at_home = True

@@ -19,14 +19,12 @@ from time import thread_time
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from gmploop import registry
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
-from gmploop.placement.background import Waiting, analyser_is_loaded
+from gmploop.placement.background import Waiting
 from gmploop.placement.batch import Batches, starts_locked
 from gmploop.placement.decision import Decision, is_allowed, judge_for_sharing
-from gmploop.placement.guesses import bound_object_of
-from gmploop.placement.sites import Site, arguments_of, layers_of
+from gmploop.placement.sites import Site, layers_of
 from gmploop.placement.task_driver import TaskDriver
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
@@ -112,9 +110,6 @@ class Placement:
         """Return the coroutine's verdict, if it should leave, alone or with the rest of a batch."""
         analyse: Callable[[Callable[[], Any]], Any] = call
         if self._scheduler.here.g is self._scheduler.home:
-            if self._plainly_stays(site, coro):
-                site.strikes += 1
-                return None
             judges = self._decision.judges
             waiting = Waiting(
                 partial(_looks_blocking, site, coro),
@@ -149,14 +144,6 @@ class Placement:
         if verdict.uses_context or self._scheduler.here.g is not self._scheduler.home:
             return verdict.holds()
         return self._scheduler.turns.passes(verdict.holds)
-
-    def _plainly_stays(self, site: Site, coro: Any) -> bool:
-        """Spare a program the import of the analyser, if that would only say the obvious."""
-        if analyser_is_loaded() or registry.wants_all_reasons or not self._decision.weighs_costs:
-            return False
-        if (bound := bound_object_of(coro, arguments_of(coro))) is not None:
-            site.held_by = f"it uses a shared {type(bound).__name__}, which belongs to home"
-        return bound is not None
 
     # For batches, at home.
 

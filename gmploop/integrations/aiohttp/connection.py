@@ -88,7 +88,7 @@ class RequestHandler(replies.RequestHandler):
             return self._place(route, request, start_time, chain)
         if g.permit is None:
             return self._handle_from_home(route, request, start_time, chain)
-        if decision.is_better_at_home(route.permit):
+        if decision.trial.keeps_home(route.permit):
             return self._in_next_step(route, request, start_time, chain, dock=True)
         if route.permit is self._gmp_permit is not None:
             return super()._handle_request(request, start_time, chain)

@@ -88,7 +88,7 @@ class Route:
     def should_leave(self, *, is_trip_free: bool) -> bool:
         """Decide for a connection that is at home, with a request for this route."""
         decision, verdict = self._service.decision, self._judgement.verdict if self.permit else None
-        if verdict is None or decision.is_better_at_home(self.permit):
+        if verdict is None or decision.trial.keeps_home(self.permit):
             return False
         return decision.should_leave(verdict, None if is_trip_free else self.cost)
 
