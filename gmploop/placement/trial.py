@@ -23,7 +23,8 @@ _LEAST_RATE = 500  # Events in a second. With fewer, a period is too short to te
 _BUSY, _PAYS = 0.6, 2.5  # Cores. If the loop uses more, home could not keep up.
 _LEAST_PATIENCE, _MOST_PATIENCE = 4, 128  # Busy periods before the other way is tried.
 _CLEAR_GAIN = 1.05  # A period is noisy, and staying home by mistake costs more than the reverse.
-_CLEAR_LOSS = 0.8
+_CLEAR_LOSS, _SATURATED = 0.8, 0.9  # Only a loop that used a whole core has lost for sure.
+_FADING = 0.98
 _BRIEF_READ = 0.002  # Seconds. Threads that loop over the same shared objects slow each other.
 # What a P adds to a step: about so many seconds, but no more than this share of it.
 _OVERHEAD, _MOST_OVERHEAD = 0.000015, 0.4
@@ -47,8 +48,9 @@ class Trial:
         self.served = 0  # Home's count. Each P has its own.
         self.stays_home = False  # Any thread reads it as a hint.
         self._start = _Totals(0, 0, 0, 0, 0)  # As this period began.
-        self._is_settling = self._is_trying = False
-        self._usual_rate = 0.0  # A running mean.
+        self._is_settling = False
+        self._tries = 0  # Periods that the other way has left to prove itself.
+        self._usual_rate = 0.0  # The best of late, since a period may have a pause in it.
         self._patience = self._left = _LEAST_PATIENCE
         self._last_busy = self._stay_until = 0.0
         self._wasted = 0  # Periods in a row in which messages were better at home.
@@ -83,15 +85,14 @@ class Trial:
 
     def _review(self, now: float, rates: _Totals) -> None:
         is_busy = _BUSY < rates.cpu < _PAYS and not self._scheduler.busy.running
-        if self._is_trying:
-            self._conclude(rates.served)
+        if self._tries:
+            self._conclude(rates)
         elif is_busy and rates.served >= _LEAST_RATE:
             self._last_busy = now
-            mean = ((self._usual_rate or rates.served) + rates.served) / 2
-            self._usual_rate = mean if self.stays_home else max(mean, rates.served)
+            self._usual_rate = max(self._usual_rate * _FADING, rates.served)
             self._left -= 1
             if self._left <= 0:
-                self._is_trying, self.stays_home = True, not self.stays_home
+                self._tries, self.stays_home = 2, not self.stays_home
         else:
             self._usual_rate, self._left = 0.0, max(self._left, _LEAST_PATIENCE)
             self._review_messages(now, rates)
@@ -99,13 +100,18 @@ class Trial:
             if is_other_load and now > self._stay_until:
                 self.stays_home = False
 
-    def _conclude(self, rate: float) -> None:
-        tried_home, usual = self.stays_home, self._usual_rate
+    def _conclude(self, rates: _Totals) -> None:
+        tried_home, usual, rate = self.stays_home, self._usual_rate, rates.served
         at_home, away = (rate, usual) if tried_home else (usual, rate)
-        self._is_trying, self.stays_home = False, at_home > away * _CLEAR_GAIN
+        home_wins = at_home > away * _CLEAR_GAIN
+        is_lost = rate < usual * _CLEAR_LOSS and rates.cpu > _SATURATED
+        self._tries = 0 if is_lost or home_wins == tried_home else self._tries - 1
+        if self._tries:
+            return
+        self.stays_home = home_wins
         if tried_home and self.stays_home:  # That is news, so it is soon checked again.
             self._patience = _LEAST_PATIENCE
-        elif rate < usual * _CLEAR_LOSS:
+        elif is_lost:
             self._patience = _MOST_PATIENCE
         else:
             self._patience = min(4 * self._patience, _MOST_PATIENCE)
