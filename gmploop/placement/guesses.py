@@ -167,7 +167,8 @@ def _names_in(code: CodeType) -> set[str]:
 
 def _named_by(names: set[str], namespace: dict[str, Any], given: list[object]) -> list[Any]:
     """The given objects and the named globals, with those of their attributes that are named."""
-    found = [each for each in (*map(namespace.get, sorted(names)), *given) if each is not None]
+    found: list[Any] = [*map(namespace.get, sorted(names)), *given]
+    found = [each for each in found if each is not None]
     owners = [each for each in found if type(each) not in (FunctionType, CoroutineType, int, str)]
     found += [value for each in owners[:_MOST_OBJECTS] for value in _attributes(each, names)]
     return [each.__func__ if type(each) in _WRAPPERS else each for each in found]
