@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from gmploop import registry
-from gmploop.compat import recompiled
+from gmploop.compat import recompiled, runtime
 from gmploop.isolation import catalogue, locking, refusals
 from gmploop.isolation.domain.analysis import VOUCH, Analysis, OffenceError
 from gmploop.isolation.domain.guards import Source, always, is_fixed
@@ -97,6 +97,12 @@ def _covers(codes: dict[int, CodeType], trusts: bool, code: CodeType) -> bool:
     return trusts or id(recompiled.original(code)) in codes or catalogue.is_library_code(code)
 
 
+def _may_block(analysis: Analysis) -> bool:
+    """With the GIL, reading a file does not count: the wait to get the GIL back takes longer."""
+    counts = runtime.runs_in_parallel() or analysis.trusts or analysis.blocking.are_made()
+    return bool(counts) and Effect.BLOCKS in analysis.effects
+
+
 def _verdict(analysis: Analysis, plan: Locking | None) -> Verdict:
     effects, arguments = analysis.effects, analysis.argument_roots.values()
     inherited = [path for path, _ in analysis.context_roots]
@@ -104,7 +110,7 @@ def _verdict(analysis: Analysis, plan: Locking | None) -> Verdict:
         Level.WRITING if analysis.writing else Level.READING if analysis.reading else Level.PRIVATE,
         analysis.writing or analysis.reading,
         locking=plan,
-        may_block=Effect.BLOCKS in effects,
+        may_block=_may_block(analysis),
         releases_gil=Effect.RELEASES_GIL in effects,
         uses_task=Effect.USES_TASK in effects,
         uses_connection=Effect.USES_CONNECTION in effects,
