@@ -132,8 +132,9 @@ class Placement:
         if site.verdict:
             site.note_look_up(thread_time() - started)
         site.verdict = verdict
+        obstacle = self._decision.obstacle(verdict, alone=not site.is_heavy_at_home)
         # A cheap task is taken along in a batch, if that keeps the batch together.
-        if not self._decision.obstacle(verdict, alone=True) or (is_allowed(verdict) and batch):
+        if not obstacle or (is_allowed(verdict) and batch):
             site.strikes = 0
             return verdict
         site.strikes += 1

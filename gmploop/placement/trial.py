@@ -80,8 +80,8 @@ class Trial:
     def _totals(self, now: float) -> _Totals:
         loads = [p.load for p in self._scheduler.ps]
         served = self.served + sum(load.served for load in loads)
-        preemptions = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
-        return _Totals(now, process_time(), served, sum(load.steps for load in loads), preemptions)
+        steps = sum(load.steps for load in loads)
+        return _Totals(now, process_time(), served, steps, _preemptions())
 
     def _review(self, now: float, rates: _Totals) -> None:
         is_busy = _BUSY < rates.cpu < _PAYS and not self._scheduler.busy.running
@@ -129,3 +129,8 @@ class Trial:
         """At home."""
         away = self._scheduler.away()
         self._scheduler.bring_home(*(g for g in away if g.origin and self.keeps_home(g.permit)))
+
+
+def _preemptions() -> int:
+    """How often one of our threads has had to give up its core."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw

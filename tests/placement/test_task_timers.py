@@ -4,7 +4,7 @@ import asyncio
 import time
 
 import pytest
-from spreading import assert_left_home, compute, needs_a_task_per_thread, spin
+from spreading import NEVER, assert_left_home, compute, needs_a_task_per_thread, spin
 
 from gmploop import isolation
 
@@ -99,6 +99,23 @@ async def test_a_task_with_a_timer_is_woken_by_a_thread_and_leaves_no_timer_behi
     assert_left_home(waits_for_a_thread)
     if scheduler := getattr(asyncio.get_running_loop(), "scheduler", None):
         assert scheduler.home.timers.earliest() == float("inf")
+
+
+async def outlasts_its_thread():
+    job = asyncio.get_running_loop().run_in_executor(None, int)
+    spin(300_000)
+    await job
+    await asyncio.sleep(NEVER)
+
+
+@pytest.mark.gmploop_only
+async def test_a_task_leaves_the_order_even_if_its_thread_has_finished_first():
+    task = asyncio.create_task(outlasts_its_thread())
+    await asyncio.sleep(0)
+    assert_left_home(outlasts_its_thread)
+    assert not task.cancel.func.__self__.in_order
+    task.cancel()
+    await asyncio.wait([task])
 
 
 async def test_a_slow_analysis_moves_no_timer(monkeypatch):
