@@ -34,18 +34,23 @@ def _functions_in(member: Any) -> list[Any]:
     return [function for each in inner for function in _functions_in(each)]
 
 
+def _code_in(members: dict[str, Any]) -> dict[str, Any]:
+    """Data is left out, since libraries keep caches there. None may stand for a hook."""
+    return {
+        name: member
+        for name, member in members.items()
+        if member is None or type(member) is ModuleType or _functions_in(member)
+    }
+
+
 class _Namespace:
     """The code in a class or a module at one moment. Called, it says whether that is still so."""
 
     def __init__(self, live: Mapping[str, Any], package: str) -> None:
         members = live.copy()  # type: ignore[attr-defined]
-        self._live, self._size = live, len(members)
-        # Data is left out, since libraries keep caches there. None may stand for a hook.
-        self.code = {
-            name: member
-            for name, member in members.items()
-            if member is None or type(member) is ModuleType or _functions_in(member)
-        }
+        self._live = live
+        self._size = len(members)  # When no new code was last found. Any thread may set it.
+        self.code = _code_in(members)
         self._get = itemgetter(*self.code, *list(self.code)[:1]) if self.code else lambda _: ()
         self.patches = {
             name: function
@@ -60,7 +65,12 @@ class _Namespace:
             found = self._get(self._live)
         except KeyError:
             return False
-        return len(self._live) == self._size and all(map(is_, found, self.code.values()))
+        if len(self._live) != self._size:
+            members = self._live.copy()  # type: ignore[attr-defined]
+            if _code_in(members).keys() != self.code.keys():
+                return False
+            self._size = len(members)
+        return all(map(is_, found, self.code.values()))
 
 
 # Used only during an analysis, under the judges' lock.
