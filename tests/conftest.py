@@ -87,9 +87,3 @@ def pytest_terminal_summary(terminalreporter):
     for reason in sorted(reasons):
         if "is not installed" in reason:
             terminalreporter.write_line(reason, yellow=True)
-
-
-@pytest.fixture
-def single_pool(monkeypatch):
-    """A pool of one connection may outlive its test, and would keep later statements at home."""
-    monkeypatch.setattr("gmploop.placement.gates.waits.single_pools", {})

@@ -70,10 +70,18 @@ def expiring_timeout(caller: FrameType) -> asyncio.Timeout | None:
     return caller.f_locals["self"] if is_timer else None
 
 
-def postpone(timeout: Any, task: asyncio.Task[Any]) -> None:
+def is_wait_for(caller: FrameType) -> bool:
+    """Before Python 3.12, `wait_for` cancels its task itself, and still takes a late result."""
+    return caller.f_code is asyncio.tasks._cancel_and_wait.__code__  # type: ignore[attr-defined]
+
+
+def postpone(timeout: Any) -> None:
     """Take back a timeout's cancellation. It expires again after this step, unless it has ended."""
     timeout._state = type(timeout._state).ENTERED
-    task.uncancel()
+    task: Any = timeout._task
+    while isinstance(task, asyncio.Task):  # Each has passed it on to the task that it awaits.
+        task.uncancel()
+        task = task._fut_waiter  # type: ignore[attr-defined]
     timeout.reschedule(timeout.when())
 
 

@@ -6,6 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 from gmploop.compat.versions import is_installed
@@ -77,6 +78,13 @@ def is_ours(file: str) -> bool:
 def is_applications(file: str) -> bool:
     """Say whether a source file is neither Python's, nor gmploop's, nor an installed package's."""
     return not (file.startswith(("<", STANDARD_FOLDER, OUR_FOLDER)) or is_installed(file))
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    variables = dict(own := frame.f_locals)
+    if sys.version_info < (3, 13):
+        own.clear()  # It is a copy too, which would keep the values for the frame's life.
+    return variables
 
 
 def choose_procs(procs: int | None) -> int:

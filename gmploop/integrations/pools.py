@@ -482,10 +482,8 @@ class Adapter:
         """
         from gmploop.isolation import catalogue
         from gmploop.isolation.interpret import patches
-        from gmploop.placement.gates import waits
 
         if 1 in limits:  # On asyncio, each user runs on to its next wait before the next begins.
-            waits.note_single_pool(pool)
             why = f"uses a {name} with only one connection, which puts its users in order"
             analysis.refuse(name, why, "allow two connections or more")
         for method in self._methods:

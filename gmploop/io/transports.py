@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import mmap
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.io import lending
-from gmploop.scheduler.handles import make_handle
+from gmploop.scheduler.handles import AnyHandle, make_handle
 
 if TYPE_CHECKING:
     from gmploop.io.base_loop import BaseLoop
@@ -45,6 +45,8 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     _left = b""
     _send_error: OSError | None = None
     _shelf: lending.Shelf | None = None  # Set by the owner, when it first puts the transport back.
+    _holds = 0  # The owner's. See `hold_back`.
+    _held: tuple[AnyHandle, ...] = ()  # The owner's: what has been put off for those.
 
     def __init__(self, loop: BaseLoop, *args: Any, **kwargs: Any) -> None:
         self.owner: G = loop.scheduler.here.g  # Written by the owner, to hand the transport over.
@@ -66,6 +68,10 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
 
     def _read_ready(self) -> None:
         if self._conn_lost:
+            return
+        if self._holds:
+            self._loop._remove_reader(self._sock_fd)
+            self._put_off(self._read_again)
             return
         if self._buffered:
             self._read_ready__get_buffer()
@@ -137,6 +143,33 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
         else:
             self._catch_up()
             self._with_buffer().writelines(list_of_data)
+
+    # While the task that serves it is away in mid-step.
+
+    def hold_back(self) -> Callable[[], None]:
+        """Tell the protocol of no data, end or error, until the returned function is called."""
+        self._holds += 1
+        return self._release
+
+    def _release(self) -> None:
+        self._holds -= 1
+        if self._held and not self._holds:
+            held, self._held = self._held, ()
+            for handle in held:
+                self.owner.post(handle)
+
+    def _put_off(self, callback: Callable[..., None], *args: object) -> None:
+        self._held += (make_handle(self.owner.scheduler.loop, callback, args, copy_context()),)
+
+    def _read_again(self) -> None:
+        if self.is_reading():
+            self._add_reader(self._sock_fd, self._read_ready)
+
+    def _call_connection_lost(self, error: BaseException | None) -> None:
+        if self._holds and error is not None:
+            self._put_off(self._call_connection_lost, error)
+        else:
+            super()._call_connection_lost(error)
 
     # A reply that waits in an outbox.
 

@@ -51,7 +51,7 @@ class Batches:
         self._patience = _SHORTEST_WAIT
         self._last_delay_began = 0.0
 
-    def run(self) -> None:
+    def run(self, *, is_marked: bool = False) -> None:
         """Run the steps at the front of the FIFO as a batch, as far as they may leave home."""
         scheduler = self._scheduler
         if scheduler.here.g is not scheduler.home:
@@ -59,7 +59,7 @@ class Batches:
         pending: deque[TaskDriver] = deque()
         first: list[AnyHandle] = []  # Must run at home before anything else is committed.
         try:
-            more = self._fill(pending)
+            more = self._fill(pending, is_marked=is_marked)
             while pending and not first:
                 self._wait_for(pending[0])
                 if self._finish_round(pending[0]):
@@ -105,20 +105,24 @@ class Batches:
 
     # Taking steps from the FIFO.
 
-    def _fill(self, pending: deque[TaskDriver]) -> bool:
+    def _fill(self, pending: deque[TaskDriver], *, is_marked: bool = False) -> bool:
         """Start the next steps of this round. False once it has met one that must run at home."""
         while len(pending) < _WINDOW or self._may_run_far_ahead(pending):
             handle = self._ready[0]
             if handle is self._placement.marker:
                 self.remove(handle)
+                is_marked = True
                 continue
             token = internals.arguments_of(handle, self._resume)
             if pending and (_needs_the_lock(pending[-1]) or self._needs_the_lock(handle, token)):
                 return True
             driver = self._continue(*token) if token else self._begin(handle, pending)
             if driver is None:
+                if is_marked and handle is not None and not internals.task_of_step(handle):
+                    self._ready.insert(1, self._placement.marker)  # A thread has come between.
                 return False
             self.remove(handle)
+            is_marked = False
             pending.append(driver)
         return True
 

@@ -15,6 +15,7 @@ from contextvars import Context
 from typing import Any
 
 from gmploop.compat import asyncio_internals as internals
+from gmploop.compat import cancels
 from gmploop.scheduler.g import G
 from gmploop.scheduler.handles import AnyHandle, make_handle
 from gmploop.scheduler.ordered import OrderedRound
@@ -204,3 +205,9 @@ def _error_of(future: Any) -> BaseException | None:
 def without_catching_frame(error: BaseException) -> BaseException:
     """Take the frame that has just caught an error out of its traceback."""
     return error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+
+
+def cancelled_awaiters(task: asyncio.Task[Any]) -> list[asyncio.Task[Any]]:
+    """The tasks that may have passed their own cancellation on to this one."""
+    owners = [each.task if isinstance(each, Driver) else each for each in cancels.awaiters_of(task)]
+    return [each for each in owners if isinstance(each, asyncio.Task) and each.cancelling()]

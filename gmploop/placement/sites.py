@@ -7,10 +7,10 @@ a site for each function that it wraps, which bears that function's name.
 from __future__ import annotations
 
 import asyncio
-import sys
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
+from gmploop.compat.runtime import variables_of
 from gmploop.placement.guesses import Guess, guess_at, looks_trivial, may_wait
 from gmploop.scheduler.cost import LIGHT_STEP, Cost
 
@@ -99,10 +99,4 @@ def _is_new(coro: Any) -> bool:
 
 
 def arguments_of(coro: Any) -> list[object]:
-    if not _is_new(coro):
-        return []
-    variables = coro.cr_frame.f_locals
-    arguments = list(variables.values())
-    if sys.version_info < (3, 13):
-        variables.clear()  # It is a copy, which would keep the arguments for the frame's life.
-    return arguments
+    return [*variables_of(coro.cr_frame).values()] if _is_new(coro) else []

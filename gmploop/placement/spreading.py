@@ -54,7 +54,7 @@ class Placement:
         self.staying: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
         self._spread: weakref.WeakSet[G] = weakref.WeakSet()  # Of the tasks that batches took.
         self._batches = Batches(scheduler, decision, self)
-        self.marker = make_handle(scheduler.loop, self._spread_or_time, (), Context())
+        self.marker = make_handle(scheduler.loop, self._spread_or_time, (True,), Context())
         self._last_round = -1  # The monitor's.
         self._reconsidering = False  # Set by the monitor with a handle, which clears it.
         scheduler.monitor.duties.append(self._watch_home)
@@ -204,10 +204,10 @@ class Placement:
             if not self._spread_or_time():
                 break
 
-    def _spread_or_time(self) -> bool:
+    def _spread_or_time(self, is_marked: bool = False) -> bool:
         """Start a batch. If a task's step is next after that, time it, and say so."""
         scheduler = self._scheduler
-        self._batches.run()
+        self._batches.run(is_marked=is_marked)
         ready = scheduler.home.ready
         if scheduler.here.g is not scheduler.home or not ready:
             return False

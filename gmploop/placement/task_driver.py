@@ -12,7 +12,7 @@ from typing import Any
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
-from gmploop.placement.driver import Driver
+from gmploop.placement.driver import Driver, cancelled_awaiters
 from gmploop.placement.sites import Site
 from gmploop.placement.task_locals import TaskLocals
 from gmploop.scheduler.clock import monotonic
@@ -96,7 +96,7 @@ class TaskDriver(Driver):
         if self.site is not None:
             self._must_end_cancelled = True
         elif self.g.current() is not self.scheduler.here.g:
-            self._passed_on_by = _cancelled_awaiters(task)
+            self._passed_on_by = cancelled_awaiters(task)
         self.interrupt(msg)
         return True
 
@@ -216,8 +216,3 @@ class TaskDriver(Driver):
         self._own_step, self._passed_on_by = None, ()
         if self.site is not None and not self._is_counted:
             self.site.life.record(self.g.spent)
-
-
-def _cancelled_awaiters(task: asyncio.Task[Any]) -> list[asyncio.Task[Any]]:
-    owners = [each.task if isinstance(each, Driver) else each for each in cancels.awaiters_of(task)]
-    return [each for each in owners if isinstance(each, asyncio.Task) and each.cancelling()]

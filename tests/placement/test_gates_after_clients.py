@@ -1,6 +1,5 @@
 """A client's call is a wait, and a look at its result belongs to that wait."""
 
-import sys
 import textwrap
 
 import gated
@@ -90,8 +89,6 @@ def test_the_work_on_a_reply_leaves(tmp_path, library, client, body):
     assert program["log"][-1] == "away"
 
 
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="only then is a shared client analysed")
-@pytest.mark.usefixtures("single_pool")
 def test_the_work_on_replies_over_a_single_connection_keeps_their_order(tmp_path):
     require_library("httpx")
     client = HTTPX.replace("False)", "False, limits=httpx.Limits(max_connections=1))")

@@ -84,15 +84,18 @@ def once(
     ) -> Callable[Concatenate[Analysis, P], T]:
         @wraps(work)
         def remembered(analysis: Analysis, /, *arguments: P.args, **named: P.kwargs) -> T:
-            results: dict[Hashable, tuple[T, set[Read]]] = analysis._results[work]
+            results: dict[Hashable, tuple[T, set[Read], bool]] = analysis._results[work]
             entry, recording = key(*arguments, **named), analysis.accesses.recording
             if entry not in results:
                 recording.append(set())
+                before = analysis.shared_reads
                 try:
-                    results[entry] = work(analysis, *arguments, **named), recording[-1]
+                    result = work(analysis, *arguments, **named)
+                    results[entry] = result, recording[-1], analysis.shared_reads != before
                 finally:
                     recording.pop()
-            result, reads = results[entry]
+            result, reads, is_shared = results[entry]
+            analysis.shared_reads += is_shared
             if reads:  # Each instruction that asks makes these reads again.
                 analysis.accesses.note_reads(analysis, reads)
             return result
@@ -117,6 +120,8 @@ class Analysis:
         """Those of `roots` that start at a context variable."""
         self.reading: Reason | None = None
         """The first read of shared data, which is the reason for a verdict of READING."""
+        self.shared_reads = 0
+        """It grows with each such read."""
         self.writing: Reason | None = None
         """The first write."""
         self.is_sketch = False
@@ -394,6 +399,7 @@ class Analysis:
 
     def reads(self, name: str, why: str = "", fix: str = "", *, by_path: bool = False) -> None:
         """Note a read of shared data: the verdict is READING at best."""
+        self.shared_reads += 1
         self.reads_only_paths &= by_path
         self.reads_only_setup = False
         if self.reading is None:

@@ -199,7 +199,7 @@ def _call_cached(analysis: Analysis, target: object, arguments: Arguments) -> Va
     wrapped = analysis.guards.item(classes.instance_dict(target), "__wrapped__")
     name = classes.name_of(wrapped)
     function = live.constant(analysis, wrapped, name)
-    visible_calls = analysis.visible_calls
+    visible_calls, shared_reads = analysis.visible_calls, analysis.shared_reads
     result, effects = analysis.effects_of(lambda: call(analysis, function, arguments))
     analysis.effects |= effects
     analysis.tiny = False
@@ -208,6 +208,8 @@ def _call_cached(analysis: Analysis, target: object, arguments: Arguments) -> Va
     if effects & ~Effect.RELEASES_GIL or analysis.visible_calls != visible_calls:
         why = f"fills the cache of {name}, whose effects must happen only once"
         analysis.refuse(name, why, "compute it at start-up")
+    if analysis.shared_reads != shared_reads:  # The cache shows when it was filled.
+        analysis.visible_calls += 1
     if rebinding.is_mentioned("cache_info"):
         why = f"counts in the statistics of the cache of {name}, which the program may ask for"
         analysis.refuse(name, why, "do without cache_info()")

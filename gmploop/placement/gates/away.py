@@ -29,7 +29,7 @@ class Away:
         self.frame, self._stop, self.permit = frame, stop, permit
         self.context = context.copy()  # Another task may have the same one as this.
         self._context_before = context.copy()
-        self._held = waits.variables_of(frame)  # So that no worker is the last to drop them.
+        self._held = runtime.variables_of(frame)  # So that no worker is the last to drop them.
         self.releases: list[object] = []  # The locks that it has yet to release.
         self.on_return: Callable[[], object] = bool
         # Set for a span that reads shared data, if the rest of its step may write.

@@ -274,7 +274,7 @@ class Departures:
                 self._waiting(decision), partial(_for_sharing, work)
             )
 
-        verdict = span.judge(waits.variables_of(frame), analyse, is_slow=self._is_urgent())
+        verdict = span.judge(runtime.variables_of(frame), analyse, is_slow=self._is_urgent())
         if verdict is None:
             self._await_verdict()
         return verdict

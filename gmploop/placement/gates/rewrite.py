@@ -132,6 +132,8 @@ class Rewriter(ast.NodeVisitor):
                     gated += self._run([*run, each], ends_function=False)
                 run = []
             else:
+                if run and run[0] is not self._first and self._cleanup_of(each):
+                    gated += self._clear(run[0])  # It may be about to guard what a wait has given.
                 gated += self._run(run, ends_function=False) + self._compound(each)
                 run = []
         ends = is_last or isinstance(body[-1], ast.Return)
@@ -300,10 +302,16 @@ class Rewriter(ast.NodeVisitor):
         finally:
             self._seen_by_others, self._is_enclosed = outer
 
+    def _cleanup_of(self, node: ast.stmt) -> list[ast.AST]:
+        """The parts of a `try` statement that a cancellation may run."""
+        if not isinstance(node, ast.Try | ast.TryStar):
+            return []
+        handlers = (each for each in node.handlers if may_catch_cancellation(each, self._assigned))
+        return [*handlers, *node.finalbody]
+
     def _try(self, node: ast.Try | ast.TryStar) -> list[ast.stmt]:
         """A cancellation that comes during a span must meet the handlers of the wait before it."""
-        handlers = (each for each in node.handlers if may_catch_cancellation(each, self._assigned))
-        cleanup = [*handlers, *node.finalbody]
+        cleanup = self._cleanup_of(node)
         self._seen_by_others |= names_in(cleanup)
         node.body = self._block(node.body)
         node.orelse = node.orelse and self._block(node.orelse)

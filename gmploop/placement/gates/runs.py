@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Generator
 from types import FrameType
 from typing import Any
 
+from gmploop.compat import runtime
 from gmploop.placement import guesses
 from gmploop.placement.decision import Decision
 from gmploop.placement.gates import statements as syntax
@@ -128,7 +129,7 @@ class Run:
 
     def _guess_times(self, frame: FrameType) -> None:
         """To time a handler that blocks would freeze the server once."""
-        given = list(waits.variables_of(frame).values())
+        given = list(runtime.variables_of(frame).values())
         self._seconds = [
             FREEZE * guesses.names_blocking_call(syntax.words_in(each), frame.f_globals, given)
             for each in self.statements.body

@@ -182,7 +182,7 @@ def remade(coro: Any) -> Any:
         return coro
     # Only the collector shows a frame's function, which comes first.
     function = next(each for each in gc.get_referents(coro) if type(each) is FunctionType)
-    values, (names, more, keywords) = waits.variables_of(coro.cr_frame), inspect.getargs(old)
+    values, (names, more, keywords) = runtime.variables_of(coro.cr_frame), inspect.getargs(old)
     positional = [*map(values.get, names[: old.co_argcount]), *values.get(more or "", ())]
     named = {name: values[name] for name in names[old.co_argcount :]}
     new = FunctionType(code, function.__globals__, closure=function.__closure__)

@@ -15,7 +15,8 @@ from typing import Any
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
 from gmploop.placement import hops
-from gmploop.placement.driver import Driver
+from gmploop.placement.driver import Driver, cancelled_awaiters
+from gmploop.placement.gates import connections
 from gmploop.placement.gates.away import Away
 from gmploop.placement.gates.waits import here
 from gmploop.scheduler.g import G
@@ -51,8 +52,10 @@ class _Delay(internals.ForeignFuture):
         self._waiting_task, self._ends_its_step = task, ends_its_step
         self._messages: list[object] = []  # Of the cancellations that come at the delay's end.
         self._later: list[Callable[[], object]] = []  # Each puts another off until the step's.
+        self._release_connection = connections.hold_own(task)
 
-    def _take_cancellations(self) -> None:
+    def _end_delay(self) -> None:
+        self._release_connection()
         for put_off in self._later:
             put_off()
         if self._messages and self._waiting_task.cancelling():
@@ -73,9 +76,10 @@ class _Delay(internals.ForeignFuture):
         """
         caller, loop, task = sys._getframe(1), self.get_loop(), self._waiting_task
         is_library = caller.f_globals.get("__name__") in _DEADLINES
+        is_deadline = is_library and not (asyncio.current_task(loop) or cancelled_awaiters(task))
         if timeout := cancels.expiring_timeout(caller):
-            self._later.append(partial(cancels.postpone, timeout, task))
-        elif self._ends_its_step or (is_library and not asyncio.current_task(loop)):
+            self._later.append(partial(cancels.postpone, timeout))
+        elif self._ends_its_step or is_deadline or cancels.is_wait_for(caller):
             self._later.append(partial(loop.call_soon, cancels.repeat, task, msg))
         else:
             self._messages.append(msg)
@@ -96,7 +100,7 @@ class Pause(_Delay):
             yield self
         finally:
             here.fresh, here.wait, here.releases = kept
-        self._take_cancellations()
+        self._end_delay()
 
     def add_done_callback(self, wake: Callable[[Pause], object], *, context: Context) -> None:
         self.get_loop().call_later(_PAUSE, wake, self, context=context)
@@ -113,7 +117,7 @@ class Trip(Driver, _Delay):
         _Delay.__init__(self, task, ends_its_step=ends_its_step)
         self._away = away
         away.releases, here.releases, here.fresh = here.releases, [], 0
-        away.on_return = self._take_cancellations
+        away.on_return = self._end_delay
         self._wake_task: Callable[[Trip], object] | None = None  # Home's.
 
     def __await__(self) -> Generator[Trip, None, None]:

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
+from gmploop.placement.gates import connections
 
 if TYPE_CHECKING:
     from gmploop.placement.decision import Decision
@@ -51,6 +52,12 @@ _READS = frozenset(
     | {"get_data", "get_json", "post"}
 )
 """These are waits even if the data is there already. Any other call has to suspend."""
+_TAKES = frozenset(
+    {"acquire", "blmove", "blmpop", "blpop", "brpop", "brpoplpush", "bzmpop", "bzpopmax"}
+    | {"bzpopmin", "getdel", "lmove", "lmpop", "lpop", "rpop", "rpoplpush", "spop", "zmpop"}
+    | {"find_one_and_delete", "get_message", "xreadgroup", "zpopmax", "zpopmin"}
+)
+"""Methods that take something which nobody can get again, as one takes a message."""
 _FRAMEWORKS = (
     "aiohttp.web_app", "aiohttp.web_middlewares", "aiohttp.web_protocol",
     "aiohttp.web_urldispatcher", "fastapi.routing", "gmploop.integrations", "starlette.endpoints",
@@ -74,6 +81,7 @@ _TESTS = "__bool__", "__len__", "__eq__", "__ne__", "__lt__", "__le__", "__gt__"
 
 TRIAL = 1000  # Passes, after which the gates are switched off unless some run was heavy lately.
 _LOCKS = (asyncio.Lock, asyncio.Semaphore, asyncio.BoundedSemaphore)
+_NO_CALLEE: tuple[object, str] = None, ""
 _SLEEP = asyncio.sleep.__code__
 _TO_THREAD = asyncio.to_thread.__code__
 _WAIT_FOR = asyncio.wait_for.__code__ if sys.version_info >= (3, 12) else None
@@ -104,7 +112,7 @@ class _Here(threading.local):
         self.results: list[int] = []  # The ids of what it gave, and of the parts taken from that.
         self.blocks_once = 0  # The id of a frame whose step makes at most one blocking call.
         self.only_updates = False  # Whether that step reads no shared data.
-        self.callee: object = None  # The module of the method that is about to be awaited.
+        self.callee = _NO_CALLEE  # The module and the name of the method that is to be awaited.
         self.called_back: object = None  # The last step in which gated code returned to a library.
         self.releases: list[Any] = []  # The locks whose release has been postponed.
         self.called: CodeType | None = None  # A function that starts as fresh as its caller.
@@ -118,7 +126,7 @@ here = _Here()
 # Guarded by their atomic operations.
 gated: set[int] = set()  # The ids of the code objects that call these functions.
 last_awaits: set[tuple[str, int]] = set()  # The lines on which those end with `return await`.
-single_pools: dict[int, object] = {}  # Weak references to the pools that have only one connection.
+_in_line: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()  # See `_note_client`.
 _handler_calls: set[tuple[str, int, str, int]] = set()
 _is_in: dict[tuple[object, int], bool] = {}
 
@@ -153,10 +161,10 @@ def note_handler(middleware: CodeType, handler: CodeType) -> None:
     _handler_calls.add(_call(middleware, handler))
 
 
-def note_single_pool(pool: object) -> None:
-    """Say that a pool puts its users in order. While it lives, no reply may seem to come later."""
-    key, pools = id(pool), single_pools
-    pools[key] = weakref.ref(pool, lambda _: pools.pop(key, None))
+def _note_client(awaited: object) -> None:
+    """A pool of one connection puts its users in order, so their replies may not seem later."""
+    if connections.uses_a_single_one(awaited) and (task := asyncio.current_task()):
+        _in_line.add(task)
 
 
 def is_framework(module: object) -> bool:
@@ -217,13 +225,6 @@ def keep_on() -> None:
     here.last_heavy, here.is_on = inf, here.decision is not None
 
 
-def variables_of(frame: FrameType) -> dict[str, Any]:
-    variables = dict(own := frame.f_locals)
-    if sys.version_info < (3, 13):
-        own.clear()  # It is a copy too, which would keep the values for the frame's life.
-    return variables
-
-
 # Functions.
 
 
@@ -266,7 +267,7 @@ def naming(method: T) -> T:
     """A future does not say whose it is, so `note` goes by the method that made it."""
     found: object = method
     if type(found) is MethodType and type(function := found.__func__) is FunctionType:
-        here.callee = function.__globals__.get("__name__")
+        here.callee = function.__globals__.get("__name__"), function.__name__
     return method
 
 
@@ -275,15 +276,16 @@ def naming(method: T) -> T:
 
 def note(awaitable: Any) -> int | tuple[int, int] | None:
     """Return the id of a gated frame, or a sort of wait with the round that it has to outlast."""
-    here.awaitable, callee, here.callee = awaitable, here.callee, None
+    here.awaitable, (callee, name), here.callee = awaitable, here.callee, _NO_CALLEE
     if here.timed is not None:
         here.timed.end_timing()
     if here.decision is None:
         return None
     frame = awaitable.cr_frame if type(awaitable) is CoroutineType else None
     if frame is not None and frame.f_code is _WAIT_FOR:
-        inner = frame.f_locals.get("fut")
-        frame = inner.cr_frame if type(inner) is CoroutineType else None
+        if type(awaitable := frame.f_locals.get("fut")) is not CoroutineType:
+            return None
+        frame = awaitable.cr_frame
     if frame is not None and id(frame.f_code) in gated:
         return id(frame)
     if frame is not None and frame.f_code is _SLEEP:
@@ -295,6 +297,9 @@ def note(awaitable: Any) -> int | tuple[int, int] | None:
         return (Wait.REQUEST, _round()) if _belongs(callee, _RETURN_FUTURES) else None
     wait = _wait_in(frame.f_globals.get("__name__") if frame else type(awaitable).__module__)
     is_read = frame is not None and frame.f_code.co_name in _READS
+    if wait == Wait.REQUEST:
+        _note_client(awaitable)
+        wait = Wait.MESSAGE if name in _TAKES else wait
     return (wait, -1 if is_read else _round()) if wait else None
 
 
@@ -309,7 +314,7 @@ def after(awaited: int | tuple[int, int] | None, result: T) -> T:
     if type(awaited) is tuple:
         if awaited[1] == _round() or here.called_back == _step():
             return clear(result)
-        if single_pools and awaited[0] == Wait.REQUEST:  # The next user's request may have begun.
+        if _in_line and awaited[0] == Wait.REQUEST and asyncio.current_task() in _in_line:
             return clear(result)
         here.wait, here.results = awaited[0], [id(result)]
     elif awaited != here.fresh:
@@ -364,8 +369,10 @@ def _method(target: object, name: str) -> Any:
 
 
 def around(manager: object) -> object:
-    if here.decision is None and _wait_in(type(manager).__module__):  # Its exit changes nothing.
-        return manager
+    if _wait_in(type(manager).__module__):
+        if here.decision is None:  # Its exit changes nothing.
+            return manager
+        _note_client(manager)
     enter, leave = _method(manager, "__aenter__"), _method(manager, "__aexit__")
     return manager if enter is None or leave is None else _Manager(manager, enter, leave)
 

@@ -309,7 +309,6 @@ async def test_a_task_that_has_waited_sends_the_newest_cookie(server):
 
 
 @pytest.mark.parametrize("limit", ["limit", "limit_per_host"])
-@pytest.mark.usefixtures("single_pool")
 async def test_the_users_of_a_single_connection_stay_home(server, limit):
     async with session_for(server, **{limit: 1}) as session:
         assert "only one connection" in judge(fetch(session, "/echo/")).reason.why

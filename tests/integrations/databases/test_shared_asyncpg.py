@@ -117,7 +117,6 @@ async def test_tasks_that_waited_before_the_pool_was_shared_go_first(postgresql_
         await on_workers(echo, [(pool, name, 1) for name in range(3)])
 
 
-@pytest.mark.usefixtures("single_pool")
 async def test_the_users_of_a_single_connection_stay_home(postgresql_url):
     async with pool_of(postgresql_url, 1) as pool:
         assert "only one connection" in judge(insert(pool, 0)).reason.why

@@ -151,7 +151,6 @@ async def test_tasks_that_start_together_wait_in_the_order_of_their_making(redis
         assert list(map(int, await client.lrange("order", 0, -1))) == list(range(40))
 
 
-@pytest.mark.usefixtures("single_pool")
 async def test_the_users_of_a_single_connection_stay_home(redis_url):
     async with client_of(redis_url, 1) as client:
         assert "only one connection" in judge(push(client, 0)).reason.why

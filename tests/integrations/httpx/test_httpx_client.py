@@ -187,7 +187,6 @@ async def test_a_redirect_is_sent_with_the_cookie_that_came_with_it(server):
         assert replies == [[(on_gmploop(), f"user={name}")] * 10 for name in range(16)]
 
 
-@pytest.mark.usefixtures("single_pool")
 async def test_the_users_of_a_single_connection_stay_home(server):
     async with client_for(server, 1) as client:
         assert "only one connection" in judge(fetch(client, "/echo/")).reason.why

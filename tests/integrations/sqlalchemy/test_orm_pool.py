@@ -131,7 +131,6 @@ async def test_tasks_that_waited_before_the_pool_was_shared(postgresql_url):
         check_loans(await asyncio.gather(*later, *early))
 
 
-@pytest.mark.usefixtures("single_pool")
 async def test_the_users_of_a_single_connection_stay_home(postgresql_url):
     async with running(postgresql_url, WORK, "pool_size=1, max_overflow=0") as program:
         assert "only one connection" in judge(program.borrow(0)).reason.why

@@ -1,0 +1,65 @@
+"""What the gates must know of a task's connections, for its step to look as it does on asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from types import CoroutineType, FrameType
+from typing import Any
+
+from gmploop.compat import asyncio_internals as internals
+from gmploop.compat import cancels
+from gmploop.compat.runtime import variables_of
+
+_SERVERS = ("aiohttp", "asyncio", "gmploop", "uvicorn", "websockets")
+"""Packages with objects that name the transport of the connection that they serve."""
+
+_LIMITS: dict[str, Callable[[Any], tuple[object, ...]]] = {
+    "aiohttp": lambda session: (session.connector.limit, session.connector.limit_per_host),
+    "asyncpg": lambda pool: (getattr(pool, "pool", pool).get_max_size(),),
+    "httpx": lambda client: (client._transport._pool._max_connections,),
+    "redis": lambda client: (
+        client.connection_pool.max_connections,
+        getattr(client, "single_connection_client", False),
+    ),
+    "sqlalchemy": lambda user: _limits_of_engine(getattr(user, "bind", user).engine),
+}
+"""For a package's client, the limits on the number of its connections."""
+
+
+def _package_of(value: object) -> str:
+    """For a frame, that of its code."""
+    module = value.f_globals.get("__name__") if type(value) is FrameType else type(value).__module__
+    return str(module).partition(".")[0]
+
+
+def hold_own(task: asyncio.Task[Any]) -> Callable[[], object]:
+    """If a task serves a connection, hold that back. Return what lets it go on.
+
+    On asyncio nothing is read in mid-step, so the peer's end cannot overtake a reply, or data that
+    has already come.
+    """
+    frame = getattr(asyncio.Task.get_coro(task), "cr_frame", None)
+    if frame and (_package_of(frame) in _SERVERS or cancels.serves_a_stream(task)):
+        for value in variables_of(frame).values():
+            if _package_of(value) in _SERVERS:
+                transport = getattr(value, "transport", None)
+                if hold := getattr(internals.layers_of(transport)[-1], "hold_back", None):
+                    return hold()  # type: ignore[no-any-return]
+    return bool
+
+
+def uses_a_single_one(awaited: Any) -> bool:
+    """Say whether this is a call on a client with only one connection, or its context manager."""
+    call = getattr(awaited, "_coro", awaited) if _package_of(awaited) == "aiohttp" else awaited
+    frame = call.cr_frame if type(call) is CoroutineType else None
+    if (limits_of := _LIMITS.get(_package_of(frame or call))) is None:
+        return False
+    try:
+        return 1 in limits_of(variables_of(frame).get("self") if frame else call)
+    except AttributeError:  # It is no client.
+        return False
+
+
+def _limits_of_engine(engine: Any) -> tuple[int]:
+    return (engine.pool.size() if engine.pool._max_overflow == 0 else 0,)
