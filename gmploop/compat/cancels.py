@@ -82,7 +82,9 @@ def postpone(timeout: Any) -> None:
     while isinstance(task, asyncio.Task):  # Each has passed it on to the task that it awaits.
         task.uncancel()
         task = task._fut_waiter  # type: ignore[attr-defined]
-    timeout.reschedule(timeout.when())
+    # As a timer, it comes after what this step schedules. `reschedule` would put it before that.
+    loop = asyncio.get_running_loop()
+    timeout._timeout_handler = loop.call_at(timeout.when(), timeout._on_timeout)
 
 
 def serves_a_stream(task: Any) -> bool:

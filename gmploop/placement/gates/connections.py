@@ -33,19 +33,20 @@ def _package_of(value: object) -> str:
     return str(module).partition(".")[0]
 
 
-def hold_own(task: asyncio.Task[Any]) -> Callable[[], object]:
-    """If a task serves a connection, hold that back. Return what lets it go on.
+def hold_own(task: asyncio.Task[Any], frame: FrameType | None) -> Callable[[], object]:
+    """If the running task serves a connection, hold that back. Return what lets it go on.
 
     On asyncio nothing is read in mid-step, so the peer's end cannot overtake a reply, or data that
     has already come.
     """
-    frame = getattr(asyncio.Task.get_coro(task), "cr_frame", None)
-    if frame and (_package_of(frame) in _SERVERS or cancels.serves_a_stream(task)):
-        for value in variables_of(frame).values():
-            if _package_of(value) in _SERVERS:
-                transport = getattr(value, "transport", None)
+    first = getattr(asyncio.Task.get_coro(task), "cr_frame", None)
+    while frame is not None:
+        if _package_of(frame) in _SERVERS or (frame is first and cancels.serves_a_stream(task)):
+            for value in variables_of(frame).values():
+                transport = _package_of(value) in _SERVERS and getattr(value, "transport", None)
                 if hold := getattr(internals.layers_of(transport)[-1], "hold_back", None):
                     return hold()  # type: ignore[no-any-return]
+        frame = None if frame is first else frame.f_back
     return bool
 
 

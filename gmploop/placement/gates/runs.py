@@ -120,7 +120,7 @@ class Run:
         self, decision: Decision, frame: FrameType, task: Task[Any] | None
     ) -> Generator[Any, None, None]:
         while task is not None:
-            yield from Pause(task).__await__()
+            yield from Pause(task, frame).__await__()
             if self._try_to_leave(decision, frame):
                 yield from waits.take().__await__()
                 return

@@ -48,11 +48,13 @@ class _Delay(internals.ForeignFuture):
     With `ends_its_step`, no cancellation comes before the end of the step.
     """
 
-    def __init__(self, task: asyncio.Task[Any], *, ends_its_step: bool = False) -> None:
+    def __init__(
+        self, task: asyncio.Task[Any], frame: FrameType, *, ends_its_step: bool = False
+    ) -> None:
         self._waiting_task, self._ends_its_step = task, ends_its_step
         self._messages: list[object] = []  # Of the cancellations that come at the delay's end.
         self._later: list[Callable[[], object]] = []  # Each puts another off until the step's.
-        self._release_connection = connections.hold_own(task)
+        self._release_connection = connections.hold_own(task, frame)
 
     def _end_delay(self) -> None:
         self._release_connection()
@@ -114,7 +116,7 @@ class Trip(Driver, _Delay):
     ) -> None:
         coro: Any = task.get_coro()
         Driver.__init__(self, task, coro, Context(), scheduler.home, G(scheduler, away.permit))
-        _Delay.__init__(self, task, ends_its_step=ends_its_step)
+        _Delay.__init__(self, task, away.frame, ends_its_step=ends_its_step)
         self._away = away
         away.releases, here.releases, here.fresh = here.releases, [], 0
         away.on_return = self._end_delay
