@@ -331,6 +331,14 @@ pipeline = redis.asyncio.Redis().pipeline()
 ---
 await pipeline.set("key", 1)
 log.append(heavy(30_000))
+## before a try that may give back what the wait has taken
+await reader.readline()
+place = heavy(30_000)
+log.append(place)
+try:
+    await asyncio.sleep(0)
+finally:
+    SERVED.append(number)
 ## blocking, before other code
 await reader.readline()
 place = time.sleep(0.002) or heavy()
@@ -500,6 +508,66 @@ def test_a_timeout_does_not_overtake_the_step(tmp_path):
         return log[-1], limit.expired()
     """
     assert end_with(tmp_path, ending + WHEN_AWAY) == ("away", False)
+
+
+@pytest.mark.parametrize(
+    ("rest", "outcome"), [("sleep(9)", "timed out"), ("Event().set()", "done")]
+)
+def test_a_timeout_on_an_awaited_task_strikes_after_its_step(tmp_path, rest, outcome):
+    ending = f"""
+        async def job():
+            await work(session, 3_000_000)
+            if waiting := asyncio.{rest}:
+                await waiting
+        try:
+            async with asyncio.timeout(None) as limit:
+                watcher = asyncio.create_task(when_away(lambda: limit.reschedule(0)))
+                await asyncio.create_task(job())
+            outcome = "done"
+        except TimeoutError:
+            outcome = "timed out"
+        await watcher
+        return log[3:], outcome, asyncio.current_task().cancelling()
+    """
+    assert end_with(tmp_path, ending + WHEN_AWAY) == (["away"], outcome, 0)
+
+
+def test_wait_for_takes_the_result_of_a_step_that_outlasts_it(tmp_path):
+    ending = """
+        loop, clock = asyncio.get_running_loop(), time.monotonic
+        def expire():
+            for when, timer in loop.scheduler.home.timers.heap:
+                if when > clock() + 5000 and not timer.cancelled():
+                    loop.call_soon(timer._callback, *timer._args)
+        watcher = asyncio.create_task(when_away(expire))
+        await asyncio.wait_for(work(session, 3_000_000), 9000)
+        await watcher
+        return log[3:]
+    """
+    assert end_with(tmp_path, ending + WHEN_AWAY) == ["away"]
+
+
+def test_lines_that_have_come_are_read_though_the_peer_has_gone(tmp_path):
+    source = """
+        async def serve(reader, writer):
+            with contextlib.suppress(ConnectionError):
+                while line := await reader.readline():
+                    place = heavy(30_000)
+                    log.append(place)
+                    writer.write(b"ok")
+            writer.close()
+            with contextlib.suppress(ConnectionError):
+                await writer.wait_closed()
+            SERVED[0].set()
+        async def main():
+            SERVED.append(asyncio.Event())
+            async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+                with socket.create_connection(server.sockets[0].getsockname()) as client:
+                    client.sendall(b"line\\n" * 50)
+                await SERVED[0].wait()
+    """
+    gmploop.run((program := gated.load(tmp_path, source))["main"]())
+    assert (len(program["log"]), "away" in program["log"]) == (50, True)
 
 
 def test_anyios_deadline_does_not_overtake_the_step_either(tmp_path):
@@ -782,6 +850,23 @@ def test_a_span_may_end_just_as_home_gives_it_up(tmp_path, monkeypatch):
             SERVED.append(place)
     """
     run_jobs(tmp_path, job)
+
+
+def test_no_early_start_fills_a_cache_from_data_that_is_about_to_change(tmp_path):
+    job = """
+        import functools
+        rate = 1
+        @functools.cache
+        def price(number):
+            return sum(each % 7 for each in range(200_000)) * number * rate
+        async def job(number, own):
+            global rate
+            total = rate + price(number)
+            log.append(total)
+            rate += number % 4 == 3
+    """
+    for _ in range(3):
+        run_jobs(tmp_path, job)
 
 
 def test_a_span_that_is_run_again_starts_with_its_former_variables(tmp_path):

@@ -89,13 +89,72 @@ def test_the_work_on_a_reply_leaves(tmp_path, library, client, body):
     assert program["log"][-1] == "away"
 
 
-def test_the_work_on_replies_over_a_single_connection_keeps_their_order(tmp_path):
-    require_library("httpx")
-    client = HTTPX.replace("False)", "False, limits=httpx.Limits(max_connections=1))")
-    body = "    log.append(measure((await client.get('/')).text))"
-    source = (PROGRAM % (client, body)).replace(
-        "await work(client)", "await asyncio.gather(work(client), work(client))"
-    )
-    program = gated.load(tmp_path, source)
+AIOHTTP = (
+    HTTPX.partition("def connect")[0]
+    + """
+import aiohttp
+def connect(port):
+    connector = aiohttp.TCPConnector(limit_per_host=LIMIT)
+    return aiohttp.ClientSession(f"http://127.0.0.1:{port}", connector=connector)
+"""
+)
+REDIS = """
+import redis.asyncio as redis
+answer = None
+def connect(port):
+    return redis.Redis.from_pool(redis.BlockingConnectionPool.from_url(URL, max_connections=LIMIT))
+"""
+ASYNCPG = """
+import asyncpg
+answer = None
+def connect(port):
+    return asyncpg.create_pool(URL, min_size=1, max_size=LIMIT)
+"""
+SQLALCHEMY = """
+import sqlalchemy, sqlalchemy.ext.asyncio as orm
+answer, ONE = None, sqlalchemy.text("SELECT 'a'")
+@contextlib.asynccontextmanager
+async def connect(port):
+    url = URL.replace("://", "+asyncpg://")
+    yield (engine := orm.create_async_engine(url, pool_size=LIMIT, max_overflow=0))
+    await engine.dispose()
+"""
+
+
+def places_after(request, folder, library, client, body, limit=2):
+    require_library(library)
+    fixture = "redis_url" if client is REDIS else "postgresql_url"
+    url = request.getfixturevalue(fixture) if "URL" in client else ""
+    body += "\nplace = measure('')\nlog.append(place)\nglobals()['whole_task_stays'] = True"
+    client += f"\nURL, LIMIT = {url!r}, {limit}"
+    program = gated.load(folder, PROGRAM % (client, textwrap.indent(body, "    ")))
     gmploop.run(program["main"]())
-    assert program["log"] == ["home"] * 8
+    return set(program["log"][-2:])
+
+
+@pytest.mark.parametrize(("limit", "place"), [(1, "home"), (2, "away")])
+@pytest.mark.parametrize(
+    ("library", "client", "body"),
+    [
+        ("aiohttp", AIOHTTP, "async with client.get('/') as reply:\n    await reply.read()"),
+        (
+            "httpx",
+            HTTPX.replace("False)", "False, limits=httpx.Limits(max_connections=LIMIT))"),
+            "await client.get('/')",
+        ),
+        ("redis", REDIS, "await client.get('key')"),
+        ("asyncpg", ASYNCPG, "await client.fetchval('SELECT 1')"),
+        ("asyncpg", ASYNCPG, "async with client.acquire() as c:\n    await c.fetch('SELECT 1')"),
+        ("sqlalchemy", SQLALCHEMY, "async with client.connect() as c:\n    await c.scalar(ONE)"),
+    ],
+    ids=["aiohttp", "httpx", "redis", "asyncpg", "acquire", "sqlalchemy"],
+)
+def test_replies_over_a_single_connection_keep_their_order(
+    request, tmp_path, library, client, body, limit, place
+):
+    assert places_after(request, tmp_path, library, client, body, limit) == {place}
+
+
+def test_no_cancellation_can_lose_a_job_that_has_been_taken(request, tmp_path):
+    body = "await client.rpush('jobs', 1)\nawait client.blpop('jobs')"
+    assert places_after(request, tmp_path, "redis", REDIS, body) == {"home"}

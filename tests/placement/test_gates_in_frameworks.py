@@ -2,13 +2,14 @@
 
 import concurrent.futures
 import json
+import socket
 import sys
 import time
 
 import pytest
 
 from support.commands import environment, fetch, write
-from support.services import free_port, require_library, server_process
+from support.services import HOST, free_port, require_library, server_process
 
 COMMON = """
 import asyncio, sys, threading, time
@@ -368,3 +369,29 @@ def test_a_decorator_renders_away_unless_a_handler_may_change_what_it_reads(tmp_
             pages = [page.split() for page in clients.map(fetch, [port] * 24, paths)]
             assert [page[1:] for page in pages] == [["all", str(n)] for n in range(24)]
             assert min(page[0] for page in pages) == place
+
+
+def ask_and_half_close(port):
+    with socket.create_connection((HOST, port), timeout=30) as client:
+        client.sendall(b"GET /last HTTP/1.0\r\n\r\n")
+        client.shutdown(socket.SHUT_WR)
+        with client.makefile("rb") as reply:
+            return reply.read().rpartition(b"\r\n\r\n")[2].strip(b'"')
+
+
+@pytest.mark.parametrize(
+    ("library", "source"),
+    [("aiohttp", AIOHTTP), ("litestar", LITESTAR)],
+    ids=["aiohttp", "uvicorn"],
+)
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="aiohttp then drops it on asyncio too")
+def test_a_client_that_has_stopped_sending_gets_its_reply(tmp_path, library, source):
+    require_library(library)
+    port, script = free_port(), write(tmp_path, "app.py", COMMON + source)
+    command = [sys.executable, "-m", "gmploop", "run", script, str(port)]
+    with server_process(command, port, cwd=tmp_path, env=environment(GMPLOOP_COST_RULE="off")):
+        places = []
+        while places.count(b"away") < 10 and len(places) < 2000:
+            places.append(ask_and_half_close(port))
+            assert places[-1] in (b"home", b"away"), places
+    assert b"away" in places

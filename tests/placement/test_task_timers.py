@@ -4,7 +4,14 @@ import asyncio
 import time
 
 import pytest
-from spreading import NEVER, assert_left_home, compute, needs_a_task_per_thread, spin
+from spreading import (
+    NEVER,
+    assert_left_home,
+    compute,
+    needs_a_task_per_thread,
+    spin,
+    tasks_that_left,
+)
 
 from gmploop import isolation
 
@@ -130,3 +137,12 @@ async def test_a_slow_analysis_moves_no_timer(monkeypatch):
     timer.cancel()
     assert timer.when() == when
     assert_left_home(compute)
+
+
+async def test_a_task_leaves_though_a_thread_posts_just_as_it_is_made(monkeypatch):
+    loop = asyncio.get_running_loop()
+    if placement := getattr(loop, "placement", None):
+        announce = placement.announce
+        monkeypatch.setattr(placement, "announce", lambda c: announce(c) or loop.call_soon(int))
+    await asyncio.gather(*[compute(1000) for _ in range(4)])
+    assert not placement or tasks_that_left(compute) == 4
