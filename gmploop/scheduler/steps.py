@@ -89,6 +89,7 @@ def _run_steps(m: M, g: G, until: float) -> int:
         if not is_admitted and permit is not None and not admission.admit(g, permit):
             if admission.refused_by is None:
                 g.leave_for(scheduler.home)
+                g.forget_refusals()  # Now, since home may merge it only after one that still waits.
                 ready.append(None)
             return steps
         heap = g.timers.heap

@@ -388,6 +388,31 @@ def ordered_rounds(stage):
     stage.loop.call_soon(stage.job(stage.home))
 
 
+def rounds_in_a_lane(stage):
+    """Home waits for rounds that wait for a lane, and the permits of some go stale meanwhile."""
+    scheduler, cost = stage.scheduler, permit(blocking=1.0).cost
+
+    def lend():
+        scheduler.available()
+        gs = [stage.new_g(permit(blocking=1.0)) for _ in range(7)]
+        rounds = []
+        for g in gs:
+            g.permit.cost = cost
+            if stage.random.random() < 0.5:
+                g.permit.holds = lambda g=g: not g.refusals
+            step = stage.job(g, stage.dawdle)
+            rounds.append(g.begin_round([make_handle(stage.loop, step)]))
+            scheduler.submit(g)
+        for ordered in rounds:
+            while not ordered.ran:
+                ordered.settled.wait(0.001)
+        for g, ordered in zip(gs, rounds, strict=True):
+            g.merge_here()
+            stage.home.ready.extend(filter(None, ordered.handles))
+
+    stage.loop.call_soon(lend)
+
+
 def spread(stage, terms, coroutine):
     """Start a task on a G of its own."""
     task = stage.loop.create_task(coroutine)
@@ -515,7 +540,7 @@ def loans(stage):
 
 
 PLAYS = queues, ping_pong, descriptors, lanes, readers, contested_turn, docking, ordered_rounds
-PLAYS += sweeps, channels, loans
+PLAYS += rounds_in_a_lane, sweeps, channels, loans
 
 
 def perform(play, seed):
