@@ -280,6 +280,17 @@ def lines_under_the_lock(source):
     return "".join(locked)
 
 
+def test_a_tight_loop_loses_its_probes_and_keeps_the_lock(monkeypatch):
+    from gmploop.placement import probed_lock
+
+    monkeypatch.setattr(probed_lock, "_PROBE_SECONDS", 1)
+    reviews, review = [], probed_lock._review_probe
+    monkeypatch.setattr(probed_lock, "_review_probe", lambda *a: reviews.append(review(*a)))
+    handler = "async def subject(request):\n for _ in range(50_000): counts['a'] += 1\n mark('z')"
+    assert lines_under_the_lock(MARKED + handler) == "z"
+    assert len(reviews) == 1
+
+
 MARKED = """
 def mark(name): pass
 counts = collections.Counter()
