@@ -167,7 +167,7 @@ class Decision:
         """Say whether code is worth the time that it takes to check its permit."""
         is_measured = self.weighs_costs and cost.known() and not cost.sometimes_blocks()
         is_rare = cost.check_share < _RARE_CHECKS  # One check may serve many steps.
-        return not is_measured or is_rare or cost.checking < max(cost.mean, LIGHT_STEP)
+        return not is_measured or is_rare or cost.checking < cost.mean
 
     def is_worth_trying(self, site: Site) -> bool:
         """Say whether a function's next task should be judged at all."""
