@@ -37,9 +37,11 @@ _MAIN_TASK = (
     " each to a coroutine function that returns its result, and start them with asyncio.gather()."
 )
 _UNJUDGED = (
-    "It has no verdict, as happens if one pass is very short, if there is nothing to run beside it,"
-    " or in a program's first moments. If one pass takes under a millisecond, leave it so."
+    "gmploop has not tried to move it, as happens if one pass is very short, if there is nothing to"
+    " run beside it, or in a program's first moments. If a pass takes under a millisecond, leave"
+    " it so."
 )
+_NO_THREAD = f"A thread of your own would not be safe for this line. {_PROCESSES}"
 _HANDING_OVER = (
     "The work is on a thread already. Home's time goes on handing it over, so make fewer calls,"
     " each with more to do."
@@ -50,6 +52,11 @@ _PLUMBING = "append", "create_task", "gather", "get_event_loop", "get_running_lo
 _OTHERWISE = f"Otherwise it cannot be freed. {_PROCESSES}"
 _MOVE = "in a statement of its own"  # In the analyser's advice on an object that is bound to home.
 _ONE_EACH = "if tasks need not share it, give each one of its own"
+_NO_SEMAPHORE = "if it only limits a client's requests, limit the client's connections instead"
+_THE_WORK = (
+    "this line is itself the work. If tasks need not share the object, move the line into a"
+    " function that makes its own, and call that with `await asyncio.to_thread(...)`"
+)
 
 
 def hot_lines(findings: Findings, *, may_judge: bool = True) -> tuple[HotLine, ...]:
@@ -84,13 +91,17 @@ def _as_a_whole(findings: Findings, spent: Spending, row: Row | None) -> tuple[l
     own = "return that from the task, for its caller to store" * row.name.startswith("task ")
     fixes = {HAND_BACK: own or "none, unless it can do without that"}
     blockers = [
-        replace(each, fix=_ONE_EACH if _MOVE in each.fix else fixes.get(each.fix, each.fix))
+        replace(each, fix=_without(each) if _MOVE in each.fix else fixes.get(each.fix, each.fix))
         for each in blockers_in(row.reason)
     ]
     why = f"A library's own work leaves only with all of {row.name}"
     if spent.at_home < findings.total * _MINOR and len(blockers) > 1:
         return [], f"{why}, which {len(blockers)} things hold. That is not worth changing for this."
     return blockers, f"{why}, so all of these have to go. {_OTHERWISE}"
+
+
+def _without(blocker: Blocker) -> str:
+    return _NO_SEMAPHORE if "Semaphore" in blocker.why else _ONE_EACH
 
 
 def _for_library(findings: Findings, name: str, spent: Spending) -> HotLine:
@@ -125,6 +136,8 @@ def _for_statement(
     blockers, advice = _diagnose(findings, statement, hot, spent, may_judge)
     if spent.ends[end, library] > spent.at_home / 2:
         blockers = [_if_it_is_the_work(each, end.file, end.number) for each in blockers]
+        if blockers and all(each.fix == _THE_WORK for each in blockers):  # Nothing is to be moved.
+            advice = _OTHERWISE
     text, row = source_of(file)[line - 1].strip(), spent.rows.largest()
     return HotLine(file, line, text, row, spent.at_home, inside, tuple(blockers), advice)
 
@@ -132,11 +145,7 @@ def _for_statement(
 def _if_it_is_the_work(blocker: Blocker, file: str, line: int) -> Blocker:
     """It is of no use to move a call out of the heavy work, if that call takes the time."""
     if (blocker.file, blocker.line) == (file, line) and _MOVE in blocker.fix:
-        fix = (
-            "this call is itself the work. If tasks need not share the object, make one inside a"
-            " function, and call that with `await asyncio.to_thread(...)`"
-        )
-        return replace(blocker, fix=fix)
+        return replace(blocker, fix=_THE_WORK)
     return blocker
 
 
@@ -173,9 +182,17 @@ def _diagnose(
         return blockers, _MAIN_TASK
     if may_judge and not held_by:
         held_by = why_unjudged(statement)
+    if callee is None and (spent.ends.largest()[1] in ("asyncio", OWN_WORK) or _is_update(node)):
+        return [], _NO_THREAD
     called = _as_it_is_called(node, callee) if callee and function else ""
     advice = _for_its_position(held_by, called, is_held=bool(blockers))
     return blockers, f"{advice} {_IN_A_CACHE}" if isinstance(node, ast.If) else advice
+
+
+def _is_update(statement: ast.stmt) -> bool:
+    """Such as `hits += 1`, which has no work in it to move."""
+    nodes = ast.walk(statement)
+    return isinstance(statement, ast.AugAssign) and not any(type(n) is ast.Call for n in nodes)
 
 
 def _line_of(reason: isolation.Reason, statement: ast.stmt) -> int:
@@ -264,8 +281,8 @@ def _for_its_position(held_by: str, called: str, *, is_held: bool) -> str:
             " with `await asyncio.to_thread(...)`"
         )
     care = (
-        "Other tasks then run at this line: pass nothing that they change, and do not put it"
-        " between a read of shared data and a write that depends on that."
+        "That works on any loop. Other tasks then run at this line: pass nothing that they change,"
+        " and do not put it between a read of shared data and a write that depends on that."
     )
     return f"{why} {how}. {care}"
 

@@ -141,7 +141,7 @@ class Kind:
 
 
 class LiveRequest(NamedTuple):
-    """Describes a framework's request that a running coroutine holds."""
+    """Describes a framework's request, or a client's response, that a running coroutine holds."""
 
     is_stock: Callable[[Any], bool]
     """Says whether the application has left it as the table describes it."""

@@ -58,6 +58,8 @@ class Waiting(NamedTuple):
     """The task is about to wait for the network, so no sleeper can count on its pace."""
     is_one_of_many: bool = False
     """Home may as well run the task meanwhile, since others like it will use the verdict."""
+    until: float = inf
+    """The time by which the code would have ended at home."""
 
 
 class _Job(Generic[T]):
@@ -159,7 +161,8 @@ class Judges:
                 if not self._jobs:
                     return True
                 self._has_had_news |= len(home.ready) > queued
-            if (left := self._deadline(waiting) - monotonic()) > 0:
+            until = waiting.until if self._has_budget else inf
+            if (left := min(self._deadline(waiting), until) - monotonic()) > 0:
                 self._ended.wait(min(left, _MOMENT))
             return left <= 0
 

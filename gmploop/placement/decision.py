@@ -173,7 +173,7 @@ class Decision:
         """Say whether a function's next task should be judged at all."""
         if not self.weighs_costs:
             return True
-        if site.is_trivial or site.strikes >= _MOST_STRIKES:
+        if site.is_trivial or site.is_a_servers or site.strikes >= _MOST_STRIKES:
             return False
         cost, price = site.cost, site.price()
         if cost.usually_blocks() or cost.mean > _SURELY_HEAVY * price:

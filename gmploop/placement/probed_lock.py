@@ -104,8 +104,8 @@ def _review_probe(thread: _Thread, point: Point) -> None:
             for section in sections:
                 section.do_without(point)
             _probed.intersection_update({each for section in sections for each in section.modes})
-        if thread.modes and (section := thread.section) and _held.mode == section.mode:
-            section.use_probes(thread)
+        if thread.modes and (own := thread.section) and _held.mode == own.mode:
+            own.use_probes(thread)
     if not thread.modes and not _held.mode:
         thread.began, thread.probes = now, 0
 

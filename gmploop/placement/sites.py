@@ -7,10 +7,11 @@ a site for each function that it wraps, which bears that function's name.
 from __future__ import annotations
 
 import asyncio
+import os
 from types import CodeType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from gmploop.compat.runtime import variables_of
+from gmploop.compat.runtime import is_applications, variables_of
 from gmploop.placement.guesses import Guess, guess_at, looks_trivial, may_wait
 from gmploop.scheduler.cost import LIGHT_STEP, Cost
 
@@ -22,6 +23,8 @@ _MOST_LAYERS = 4
 _LEAST_PROOF, _MOST_PROOF = 0.004, 1.0
 _FIRST_LOOKS = 8  # The first few are slow, and count for less.
 _LONG = 0.05  # Seconds. A shorter step proves little by itself: it may have met the collector.
+_SERVERS = frozenset({"hypercorn", "starlette", "tornado", "uvicorn"})
+"""Their own tasks always stay home, which a long analysis would only confirm."""
 _WAIT_FOR = asyncio.wait_for.__code__
 
 
@@ -34,6 +37,8 @@ class Site:
         working = [code for code in codes if not looks_trivial(code)]
         self.code = (working or codes)[-1]
         self.is_trivial = not working
+        self.is_a_servers = not _SERVERS.isdisjoint(self.code.co_filename.split(os.sep)[-5:-1])
+        self.is_a_servers &= not is_applications(self.code.co_filename)
         # Whether its tasks may be given coroutines. That is learnt from the first of them.
         self.wraps = len(codes) > 1 or codes[0] is _WAIT_FOR
         self.has_one_step = not any(map(may_wait, codes))

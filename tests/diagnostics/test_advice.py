@@ -136,7 +136,7 @@ def load_until(port, path, find):
         ),
         ("between", "pure", ["line 28, with no wait in between", "to_thread(here.pure, ...)"]),
         ("library", "GET /after/library", ["uses oddlib's Parser", "@gmploop.parallel"]),
-        ("query", "query", ["this call is itself the work", "asyncio.to_thread"]),
+        ("query", "query", ["this line is itself the work", "asyncio.to_thread"]),
     ],
 )
 def test_following_the_advice_frees_the_work(port, name, row_after, words):

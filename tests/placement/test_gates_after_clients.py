@@ -77,16 +77,32 @@ GET = "\n    reply = await client.get('/')\n%slog.append(measure(reply.text))"
         ("httpx", HTTPX, "log.append(measure(await fetch(client)))"),
         ("httpx", HTTPX, "async with asyncio.Semaphore(2):" + GET % ""),
         ("httpx", HTTPX, "try:" + GET % "except OSError:\n    return\n"),
+        ("httpx", HTTPX, "r = await client.get('/')\nn = heavy()\nlog.append(measure(n + r.text))"),
         ("pymongo", PYMONGO, PING),
         ("motor", MOTOR, PING),
     ],
-    ids=["text", "json", "helper", "semaphore", "try", "pymongo", "motor"],
+    ids=["text", "json", "helper", "semaphore", "try", "later", "pymongo", "motor"],
 )
 def test_the_work_on_a_reply_leaves(tmp_path, library, client, body):
     (pytest.importorskip if library == "motor" else require_library)(library)
     program = gated.load(tmp_path, PROGRAM % (client, textwrap.indent(body, "    ")))
     gmploop.run(program["main"]())
     assert program["log"][-1] == "away"
+
+
+def test_a_response_that_others_have_keeps_the_work_on_it_at_home(tmp_path):
+    require_library("httpx")
+    body = """    r = await keep(client)\n    n = heavy()\n    log.append(measure(n + r.text))
+async def keep(client):
+    last[0] = r = await client.get('/')
+    return await wait(client, r)
+async def wait(client, r):
+    await client.get('/')
+    return r
+last = [None]"""
+    program = gated.load(tmp_path, PROGRAM % (HTTPX, body))
+    gmploop.run(program["main"]())
+    assert set(program["log"]) == {"home"}
 
 
 AIOHTTP = (

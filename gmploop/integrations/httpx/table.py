@@ -4,9 +4,10 @@ import weakref
 from importlib import import_module
 from typing import Any
 
+from gmploop.compat import refcounts
 from gmploop.isolation import catalogue, results
 from gmploop.isolation.domain.analysis import Analysis, once
-from gmploop.isolation.domain.values import Value
+from gmploop.isolation.domain.values import NOTHING, Value
 from gmploop.isolation.facts import rebinding
 from gmploop.isolation.interpret.blocking import waits
 from gmploop.isolation.libraries.asyncio import WAITS, use_network
@@ -16,7 +17,17 @@ from gmploop.isolation.libraries.settings import read_environment
 from gmploop.isolation.libraries.standard import forbid_imitations
 from gmploop.isolation.libraries.system import TLS_CONTEXT, use_tls_context
 from gmploop.isolation.results import CONVERTS, INERT, held, holding
-from gmploop.isolation.rules import Call, Effect, Kind, Library, Result, Rule, each, hook
+from gmploop.isolation.rules import (
+    Call,
+    Effect,
+    Kind,
+    Library,
+    LiveRequest,
+    Result,
+    Rule,
+    each,
+    hook,
+)
 
 _VERBS = "request get head post put patch delete options"
 _MODULES = (
@@ -102,9 +113,26 @@ def _response(name: str, *, stays: bool) -> Kind:
     )
 
 
+def _is_private(response: Any) -> bool:
+    """It has all come. One variable refers to it, as do its copy, this call and its stream."""
+    is_plain = response.is_closed and type(response.default_encoding) is str
+    is_bound = getattr(response.stream, "_response", None) is response
+    return is_plain and refcounts.are_unshared([response], 3 + is_bound)
+
+
+def _enter_live(analysis: Analysis, _: object, __: Value, name: str) -> Value:
+    return analysis.container(NOTHING, name, RECEIVED)
+
+
 _BODY = Kind("a response's body", {"__aiter__": waits(INERT)}, stays=True)
 RESPONSE = _response("a response of httpx", stays=False)
 STREAMED = _response("a streamed response of httpx", stays=True)
+RECEIVED = Kind(
+    "a response of httpx",
+    methods={"json": RESPONSE.methods["json"]},
+    attributes={name: rule for name, rule in RESPONSE.attributes.items() if rule is results.scalar},
+)
+"""One that a running coroutine holds. Its parts are left out, since others may have them."""
 STREAM = Kind("a request of httpx", methods=context(held), stays=True)
 STREAM.methods["__aenter__"] = waits(STREAM.methods["__aenter__"])
 
@@ -134,5 +162,6 @@ LIBRARY = Library(
         **dict.fromkeys(_SETTINGS, Rule(SETTING)),
     },
     instances={"httpx._client:AsyncClient": SHARED_CLIENT, **dict.fromkeys(_SETTINGS, SETTING)},
+    requests={"httpx._models:Response": LiveRequest(_is_private, lambda _: (0, None), _enter_live)},
     scalars=("httpx._urls:URL", "httpx._client:UseClientDefault"),
 )

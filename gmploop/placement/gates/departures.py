@@ -6,6 +6,7 @@ from asyncio import Task
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
+from math import inf
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,7 @@ class Departures:
         self._next_rest = 1
         self._has_warned = False
         self._lacks_verdict = False  # In this pass.
+        self._began = 0.0  # This pass.
         self._pause_until = 0.0
         self._waste = 0.0  # Grows with each span that had to be run again.
 
@@ -65,6 +67,7 @@ class Departures:
         self._cost.record(sum(seconds))
         self._cost.blocking = float(self.may_block)
         self._await_verdict()
+        self._began = monotonic()
         if decision.judges.load_analyser(waiting := self._waiting(decision)):
             work = partial(self._plan, code, frame.f_globals, seconds)
             decision.judges.while_waiting(waiting, work)
@@ -79,7 +82,7 @@ class Departures:
     # At the gates. True means that the span leaves.
 
     def begin(self, decision: Decision, frame: FrameType) -> bool:
-        self._lacks_verdict = False
+        self._lacks_verdict, self._began = False, monotonic()
         if self._run.statements.starts_function:
             self._start_others(decision, frame.f_code)
         here.blocks_once = id(frame) if self.may_block and self._blocks_once(decision, frame) else 0
@@ -256,7 +259,8 @@ class Departures:
         return self.may_block or self._cost.mean >= FREEZE
 
     def _waiting(self, decision: Decision) -> Waiting:
-        return Waiting(self._is_urgent, other_timers=list, is_one_of_many=decision.is_crowded())
+        until = inf if self.may_block else self._began + max(self._cost.mean, FREEZE)
+        return Waiting(self._is_urgent, list, is_one_of_many=decision.is_crowded(), until=until)
 
     def _judge_plan(
         self, decision: Decision, frame: FrameType, plan: Plan, *, is_last: bool
