@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from types import CoroutineType, FrameType
+from types import FrameType
 from typing import Any
 
 from gmploop.compat import asyncio_internals as internals
@@ -16,7 +16,7 @@ _SERVERS = ("aiohttp", "asyncio", "gmploop", "uvicorn", "websockets")
 
 _LIMITS: dict[str, Callable[[Any], tuple[object, ...]]] = {
     "aiohttp": lambda session: (session.connector.limit, session.connector.limit_per_host),
-    "asyncpg": lambda pool: (getattr(pool, "pool", pool).get_max_size(),),
+    "asyncpg": lambda pool: (pool.get_max_size(),),
     "httpx": lambda client: (client._transport._pool._max_connections,),
     "redis": lambda client: (
         client.connection_pool.max_connections,
@@ -50,14 +50,10 @@ def hold_own(task: asyncio.Task[Any], frame: FrameType | None) -> Callable[[], o
     return bool
 
 
-def uses_a_single_one(awaited: Any) -> bool:
-    """Say whether this is a call on a client with only one connection, or its context manager."""
-    call = getattr(awaited, "_coro", awaited) if _package_of(awaited) == "aiohttp" else awaited
-    frame = call.cr_frame if type(call) is CoroutineType else None
-    if (limits_of := _LIMITS.get(_package_of(frame or call))) is None:
-        return False
+def has_only_one(client: object, package: str) -> bool:
+    """Say whether this is a client of that package's, with only one connection."""
     try:
-        return 1 in limits_of(variables_of(frame).get("self") if frame else call)
+        return package in _LIMITS and 1 in _LIMITS[package](client)
     except AttributeError:  # It is no client.
         return False
 

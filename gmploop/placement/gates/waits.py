@@ -20,7 +20,7 @@ from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.compat import cancels
+from gmploop.compat import cancels, runtime
 from gmploop.placement.gates import connections
 
 if TYPE_CHECKING:
@@ -128,6 +128,7 @@ gated: set[int] = set()  # The ids of the code objects that call these functions
 last_awaits: set[tuple[str, int]] = set()  # The lines on which those end with `return await`.
 _in_line: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()  # See `_note_client`.
 _handler_calls: set[tuple[str, int, str, int]] = set()
+_waits: dict[object, int] = {}
 _is_in: dict[tuple[object, int], bool] = {}
 
 
@@ -139,9 +140,11 @@ def _belongs(module: object, names: tuple[str, ...]) -> bool:
 
 def _wait_in(module: object) -> int:
     """The sort of wait that a module's awaitables are, or 0."""
-    if _belongs(module, _STREAMS):
-        return Wait.MESSAGE
-    return Wait.REQUEST if _belongs(module, CLIENTS) or module == _ADAPTERS else 0
+    if (wait := _waits.get(module)) is None:
+        is_client = _belongs(module, CLIENTS) or module == _ADAPTERS
+        wait = Wait.MESSAGE if _belongs(module, _STREAMS) else Wait.REQUEST if is_client else 0
+        _waits[module] = wait
+    return wait
 
 
 def _round() -> int:
@@ -161,9 +164,10 @@ def note_handler(middleware: CodeType, handler: CodeType) -> None:
     _handler_calls.add(_call(middleware, handler))
 
 
-def _note_client(awaited: object) -> None:
+def _note_client(client: object, module: object) -> None:
     """A pool of one connection puts its users in order, so their replies may not seem later."""
-    if connections.uses_a_single_one(awaited) and (task := asyncio.current_task()):
+    package = str(module).partition(".")[0]
+    if connections.has_only_one(client, package) and (task := asyncio.current_task()):
         _in_line.add(task)
 
 
@@ -267,7 +271,16 @@ def naming(method: T) -> T:
     """A future does not say whose it is, so `note` goes by the method that made it."""
     found: object = method
     if type(found) is MethodType and type(function := found.__func__) is FunctionType:
-        here.callee = function.__globals__.get("__name__"), function.__name__
+        here.callee = (module := function.__globals__.get("__name__")), function.__name__
+        _note_client(found.__self__, module)
+    return method
+
+
+def opening(method: T) -> T:
+    """This is called for the manager of an `async with`."""
+    if here.decision is not None:
+        naming(method)
+        here.callee = _NO_CALLEE
     return method
 
 
@@ -285,7 +298,8 @@ def note(awaitable: Any) -> int | tuple[int, int] | None:
     if frame is not None and frame.f_code is _WAIT_FOR:
         if type(awaitable := frame.f_locals.get("fut")) is not CoroutineType:
             return None
-        frame = awaitable.cr_frame
+        if (frame := awaitable.cr_frame) is not None:
+            _note_client(runtime.variables_of(frame).get("self"), frame.f_globals.get("__name__"))
     if frame is not None and id(frame.f_code) in gated:
         return id(frame)
     if frame is not None and frame.f_code is _SLEEP:
@@ -297,9 +311,8 @@ def note(awaitable: Any) -> int | tuple[int, int] | None:
         return (Wait.REQUEST, _round()) if _belongs(callee, _RETURN_FUTURES) else None
     wait = _wait_in(frame.f_globals.get("__name__") if frame else type(awaitable).__module__)
     is_read = frame is not None and frame.f_code.co_name in _READS
-    if wait == Wait.REQUEST:
-        _note_client(awaitable)
-        wait = Wait.MESSAGE if name in _TAKES else wait
+    if wait and name in _TAKES:
+        wait = Wait.MESSAGE
     return (wait, -1 if is_read else _round()) if wait else None
 
 
@@ -368,12 +381,13 @@ def _method(target: object, name: str) -> Any:
     return None
 
 
-def around(manager: object) -> object:
-    if _wait_in(type(manager).__module__):
-        if here.decision is None:  # Its exit changes nothing.
-            return manager
-        _note_client(manager)
-    enter, leave = _method(manager, "__aenter__"), _method(manager, "__aexit__")
+def around(manager: Any) -> object:
+    if not _wait_in(type(manager).__module__):
+        enter, leave = _method(manager, "__aenter__"), _method(manager, "__aexit__")
+    elif here.decision is None:  # Its exit changes nothing.
+        return manager
+    else:
+        enter, leave = getattr(manager, "__aenter__", None), getattr(manager, "__aexit__", None)
     return manager if enter is None or leave is None else _Manager(manager, enter, leave)
 
 
