@@ -86,6 +86,8 @@ def _without_repeats(line: HotLine, earlier: list[HotLine]) -> HotLine:
 
 def _as_a_whole(findings: Findings, spent: Spending, row: Row | None) -> tuple[list[Blocker], str]:
     """A library's own coroutines have no gates, so they leave only with their task or route."""
+    if row is not None and row.verdict == "unknown":
+        return [], f"Such brief steps cost more on another thread, so they stay home. {_PROCESSES}"
     if row is None or row.verdict != "home" or row.reason is None:
         return [], f"This cannot be freed, as the work is a library's own. {_PROCESSES}"
     own = "return that from the task, for its caller to store" * row.name.startswith("task ")

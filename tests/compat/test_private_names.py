@@ -36,7 +36,7 @@ OVERRIDDEN = {
     "_accept_connection2 _make_datagram_transport "
     "_make_ssl_transport _make_subprocess_transport _ready _remove_reader _remove_writer _run_once "
     "_start_serving _stop_serving _stopping _write_to_self _closed _default_executor",
-    SocketTransport: "_buffer _force_close _make_empty_waiter _read_ready",
+    SocketTransport: "_buffer _call_connection_lost _force_close _make_empty_waiter _read_ready",
     DatagramTransport: "_read_ready",
     TlsProtocol: "_on_handshake_complete _write_appdata _resume_reading _app_reading_paused",
     handles.Handle: "_source_traceback _repr _cancelled _callback _args",
@@ -50,7 +50,7 @@ ASYNCIO = {
     "asyncio": "_enter_task _leave_task _register_task _unregister_task",
     "events": "_get_running_loop _set_running_loop" + since(14, "_ThreadSafeHandle"),
     "futures": "_CFuture _PyFuture _copy_future_state _get_loop _set_result_unless_cancelled",
-    "tasks": "_CTask",
+    "tasks": "_CTask _cancel_and_wait",
     "base_events": "_format_handle _run_until_complete_cb",
     "format_helpers": "_format_callback_source",
     "selector_events": "_SelectorDatagramTransport _SelectorSocketTransport",
@@ -62,8 +62,9 @@ ASYNCIO = {
     "_check_default_executor _debug _ensure_fd_no_transport _selector _task_factory _thread_id"
     + since(14, "_watcher"),
     "timer": "_args _callback _cancelled _context _loop _repr _run _source_traceback _when",
-    "task": "_asyncio_future_blocking _callbacks _cancel_message _must_cancel _source_traceback",
-    "timeout": "_on_timeout _state",
+    "task": "_asyncio_future_blocking _callbacks _cancel_message _must_cancel _source_traceback"
+    " _fut_waiter",
+    "timeout": "_on_timeout _state _task _timeout_handler",
     "server": "_attach _detach" + since(13, "_clients"),
     "transport": "_buffer _closing _conn_lost _empty_waiter _eof _fatal_error _high_water _loop "
     "_protocol _read_ready__get_buffer _read_ready__on_eof _sock _sock_fd",
@@ -160,6 +161,7 @@ def test_every_foreign_private_name_in_the_package_is_listed_here():
     # The analyser's tables and the clients' adapters have tests of their own.
     clients = [f"integrations/{each.parent.name}/*.py" for each in PACKAGE.glob("*/*/table.py")]
     others = "isolation/**/*.py", "*/aiohttp/connectors.py", "*/aiohttp/tables/client.py", *clients
+    others += ("placement/gates/connections.py",)
     files = set(PACKAGE.rglob("*.py")).difference(*map(PACKAGE.glob, others))
     trees = [ast.parse(file.read_text()) for file in files]
     used = {name for tree in trees for name in used_in(tree) if is_private(name)}

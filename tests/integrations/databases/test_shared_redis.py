@@ -205,7 +205,17 @@ async def test_disconnecting_under_load_hangs_nobody(redis_url, size):
         await work
 
 
+def ignore_broken_streams(loop, context):
+    """asyncio's streams log such an error if the collector happens to free their future first."""
+    is_unread = (
+        "never retrieved" in context["message"] and type(context["future"]) is asyncio.Future
+    )
+    if not (is_unread and isinstance(context.get("exception"), ConnectionError)):
+        loop.default_exception_handler(context)
+
+
 async def test_a_server_that_restarts(tmp_path):
+    asyncio.get_running_loop().set_exception_handler(ignore_broken_streams)
     port = services.free_port()
     program = services.require_program("redis-server")
     command = [program, "--bind", services.HOST, "--port", str(port), "--save", ""]
