@@ -69,10 +69,6 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     def _read_ready(self) -> None:
         if self._conn_lost:
             return
-        if self._holds:
-            self._loop._remove_reader(self._sock_fd)
-            self._put_off(self._read_again)
-            return
         if self._buffered:
             self._read_ready__get_buffer()
             return
@@ -147,7 +143,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     # While the task that serves it is away in mid-step.
 
     def hold_back(self) -> Callable[[], None]:
-        """Tell the protocol of no data, end or error, until the returned function is called."""
+        """Keep the connection's end from the protocol, until the returned function is called."""
         self._holds += 1
         return self._release
 
@@ -161,12 +157,19 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     def _put_off(self, callback: Callable[..., None], *args: object) -> None:
         self._held += (make_handle(self.owner.scheduler.loop, callback, args, copy_context()),)
 
+    def _read_ready__on_eof(self) -> None:
+        if self._holds:
+            self._loop._remove_reader(self._sock_fd)
+            self._put_off(self._read_again)
+        else:
+            super()._read_ready__on_eof()
+
     def _read_again(self) -> None:
         if self.is_reading():
             self._add_reader(self._sock_fd, self._read_ready)
 
     def _call_connection_lost(self, error: BaseException | None) -> None:
-        if self._holds and error is not None:
+        if self._holds:
             self._put_off(self._call_connection_lost, error)
         else:
             super()._call_connection_lost(error)

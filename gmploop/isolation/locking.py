@@ -4,6 +4,7 @@ Between two waits, it holds the lock from its first use of a written place to it
 is as atomic as on asyncio, and what comes before and after runs in parallel. The lock is taken
 before each use, and released at the first instruction from which none can follow without a wait.
 A reading of the clock that leads to a use counts as one, or stored times could run backwards.
+So does a write to a peer, which could otherwise ask again and find the step half done.
 """
 
 from __future__ import annotations
@@ -203,7 +204,7 @@ class _Flow:
             instruction = self._instructions.get(node)
             return node not in needed and bool(instruction and instruction.name in _RECOGNISABLE)
 
-        uses |= needed.intersection(self._nodes_at(self._clock_reads()))
+        uses |= needed.intersection(self._nodes_at(self._moments()))
         starts = needed if self._has_generators else uses
         held = graphs.closure(starts, lambda node: () if ends(node) else self._next.get(node, ()))
         modes = dict.fromkeys(filter(ends, held), written.FREE)
@@ -221,9 +222,9 @@ class _Flow:
             starts_locked=any((code, 0, 0) in needed for code in entered),
         )
 
-    def _clock_reads(self) -> set[Site]:
-        """A call counts if the clock is read somewhere inside that the flow does not enter."""
-        direct = self._analysis.accesses.clock_reads
+    def _moments(self) -> set[Site]:
+        """A call counts if there is one somewhere inside it that the flow does not enter."""
+        direct = self._analysis.accesses.moments
         readers = blocking.with_callers(self._noted, {site[0] for site in direct if site})
         return direct | {
             (code, offset)

@@ -62,9 +62,12 @@ class Trial:
 
     def keeps_home(self, permit: Permit | None) -> bool:
         """Say whether requests or connections on these terms should keep to home for now."""
-        if not self.stays_home or permit is None or permit.may_block:
+        if permit is None:
             return False
-        return permit.is_light() or (permit.reads and 0 < permit.cost.mean < _BRIEF_READ)
+        if not self.stays_home or permit.may_block:
+            return bool(permit.cost.rest_until) and permit.cost.is_resting()
+        is_brief = permit.is_light() or (permit.reads and 0 < permit.cost.mean < _BRIEF_READ)
+        return is_brief or permit.cost.is_resting()
 
     def tick(self, now: float) -> bool:
         settling = _ARRIVING if self.stays_home else _LEAVING

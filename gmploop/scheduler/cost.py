@@ -5,6 +5,8 @@ from __future__ import annotations
 import resource
 from time import thread_time
 
+from gmploop.scheduler.clock import monotonic
+
 LIGHT_STEP = 0.00015
 """Seconds. A trip to another thread and back costs a good part of this."""
 
@@ -18,6 +20,7 @@ LONG_STEP = 0.005
 """A step of more seconds than this would keep short ones waiting, so it runs without a P."""
 
 _CHECK_PERIOD = 0.25  # Seconds.
+_REST, _LONGEST_REST = 50, 5.0  # Times a check, and seconds.
 _MEMORY = 8  # About how many steps a mean covers.
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", None)
 
@@ -30,7 +33,7 @@ class Cost:
 
     __slots__ = (
         "_checked_for", "_checked_since", "blocking", "check_share", "checking", "light", "mean",
-        "name", "samples",
+        "name", "rest_until", "samples",
     )  # fmt: skip
 
     def __init__(self, name: str) -> None:
@@ -41,6 +44,7 @@ class Cost:
         self.blocking = 0.0  # The share of steps that slept in the kernel.
         self.checking = 0.0  # The mean time that a check of its permit takes.
         self.check_share = 0.0  # The share of all time that those checks have taken lately.
+        self.rest_until = 0.0  # The code stays home until then, since its checks do not pay.
         self._checked_for = self._checked_since = 0.0
 
     def record(self, seconds: float) -> None:
@@ -59,6 +63,13 @@ class Cost:
         if (period := now - self._checked_since) > _CHECK_PERIOD:
             self.check_share = max(self._checked_for / period, self.check_share * 0.8)
             self._checked_for, self._checked_since = 0.0, now
+
+    def rest(self, wasted: float) -> None:
+        """Stay home until a check of so many seconds is a small share of the time."""
+        self.rest_until = monotonic() + min(wasted * _REST, _LONGEST_REST)
+
+    def is_resting(self) -> bool:
+        return monotonic() < self.rest_until
 
     def known(self) -> bool:
         return self.samples == _MEMORY

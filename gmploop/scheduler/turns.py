@@ -61,11 +61,13 @@ class Turns(Barrier):
         epoch = self.epoch
         if permit.checked == epoch:
             return True
-        started = monotonic()
+        if (started := monotonic()) < permit.cost.rest_until:
+            return False
         if not ((permit.common is None or self.passes(permit.common)) and permit.holds()):
             return False
         permit.cost.record_check(seconds := monotonic() - started, started)
         if not permit.pays(permit.cost):
+            permit.cost.rest(seconds)
             return False
         if not epoch & 1:
             permit.checked = epoch

@@ -36,7 +36,8 @@ OVERRIDDEN = {
     "_accept_connection2 _make_datagram_transport "
     "_make_ssl_transport _make_subprocess_transport _ready _remove_reader _remove_writer _run_once "
     "_start_serving _stop_serving _stopping _write_to_self _closed _default_executor",
-    SocketTransport: "_buffer _call_connection_lost _force_close _make_empty_waiter _read_ready",
+    SocketTransport: "_buffer _call_connection_lost _force_close _make_empty_waiter _read_ready"
+    " _read_ready__on_eof",
     DatagramTransport: "_read_ready",
     TlsProtocol: "_on_handshake_complete _write_appdata _resume_reading _app_reading_paused",
     handles.Handle: "_source_traceback _repr _cancelled _callback _args",

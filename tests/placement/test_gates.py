@@ -570,6 +570,54 @@ def test_lines_that_have_come_are_read_though_the_peer_has_gone(tmp_path):
     assert (len(program["log"]), "away" in program["log"]) == (50, True)
 
 
+def test_a_handlers_connection_is_still_read_while_it_is_away(tmp_path):
+    source = """
+        async def serve(reader, writer):
+            SERVED.append(reader)
+            while line := await reader.readline():
+                place = heavy(int(line))
+                log.append(place)
+            writer.close()
+        async def main():
+            async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+                with socket.create_connection(server.sockets[0].getsockname()) as client:
+                    client.sendall(b"30000\\n" * 8 + b"2000000\\n")
+                    while len(log) < 8:
+                        await asyncio.sleep(0)
+                    client.sendall(b"1")
+                    while not (SERVED[0]._buffer or log[8:]):
+                        await asyncio.sleep(0)
+                    return log[8:]
+    """
+    assert any(gmploop.run(gated.load(tmp_path, source)["main"]()) == [] for _ in range(5))
+
+
+@reads_early
+@parallel_only
+def test_data_that_is_slow_to_check_is_not_checked_for_every_task(tmp_path, monkeypatch):
+    from gmploop.isolation import spans
+
+    monkeypatch.setenv("GMPLOOP_COST_RULE", "on")
+    monkeypatch.setattr("gmploop.scheduler.cost._LONGEST_REST", 600)
+    monkeypatch.setattr("gmploop.scheduler.cost._REST", 10_000)
+    checks, contents = [], spans._contents
+    monkeypatch.setattr(spans, "_contents", lambda *roots: checks.append(1) or contents(*roots))
+    source = """
+        TABLE = {number: {"size": 20_000} for number in range(30_000)}
+        async def job(number):
+            await asyncio.to_thread(time.sleep, 0.001)
+            place = heavy(TABLE[number]["size"])
+            TABLE[number]["size"] += 1
+        async def main():
+            for _ in range(6):
+                await asyncio.gather(*map(job, range(100)))
+                await asyncio.sleep(0.1)
+    """
+    gmploop.run((program := gated.load(tmp_path, source))["main"]())
+    assert program["TABLE"][99] == {"size": 20_006}
+    assert len(checks) < 10
+
+
 def test_anyios_deadline_does_not_overtake_the_step_either(tmp_path):
     ending = """
         import anyio

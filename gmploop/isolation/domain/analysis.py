@@ -370,7 +370,7 @@ class Analysis:
     def affect(self, effects: Effect, name: str = "") -> None:
         self.effects |= effects
         if Effect.READS_CLOCK in effects:
-            self.accesses.note_clock(self)
+            self.accesses.note_moment(self)
         if Effect.READS_FILES in effects:
             why = f"reads the file system with {name}"
             self.reads(name, why, "load the file at start-up", by_path=bool(self.frames))

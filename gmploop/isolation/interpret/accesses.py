@@ -30,7 +30,8 @@ class Accesses:
     def __init__(self) -> None:
         self.reads: dict[Site, set[Read]] = defaultdict(set)
         self.writes: dict[Site, set[Place]] = defaultdict(set)
-        self.clock_reads: set[Site] = set()
+        self.moments: set[Site] = set()
+        """Where the code reads a clock or sends to a peer, which shows when it ran."""
         self.makers: set[Site] = set()
         """Where an object is made, which may be a view or an iterator that reads later."""
         self.stand_ins: dict[Own, tuple[Shared, Reason]] = {}
@@ -59,8 +60,8 @@ class Accesses:
             depth = sum(id(frame.function.live) in self.handlers for frame in analysis.frames)
             self.by_handler[depth].update(used)
 
-    def note_clock(self, analysis: Analysis) -> None:
-        self.clock_reads.add(site_of(analysis))
+    def note_moment(self, analysis: Analysis) -> None:
+        self.moments.add(site_of(analysis))
 
     def note_new_object(self, analysis: Analysis) -> None:
         if not self._is_eager:

@@ -22,17 +22,23 @@ def _extra_info(call: Call) -> Value:
     return found | SOCKET(call) if "socket" in names else found
 
 
+def sends(rule: Rule) -> Rule:
+    return rule.after(lambda call: call.analysis.accesses.note_moment(call.analysis))
+
+
 EXTRA_INFO = hook(_extra_info)
 _WRITING = {
-    **each("write write_eof can_write_eof close is_closing", CONVERTS),
-    "writelines": PURE,
+    **each("write write_eof close", sends(CONVERTS)),
+    **each("can_write_eof is_closing", CONVERTS),
+    "writelines": sends(PURE),
     "get_extra_info": EXTRA_INFO,
 }
 TRANSPORT = Kind(
     "a transport",
     methods={
         **_WRITING,
-        **each("abort pause_reading resume_reading is_reading", INERT),
+        "abort": sends(INERT),
+        **each("pause_reading resume_reading is_reading", INERT),
         **each("set_write_buffer_limits get_write_buffer_limits get_write_buffer_size", CONVERTS),
     },
     stays=True,

@@ -34,10 +34,10 @@ def _package_of(value: object) -> str:
 
 
 def hold_own(task: asyncio.Task[Any], frame: FrameType | None) -> Callable[[], object]:
-    """If the running task serves a connection, hold that back. Return what lets it go on.
+    """If the running task serves a connection, hold back its end. Return what lets that come.
 
     On asyncio nothing is read in mid-step, so the peer's end cannot overtake a reply, or data that
-    has already come.
+    has already come. Data is not held back, since a timer may be waiting for it.
     """
     first = getattr(asyncio.Task.get_coro(task), "cr_frame", None)
     while frame is not None:

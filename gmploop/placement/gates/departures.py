@@ -7,8 +7,9 @@ from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
 from math import inf
+from time import thread_time
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import recompiled, runtime
@@ -29,11 +30,14 @@ if TYPE_CHECKING:
     from gmploop.placement.gates.plans import Plan
     from gmploop.placement.gates.runs import Run
 
+T = TypeVar("T")
+
 FREEZE = 0.05
 """Seconds. The verdict on a run that takes this long is worth waiting for."""
 _WHILE_JUDGING = 2  # Passes between looks for a verdict.
 _LONGEST_PAUSE = 2.0  # Seconds.
 _FORGIVEN = 0.8  # Of the waste, at each trip.
+_MOST_CHECKING = 0.5  # For one check, as a share of the statements' own time.
 _LONGEST_REST = 1024  # Passes, after none of a run's spans could leave.
 
 _BETWEEN = "it neither directly follows a wait for I/O nor ends a web handler"
@@ -53,6 +57,7 @@ class Departures:
         self.plans: list[Plan] = []  # The likeliest first.
         self.may_block = False  # As a guess or a verdict has said.
         self._cost = Cost("")
+        self._usual = 0.0  # The seconds that it took at home.
         self._next_rest = 1
         self._has_warned = False
         self._lacks_verdict = False  # In this pass.
@@ -64,6 +69,7 @@ class Departures:
         """`seconds` is what each statement takes."""
         code, line = recompiled.original(frame.f_code), self._run.statements.body[0].lineno
         self._cost = Cost(f"{code.co_qualname}, line {line}")
+        self._usual = sum(seconds) if decision.weighs_costs and not self.may_block else inf
         self._cost.record(sum(seconds))
         self._cost.blocking = float(self.may_block)
         self._await_verdict()
@@ -91,7 +97,8 @@ class Departures:
         return not any(each.start % 2 for each in self.plans[:1]) and self.reach(decision, frame, 0)
 
     def reach(self, decision: Decision, frame: FrameType, position: int) -> bool:
-        if not (plans := [each for each in self.plans if each.start == position]):
+        plans = [each for each in self.plans if each.start == position]
+        if not plans or self._cost.is_resting():
             return False
         if not self._is_still_heavy(decision):
             self.plans, self._run.rest = [], _LONGEST_REST
@@ -181,7 +188,7 @@ class Departures:
     def _start_others(self, decision: Decision, code: CodeType) -> None:
         """Give workers the beginnings of this function's tasks that are about to start."""
         scheduler, more = decision.scheduler, partial(self._start_others, decision, code)
-        is_resting = self._run.rest > 0
+        is_resting = self._run.rest > 0 or self._cost.is_resting()
         if (
             scheduler.here.g is not scheduler.home
             or is_resting
@@ -234,13 +241,25 @@ class Departures:
         permit = decision.permit_for(verdict, self._cost, context := copy_context(), frame)
         away = Away(frame, plan.stop, permit, context)
         if verdict.what_it_reads is not None:
-            away.reads, away.on_stale_read = reads.Reads(verdict.what_it_reads), self._note_waste
+            away.reads = reads.Reads(partial(self._list_reads, verdict.what_it_reads))
+            away.on_stale_read = self._note_waste
         return away
 
     # Resting.
 
     def _is_still_heavy(self, decision: Decision) -> bool:
         return not self._cost.known() or decision.is_heavy(self._cost.mean)
+
+    def _weighed(self, check: Callable[[], T]) -> T:
+        """Make a check of the span's data, on any thread. Rest if that takes too long to pay."""
+        started, outcome = thread_time(), check()
+        if (seconds := thread_time() - started) > self._usual * _MOST_CHECKING:
+            self._cost.rest(seconds)
+        return outcome
+
+    def _list_reads(self, list_data: Callable[[], list[object] | None]) -> list[object] | None:
+        """Without a list, the span is run again at home."""
+        return None if self._cost.is_resting() else self._weighed(list_data)
 
     def _note_waste(self) -> None:
         self._waste = min(2 * self._waste + 1, _LONGEST_REST)
@@ -278,7 +297,9 @@ class Departures:
                 self._waiting(decision), partial(_for_sharing, work)
             )
 
-        verdict = span.judge(runtime.variables_of(frame), analyse, is_slow=self._is_urgent())
+        verdict = self._weighed(
+            lambda: span.judge(runtime.variables_of(frame), analyse, is_slow=self._is_urgent())
+        )
         if verdict is None:
             self._await_verdict()
         return verdict

@@ -54,7 +54,11 @@ class _Delay(internals.ForeignFuture):
         self._waiting_task, self._ends_its_step = task, ends_its_step
         self._messages: list[object] = []  # Of the cancellations that come at the delay's end.
         self._later: list[Callable[[], object]] = []  # Each puts another off until the step's.
-        self._release_connection = connections.hold_own(task, frame)
+        self._release = connections.hold_own(task, frame)
+
+    def _release_connection(self) -> None:
+        release, self._release = self._release, bool
+        release()
 
     def _end_delay(self) -> None:
         self._release_connection()
@@ -85,6 +89,7 @@ class _Delay(internals.ForeignFuture):
             self._later.append(partial(loop.call_soon, cancels.repeat, task, msg))
         else:
             self._messages.append(msg)
+            self._release_connection()  # A server that shuts down must not wait for a blocked call.
         self._on_cancel()
         return True
 

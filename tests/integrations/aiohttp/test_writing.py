@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import socket
 from collections import Counter
 
 import pytest
@@ -204,3 +205,40 @@ async def test_a_route_that_holds_the_lock_throughout_goes_back_home(monkeypatch
     monkeypatch.setattr(probed_lock, "_SHORTEST_REST", 60)
     answers = await answers_of(a_global(), "/door")
     assert Counter(where for where, _ in answers)["home"] > len(answers) / 2
+
+
+async def test_a_peer_that_has_had_its_answer_finds_the_step_done():
+    index = {}
+
+    async def serve(reader, writer):
+        while line := await reader.readline():
+            if line.startswith(b"set"):
+                writer.write(place().encode() + b"\n")
+                for _ in range(100):
+                    slowly(0)
+                index[line[3:]] = 1
+            else:
+                writer.write(b"%d\n" % index.get(line[3:], 0))
+        writer.close()
+
+    def talk(address):
+        with socket.create_connection(address) as one, socket.create_connection(address) as other:
+            for key in range(40):
+                one.sendall(b"set%d\n" % key)
+                where = one.recv(99)
+                other.sendall(b"get%d\n" % key)
+                assert other.recv(99) == b"1\n"
+            return where
+
+    async with await asyncio.start_server(serve, HOST, 0) as server:
+        assert await asyncio.to_thread(talk, server.sockets[0].getsockname()) == b"away\n"
+
+
+async def test_a_route_whose_checks_do_not_pay_stops_making_them(monkeypatch):
+    decision, checks = asyncio.get_running_loop().decision, []
+    monkeypatch.setattr(decision, "_is_worth_a_check", lambda cost: checks.append(cost.name))
+    monkeypatch.setattr("gmploop.scheduler.cost._REST", 1e9)
+    monkeypatch.setattr("gmploop.scheduler.cost._LONGEST_REST", 600)
+    answers = await answers_of(a_global(), "/door")
+    assert len(answers) == CLIENTS * REQUESTS
+    assert 0 < max(Counter(checks).values()) <= CLIENTS

@@ -30,7 +30,7 @@ from gmploop.isolation.interpret import (
 from gmploop.isolation.libraries.asyncio import CURRENT_TASK, LOOP, WAITS
 from gmploop.isolation.libraries.logging import emit_through
 from gmploop.isolation.libraries.standard import BUFFER, dumped
-from gmploop.isolation.libraries.streams import EXTRA_INFO, READER, TRANSPORT
+from gmploop.isolation.libraries.streams import EXTRA_INFO, READER, TRANSPORT, sends
 from gmploop.isolation.results import CONVERTS, INERT, PURE, affecting, held
 from gmploop.isolation.rules import (
     Call,
@@ -327,8 +327,8 @@ def _prepare(call: Call) -> Value:
     return SCALAR
 
 
-_SENDS = Rule(results.scalar, mutates=(0,), awaitable=True, effects=_CONNECTION)
-_PREPARE = hook(_prepare, mutates=(0,), awaitable=True, effects=_CONNECTION)
+_SENDS = sends(Rule(results.scalar, mutates=(0,), awaitable=True, effects=_CONNECTION))
+_PREPARE = sends(hook(_prepare, mutates=(0,), awaitable=True, effects=_CONNECTION))
 _SETTINGS = """set_status set_cookie del_cookie force_close enable_chunked_encoding
     enable_compression"""
 _PROPERTIES = """status reason content_type charset content_length last_modified etag prepared
