@@ -583,10 +583,10 @@ def test_a_handlers_connection_is_still_read_while_it_is_away(tmp_path):
                 with socket.create_connection(server.sockets[0].getsockname()) as client:
                     client.sendall(b"30000\\n" * 8 + b"2000000\\n")
                     while len(log) < 8:
-                        await asyncio.sleep(0)
+                        await asyncio.sleep(0.002)
                     client.sendall(b"1")
                     while not (SERVED[0]._buffer or log[8:]):
-                        await asyncio.sleep(0)
+                        await asyncio.sleep(0.002)
                     return log[8:]
     """
     assert any(gmploop.run(gated.load(tmp_path, source)["main"]()) == [] for _ in range(5))
