@@ -20,7 +20,7 @@ from gmploop.placement.decision import Decision
 from gmploop.placement.sites import Site
 from gmploop.placement.task_driver import TaskDriver
 from gmploop.scheduler.g import G
-from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.handles import AnyHandle, make_handle, runs_other_handles
 from gmploop.scheduler.home import Due
 from gmploop.scheduler.interrupts import Interrupted
 from gmploop.scheduler.ordered import OrderedRound
@@ -81,6 +81,7 @@ class Batches:
         driver.rounds_due += bool(handles)
         return make_handle(self._scheduler.loop, self._resume, (driver, handles), Context())
 
+    @runs_other_handles
     def _resume_with(self, driver: TaskDriver, handles: list[AnyHandle]) -> None:
         driver.rounds_due -= bool(handles)
         if handles and driver.g.successor is not None:

@@ -28,7 +28,7 @@ from gmploop.placement.sites import Site, layers_of
 from gmploop.placement.task_driver import TaskDriver
 from gmploop.scheduler.clock import monotonic
 from gmploop.scheduler.g import G
-from gmploop.scheduler.handles import AnyHandle, make_handle
+from gmploop.scheduler.handles import AnyHandle, make_handle, runs_other_handles
 from gmploop.scheduler.scheduler import Scheduler
 from gmploop.scheduler.timers import Timers
 
@@ -197,6 +197,7 @@ class Placement:
             )
         return False
 
+    @runs_other_handles
     def _reconsider(self) -> None:
         """Home's round is taking long, so what was learnt of its tasks may be out of date."""
         self._reconsidering = False
@@ -204,6 +205,7 @@ class Placement:
             if not self._spread_or_time():
                 break
 
+    @runs_other_handles
     def _spread_or_time(self, is_marked: bool = False) -> bool:
         """Start a batch. If a task's step is next after that, time it, and say so."""
         scheduler = self._scheduler

@@ -6,7 +6,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 from gmploop.compat import asyncio_internals as internals
 from gmploop.scheduler.clock import monotonic
@@ -94,6 +94,16 @@ def run_round(ready: Ready) -> None:
     args = None  # A traceback may keep this frame.
 
 
+F = TypeVar("F")
+_never_slow: set[object] = set()  # Filled only as modules are imported.
+
+
+def runs_other_handles(callback: F) -> F:
+    """Mark a callback that debug mode must not call slow, since it reports those handles."""
+    _never_slow.add(callback)
+    return callback
+
+
 def run_round_in_debug_mode(ready: Ready) -> None:
     ready.append(None)
     while (handle := ready.popleft()) is not None:
@@ -101,7 +111,9 @@ def run_round_in_debug_mode(ready: Ready) -> None:
             started = monotonic()
             internals.run_as_current_handle(handle)
             if (elapsed := monotonic() - started) >= handle._loop.slow_callback_duration:
-                internals.report_slow_callback(handle, elapsed)
+                function = getattr(handle._callback, "__func__", None)
+                if not any(function is each for each in _never_slow.copy()):
+                    internals.report_slow_callback(handle, elapsed)
 
 
 def raise_error(error: BaseException) -> NoReturn:

@@ -674,7 +674,8 @@ async def to_write(generator):
     writing, reading = judge(writer.subject()), judge(reader.subject())
     if not await changes_its_target(writer, writer.subject()):
         return None
-    assert writing.level is Level.HOME, f"it writes and is isolated:\n{shown(sources[0])}"
+    is_seen = writing.level in (Level.HOME, Level.WRITING)  # The latter if it waits for a thread.
+    assert is_seen, f"it writes, and its verdict does not say so:\n{shown(sources[0])}"
     assert reading.level is not Level.PRIVATE, f"it reads and is private:\n{shown(sources[1])}"
     return reading.level
 

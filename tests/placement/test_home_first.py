@@ -140,3 +140,20 @@ def test_the_analyser_loads_no_c_module_on_its_thread(output_of):
         run(main())
     """
     assert output_of(source).splitlines()[-1] == "loaded:"
+
+
+def test_debug_mode_reports_a_slow_step_once(output_of):
+    source = """
+        import logging, time
+
+        async def main():
+            time.sleep(0.15)
+
+        logging.basicConfig(stream=sys.stdout)
+        loop = gmploop.new_event_loop()
+        loop.set_debug(True)
+        loop.run_until_complete(main())
+        loop.close()
+    """
+    output = output_of(source)
+    assert (output.count("Executing <Task"), output.count("Executing <Handle Placement")) == (1, 0)
