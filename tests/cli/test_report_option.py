@@ -23,8 +23,8 @@ BUSY = """
             until = time.thread_time() + 0.04
             await asyncio.sleep(0, spin()); "<b>\x1b[31m"
         print(sys.argv[1:], flush=True)
-        if "stay" in sys.argv:
-            await asyncio.sleep(120)
+        for _ in range(600 * ("stay" in sys.argv)):
+            await asyncio.sleep(0.2)  # A signal that comes just before a wait is handled after it.
 
     asyncio.run(main())
     sys.exit(3)
