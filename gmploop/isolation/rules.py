@@ -149,6 +149,8 @@ class LiveRequest(NamedTuple):
     """Gives what the verdict depends on, such as its application, and the data stored in it."""
     enter: Callable[[Analysis, Any, Value, str], Value]
     """Gives the request's value, from those two parts and the name of its variable."""
+    may_be_shared: bool = True
+    """Whether this also holds if other code can see the variable, as a nested function can."""
 
 
 class Refusal(NamedTuple):

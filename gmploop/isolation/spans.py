@@ -101,7 +101,8 @@ def _sort(
         return _Setting(id(variables[name]), variables[name]), None
     if cls in catalogue.simple_scalars:
         return (Data.IMMUTABLE, None) if name in variables else (None, None)
-    if (request := catalogue.live_request(cls)) and request.is_stock(variables[name]):
+    request = catalogue.live_request(cls)
+    if request and (request.may_be_shared or not is_shared) and request.is_stock(variables[name]):
         setting, state = request.parts(variables[name])
         return (request, setting), state
     if (containers := plain.containers_in(variables[name], _LARGEST_VALUE)) is not None:

@@ -105,6 +105,18 @@ last = [None]"""
     assert set(program["log"]) == {"home"}
 
 
+def test_a_response_that_a_nested_function_sees_keeps_the_work_on_it_at_home(tmp_path):
+    require_library("httpx")
+    body = """    r = await client.get('/')
+    SERVED.append(lambda: r)
+    await client.get('/')
+    n = heavy()
+    log.append(measure(n + r.text))"""
+    program = gated.load(tmp_path, PROGRAM % (HTTPX, body))
+    gmploop.run(program["main"]())
+    assert set(program["log"]) == {"home"}
+
+
 AIOHTTP = (
     HTTPX.partition("def connect")[0]
     + """

@@ -133,6 +133,7 @@ RECEIVED = Kind(
     attributes={name: rule for name, rule in RESPONSE.attributes.items() if rule is results.scalar},
 )
 """One that a running coroutine holds. Its parts are left out, since others may have them."""
+_HELD = LiveRequest(_is_private, lambda _: (0, None), _enter_live, may_be_shared=False)
 STREAM = Kind("a request of httpx", methods=context(held), stays=True)
 STREAM.methods["__aenter__"] = waits(STREAM.methods["__aenter__"])
 
@@ -162,6 +163,6 @@ LIBRARY = Library(
         **dict.fromkeys(_SETTINGS, Rule(SETTING)),
     },
     instances={"httpx._client:AsyncClient": SHARED_CLIENT, **dict.fromkeys(_SETTINGS, SETTING)},
-    requests={"httpx._models:Response": LiveRequest(_is_private, lambda _: (0, None), _enter_live)},
+    requests={"httpx._models:Response": _HELD},
     scalars=("httpx._urls:URL", "httpx._client:UseClientDefault"),
 )
