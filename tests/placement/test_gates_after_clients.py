@@ -164,7 +164,11 @@ def places_after(request, folder, library, client, body, limit=2):
 @pytest.mark.parametrize(
     ("library", "client", "body"),
     [
-        ("aiohttp", AIOHTTP, "async with client.get('/') as reply:\n    await reply.read()"),
+        (
+            "aiohttp",
+            AIOHTTP,
+            "async with client.get('/') as r:\n    await r.read()\nawait r.text()",
+        ),
         (
             "httpx",
             HTTPX.replace("False)", "False, limits=httpx.Limits(max_connections=LIMIT))"),
