@@ -62,6 +62,7 @@ class Gating:
         here = waits.here
         outer = here.decision, here.is_on, here.last_heavy
         here.decision, here.is_on = self._decision, True
+        here.called_back = None  # Another loop's step may have had the same round and task id.
         try:
             yield
         finally:
