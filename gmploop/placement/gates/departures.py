@@ -35,6 +35,7 @@ T = TypeVar("T")
 FREEZE = 0.05
 """Seconds. The verdict on a run that takes this long is worth waiting for."""
 _WHILE_JUDGING = 2  # Passes between looks for a verdict.
+_WORTH_A_LOOK = 0.002  # Seconds. A run that takes this long looks at every pass.
 _LONGEST_PAUSE = 2.0  # Seconds.
 _FORGIVEN = 0.8  # Of the waste, at each trip.
 _MOST_CHECKING = 0.5  # For one check, as a share of the statements' own time.
@@ -270,7 +271,8 @@ class Departures:
 
     def _await_verdict(self) -> None:
         self._lacks_verdict = True
-        self._run.rest = -1 if self._is_urgent() else _WHILE_JUDGING
+        is_long = self.may_block or self._cost.mean >= _WORTH_A_LOOK
+        self._run.rest = -1 if is_long else _WHILE_JUDGING
 
     # Verdicts. None means that one is not there yet.
 

@@ -169,6 +169,8 @@ def _note_client(client: object, module: object) -> None:
     package = str(module).partition(".")[0]
     if connections.has_only_one(client, package) and (task := asyncio.current_task()):
         _in_line.add(task)
+        if here.last_heavy:  # A task that asked while the gates were off would be missed.
+            keep_on()
 
 
 def is_framework(module: object) -> bool:
@@ -278,7 +280,7 @@ def naming(method: T) -> T:
 
 def opening(method: T) -> T:
     """This is called for the manager of an `async with`."""
-    if here.decision is not None:
+    if here.is_on:
         naming(method)
         here.callee = _NO_CALLEE
     return method
