@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import threading
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, ClassVar
 
@@ -64,7 +63,6 @@ class Observer:
 
     def before_run(self) -> None:
         self.home_time.restart()
-        self._stall_warning.native_thread = threading.get_native_id()
         self._gil_warning.check()
         self._wrap_rounds()
         if self.sampler is not None:

@@ -23,7 +23,7 @@ from gmploop.diagnostics import source_files, stacks
 from gmploop.diagnostics.stacks import CUT, Line
 from gmploop.scheduler.bell import Bell
 from gmploop.scheduler.clock import monotonic
-from gmploop.scheduler.threads import CachedThread
+from gmploop.scheduler.threads import CachedThread, is_runnable
 
 if TYPE_CHECKING:
     from gmploop.io.services import Service
@@ -190,7 +190,7 @@ class Sampler:
                 continue
             held = length if is_home else held
             is_still = is_home and work.lines and rate < _STILL
-            if is_still and not stacks.is_runnable(thread.native_id or 0):
+            if is_still and not is_runnable(thread.native_id or 0):
                 blocked = length
                 seen.append((self._samples.blocked, work, length))
             elif rate:

@@ -108,13 +108,3 @@ def cpu_seconds(native_thread: int) -> float | None:
         return time.clock_gettime(~native_thread << 3 | 6)
     except OSError:
         return None
-
-
-def is_runnable(native_thread: int) -> bool:
-    """Say whether a thread is known to be on a CPU, or waiting for one."""
-    try:
-        with open(f"/proc/self/task/{native_thread}/stat", "rb") as file:
-            status = file.read()
-    except OSError:
-        return False
-    return status.rpartition(b")")[2].startswith(b" R")  # The state follows the thread's name.

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from gmploop.compat import runtime
 from gmploop.compat.versions import is_installed
 from gmploop.diagnostics.escaping import printable
-from gmploop.diagnostics.stacks import is_runnable
 from gmploop.scheduler.scheduler import logger
 
 if TYPE_CHECKING:
@@ -33,7 +32,6 @@ class StallWarning:
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self.native_thread = 0  # Written by home, between runs.
         self._round = -1  # Home's round at the last tick.
         self._ticked = 0.0  # The time of that tick.
         self._still_since = 0.0  # 0 unless home's CPU clock is standing still.
@@ -71,7 +69,7 @@ class StallWarning:
 
     def _blocked_line(self) -> _Place | None:
         """Find where home is blocked. If it only waits for a CPU, its frames are unsafe to walk."""
-        if is_runnable(self.native_thread):
+        if self._home.clock is None or self._home.clock.is_runnable():
             return None
         return _application_line(sys._current_frames().get(self._home.thread))
 

@@ -22,6 +22,7 @@ LONG_STEP = 0.005
 _CHECK_PERIOD = 0.25  # Seconds.
 _REST, _LONGEST_REST = 50, 5.0  # Times a check, and seconds.
 _MEMORY = 8  # About how many steps a mean covers.
+_LEAST_ASLEEP = 0.2  # A share of a step.
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", None)
 
 
@@ -90,33 +91,41 @@ class Stopwatch:
     That takes system calls, so it is not started for light steps.
     """
 
-    __slots__ = ("_cpu_time", "_sleeps")
+    __slots__ = ("_cpu_time", "_preemptions", "_sleeps")
 
     def __init__(self) -> None:
         self._cpu_time = 0.0  # The thread's, at the start. Zero if it was not read.
-        self._sleeps = -1  # The thread's count of them at the start, if the step may block.
+        self._sleeps = self._preemptions = 0  # The thread's counts then, if the step may block.
 
     def reset(self) -> None:
         self._cpu_time = 0.0
 
     def start(self, *, may_block: bool) -> None:
-        if not may_block:
-            self._cpu_time = thread_time()
-        elif _THIS_THREAD is not None:
-            self._sleeps = resource.getrusage(_THIS_THREAD).ru_nvcsw
+        self._cpu_time = thread_time()
+        if may_block and _THIS_THREAD is not None:
+            usage = resource.getrusage(_THIS_THREAD)
+            self._sleeps, self._preemptions = usage.ru_nvcsw, usage.ru_nivcsw
 
     def assume_start(self, cpu_time: float) -> None:
         self._cpu_time = self._cpu_time or cpu_time
 
     def record(self, cost: Cost, elapsed: float, *, may_block: bool, is_sample: bool) -> None:
-        if not may_block:
-            # An untimed step may have waited all along. It can only get the next one timed.
-            elapsed = thread_time() - self._cpu_time if self._cpu_time else min(elapsed, LONG_STEP)
-        slow = elapsed > BLOCKING_STEP
-        # Every P would fight over the cache line if each short step of a busy route wrote its cost.
-        if slow or is_sample or not cost.light:
-            cost.record(max(elapsed, 0))
+        # An untimed step may have waited all along. It can only get the next one timed.
+        own = thread_time() - self._cpu_time if self._cpu_time else min(elapsed, LONG_STEP)
         if may_block:
-            if slow and _THIS_THREAD is not None:
-                slow = resource.getrusage(_THIS_THREAD).ru_nvcsw > self._sleeps
-            cost.record_blocking(slow)
+            cost.record_blocking(blocked := self._has_blocked(elapsed, own))
+            own = elapsed if blocked else own
+        # Every P would fight over the cache line if each short step of a busy route wrote its cost.
+        if own > BLOCKING_STEP or is_sample or not cost.light:
+            cost.record(max(own, 0))
+
+    def _has_blocked(self, elapsed: float, own: float) -> bool:
+        """Say whether the step slept for so long that another thread could have used its core."""
+        if elapsed - own < max(BLOCKING_STEP, elapsed * _LEAST_ASLEEP):
+            return False
+        if _THIS_THREAD is None:
+            return True
+        usage = resource.getrusage(_THIS_THREAD)
+        # With more threads than cores, those that compute also sleep on each other's locks.
+        is_crowded = own > LONG_STEP and usage.ru_nivcsw > self._preemptions
+        return usage.ru_nvcsw > self._sleeps and not is_crowded

@@ -125,8 +125,8 @@ class Monitor:
                 self._seen[m] = (started, since)
                 continue
             is_still = m.clock.stood_still(now - since) and same_step == started
-            # A thread that waits for a CPU looks blocked too. Code that cannot block is doing that.
-            blocked = is_still and (permit := m.permit) is not None and permit.may_block
+            may_block = (permit := m.permit) is not None and permit.may_block
+            blocked = is_still and may_block and not m.clock.is_runnable()  # Or it awaits a CPU.
             self._seen[m] = (started, now)
             computes_on = not is_still and now - started > LONGEST_STEP_WITH_P
             if m.has_p and m.pins and not (blocked or computes_on):

@@ -254,7 +254,11 @@ class CpuClock:
     def __init__(self) -> None:
         known = hasattr(time, "pthread_getcpuclockid")
         self._clock = time.pthread_getcpuclockid(threading.get_ident()) if known else None
+        self._native_thread = threading.get_native_id()
         self._last = -1.0
+
+    def is_runnable(self) -> bool:
+        return is_runnable(self._native_thread)
 
     def stood_still(self, seconds: float) -> bool:
         """Say whether the thread used next to none of the seconds since the last call."""
@@ -266,6 +270,16 @@ class CpuClock:
             return False
         used, self._last = now - self._last, now
         return used < seconds / 20
+
+
+def is_runnable(native_thread: int) -> bool:
+    """Say whether a thread is known to be on a CPU, or waiting for one."""
+    try:
+        with open(f"/proc/self/task/{native_thread}/stat", "rb") as file:
+            status = file.read()
+    except OSError:
+        return False
+    return status.rpartition(b")")[2].startswith(b" R")  # The state follows the thread's name.
 
 
 @contextlib.contextmanager

@@ -319,6 +319,9 @@ def _stand_ins(world):
         def stood_still(self, seconds):
             return world.random.random() < 0.7
 
+        def is_runnable(self):
+            return False
+
     # Addresses differ from run to run, and a seed must replay the order of every set.
     serials = {}
 
