@@ -23,7 +23,10 @@ from gmploop.compat import recompiled, runtime
 from gmploop.compat.recompiled import codes_in
 
 _SLEEPING = frozenset({"asyncio", "sleep"})
-_BLOCKING_PACKAGES = frozenset({"http", "httpx", "requests", "socket", "urllib", "urllib3"})
+_BLOCKING_MODULES = (
+    "http.client.", "httpx._api.", "httpx._client.", "requests.", "socket.", "urllib.request.",
+    "urllib3.",
+)  # fmt: skip
 _CLIENTS = frozenset({"aiohttp", "asyncpg", "httpx", "redis", "sqlalchemy"})
 _DELEGATING = frozenset({"run_in_executor", "to_thread"})
 _LIGHT_PACKAGES = frozenset(
@@ -150,15 +153,19 @@ def names_blocking_call(words: set[str], globals_: dict[str, Any], objects: list
         if not _DELEGATING.isdisjoint(names):
             continue  # It leaves its blocking calls to other threads.
         for value in _named_by(names, namespace, given):
-            if _is_a_client(value):
-                continue
-            if value is time.sleep or _package_of(value) in _BLOCKING_PACKAGES:
+            if value is time.sleep or _is_for_blocking_io(value):
                 return True
             if type(value) is FunctionType and (code := value.__code__) not in seen:
                 seen.add(code)
                 if len(seen) < _MOST_FUNCTIONS and not looks_trivial(code):
                     functions.append((_names_in(code), value.__globals__, [*given, *_cells(value)]))
     return False
+
+
+def _is_for_blocking_io(value: object) -> bool:
+    is_error = issubclass(_class_of(value), BaseException)
+    is_listed = f"{_module_of(value)}.".startswith(_BLOCKING_MODULES)
+    return is_listed and not (is_error or _is_a_client(value))
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -170,7 +177,8 @@ def _named_by(names: set[str], namespace: dict[str, Any], given: list[object]) -
     found: list[Any] = [*map(namespace.get, sorted(names)), *given]
     found = [each for each in found if each is not None]
     owners = [each for each in found if type(each) not in (FunctionType, CoroutineType, int, str)]
-    found += [value for each in owners[:_MOST_OBJECTS] for value in _attributes(each, names)]
+    owners = [each for each in owners[:_MOST_OBJECTS] if not _is_a_client(each)]
+    found += [value for each in owners for value in _attributes(each, names)]
     return [each.__func__ if type(each) in _WRAPPERS else each for each in found]
 
 
@@ -196,10 +204,14 @@ def _cells(function: FunctionType) -> Iterator[object]:
 
 
 def _package_of(value: object) -> str:
+    return _module_of(value).partition(".")[0]
+
+
+def _module_of(value: object) -> str:
     if type(value) is ModuleType:
         name = vars(value).get("__name__")
     elif type(value) is FunctionType or type(value) is BuiltinFunctionType:
         name = value.__module__
     else:
         name = vars(type)["__module__"].__get__(_class_of(value))
-    return name.partition(".")[0] if type(name) is str else ""
+    return name if type(name) is str else ""

@@ -23,7 +23,7 @@ _MOST_LAYERS = 4
 _LEAST_PROOF, _MOST_PROOF = 0.004, 1.0
 _FIRST_LOOKS = 8  # The first few are slow, and count for less.
 _LONG = 0.05  # Seconds. A shorter step proves little by itself: it may have met the collector.
-_SERVERS = frozenset({"hypercorn", "starlette", "tornado", "uvicorn"})
+_SERVERS = frozenset({"anyio", "hypercorn", "starlette", "tornado", "uvicorn"})
 """Their own tasks always stay home, which a long analysis would only confirm."""
 _WAIT_FOR = asyncio.wait_for.__code__
 

@@ -31,7 +31,7 @@ from gmploop.scheduler.handles import AnyHandle
 from gmploop.scheduler.interrupts import Interrupted
 from gmploop.scheduler.scheduler import Scheduler
 
-_AHEAD = 16  # Places in home's FIFO, for each P.
+_AHEAD = 8  # Places in home's FIFO, for each P.
 # Data that an earlier task has yet to set up may keep a span in a loop for ever. So it is given up
 # after this many times its usual length, but not before this many seconds.
 _MOST_OVERRUN, _LEAST_PATIENCE = 16, 0.5
