@@ -675,7 +675,7 @@ def test_gates_that_switch_off_and_on_lose_no_release(tmp_path, monkeypatch):
     monkeypatch.setattr("gmploop.placement.gates.runs._LATELY", 0)
     monkeypatch.setattr("gmploop.placement.gates.waits.keep_on", bool)  # For others' handlers.
     source = """
-        from gmploop.placement.gates.waits import here
+        from gmploop.placement.gates.waits import here, switch
         lock = asyncio.Lock()
         async def fetch(reader):
             async with lock:
@@ -685,7 +685,7 @@ def test_gates_that_switch_off_and_on_lose_no_release(tmp_path, monkeypatch):
             here.passes_left = 0
             for count in range(100):
                 if not count % 10:
-                    asyncio.get_running_loop().call_soon(setattr, here, "is_on", True)
+                    asyncio.get_running_loop().call_soon(switch, True)
                 await fetch(reader)
                 log.append((lock.locked(), here.is_on))
     """

@@ -60,17 +60,19 @@ class Gating:
     def at_home(self) -> Iterator[None]:
         """Gates open only on the thread that is in this block."""
         here = waits.here
-        outer = here.decision, here.is_on, here.last_heavy
-        here.decision, here.is_on = self._decision, True
+        outer, was_on = (here.decision, here.last_heavy), here.is_on
+        here.decision = self._decision
         here.called_back = None  # Another loop's step may have had the same round and task id.
+        waits.switch(True)
         try:
             yield
         finally:
-            here.decision, here.is_on, here.last_heavy = outer
+            here.decision, here.last_heavy = outer
+            waits.switch(was_on)
 
     def prepare(self, coro: Any) -> Any:
         """Return the coroutine that a new task should run in place of this one."""
-        if not self._has_seen_handlers and any(map(sys.modules.__contains__, _ROUTERS)):
+        if not self._has_seen_handlers and not sys.modules.keys().isdisjoint(_ROUTERS):
             self._look_at_handlers()
         if type(coro) is not CoroutineType or not runtime.is_applications(coro.cr_code.co_filename):
             return coro
@@ -115,7 +117,7 @@ class Gating:
     def _may_wait(self, coro: Any) -> bool:
         """Without I/O there is no wait for a gate to follow."""
         uses_io = self._files or not _IO.isdisjoint(coro.cr_code.co_names)
-        return bool(uses_io) or any(map(sys.modules.__contains__, waits.LIBRARIES))
+        return bool(uses_io) or not sys.modules.keys().isdisjoint(waits.LIBRARIES)
 
     def _is_wanted(self) -> bool:
         return self._scheduler.is_stock() and not runtime.is_being_covered()
@@ -127,7 +129,7 @@ class Gating:
             return False
         if waits.gated and now > self._next_trial and not home.parked_since:
             self._next_trial = now + _TRY_EVERY
-            home.call(_switch_on)
+            home.call(waits.switch, True)
         if seconds >= _LOOK_EVERY and (self._pending or self._modules != len(sys.modules)):
             parked = home.parked_time + now - (home.parked_since or now)
             is_busy = parked - self._parked < seconds * _BUSY
@@ -177,7 +179,3 @@ def _seems_to_block(function: FunctionType | None) -> bool:
 def _is_large(file: str) -> bool:
     """Compiling such a file would hold home up. It gets its gates in the background."""
     return os.path.exists(file) and os.path.getsize(file) > _LARGEST_FILE
-
-
-def _switch_on() -> None:
-    waits.here.is_on = waits.here.decision is not None

@@ -3,7 +3,7 @@
 The statements between two awaits are a run. With two statements, it becomes:
 
     try:
-        if HERE.is_on and RUN.begin(): await RUN.move()
+        if GATES_ARE_ON and RUN.begin(): await RUN.move()
         first()
         if RUN.is_used and RUN.reach(2): await RUN.move()
         second()
@@ -40,6 +40,7 @@ from gmploop.placement.gates.statements import (
     with_arguments_first,
 )
 
+_ON = "WAITS.switched_on and HERE.is_on"  # The first is several times quicker to read.
 _PART = ".part"  # A variable that no program can name.
 _SEES_VARIABLES = frozenset({"dir", "eval", "exec", "locals", "vars"})
 
@@ -88,8 +89,8 @@ class Rewriter(ast.NodeVisitor):
         start = int(ast.get_docstring(node) is not None)
         if body := node.body[start:]:
             self._first = next((each for each in body if not self._is_quiet(each)), None)
-            gated = self._finally(self._block(body, is_last=True), "if HERE.is_on: WAITS.leave()")
-            node.body[start:] = [*self._code("if HERE.is_on: WAITS.enter()", body[0]), *gated]
+            gated = self._finally(self._block(body, is_last=True), f"if {_ON}: WAITS.leave()")
+            node.body[start:] = [*self._code(f"if {_ON}: WAITS.enter()", body[0]), *gated]
 
     # Making new statements.
 
@@ -108,7 +109,7 @@ class Rewriter(ast.NodeVisitor):
         return _Filler(nodes).visit(tree).body  # type: ignore[no-any-return]
 
     def _clear(self, place: ast.stmt) -> list[ast.stmt]:
-        return self._code("if HERE.is_on: WAITS.clear()", place)
+        return self._code(f"if {_ON}: WAITS.clear()", place)
 
     def _finally(self, body: list[ast.stmt], text: str, **parts: object) -> list[ast.stmt]:
         last = self._code(text, body[-1], **parts)
@@ -187,7 +188,7 @@ class Rewriter(ast.NodeVisitor):
 
     def _noted(self, node: Any, call: ast.Call | None = None) -> Any:
         """Copy a plain `await` statement, so that it tells `waits` what it has awaited."""
-        text = "WAITS.after(WAITS.note(IT), await WAITS.take()) if HERE.is_on else PLAIN"
+        text = f"WAITS.after(WAITS.note(IT), await WAITS.take()) if {_ON} else PLAIN"
         awaited, node = node.value, copy.copy(node)
         if call is None and isinstance(plain := awaited.value, ast.Call):
             called = self._code("WAITS.naming(IT)", plain.func, IT=plain.func)[0].value
@@ -205,9 +206,7 @@ class Rewriter(ast.NodeVisitor):
         text = "WAITS.look(IT, '')" if field == "test" else "WAITS.keep(IT)"
         checked = self._code(text, part, IT=self._checked(part))[0].value
         parts = {"CHECKED": copy.deepcopy(plain, {id(part): checked}), "PLAIN": plain}
-        setattr(
-            node, field, self._code("CHECKED if HERE.is_on else PLAIN", plain, **parts)[0].value
-        )
+        setattr(node, field, self._code(f"CHECKED if {_ON} else PLAIN", plain, **parts)[0].value)
         if isinstance(node, ast.If):
             node.body = self._block(node.body)
         return node  # type: ignore[no-any-return]
@@ -235,9 +234,7 @@ class Rewriter(ast.NodeVisitor):
         run = Run(Statements(body, parts, *scope, body[0] is self._first, ends_function))
         gated: list[ast.stmt] = []
         for index, each in enumerate(body):
-            test = (
-                f"RUN.is_used and RUN.reach({2 * index})" if index else "HERE.is_on and RUN.begin()"
-            )
+            test = f"RUN.is_used and RUN.reach({2 * index})" if index else f"{_ON} and RUN.begin()"
             gated += self._code(f"if {test}: await RUN.move()", each, RUN=run)
             usual = self._with_inner_gate(each, parts[index], run, 2 * index + 1)
             if ends_function and (split := with_arguments_first(each)):
@@ -320,7 +317,7 @@ class Rewriter(ast.NodeVisitor):
         if node.finalbody:
             node.finalbody = self._clear(node.finalbody[0]) + self._block(node.finalbody)
         return (
-            self._clear(node) + self._finally([node], "if HERE.is_on: WAITS.clear()")
+            self._clear(node) + self._finally([node], f"if {_ON}: WAITS.clear()")
             if cleanup
             else [node]
         )
@@ -344,7 +341,7 @@ class Rewriter(ast.NodeVisitor):
             node.test, start = self._noted(node.test), []
         elif isinstance(node, ast.AsyncFor) and self._is_unchanging(node.iter):
             if self._is_quiet(node.target):
-                start = self._code("if HERE.is_on: WAITS.after_item(IT)", node, IT=node.iter)
+                start = self._code(f"if {_ON}: WAITS.after_item(IT)", node, IT=node.iter)
         else:
             self._after_awaits(node)
         # A wait may end such a statement, since leaving it runs no code. A retry loop relies on it.
@@ -352,10 +349,10 @@ class Rewriter(ast.NodeVisitor):
         for owner, field in _blocks_of(node):
             gated = self._block(getattr(owner, field))
             if not ends_quietly:
-                gated = self._finally(gated, "if HERE.is_on: WAITS.clear()")
+                gated = self._finally(gated, f"if {_ON}: WAITS.clear()")
             setattr(owner, field, (start if field == "body" else self._clear(node)) + gated)
         return self._clear(node) + (
-            [node] if ends_quietly else self._finally([node], "if HERE.is_on: WAITS.clear()")
+            [node] if ends_quietly else self._finally([node], f"if {_ON}: WAITS.clear()")
         )
 
     def _repeats_quietly(self, node: ast.stmt) -> bool:

@@ -60,7 +60,8 @@ class Run:
         waits.clear()
         here.passes_left -= 1
         if here.passes_left < 0:
-            here.passes_left, here.is_on = waits.TRIAL, monotonic() - here.last_heavy < _LATELY
+            here.passes_left = waits.TRIAL
+            waits.switch(monotonic() - here.last_heavy < _LATELY)
         return False
 
     def reach(self, position: int) -> bool:

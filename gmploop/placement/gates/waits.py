@@ -104,7 +104,7 @@ class Wait:
 class _Here(threading.local):
     def __init__(self) -> None:
         self.decision: Decision | None = None  # Set while this thread is the home of a loop.
-        self.is_on = False  # If not, gated code skips nearly all of these calls.
+        self.is_on = False  # Set by `switch`. If off, gated code skips nearly all of these calls.
         self.passes_left = TRIAL  # Through gates, until it is asked whether they are of any use.
         self.last_heavy = 0.0  # When a run was last found heavy.
         self.fresh = 0  # The id of the frame that has done nothing since a wait.
@@ -124,6 +124,7 @@ class _Here(threading.local):
 here = _Here()
 
 # Guarded by their atomic operations.
+switched_on: set[int] = set()  # The threads whose `here.is_on` is true.
 gated: set[int] = set()  # The ids of the code objects that call these functions.
 last_awaits: set[tuple[str, int]] = set()  # The lines on which those end with `return await`.
 _in_line: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()  # See `_note_client`.
@@ -226,9 +227,16 @@ def clear(value: T = None) -> T:  # type: ignore[assignment]
     return value
 
 
+def switch(on: bool) -> None:
+    """Switch this thread's gates on or off. They can be on only at home."""
+    here.is_on = on and here.decision is not None
+    (switched_on.add if here.is_on else switched_on.discard)(threading.get_ident())
+
+
 def keep_on() -> None:
     """For home. However seldom a handler blocks, it must find the gates switched on."""
-    here.last_heavy, here.is_on = inf, here.decision is not None
+    here.last_heavy = inf
+    switch(True)
 
 
 # Functions.
