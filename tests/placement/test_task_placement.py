@@ -158,11 +158,11 @@ async def test_tasks_run_at_home_until_their_verdict_is_there(duty, monkeypatch)
     monkeypatch.setattr(background.Judges, "_run", held_up)
     monkeypatch.setattr(isolation.tasks, "_tasks", {})
     async with duty():
-        threads = await asyncio.gather(*[hashing(1000) for _ in range(40)])
+        threads = await asyncio.gather(*[hashing(5000) for _ in range(40)])
     assert (set(threads), analysed) == ({threading.get_ident()}, [])
     may_analyse.set()
     await asyncio.get_running_loop().decision.judges.in_background(int)
-    assert threading.get_ident() not in await asyncio.gather(hashing(1000), hashing(1000))
+    assert threading.get_ident() not in await asyncio.gather(hashing(5000), hashing(5000))
 
 
 async def by_socket(port):
