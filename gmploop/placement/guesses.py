@@ -152,7 +152,11 @@ def names_blocking_call(words: set[str], globals_: dict[str, Any], objects: list
     for names, namespace, given in functions:
         if not _DELEGATING.isdisjoint(names):
             continue  # It leaves its blocking calls to other threads.
-        for value in _named_by(names, namespace, given):
+        values = _named_by(names, namespace, given)
+        awaited = {_package_of(each) for each in values if _is_a_client(each)}  # httpx has both.
+        for value in values:
+            if _package_of(value) in awaited:
+                continue
             if value is time.sleep or _is_for_blocking_io(value):
                 return True
             if type(value) is FunctionType and (code := value.__code__) not in seen:
@@ -164,8 +168,7 @@ def names_blocking_call(words: set[str], globals_: dict[str, Any], objects: list
 
 def _is_for_blocking_io(value: object) -> bool:
     is_error = issubclass(_class_of(value), BaseException)
-    is_listed = f"{_module_of(value)}.".startswith(_BLOCKING_MODULES)
-    return is_listed and not (is_error or _is_a_client(value))
+    return not is_error and f"{_module_of(value)}.".startswith(_BLOCKING_MODULES)
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -177,8 +180,7 @@ def _named_by(names: set[str], namespace: dict[str, Any], given: list[object]) -
     found: list[Any] = [*map(namespace.get, sorted(names)), *given]
     found = [each for each in found if each is not None]
     owners = [each for each in found if type(each) not in (FunctionType, CoroutineType, int, str)]
-    owners = [each for each in owners[:_MOST_OBJECTS] if not _is_a_client(each)]
-    found += [value for each in owners for value in _attributes(each, names)]
+    found += [value for each in owners[:_MOST_OBJECTS] for value in _attributes(each, names)]
     return [each.__func__ if type(each) in _WRAPPERS else each for each in found]
 
 

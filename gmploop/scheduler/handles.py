@@ -95,12 +95,12 @@ def run_round(ready: Ready) -> None:
 
 
 F = TypeVar("F")
-_never_slow: set[object] = set()  # Filled only as modules are imported.
+_never_slow: list[object] = []  # Filled only as modules are imported.
 
 
 def runs_other_handles(callback: F) -> F:
     """Mark a callback that debug mode must not call slow, since it reports those handles."""
-    _never_slow.add(callback)
+    _never_slow.append(callback)
     return callback
 
 
@@ -112,7 +112,7 @@ def run_round_in_debug_mode(ready: Ready) -> None:
             internals.run_as_current_handle(handle)
             if (elapsed := monotonic() - started) >= handle._loop.slow_callback_duration:
                 function = getattr(handle._callback, "__func__", None)
-                if not any(function is each for each in _never_slow.copy()):
+                if not any(function is each for each in _never_slow):
                     internals.report_slow_callback(handle, elapsed)
 
 

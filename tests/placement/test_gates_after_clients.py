@@ -190,3 +190,16 @@ def test_replies_over_a_single_connection_keep_their_order(
 def test_no_cancellation_can_lose_a_job_that_has_been_taken(request, tmp_path):
     body = "await client.rpush('jobs', 1)\nawait client.blpop('jobs')"
     assert places_after(request, tmp_path, "redis", REDIS, body) == {"home"}
+
+
+def test_gates_stay_on_to_see_who_uses_a_single_connection(request, tmp_path, monkeypatch):
+    """A request that was made while they were off would not be known to be in line."""
+    monkeypatch.setattr("gmploop.placement.gates.runs._LATELY", 0)
+    body = """await client.get('key')
+measure('')
+await client.get('key')
+here = __import__('gmploop').placement.gates.waits.here
+log.append((here.is_on, here.last_heavy))
+globals()['whole_task_stays'] = True
+return"""
+    assert places_after(request, tmp_path, "redis", REDIS, body, limit=1) == {(True, float("inf"))}

@@ -3,8 +3,13 @@
 import asyncio
 import gc
 import hashlib
+import urllib.parse
+import urllib.request
+from http import HTTPStatus
+from urllib.parse import urljoin
 
 import aiohttp
+import httpx
 import pytest
 from spreading import spin
 
@@ -75,6 +80,28 @@ async def test_a_task_that_makes_one_request_starts_home():
     async with aiohttp.ClientSession() as session:
         assert decision.should_start_home(guess_of(fetch(session, "")))
         assert not decision.should_start_home(guess_of(poll(session, "")))
+
+
+async def crawl(client, url):
+    try:
+        response = await client.get(urljoin(url, urllib.parse.quote("a b")))
+    except httpx.HTTPError:
+        return False
+    return response.status_code == HTTPStatus.OK
+
+
+async def open_url(_, url):
+    return urllib.request.urlopen(url)
+
+
+async def get_url(_, url):
+    return httpx.get(url)
+
+
+@pytest.mark.parametrize(("job", "blocks"), [(crawl, False), (open_url, True), (get_url, True)])
+async def test_only_a_call_that_can_block_looks_blocking(job, blocks):
+    async with httpx.AsyncClient() as client:
+        assert guess_of(job(client, "")).blocks is blocks
 
 
 def guess_of(coro):
