@@ -90,18 +90,19 @@ async def crawl(client, url):
     return response.status_code == HTTPStatus.OK
 
 
-async def open_url(_, url):
+async def open_url(url):
     return urllib.request.urlopen(url)
 
 
-async def get_url(_, url):
+async def get_url(url):
     return httpx.get(url)
 
 
-@pytest.mark.parametrize(("job", "blocks"), [(crawl, False), (open_url, True), (get_url, True)])
-async def test_only_a_call_that_can_block_looks_blocking(job, blocks):
+async def test_only_a_call_that_can_block_looks_blocking():
     async with httpx.AsyncClient() as client:
-        assert guess_of(job(client, "")).blocks is blocks
+        assert not guess_of(crawl(client, "")).blocks
+    assert guess_of(open_url("")).blocks
+    assert guess_of(get_url("")).blocks
 
 
 def guess_of(coro):
