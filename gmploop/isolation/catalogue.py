@@ -180,7 +180,7 @@ def _may_have_an_entry(module: str) -> bool:
     """Whether this is a top-level module without a table that may turn out to have a version."""
     if type(module) is not str or "." in module or module[:1] == "_" or is_library(module):
         return False
-    namespace = classes.instance_dict(sys.modules.get(module))
+    namespace = classes.namespace_named(module)
     is_installed = type(file := namespace.get("__file__")) is not str or classes.is_installed(file)
     return is_installed or "__version__" in namespace or classes.is_being_imported(namespace)
 
@@ -278,7 +278,7 @@ def _resolve(module: str) -> None:
 
 
 def _is_being_imported(module: str) -> bool:
-    return classes.is_being_imported(classes.instance_dict(sys.modules.get(module)))
+    return classes.is_being_imported(classes.namespace_named(module))
 
 
 def refresh() -> None:
@@ -322,7 +322,7 @@ def is_library_code(code: types.CodeType) -> bool:
         return file.startswith(("<frozen ", "<string>", "<template>", "<attrs "))
     if not classes.is_installed(file) and file.startswith(classes.STANDARD_DIRECTORY):
         return True
-    places = (classes.instance_dict(sys.modules.get(name)).get("__file__") for name in [*_packages])
+    places = (classes.namespace_named(name).get("__file__") for name in [*_packages])
     return file.startswith(tuple(each.removesuffix("__init__.py") for each in places if each))
 
 
@@ -335,7 +335,7 @@ def unread_packages() -> dict[str, str]:
 def _why_unread(target: object) -> str | None:
     """Why a function, a class or one of its bases is unknown, if its version is the cause."""
     for each in (classes.mro(target) if classes.is_class(target) else [target]) if _unread else ():
-        if why := _unread.get(classes.module_of(each).partition(".")[0]):
+        if why := _unread.get(classes.root_module_of(each)):
             return why
     return None
 
@@ -378,10 +378,7 @@ def is_home_bound(cls: type) -> bool:
     """Whether only the loop's thread may use instances, whatever the user vouches."""
     return issubclass(cls, BOUND_CLASSES) or any(
         id(base) in _home_bound
-        or (
-            classes.module_of(base).partition(".")[0] in ASYNC_LIBRARIES
-            and classes.has_coroutines(base)
-        )
+        or (classes.root_module_of(base) in ASYNC_LIBRARIES and classes.has_coroutines(base))
         for base in classes.mro(cls)
     )
 
@@ -435,7 +432,7 @@ def is_application_class(cls: type) -> bool:
     is_made = module in ("types", "abc") or (
         id(type(cls)) in _metaclasses and classes.mro(cls)[1:] == (object,) and is_library(module)
     )
-    generated = is_made and cls not in classes.instance_dict(sys.modules.get(module)).values()
+    generated = is_made and cls not in classes.namespace_named(module).values()
     is_python = generated or module in _analysed or not is_library(module)
     return is_python and not classes.is_compiled(cls)
 

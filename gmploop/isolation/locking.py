@@ -86,7 +86,7 @@ def _guard_unlocked_reads(analysis: Analysis, reads: Iterable[Read], locked: set
             continue
         if each.edge[1] is Step.GRAPH and each not in locked:
             unlocked.update(map(id, each.types))
-        if any(classes.container_base(cls) not in (None, tuple, frozenset) for cls in each.types):
+        if any(map(classes.is_mutable_container, each.types)):
             if each not in locked:
                 each.avoids = written.places
             elif each.is_entered():

@@ -8,7 +8,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from gmploop.isolation import catalogue
@@ -138,7 +138,7 @@ class Held(Search):
         is_container = classes.container_base(cls) and classes.is_standard(classes.module_of(cls))
         if is_container or is_from(entry, cls):
             return self._inside(target)
-        if cls not in _LOG_STYLES and classes.module_of(target).partition(".")[0] not in _INERT:
+        if cls not in _LOG_STYLES and classes.root_module_of(target) not in _INERT:
             self.found[id(target)] = target
         return ()
 
@@ -180,7 +180,7 @@ class Held(Search):
         if why_home(entry, target):
             self.found[id(target)] = target
         members = chain.from_iterable(classes.namespace_of(b).values() for b in classes.mro(cls))
-        if slots := [each for each in members if type(each) is classes.SLOTS[0]]:
+        if slots := [each for each in members if type(each) is MemberDescriptorType]:
             yield _View(functools.partial(_in_slots, slots, target))
         if not base and classes.is_compiled(cls) and gc.is_tracked(target):
             yield gc.get_referents(target)
@@ -210,7 +210,7 @@ def modules_of(entry: Entry) -> list[ModuleType]:
 
 def _is_imported(target: Any) -> bool:
     """Whether an installed package has this under its own name, as a dependency's exports are."""
-    names = classes.instance_dict(sys.modules.get(classes.module_of(target)))
+    names = classes.namespace_named(classes.module_of(target))
     name = classes.name_of(target).rpartition(".")[2]
     return classes.is_installed(str(names.get("__file__"))) and names.get(name) is target
 

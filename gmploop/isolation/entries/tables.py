@@ -15,9 +15,8 @@ from gmploop.isolation.rules import Call, Kind, Library, Refusal, Result, Rule, 
 
 _FIX = "leave it at home"
 _GIL = "which turns the GIL on when it is imported"
-_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
 _SPECIAL = [
-    *(f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")),
+    *(f"__{side}{name}__" for name in classes.OPERATORS.split() for side in ("", "r", "i")),
     *(f"__{name}__" for name in ["eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "invert"]),
     *(f"__{name}__" for name in ["abs", "call", "enter", "exit", "next", "setitem", "getitem"]),
 ]

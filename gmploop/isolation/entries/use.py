@@ -269,8 +269,7 @@ def _is_code(member: object) -> bool:
 
 def _is_data(atom: Atom) -> bool:
     """Whether a library may call any method of it."""
-    kind = lookup.kind_of(atom)
-    return kind is None or kind.otherwise_plain or kind is PATH or _is_source(atom)
+    return lookup.behaves_as_plain(atom) or lookup.kind_of(atom) is PATH or _is_source(atom)
 
 
 def _is_source(atom: Atom) -> bool:
@@ -315,7 +314,7 @@ def _is_builtin_type(atom: Atom) -> bool:
     return classes.is_class(target) and classes.is_sealed(target)
 
 
-def _whole(analysis: Analysis, value: Value) -> Value:
+def _with_all_below(analysis: Analysis, value: Value) -> Value:
     """Take shared data with all that is below it. One path is quicker to check than many."""
     shared = [a for a in value if type(a) is Shared and lookup.is_ordinary(analysis, a.cls)]
     return value.difference(shared).union(*(live.follow(analysis, a, Step.GRAPH) for a in shared))
@@ -338,7 +337,7 @@ def _call_back(
 def _reach(analysis: Analysis, entry: Entry, value: Value, made: Value) -> tuple[Value, Value]:
     """Do all that the library may do with a value. Give the data it meets, and what hooks give."""
     got = analysis.cell(("reached", entry, analysis.site()))
-    value = _whole(analysis, value | analysis.read(got) | _held(analysis, entry))
+    value = _with_all_below(analysis, value | analysis.read(got) | _held(analysis, entry))
     seen = special_methods.look(analysis, value, Look.DEEP) - analysis.scalars
     inner = {atom: cls for atom in seen if (cls := _class_from(entry, atom))}
     others = frozenset(a for a in seen.difference(inner) if not _is_plain_attribute(entry, a, made))
@@ -442,7 +441,7 @@ def call_into(entry: Entry, kind: Kind, parts: frozenset[str], call: Call) -> Va
         return SCALAR | got if is_replaced else SCALAR
     arguments = call.arguments.everything(1 if call.target is None else 0)
     if is_kept:
-        _keep(analysis, objects, data | _whole(analysis, arguments))
+        _keep(analysis, objects, data | _with_all_below(analysis, arguments))
     elif entry.calls:
         containers = frozenset(a for a in arguments if _is_source(a) or not lookup.kind_of(a))
         _keep(analysis, objects, got | operations.contents(analysis, containers))

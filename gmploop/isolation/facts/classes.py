@@ -41,6 +41,8 @@ TUPLE_FIELD = type(vars(collections.namedtuple("Probe", "field"))["field"])
 C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 METHODS = (*C_METHODS, types.FunctionType)
 SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
+"""The binary operators, as their special methods are named."""
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 
 
@@ -76,6 +78,11 @@ def instance_dict(target: object) -> dict[str, Any]:
     return {}
 
 
+def namespace_named(module: str) -> dict[str, Any]:
+    """The globals of a module. Empty if it has not been imported."""
+    return instance_dict(sys.modules.get(module))
+
+
 def identity(target: object) -> int:
     """A module or function is known by its `__dict__`, which is all that its code may have."""
     if type(target) is types.FunctionType or issubclass(type(target), types.ModuleType):
@@ -96,6 +103,10 @@ def module_of(target: object) -> str:
         except AttributeError:
             name = ""
     return name if type(name) is str else ""
+
+
+def root_module_of(target: object) -> str:
+    return module_of(target).partition(".")[0]
 
 
 def qualified_name(cls: type) -> str:
@@ -131,7 +142,7 @@ def is_standard(module: str) -> bool:
     root = module.partition(".")[0]
     if root not in sys.stdlib_module_names:
         return False
-    file = instance_dict(sys.modules.get(root)).get("__file__")
+    file = namespace_named(root).get("__file__")
     return type(file) is not str or file.startswith(STANDARD_DIRECTORY) or file.endswith(".so")
 
 
@@ -186,6 +197,10 @@ def has_coroutines(cls: type) -> bool:
 
 def container_base(cls: type) -> type | None:
     return next((base for base in CONTAINERS if inherits(cls, base)), None)
+
+
+def is_mutable_container(cls: type) -> bool:
+    return container_base(cls) not in (None, tuple, frozenset)
 
 
 def is_frozen_dataclass(cls: type) -> bool:

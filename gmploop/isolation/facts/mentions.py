@@ -1,6 +1,5 @@
 """Lists what some code mentions: its globals, variables, attributes, strings and imports."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import resolve_name
@@ -94,7 +93,7 @@ def exactly(outermost: CodeType, namespace: dict[str, Any], values: dict[str, An
 def _outside_at_home(
     code: CodeType, namespace: dict[str, Any], values: dict[str, Any]
 ) -> Iterator[Instruction]:
-    explicit = classes.instance_dict(sys.modules.get("gmploop.sync.explicit"))
+    explicit = classes.namespace_named("gmploop.sync.explicit")
     at_home = explicit.get("at_home", classes.MISSING)
     variables, positions = bytecode.decode(code).variables, list(code.co_positions())
     current, start, exempt = None, None, False

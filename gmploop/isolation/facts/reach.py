@@ -104,14 +104,14 @@ def _package(module: str) -> str | None:
     root = module.partition(".")[0]
     if classes.is_standard(root) or root == "gmploop":
         return None
-    is_installed = root != "__main__" and survey.is_installed(survey.namespace_named(module))
+    is_installed = root != "__main__" and survey.is_installed(classes.namespace_named(module))
     return root if is_installed and root not in marks.vouching_packages else _APPLICATION
 
 
 def _is_free(cls: type) -> bool:
     """For a class that a table knows by identity. A shared client is safe only in analysed code."""
-    is_application = MutableMapping in classes.mro(cls)
-    return cls is not ContextVar and (is_application or not catalogue.is_home_bound(cls))
+    is_web_application = MutableMapping in classes.mro(cls)
+    return cls is not ContextVar and (is_web_application or not catalogue.is_home_bound(cls))
 
 
 def is_searched(target: object) -> bool:

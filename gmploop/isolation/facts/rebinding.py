@@ -49,10 +49,10 @@ def _after(_: Source, code: CodeType, offset: int) -> list[Instruction]:
 def _stores_ahead(source: Source, body: CodeType, found: list[Store]) -> list[Store]:
     """Those of a module body's stores to one name that lie ahead, unless one just defines it."""
     ahead = {each.offset: each for each in _ahead(source, body)}
-    stores = [store for store in found if store.offset in ahead]
-    if len(found) == len(stores) == 1 and (only := ahead[found[0].offset]).name == "store_global":
-        return stores if only in source.recall(_after, body, only.offset) else []
-    return stores
+    later = [store for store in found if store.offset in ahead]
+    if len(found) == len(later) == 1 and (only := ahead[found[0].offset]).name == "store_global":
+        return later if only in source.recall(_after, body, only.offset) else []
+    return later
 
 
 def _reflective(source: Source) -> list[CodeType]:
@@ -398,7 +398,7 @@ def _named(module: str) -> list[Source]:
 def _namespaces_for(cls: type) -> Iterator[Namespace]:
     """Those that have the name of the class's module, the likeliest first."""
     module = classes.module_of(cls)
-    yield survey.namespace_named(module)
+    yield classes.namespace_named(module)
     yield from map(Source.namespace, reversed(survey.recall(_named, module)))
 
 

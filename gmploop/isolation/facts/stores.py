@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from importlib.util import resolve_name
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, WrapperDescriptorType
 from typing import Any, NamedTuple, cast
 
 from gmploop.isolation import catalogue
@@ -221,7 +221,7 @@ class _Reader:
     def _callee(self, function: Expression) -> str:
         """The name of a called function, unless it is known to be the application's."""
         for receiver, subject, _ in self.targets(function):
-            if receiver is Receiver.EXACT and type(subject) is not classes.C_METHODS[0]:
+            if receiver is Receiver.EXACT and type(subject) is not WrapperDescriptorType:
                 is_named = type(subject) in (FunctionType, BuiltinFunctionType, type)
                 if is_named and catalogue.is_library(classes.module_of(subject)):
                     return str(subject.__name__)

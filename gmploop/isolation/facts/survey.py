@@ -205,13 +205,9 @@ def is_installed(namespace: Namespace) -> bool:
 def package_of(namespace: Namespace) -> Hashable:
     """The name of the top-level package. A namespace that was not imported is one by itself."""
     name = namespace.get("__name__")
-    if type(name) is str and namespace_named(name) is namespace:
+    if type(name) is str and classes.namespace_named(name) is namespace:
         return name.partition(".")[0]
     return id(namespace)
-
-
-def namespace_named(module: str) -> Namespace:
-    return classes.instance_dict(sys.modules.get(module))
 
 
 def module_with(namespace: Namespace) -> object:
@@ -281,7 +277,7 @@ def _read_all() -> None:
     for functions in by_namespace.values():
         if not is_library(namespace := functions[0].__globals__):
             _source_for(namespace).add(functions)
-    for namespace in map(namespace_named, _imports.copy()):  # Some have no functions.
+    for namespace in map(classes.namespace_named, _imports.copy()):  # Some have no functions.
         if id(namespace) not in by_namespace and not is_library(namespace):
             _source_for(namespace)
     memory.clear()
@@ -373,7 +369,7 @@ def _only_reads(cls: type) -> bool:
 def _is_applications_data(cls: type) -> bool:
     module = classes.module_of(cls)
     return module in _MODULES_OF_PLAIN_DATA or not (
-        catalogue.is_library(module) or is_installed(namespace_named(module))
+        catalogue.is_library(module) or is_installed(classes.namespace_named(module))
     )
 
 
@@ -390,7 +386,7 @@ def contents(namespace: Namespace) -> Contents:
     found, module = Contents([], set(), set(), set(), set()), namespace.get("__name__")
     values = [value for name, value in namespace.copy().items() if name != "__builtins__"]
     walk = Walk(values, Budget(sys.maxsize))
-    patcher = namespace_named("unittest.mock").get("_patch")
+    patcher = classes.namespace_named("unittest.mock").get("_patch")
     walk.unseen([namespace])
     for depth, level in enumerate(islice(walk.levels(), _SEARCH_DEPTH)):
         if depth >= _DEPTH_IN_LIBRARIES:

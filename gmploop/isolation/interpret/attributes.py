@@ -381,7 +381,7 @@ def _any_of_namespace(analysis: Analysis, atom: Constant) -> Value:
 
 
 def _require_no_inherited_methods(analysis: Analysis, atom: Atom, cls: type) -> None:
-    if lookup.kind_of(atom) or classes.container_base(cls) not in (None, tuple, frozenset):
+    if lookup.kind_of(atom) or classes.is_mutable_container(cls):
         _refuse_computed_name(analysis, atom)
 
 

@@ -116,7 +116,7 @@ def is_freed_visibly(analysis: Analysis, cls: type) -> bool:
     # A library may watch its own objects, other than its exceptions.
     owners = set(islice(analysis.packages, 1))
     if not issubclass(cls, BaseException):
-        owners.update(classes.module_of(each).partition(".")[0] for each in classes.mro(cls))
+        owners.update(map(classes.root_module_of, classes.mro(cls)))
     return survey.uses_weak_references(frozenset(analysis.packages), owners)
 
 

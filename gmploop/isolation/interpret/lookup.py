@@ -34,6 +34,12 @@ def kind_of(atom: Atom) -> Kind | None:
     return kind
 
 
+def behaves_as_plain(atom: Atom) -> bool:
+    """Whether what no table lists for it works as on a builtin container."""
+    kind = kind_of(atom)
+    return kind is None or kind.otherwise_plain
+
+
 def type_of(analysis: Analysis, value: Value) -> Value:
     """What `type(value)` gives."""
     return join(only(analysis.constant(atom.cls)) if atom.cls else SOME_CLASS for atom in value)

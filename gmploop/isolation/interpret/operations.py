@@ -445,7 +445,9 @@ def binary(analysis: Analysis, left: Value, right: Value, name: str, in_place: b
     for atom in plain:
         if atom in left:
             _require_plain(analysis, atom, "does arithmetic on")
-    plain = frozenset(atom for atom in plain if type(atom) in (Own, Shared) and _is_data(atom))
+    plain = frozenset(
+        atom for atom in plain if type(atom) in (Own, Shared) and lookup.behaves_as_plain(atom)
+    )
     if name not in _COMBINING or not plain:
         return found
     if any(atom.cls is collections.defaultdict for atom in plain):
@@ -456,16 +458,11 @@ def binary(analysis: Analysis, left: Value, right: Value, name: str, in_place: b
     return found | analysis.container(items, "combined")
 
 
-def _is_data(atom: Atom) -> bool:
-    kind = lookup.kind_of(atom)
-    return kind is None or kind.otherwise_plain
-
-
 def _changes_in_place(atom: Atom, name: str) -> bool:
     cls = atom.cls
     if cls is not None:
         return classes.find(cls, f"__i{name}__") is not classes.MISSING
-    return type(atom) is Own and _is_data(atom) and name in _COMBINING
+    return type(atom) is Own and lookup.behaves_as_plain(atom) and name in _COMBINING
 
 
 def compare(analysis: Analysis, left: Value, right: Value) -> Value:

@@ -57,7 +57,7 @@ class _Namespace:
             for name, member in self.code.items()
             for function in _functions_in(member)
             if not catalogue.is_genuine(function)
-            if classes.module_of(function).partition(".")[0] != package
+            if classes.root_module_of(function) != package
         }
 
     def __call__(self) -> bool:

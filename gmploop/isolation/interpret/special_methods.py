@@ -29,7 +29,6 @@ from gmploop.isolation.facts.classes import special_names
 from gmploop.isolation.interpret import attributes, calls, live, lookup, operations
 from gmploop.isolation.rules import Call, Look
 
-_ARITHMETIC = "add sub mul truediv floordiv mod pow divmod matmul and or xor lshift rshift"
 _TEXT = special_names("str repr format bytes int float complex index bool len fspath buffer")
 _TEXT |= {"__missing__"}
 _COMPARE = special_names("eq ne lt le gt ge hash index bool")
@@ -42,8 +41,8 @@ _METHODS = {
         """iter next reversed aiter anext getitem contains neg pos abs invert round trunc floor ceil
         copy deepcopy reduce reduce_ex getstate setstate getnewargs getattr html html_format"""
     )
-    | special_names(_ARITHMETIC)
-    | special_names(" ".join(f"r{name}" for name in _ARITHMETIC.split()))
+    | special_names(classes.OPERATORS)
+    | special_names(" ".join(f"r{name}" for name in classes.OPERATORS.split()))
     | {"keys", "values", "items", "get", "read", "readline", "write"},
 }
 _GIVE_CONTENTS = _METHODS[Look.DEEP] - _TEXT - _COMPARE | {"__missing__"}

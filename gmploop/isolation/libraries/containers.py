@@ -22,12 +22,12 @@ def _keys(call: Call) -> Value:
     return _stored(call, Step.KEYS)
 
 
-def _values(call: Call) -> Value:
+def stored_values(call: Call) -> Value:
     return _stored(call, Step.VALUES)
 
 
 def _items(call: Call) -> Value:
-    return call.analysis.container(call.analysis.record(_keys(call), _values(call)))
+    return call.analysis.container(call.analysis.record(_keys(call), stored_values(call)))
 
 
 def _default(call: Call) -> Value:
@@ -47,7 +47,7 @@ def _get_item(call: Call) -> Value:
 
 def _set_item(call: Call) -> Value:
     operations.put_stored_item(call.analysis, call.first, call.arguments.get(1), _default(call))
-    return _values(call)
+    return stored_values(call)
 
 
 def fill(call: Call, target: Value, sources: Value) -> None:
@@ -80,7 +80,7 @@ def _update(call: Call) -> Value:
 def _initialise(call: Call) -> Value:
     analysis = call.analysis
     for atom in operations.change(analysis, call.first):
-        if atom.cls is None or classes.container_base(atom.cls) not in (None, tuple, frozenset):
+        if atom.cls is None or classes.is_mutable_container(atom.cls):
             fill(call, only(atom), call.arguments.unnamed(1))
         elif classes.inherits(atom.cls, BaseException):
             analysis.store(atom.items, _exception_arguments(call, 1))
@@ -219,7 +219,7 @@ LIBRARY = standard_table(
             "keys elements __iter__ __reversed__", hook(lambda c: c.analysis.container(_keys(c)))
         ),
         "__next__": hook(_keys),
-        "values": hook(lambda call: call.analysis.container(_values(call)), tiny=True),
+        "values": hook(lambda call: call.analysis.container(stored_values(call)), tiny=True),
         "items": hook(_items, tiny=True),
         "most_common": _COMPARES.but(returns=_items),
         "copy": hook(_copy),
@@ -236,8 +236,8 @@ LIBRARY = standard_table(
             PURE.but(stores=_extension),
         ),
         **each("setdefault __setitem__", hook(_set_item, tiny=True)),
-        **each("pop popleft", hook(lambda c: _get(c) | _values(c), mutates=(0,), tiny=True)),
-        "popitem": hook(lambda c: c.analysis.record(_keys(c), _values(c)), mutates=(0,)),
+        **each("pop popleft", hook(lambda c: _get(c) | stored_values(c), mutates=(0,), tiny=True)),
+        "popitem": hook(lambda c: c.analysis.record(_keys(c), stored_values(c)), mutates=(0,)),
         **each("remove discard move_to_end __delitem__", _COMPARES.but(mutates=(0,))),
         **each("clear reverse rotate", _CHANGES),
         "sort": hook(_sort, mutates=(0,)),

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from gmploop.isolation import results
 from gmploop.isolation.domain import kinds
 from gmploop.isolation.domain.guards import Snapshot
-from gmploop.isolation.domain.shared import Step
 from gmploop.isolation.domain.values import (
     NOTHING,
     SCALAR,
@@ -30,7 +29,7 @@ from gmploop.isolation.interpret import (
 )
 from gmploop.isolation.libraries import standard_table
 from gmploop.isolation.libraries.builtins import dictionary, select
-from gmploop.isolation.libraries.containers import compare_by_key
+from gmploop.isolation.libraries.containers import compare_by_key, stored_values
 from gmploop.isolation.results import INERT, PURE
 from gmploop.isolation.rules import Call, Kind, Look, Rule, each, hook, qualified
 
@@ -242,13 +241,9 @@ def _cache(call: Call) -> Value:
     return calls.native(analysis, "cache", lambda arguments: cached(arguments.get(0)))
 
 
-def _tuple_contents(call: Call) -> Value:
-    return join(operations.stored(call.analysis, atom, Step.VALUES) for atom in call.first)
-
-
 def _replace_in_tuple(call: Call) -> Value:
     cls = lookup.type_of(call.analysis, call.first) - SOME_CLASS
-    items = call.analysis.container(_tuple_contents(call) | results.rest(call))
+    items = call.analysis.container(stored_values(call) | results.rest(call))
     return calls.allocate(call.analysis, Arguments((cls, items)))
 
 
@@ -307,7 +302,7 @@ LIBRARY = standard_table(
             lambda call: calls.allocate(call.analysis, call.arguments)
         ),
         "collections:namedtuple.<locals>._asdict": hook(
-            lambda call: call.analysis.dictionary(SCALAR, _tuple_contents(call))
+            lambda call: call.analysis.dictionary(SCALAR, stored_values(call))
         ),
         "collections:namedtuple.<locals>.__repr__": results.CONVERTS,
         "collections:namedtuple.<locals>.__getnewargs__": hook(results.listed),

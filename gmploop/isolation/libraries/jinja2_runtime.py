@@ -37,7 +37,7 @@ def kept_in(analysis: Analysis, context: Value, name: str) -> Value:
     return results.kept(Call(analysis, Arguments((context,)), name), name)
 
 
-def new_context(analysis: Analysis, environment: Value, layers: Value, tag: str = "") -> Value:
+def new_context(analysis: Analysis, environment: Value, layers: Value, tag: str) -> Value:
     """A context in which a name may come from any of these mappings or other contexts."""
     made = analysis.own(("context", tag), kind=CONTEXT)
     variables = only(analysis.own(("variables", tag), kind=VARIABLES))
@@ -182,14 +182,13 @@ def _has_attribute(atom: Atom, name: str, as_item: bool) -> bool | None:
 
 
 def _item(analysis: Analysis, atom: Atom, key: Value) -> Value:
-    kind = lookup.kind_of(atom)
-    is_described = kind is not None and not kind.otherwise_plain
+    is_described = not lookup.behaves_as_plain(atom)
     if is_described and attributes.special(analysis, atom, "__getitem__") is None:
         return NOTHING
     return operations.get_item(analysis, only(atom), key)
 
 
-def _look_up(analysis: Analysis, value: Value, name: str, *, as_item: bool = False) -> Value:
+def _look_up(analysis: Analysis, value: Value, name: str, *, as_item: bool) -> Value:
     """What `value.name` or `value["name"]` gives in a template, which tries both."""
     if _INTERNALS.search(name):
         analysis.refuse(name, f"uses .{name} in a template")

@@ -23,10 +23,6 @@ _WARNINGS = settings.Setting("the warning filters", "catch_warnings resetwarning
 _PARTS = ("formatter", "target", "stream", "queue")
 
 
-def _root_module(target: object) -> str:
-    return classes.module_of(target).partition(".")[0]
-
-
 def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
     """Interpret what a filter, handler or formatter runs of the application's code."""
     if part is None or part is classes.MISSING or marks.is_threadsafe(part):
@@ -43,22 +39,22 @@ def _run_part(analysis: Analysis, part: Any, record: Value) -> None:
     if name == "structlog.stdlib.ProcessorFormatter":  # Its entry finds the processors.
         calls.call_method(analysis, live.constant(analysis, part, name), "format", record)
         return
-    if catalogue.is_application_class(type(part)) and _root_module(part) != "_pytest":
+    if catalogue.is_application_class(type(part)) and classes.root_module_of(part) != "_pytest":
         methods = {*_HOOKS.split(), "__call__", "write", "put_nowait"}
         methods.update(lookup.overrides(analysis, type(part)))
         for atom in live.constant(analysis, part, name):
             for method in sorted(methods):
                 passes = calls.call_special(analysis, atom, method, record, SCALAR)
                 special_methods.coerce(analysis, passes)
-    elif _root_module(part) in _SAFE_SINKS:
+    elif classes.root_module_of(part) in _SAFE_SINKS:
         return
-    elif _root_module(part) not in ("logging", "_pytest"):
+    elif classes.root_module_of(part) not in ("logging", "_pytest"):
         why = f"logs through {classes.with_article(name)}, which is not known to be thread-safe"
         analysis.refuse(name, why)
     if part is logging.lastResort:
         _STDERR.read(analysis)
     for base in classes.mro(type(part)):
-        if _root_module(base) == "logging":
+        if classes.root_module_of(base) == "logging":
             _watch(analysis, base)
     state = classes.instance_dict(part)
     _run_assigned(analysis, part, record)
@@ -179,7 +175,7 @@ def warn_through(analysis: Analysis) -> None:
         _WARNINGS.read(analysis)
     for name in ("showwarning", "formatwarning"):
         function = analysis.guards.item(vars(warnings), name)
-        if _root_module(function) == "logging":  # `captureWarnings` has put it there.
+        if classes.root_module_of(function) == "logging":  # `captureWarnings` has put it there.
             emit_through(analysis, "py.warnings")
         elif not catalogue.is_genuine(function):
             calls.call_back(analysis, live.constant(analysis, function, name), analysis.caught())

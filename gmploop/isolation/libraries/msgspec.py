@@ -1,7 +1,6 @@
 """msgspec. Encoders and decoders keep each call's state on its own stack."""
 
 import ast
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import FunctionType
@@ -88,7 +87,7 @@ def _require_settled(
         named = [([name], False) for name in hint.__code__.co_names]
         parts += filter(lambda each: type(each) is str, hint.__code__.co_consts)
     elif classes.is_class(hint) and catalogue.is_application_class(hint):
-        namespace = classes.instance_dict(sys.modules.get(classes.module_of(hint)))
+        namespace = classes.namespace_named(classes.module_of(hint))
         members = classes.namespace_of(hint)
         parts += (*classes.mro(hint), members.get("__annotate_func__"))
         parts += members.get("__annotations__", {}).values()

@@ -174,13 +174,14 @@ def _methods(rule: Rule, names: str) -> dict[str, Rule]:
 ARRAY = Kind("an array", shows=_shown)
 _UNARY, _BINARY, _NEW = _function(1), _function(2), _function(3)
 _VIEW, _IN_PLACE = _function(_ALL_INPUTS, views=True), _function(_ALL_INPUTS, changes=True)
-_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
 _REDUCTIONS = """sum prod mean std var min max argmin argmax all any cumsum cumprod argsort nonzero
     trace"""
 ARRAY.methods = {
-    **_methods(_BINARY, _OPERATORS + " eq ne lt le gt ge contains neg pos abs invert"),
-    **_methods(_BINARY, " ".join(f"r{name}" for name in _OPERATORS.split())),
-    **_methods(hook(_assign), " ".join(f"i{name}" for name in _OPERATORS.split()) + " setitem"),
+    **_methods(_BINARY, classes.OPERATORS + " eq ne lt le gt ge contains neg pos abs invert"),
+    **_methods(_BINARY, " ".join(f"r{name}" for name in classes.OPERATORS.split())),
+    **_methods(
+        hook(_assign), " ".join(f"i{name}" for name in classes.OPERATORS.split()) + " setitem"
+    ),
     **_methods(hook(_item), "getitem iter"),
     **_methods(results.INERT, "len bool"),
     **each(_REDUCTIONS + " copy flatten", _UNARY),

@@ -99,7 +99,7 @@ class Validation:
     A schema of the type "function-wrap" is followed by the method `_function_wrap`, and so on.
     """
 
-    def __init__(self, analysis: Analysis, options: Arguments, into: Value = NOTHING) -> None:
+    def __init__(self, analysis: Analysis, options: Arguments, into: Value) -> None:
         self.analysis = analysis
         self.context = options.get(None, "context")
         self.from_attributes = bool(options.get(None, "from_attributes"))

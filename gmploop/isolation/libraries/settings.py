@@ -48,7 +48,7 @@ def _imported_functions(source: survey.Source) -> dict[tuple[str, str], list[str
     for name, value in source.namespace().copy().items():
         function = value.__func__ if type(value) is MethodType else value
         if type(function) in (FunctionType, BuiltinFunctionType):
-            package = classes.module_of(function).partition(".")[0]
+            package = classes.root_module_of(function)
             for key in ("", package.lstrip("_")) if catalogue.is_library(package) else ():
                 found.setdefault((key, function.__name__), []).append(name)
     return found
@@ -64,7 +64,7 @@ def _changers(analysis: Analysis, packages: frozenset[Hashable], setters: str) -
         found += rebinding.using_aliases(members, lambda alias: alias.name in rare)
         for module, name in wanted:
             if module:
-                found += rebinding.taking(packages, name, id(survey.namespace_named(module)))
+                found += rebinding.taking(packages, name, id(classes.namespace_named(module)))
         for source in members:
             functions = source.recall(_imported_functions)
             if aliases := [alias for key in wanted for alias in functions.get(key, ())]:

@@ -128,9 +128,8 @@ def _formatted_error(call: Call) -> Value:
 
 
 def _stream_of_bytes(name: str, methods: str) -> Kind:
-    kind = Kind(name, {}, each("digest_size block_size name eof unused_data", results.scalar))
-    kind.methods = {**each(methods, _HEAVY), "copy": hook(results.first)}
-    return kind
+    attributes = each("digest_size block_size name eof unused_data", results.scalar)
+    return Kind(name, {**each(methods, _HEAVY), "copy": hook(results.first)}, attributes)
 
 
 HASH = _stream_of_bytes("a hash", "update digest hexdigest")
