@@ -128,8 +128,11 @@ def _formatted_error(call: Call) -> Value:
 
 
 def _stream_of_bytes(name: str, methods: str) -> Kind:
-    attributes = each("digest_size block_size name eof unused_data", results.scalar)
-    return Kind(name, {**each(methods, _HEAVY), "copy": hook(results.first)}, attributes)
+    return Kind(
+        name,
+        methods={**each(methods, _HEAVY), "copy": hook(results.first)},
+        attributes=each("digest_size block_size name eof unused_data", results.scalar),
+    )
 
 
 HASH = _stream_of_bytes("a hash", "update digest hexdigest")
