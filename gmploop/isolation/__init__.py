@@ -3,9 +3,10 @@
 `docs/isolation.md` says what a verdict promises. To reach one, the application's code is
 interpreted on abstract values, which tell the objects that the code makes itself from those that
 existed before it. Libraries are not interpreted: a table describes each. Reading an existing
-mutable object makes the verdict READING. Changing one, or anything that is not understood, ends
-the analysis with HOME. All that was assumed on the way becomes a guard, which `Verdict.holds`
-checks again. `judges.conclude` drives this, and is the place to start.
+mutable object makes the verdict READING, and a simple update of one makes it WRITING. Any other
+change, or anything that is not understood, ends the analysis with HOME. All that was assumed on the
+way becomes a guard, which `Verdict.holds` checks again. `judges.conclude` drives this, and is the
+place to start.
 
 At the top:
 

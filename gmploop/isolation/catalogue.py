@@ -90,6 +90,7 @@ _function_types: set[int] = set()
 _analysed: set[str] = set()
 _packages: set[str] = set()
 registered: list[Entry] = []
+"""The entries given to `register`, for the audit. An append is atomic, and takes no lock."""
 plain_methods: dict[str, Rule] = {}
 scalar_methods: set[str] = set()
 blocking_modules: set[str] = set()
@@ -153,7 +154,7 @@ def _withdraw(library: Library, why: str) -> None:
 
 
 def _check_versions() -> None:
-    """Any import may bring in a library that a table relies on."""
+    """Withdraw the tables that are out of range. Any import may bring in a library of theirs."""
     in_range = []
     for library, is_registered in _in_force:
         if why := versions.unread(library.read_against, trust_unversioned=is_registered):

@@ -29,7 +29,7 @@ _QUICK_LOOK = 2048
 UNKNOWN_BYTECODE = "runs on an interpreter whose bytecode is not known"
 
 lock = threading.RLock()
-"""Held during an analysis, which reads and fills the catalogue and the survey of assignments."""
+"""Held during an analysis, which reads and fills the catalogue and the survey."""
 
 
 def at_home(code: CodeType | None, why: str, fix: str = VOUCH, name: str = "") -> Verdict:

@@ -28,9 +28,9 @@ Node = tuple[int, int, int]
 """The `id` of some code, the start of a block, and an index among its instructions."""
 
 _RETURNS, _RAISES = -1, -2  # In place of a block.
-# Other operations may call back under a library's lock.
+# The operations whose callees the flow enters. Others may call back under a library's lock.
 _CALLS = ("call", "call_unpacked", "exit_with_error")
-# Gates add instructions to the code, but none that could be taken for one of these.
+# The lock is released only at these, since gates add no instruction that could be taken for one.
 _RECOGNISABLE = frozenset(
     {"attribute", "await", "global", "load", "load_cell", "method", "return", "store"}
 )
@@ -115,6 +115,7 @@ class _Flow:
         self._next: dict[Node, set[Node]] = defaultdict(set)
         self._instructions: dict[Node, bytecode.Instruction] = {}
         self._open_ends: set[Node] = set()
+        """The exits of code after which anything may follow."""
         self._has_generators = False
         self._is_clear = None not in uses and not analysis.trusts
         """Whether each use happens where it was seen, and not later or on a library's behalf."""

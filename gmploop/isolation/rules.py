@@ -1,4 +1,4 @@
-"""The format of the library tables. Most libraries need only one of `entries`."""
+"""The format of the library tables. Most libraries need only an entry: see `entries`."""
 
 from __future__ import annotations
 
@@ -75,13 +75,14 @@ class Rule(NamedTuple):
     calls_back: bool = True
     """Any callable argument may be called, with anything that the call looked at."""
     mutates: tuple[int | str, ...] = ()
-    """Positions and keywords of the arguments that it changes, which must be private."""
+    """Positions and keywords of the arguments that it changes."""
     stores: Result | None = None
     """What it puts into its first argument, which it therefore changes."""
     effects: Effect = Effect.NONE
     awaitable: bool = False
     """The result comes from awaiting what the call returns."""
     tiny: bool = False
+    """It takes next to no time. See `Verdict.tiny`."""
     sends_away: bool = False
     """A coroutine made as its first argument runs elsewhere, and is not part of the verdict."""
 

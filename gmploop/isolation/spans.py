@@ -155,6 +155,7 @@ class Span:
         return span
 
     def repeatable(self) -> Span:
+        """A copy in which every variable counts as shared."""
         return Span(self._function, self._code, self.namespace, None)
 
     def judge(

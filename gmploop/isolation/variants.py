@@ -38,7 +38,7 @@ class Variants:
     """
 
     def __init__(self, code: CodeType, subject: object, *, check_every: int = 1) -> None:
-        """`check_every` is for callers that check each verdict themselves before its use."""
+        """A caller that checks each verdict itself may give a `check_every` above 1."""
         self._check_every, self._uses = check_every, 0
         self._code = code
         self._subject = subject  # Keeps alive whatever the cache's key holds the identity of.

@@ -121,7 +121,7 @@ class Analysis:
         self.reading: Reason | None = None
         """The first read of shared data, which is the reason for a verdict of READING."""
         self.shared_reads = 0
-        """It grows with each such read."""
+        """Grows with each read of shared data."""
         self.writing: Reason | None = None
         """The first write."""
         self.is_sketch = False
@@ -130,7 +130,7 @@ class Analysis:
         self.class_attributes: list[Source] = []
         """What fetches each class attribute that the code reads and some function assigns to."""
         self.reads_only_paths = True
-        """Whether all shared data that it reads is such an attribute, on `paths` or in files."""
+        """Whether all shared data that it reads is in `class_attributes`, `paths` or files."""
         self.reads_only_setup = True
         """Whether no code that may still run changes the shared data that it reads."""
         self.setup: Value = NOTHING  # Shared mappings that stay as they are while others run.
@@ -162,6 +162,7 @@ class Analysis:
         """How often the heap has grown. What was read from it is valid while this is the same."""
         self.current_pass = 0
         self.unsettled = False
+        """Whether a cell has grown after this pass read it, so that another pass is needed."""
         self._results: dict[object, dict[Hashable, Any]] = defaultdict(dict)
         """What each function that is marked `once` has given, by key."""
         self._atoms: dict[type[Atom], dict[Hashable, Any]] = defaultdict(dict)

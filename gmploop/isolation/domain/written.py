@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 Place: TypeAlias = str | int | tuple[int, str]
-"""A variable's name, a container's `id`, or a class's `id`, alone and with an attribute's name."""
+"""A variable's name, a container's `id`, a class's `id`, or that `id` with an attribute's name."""
 
 # An analysis adds to these. They are guarded by their atomic operations, and never shrink: a place
 # that is here by mistake only takes the lock for nothing.
@@ -32,7 +32,7 @@ class Lock:
     def __init__(self) -> None:
         self.held = _Held()
         self._gate = threading.RLock()  # A writer keeps it. A reader only passes through.
-        self._readers: set[int] = set()  # Added to under _gate.
+        self._readers: set[int] = set()  # Added to under _gate. Each reader removes itself.
         self._is_wanted = False  # Written under _gate. Its holder waits for the readers.
         self._leaving = threading.Lock()
         self._emptied = threading.Condition(self._leaving)

@@ -21,6 +21,7 @@ from gmploop.isolation.facts import classes
 _locks: dict[str, threading.RLock] = {}
 """One for each entry, since its functions call one another. Added to under the judges' lock."""
 _installed: set[str] = set()
+"""The names that have been wrapped, also under the judges' lock."""
 os.register_at_fork(after_in_child=lambda: _locks.update({n: threading.RLock() for n in _locks}))
 
 

@@ -14,7 +14,7 @@ from gmploop.isolation.verdict import Reason
 
 T = TypeVar("T")
 
-# Each of these is changed by single dictionary operations, which are atomic.
+# Any thread may change these, by single operations, which are atomic.
 generation: dict[str, object] = {"marks": object()}
 """Every verdict guards this entry, so replacing it makes them all stale."""
 _trusted: dict[int, object] = {}
@@ -61,7 +61,8 @@ def _remember(marks: dict[int, object], target: object) -> None:
     key = id(target)
     if key in marks:
         return
-    # A verdict refers weakly to each function that it rests on. A new closure changes none.
+    # A verdict refers weakly to each function that it rests on, so marking a function without
+    # weak references, such as a new closure, makes no verdict stale.
     is_new = type(target) is FunctionType and weakref.getweakrefcount(target) == 0
     try:
         marks[key] = weakref.ref(target, lambda _: marks.pop(key, None))

@@ -109,7 +109,10 @@ def _package(module: str) -> str | None:
 
 
 def _is_free(cls: type) -> bool:
-    """For a class that a table knows by identity. A shared client is safe only in analysed code."""
+    """Whether vouched-for code may use an instance of a class that a table knows by identity.
+
+    A shared client is safe only in analysed code.
+    """
     is_web_application = MutableMapping in classes.mro(cls)
     return cls is not ContextVar and (is_web_application or not catalogue.is_home_bound(cls))
 
@@ -177,7 +180,7 @@ class Search:
     def __init__(self) -> None:
         self._asks_for_task = self._meets_coroutines = False
         self._used_task: bool | None = None
-        """What `uses_task` was when `run` ended. It is None until then."""
+        """What `uses_task` was when `run` ended. Only while it is None may more code be read."""
         self._has_grown = False
         """Whether a walk has added names, which lead further from objects that it has passed."""
         self._names: dict[str, set[str]] = {_APPLICATION: {*mentions.IMPLIED}}
@@ -321,6 +324,7 @@ class Search:
     # Code.
 
     def _require_reading(self) -> None:
+        """End a glance, which may read no new code."""
         if self._used_task is not None:
             raise _NewCodeError
 

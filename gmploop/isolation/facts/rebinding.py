@@ -306,8 +306,9 @@ class _Users:
 
 
 def _is_stored(owner: _Owner, name: str, targets: list[Any], *, is_setting: bool) -> bool:
-    """`targets` are the classes or the module, if code can only come by them through their names.
+    """Whether any code that may still run can assign to this name of the owner.
 
+    `targets` are the classes or the module, if code can only come by them through their names.
     Any store that spells out the name of a setting counts: that costs little, and is safer.
     """
     users = survey.recall(_Users, owner.packages)

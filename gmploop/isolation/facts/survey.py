@@ -88,7 +88,7 @@ class Source:
             self._unnamed += new
             self.files.update(map(attrgetter("co_filename"), new))
 
-    # Most sources are libraries of which one of these is never asked, and both are slow to make.
+    # `codes` and `names` are slow to make, and few sources are asked for both, so each is lazy.
 
     @property
     def codes(self) -> dict[CodeType, CodeType | None]:

@@ -62,7 +62,7 @@ def from_frame(
 
 
 def existing_variable(analysis: Analysis, key: object, load: Callable[[], Value]) -> Value:
-    """A closure variable that was made before the code ran, which may therefore only read it."""
+    """A closure variable that was made before the code ran, and so is shared with other code."""
     return only(analysis.atom(Variable, ("existing", key), load=load))
 
 

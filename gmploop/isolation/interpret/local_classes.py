@@ -34,6 +34,7 @@ _LEFT_OUT = frozenset(
     | {"__firstlineno__", "__module__", "__qualname__", "__slots__", "__static_attributes__"}
 )
 _SOME_SCALAR = 0.5
+"""In a stand-in, it takes the place of an immutable value that is not known exactly."""
 _OF_A_FIELD = ("compare", "default", "default_factory", "init", "kw_only", "repr")
 _HAS_PLAIN_FIELDS = "__has_plain_fields__"
 _PARTS = ("getter", "setter", "deleter")
@@ -46,7 +47,7 @@ def _stand_ins(analysis: Analysis) -> dict[int, Value]:
 
 
 def behind(analysis: Analysis, stand_in: object) -> Value:
-    """Nothing, if it is no stand-in."""
+    """The functions that a stand-in stands for or holds. For any other object, nothing."""
     return _stand_ins(analysis).get(id(stand_in), NOTHING)
 
 

@@ -51,6 +51,7 @@ class _Namespace:
         self._live = live
         self._size = len(members)  # When no new code was last found. Any thread may set it.
         self.code = _code_in(members)
+        # The first name is repeated, so that `itemgetter` gives a tuple even for one.
         self._get = itemgetter(*self.code, *list(self.code)[:1]) if self.code else lambda _: ()
         self.patches = {
             name: function

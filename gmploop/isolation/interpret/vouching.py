@@ -51,7 +51,7 @@ _IN_A_SPAN = "in a span"
 
 
 def with_word_or_without(conclude: Callable[[], Conclusion]) -> Conclusion:
-    """If code has to stay home with the user's word, try without. The word must never harm."""
+    """If code stays home with the user's word, try without. Vouching must not cost a verdict."""
     asker = marks.asker
     asker.has_taken_word, asker.refusal = False, None
     known = conclude()
