@@ -519,6 +519,9 @@ await asyncio.create_subprocess_exec("true")
 ---
 if not os.path.exists("name"):
     open("name", "w").close()
+## descriptor that others can read
+---
+open(0, closefd=False).readline()
 ## path's write
 ---
 pathlib.Path("name").write_text("")

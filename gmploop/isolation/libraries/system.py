@@ -49,6 +49,8 @@ def _open(call: Call) -> Value:
     modes = results.strings(call.arguments.get(1, "mode"))
     if modes is None or not all(set(mode) <= set("rbt") for mode in modes):
         call.analysis.refuse("open", "may open a file for writing", "leave the writing at home")
+    if call.arguments.get(6, "closefd"):  # The descriptor stays open, so others may read it too.
+        call.analysis.refuse("open", "reads a descriptor that may be shared", "give it a path")
     codecs.check_names(call, 3)
     return FILE(call)
 
