@@ -449,7 +449,7 @@ class Adapter:
         self._methods += [_Method(cls, name, None, **options) for name in names.split()]
 
     def around(self, cls: type, name: str, **options: Any) -> Callable[[F], F]:
-        """The same, for a function that runs in place of the method, and is given it first."""
+        """Like `lock`, but a function runs instead. Its first argument is the original method."""
 
         def add(function: F) -> F:
             self._methods.append(_Method(cls, name, function, **options))

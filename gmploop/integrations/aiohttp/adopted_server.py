@@ -26,7 +26,7 @@ class Manager:
         self.server = server
         self.request_handler = server.request_handler
         self.request_factory = server.request_factory
-        self.requests_count = 0
+        self.requests_count = 0  # The connection's G writes it, and any thread reads it.
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.server, name)

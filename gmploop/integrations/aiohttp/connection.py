@@ -35,6 +35,8 @@ _GARBAGE_WAITS = 3  # After a stay on a P, this many requests may wait for its g
 
 
 class RequestHandler(replies.RequestHandler):
+    """Only the G that has the connection changes its fields. Any thread may read `_gmp_g`."""
+
     __slots__ = (
         "_gmp_baseline",
         "_gmp_g",
@@ -45,7 +47,7 @@ class RequestHandler(replies.RequestHandler):
         "_gmp_service",
         "_gmp_streak",
         "_gmp_waits_left",
-    )  # fmt: skip
+    )
 
     def __init__(
         self,

@@ -62,13 +62,7 @@ def judge_route(
     `middlewares` come outermost first. Call this in the context that the connections inherit.
     """
     route = Route(
-        handler,
-        tuple(apps),
-        tuple(middlewares),
-        expect_handler,
-        access_log_class,
-        tuple(loggers),
-        alone=False,
+        handler, tuple(apps), tuple(middlewares), expect_handler, access_log_class, tuple(loggers)
     )
 
     def run(analysis: Analysis) -> None:

@@ -51,7 +51,7 @@ SHORTCUTS = {
     "http_writer:StreamWriter._send_headers_with_payload": "b9733c72",
     "http_writer:StreamWriter.drain": "a641bb19",
 }
-"""What `replies` and `prompt` skip besides."""
+"""The further methods that `replies` and `prompt` skip."""
 
 _END_OF_FUNCTION = r"\n {0,%d}[^\s)]"  # A line that is indented no further than the `def`.
 

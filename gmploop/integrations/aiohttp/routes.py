@@ -32,7 +32,7 @@ _WORTH_A_VERDICT = 0.01  # Seconds.
 
 
 class Route:
-    """Home writes the fields. Any thread reads `permit`, `chain` and the two flags."""
+    """Home writes the fields. Ms read `permit`, `chain`, `uses_connection` and `stays_home`."""
 
     def __init__(
         self, service: WebService, name: str, handler: Any, apps: Apps, **surroundings: Any
@@ -48,7 +48,7 @@ class Route:
         self.requests_at_home = 0
         self.seconds_at_home = 0.0  # An estimate, from a sample of the requests.
         self.chain: Handler = _chain(handler, middlewares_of(apps))
-        # These two are written with each verdict, before home is given that.
+        # The thread that analyses writes these two, before it hands the verdict to home.
         self._blocks_privately = self._blocks_at_home = False
         self._has_asked = False  # For a verdict.
         for middleware in middlewares_of(apps):

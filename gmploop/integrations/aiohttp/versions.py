@@ -2,8 +2,8 @@
 
 import sysconfig
 
-# Before 3.13 all threads would share one buffer for headers. A patch release can matter too:
-# 3.14.4 gave the parsers a shared cache.
+# Before aiohttp 3.13, all threads would share one buffer for headers. A patch release can matter
+# too: 3.14.4 gave the parsers a shared cache.
 AIOHTTP = "aiohttp 3.13 to 3.14.5"
 
 # Without the GIL, an older propcache may free a value while another thread reads it, and an older

@@ -8,18 +8,16 @@ import asyncio
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from gmploop.integrations import pools
+from gmploop.integrations.pools import Function
 from gmploop.isolation.domain.analysis import Analysis
-
-Function = Callable[..., Any]
 
 _asyncpg = sys.modules["asyncpg"]
 _ADAPTER = pools.Adapter()
-_counting = threading.RLock()
+_counting = threading.RLock()  # Guards asyncpg's counter of statement names.
 
 
 class _Lent:

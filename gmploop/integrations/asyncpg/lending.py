@@ -8,7 +8,6 @@ to which nothing can refer weakly.
 import asyncio
 import sys
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from operator import attrgetter
@@ -16,9 +15,9 @@ from typing import Any
 
 from gmploop.integrations import pools
 from gmploop.integrations.asyncpg import connections
+from gmploop.integrations.pools import Function
 from gmploop.isolation.domain.analysis import Analysis
 
-Function = Callable[..., Any]
 ADAPTER = pools.Adapter()
 
 _asyncpg = sys.modules["asyncpg"]
@@ -73,8 +72,7 @@ class _Queue(_StockQueue):  # type: ignore[misc]
         return holder
 
     def put_nowait(self, holder: Any) -> None:
-        """Away from home, put this off: asyncpg, or a task that lost its connection, goes on
-        using the holder for a moment."""
+        """Away from home this is put off, since the caller uses the holder for a moment longer."""
         if not pools.is_away():
             self._put_back(holder)
         elif holder.is_connected():

@@ -7,7 +7,6 @@ first is offered it, so that nothing but the pool itself needs the lock.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from importlib import import_module
@@ -15,8 +14,7 @@ from operator import attrgetter
 from typing import Any
 
 from gmploop.integrations import cookies, pools
-
-Function = Callable[..., Any]
+from gmploop.integrations.pools import Function
 
 _httpx = sys.modules["httpx"]
 _httpcore = import_module("httpcore")

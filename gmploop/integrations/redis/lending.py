@@ -2,13 +2,12 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
 from itertools import takewhile
 from typing import Any
 
 from gmploop.integrations import pools
+from gmploop.integrations.pools import Function
 
-Function = Callable[..., Any]
 ADAPTER = pools.Adapter()
 
 _stock = sys.modules["redis.asyncio.connection"]
@@ -85,7 +84,8 @@ async def _disconnect(disconnect: Function, connection: Any, *args: Any, **optio
     await disconnect(connection, *args, **options)
 
 
-# From 8.1, a server may announce that it is moving. That changes every connection of the pool.
+# From redis-py 8.1, a server may announce that it is moving, which changes all of a pool's
+# connections.
 
 if _maintenance := sys.modules.get("redis.asyncio.maint_notifications"):
 

@@ -156,7 +156,7 @@ def _resume(self: Any, how: Callable[..., Any], *args: object) -> Any:
 
 def share(analysis: Analysis, pool: Any) -> None:
     """The code uses this pool, which has connected. So the class of the greenlets exists."""
-    module = sys.modules.get("sqlalchemy.util._concurrency_py3k", concurrency)  # That is 2.0's.
+    module = sys.modules.get("sqlalchemy.util._concurrency_py3k", concurrency)  # It moved in 2.1.
     cls = vars(module)["_AsyncIoGreenlet"]
     if cls.switch is not _switch:
         cls.pin, cls.throw, cls.switch = None, _throw, _switch

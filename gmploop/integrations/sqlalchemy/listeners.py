@@ -11,7 +11,7 @@ from gmploop.isolation.domain.analysis import Analysis, once
 from gmploop.isolation.facts import classes
 
 _AT_START_UP = ("_create", "_drop", "_parent_attach", "_configured", "_constructed", "_reflect")
-"""How the names of the events end that no query or flush sets off."""
+"""No query or flush sets off an event whose name has one of these endings."""
 _OF_A_ROW = ("_insert", "_update", "_delete")
 
 
@@ -39,7 +39,7 @@ class _SameListeners:
 
 @once()
 def of_rows(analysis: Analysis) -> list[tuple[int, object]]:
-    """Those that hear of a flushed row, each after the `id` of its target. Refuse any other."""
+    """Return the listeners for flushed rows, as (id of the target, function). Refuse any other."""
     register = vars(sys.modules["sqlalchemy.event.registry"])["_key_to_collection"]
     analysis.guards.check(check := _SameListeners(register))
     found, others = [], defaultdict[str, list[object]](list)

@@ -3,8 +3,8 @@
 A session may give back any instance that the code has seen. So a query gives all the instances of
 its class, and a mapped attribute gives all that was ever assigned to one of that name.
 
-Whatever of the application's SQLAlchemy can reach needs a known role here, in which it is judged.
-Anything else keeps the code at home.
+Any code of the application's that SQLAlchemy can reach must have a known role here, such as a
+validator's, and is judged in that role. Anything else keeps the code at home.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""Finds the application's functions, classes and objects among all that SQLAlchemy's hold."""
+"""Finds the application's functions, classes and objects that SQLAlchemy's objects refer to."""
 
 import gc
 from collections import defaultdict
@@ -41,7 +41,7 @@ def mapper_of(target: object) -> Any:
 
 
 def rely_on(analysis: Analysis, owner: object, name: str) -> Any:
-    """Read an attribute of one of SQLAlchemy's objects, and rely on it without keeping that."""
+    """Read an attribute and guard its value. If possible, the guard holds the owner weakly."""
     return analysis.guards.value(partial(_attribute, analysis.guards.source_of(owner), name))
 
 

@@ -80,7 +80,9 @@ def _share(analysis: Analysis, session: Any) -> None:
 
 def _serialise(call: Call, session: object) -> None:
     """A shared session's serialisers are given the request's data."""
-    for name in ("_json_serialize", "_json_serialize_bytes"):
+    from gmploop.integrations.aiohttp import connectors
+
+    for name in connectors.SERIALISERS:
         function = call.analysis.guards.item(vars(session), name)
         if callable(function) and (data := call.arguments.get(None, "json")):
             calls.call_with(call.analysis, live.constant(call.analysis, function, name), data)

@@ -58,9 +58,8 @@ class Route(NamedTuple):
     expect_handler: object = None
     access_log_class: type | None = None
     loggers: tuple[object, ...] = ()
-    alone: bool = True
     state: Value = NOTHING
-    """The request's own dictionary, if the request is a live one."""
+    """The request's own dictionary, if a running coroutine holds the request. Otherwise empty."""
 
 
 @once()
@@ -207,9 +206,6 @@ def _request_state(call: Call) -> Value:
     analysis, route, found = call.analysis, _route(call), SCALAR
     if route.state:
         return operations.get_item(analysis, route.state, call.arguments.get(1))
-    if route.alone:
-        analysis.reads("request[...]", "reads what a middleware at home stored in the request")
-        found |= kinds.foreign(analysis)
     for atom in call.first:
         assert type(atom) is Own
         for slot in _slots(call):
@@ -466,7 +462,7 @@ def enter(analysis: Analysis, route: Route) -> Value:
     _routes(analysis).append(route)
     analysis.apps = route.apps
     request = analysis.own("request", kind=REQUEST)
-    request.is_frozen = route.alone  # Code at home may have given it attributes too.
+    request.is_frozen = bool(route.state)  # Code at home may have given it attributes too.
     return only(request)
 
 
