@@ -1,8 +1,7 @@
 """The private names of asyncio that gmploop calls, under one spelling for every version.
 
-The only other uses are in `cancels`, and in the subclasses of asyncio's own classes: `handles`,
-`base_loop`, `loop`, `transports` and `tls`. tests/compat/test_private_names.py fails when any of
-these names changes.
+Others are used in `cancels` and `tls_contexts`, and where gmploop subclasses asyncio's own classes,
+such as its loop, handles and transports. tests/compat/test_private_names.py checks them.
 """
 
 import asyncio
@@ -23,7 +22,6 @@ from typing import Any
 _asyncio: Any = asyncio
 _events: Any = events
 _futures: Any = futures
-_unix_events: Any = unix_events
 
 CURRENT_TASK_PER_THREAD = sys.version_info >= (3, 14)
 """Before 3.14 a loop has one current task, so only home can run a Task's own steps."""

@@ -18,13 +18,18 @@ NEVER_AGAIN: object = getattr(_monitoring, "DISABLE", None)
 """A callback returns this to hear no more of that instruction."""
 
 
-@functools.cache
-def _tool() -> int:
+def claim_tool(name: str) -> int:
+    """Take one of `sys.monitoring`'s tool ids. Return 0 if none is free."""
     for number in _FREE_IDS if _monitoring else ():
         with suppress(ValueError):  # It is taken.
-            _monitoring.use_tool_id(number, "gmploop probes")
+            _monitoring.use_tool_id(number, name)
             return number
     return 0
+
+
+@functools.cache
+def _tool() -> int:
+    return claim_tool("gmploop probes")
 
 
 def are_available() -> bool:

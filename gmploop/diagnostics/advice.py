@@ -19,8 +19,9 @@ from gmploop.isolation.domain.analysis import HAND_BACK
 from gmploop.placement.gates.statements import awaits
 
 _MOST_LINES = 5
-_SIGNIFICANT = 0.04  # A share of all the time that was measured.
-_MINOR = 0.2  # The same.
+# These two are shares of all the time that was measured.
+_SIGNIFICANT = 0.04  # A line that took less is not reported.
+_MINOR = 0.2  # A line that took less is not worth several changes.
 
 _PROCESSES = "To use more cores for it, run several processes."
 _NEEDS_PYTHON = "On this Python it cannot be freed. It takes free-threaded 3.14 or later."
@@ -93,7 +94,7 @@ def _as_a_whole(findings: Findings, spent: Spending, row: Row | None) -> tuple[l
     own = "return that from the task, for its caller to store" * row.name.startswith("task ")
     fixes = {HAND_BACK: own or "none, unless it can do without that"}
     blockers = [
-        replace(each, fix=_without(each) if _MOVE in each.fix else fixes.get(each.fix, each.fix))
+        replace(each, fix=_other_fix(each) if _MOVE in each.fix else fixes.get(each.fix, each.fix))
         for each in blockers_in(row.reason)
     ]
     why = f"A library's own work leaves only with all of {row.name}"
@@ -102,7 +103,8 @@ def _as_a_whole(findings: Findings, spent: Spending, row: Row | None) -> tuple[l
     return blockers, f"{why}, so all of these have to go. {_OTHERWISE}"
 
 
-def _without(blocker: Blocker) -> str:
+def _other_fix(blocker: Blocker) -> str:
+    """For an object that is bound to home, where a statement of its own would not help."""
     return _NO_SEMAPHORE if "Semaphore" in blocker.why else _ONE_EACH
 
 

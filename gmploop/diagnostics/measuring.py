@@ -30,7 +30,7 @@ def report_on(sampler: Sampler, findings: Findings) -> Report:
     if usage is None:
         return Report(tuple(findings.rows()), notes)
     if runtime.runs_in_parallel():
-        notes = notes[1:]  # The first says only that, which the figures show.
+        notes = notes[1:]  # The first says that code runs in parallel, as the figures show.
     notes = (*_warnings(findings, usage), *notes)
     lines = hot_lines(findings)
     if not all(loop.scheduler.is_stock() for loop in loops):

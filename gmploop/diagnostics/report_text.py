@@ -19,7 +19,7 @@ _NAMES_SHOWN = 3
 _MOST_ROWS = 12
 _LEAST_SHARE = 0.01
 _WIDTH = 100
-_WORTHWHILE = 1.15  # A gain.
+_WORTHWHILE = 1.15  # A smaller speed-up is called next to nothing.
 _MEANINGS = {
     "handler on workers": "the handler leaves if it is heavy; its connection stays home",
     "unknown": "that depends on arguments or data which only a run has: use gmploop run --report",

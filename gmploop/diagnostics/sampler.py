@@ -98,9 +98,9 @@ class Sampler:
     def __init__(self, seconds: float = inf, then: Callable[[Sampler], object] = bool) -> None:
         """After so many seconds, its thread calls `then` and ends. `bool` does nothing."""
         self.until = monotonic() + seconds  # Anyone may write it.
-        self._then = then
+        self._then = then  # `stop` may replace it from any thread, in one store.
         self._lock = threading.RLock()  # A signal handler may ask for the samples.
-        # These four are guarded by _lock. The samples are not scaled yet.
+        # The next four are written under _lock. The samples are not scaled yet.
         self.loops: dict[TaskLoop, Collection[Service]] = {}
         self._services: dict[Service, None] = {}  # Kept, for a report after they have closed.
         self._samples = Samples({}, {}, {}, [Period()])

@@ -1,4 +1,4 @@
-"""Finds out why a heavy statement was never judged, so that no verdict says what holds it."""
+"""Says what holds a heavy statement that was never judged, and so has no verdict to say it."""
 
 import ast
 import sys

@@ -5,7 +5,6 @@ It needs `sys.monitoring`, so Python 3.12. The events are turned on by the first
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 import threading
@@ -15,6 +14,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
+from gmploop.compat import probes
 from gmploop.diagnostics.escaping import printable
 from gmploop.scheduler.scheduler import logger
 
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 _monitoring: Any = vars(sys)["monitoring"]
 _EVENTS = _monitoring.events.PY_START, _monitoring.events.PY_RESUME
-_UNRESERVED_TOOLS = 4, 3
 
 # These modules call the application's hooks, such as log handlers, importers and `__repr__`, even
 # for debug mode's own messages. No verdict could cover such calls, so they are not reported.
@@ -49,7 +48,7 @@ class _Subscription:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._users = 0  # Guarded by _lock.
-        self._tool: int | None = None  # Guarded by _lock.
+        self._tool = 0  # Guarded by _lock.
 
     def join(self) -> None:
         from gmploop.isolation.catalogue import is_library_code
@@ -58,8 +57,8 @@ class _Subscription:
             self._users += 1
             if self._users > 1:
                 return
-            self._tool = next(filter(_claim, _UNRESERVED_TOOLS), None)
-            if self._tool is None:
+            self._tool = probes.claim_tool("gmploop")
+            if not self._tool:
                 logger.warning("gmploop: sys.monitoring is in use, so verdicts are not checked")
                 return
             for event in _EVENTS:
@@ -70,7 +69,7 @@ class _Subscription:
     def leave(self) -> None:
         with self._lock:
             self._users -= 1
-            if not self._users and self._tool is not None:
+            if not self._users and self._tool:
                 _monitoring.set_events(self._tool, 0)
                 for event in _EVENTS:
                     _monitoring.register_callback(self._tool, event, None)
@@ -78,13 +77,6 @@ class _Subscription:
 
 
 _subscription = _Subscription()
-
-
-def _claim(tool: int) -> bool:
-    with contextlib.suppress(ValueError):
-        _monitoring.use_tool_id(tool, "gmploop")
-        return True
-    return False
 
 
 def _on_entry(
