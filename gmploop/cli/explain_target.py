@@ -122,10 +122,9 @@ def load(target: str, arguments: list[str]) -> object:
 
 def _advice(owner: object, name: str) -> str:
     members = getattr(owner, "__dict__", {})
-    apps = [key for key, value in members.items() if is_app(value)]
-    if apps and not suggest(name, members):
-        return f" (did you mean {apps[0]!r}?)"
-    return suggest(name, members) or " (if it is made under __main__, leave the name out)"
+    apps = [f" (did you mean {key!r}?)" for key, value in members.items() if is_app(value)]
+    otherwise = apps[0] if apps else " (if it is made under __main__, leave the name out)"
+    return suggest(name, members) or otherwise
 
 
 def _make_importable(file: str) -> str:

@@ -29,6 +29,7 @@ _PLAIN_TASK = "go() made a plain task of a coroutine"
 
 
 def _note_voucher() -> None:
+    """The package that calls `go`, `parallel` or `threadsafe` counts as the application's."""
     from gmploop.isolation.facts import marks
 
     marks.vouching_packages.add(str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0])

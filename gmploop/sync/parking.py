@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
+from gmploop.compat.asyncio_internals import running_loop
 from gmploop.sync.caller import post_here, task_here
 from gmploop.sync.late_cancellation import postpone, postponed
 
@@ -171,7 +172,11 @@ def _resume(future: asyncio.Future[None]) -> None:
 def park_thread(operations: Sequence[Operation], timeout: float | None) -> Outcome:
     """Perform one of the operations, blocking until one is ready or the timeout passes."""
     check_timeout(timeout)
-    _refuse_loop_thread()
+    if running_loop() is not None:
+        raise RuntimeError(
+            "a blocking channel operation would stall the event loop running on this thread; "
+            "await send(), recv() or select() instead"
+        )
     woken = threading.Lock()
     woken.acquire()
     waiter = Waiter(woken.release)
@@ -184,17 +189,6 @@ def park_thread(operations: Sequence[Operation], timeout: float | None) -> Outco
     finally:
         outcome = waiter.leave(operations)
     return outcome
-
-
-def _refuse_loop_thread() -> None:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return
-    raise RuntimeError(
-        "a blocking channel operation would stall the event loop running on this thread; "
-        "await send(), recv() or select() instead"
-    )
 
 
 def check_timeout(timeout: float | None) -> None:
