@@ -54,7 +54,7 @@ class Chan(Generic[T]):
         # The class name of a bound object that was sent, if any. It needs no lock: a sender sets
         # it before sending the item, and nobody clears it.
         self._bound = ""
-        self._lock = threading.Lock()  # Guards every field below.
+        self._lock = threading.RLock()  # Guards every field below.
         self._buffer: deque[T] = deque()
         self._senders: WaitQueue = OrderedDict()
         self._receivers: WaitQueue = OrderedDict()
@@ -168,10 +168,31 @@ class Chan(Generic[T]):
             )
 
     def _sending(self, item: T, position: int = 0) -> Operation:
-        return Operation(position, self._lock, self._senders, partial(self._put, item), item)
+        put = partial(self._put, item)
+        return Operation(position, self._lock, self._senders, put, self._serve_waiters, item)
 
     def _receiving(self, position: int = 0) -> Operation:
-        return Operation(position, self._lock, self._receivers, self._take, None)
+        return Operation(
+            position, self._lock, self._receivers, self._take, self._serve_waiters, None
+        )
+
+    def _serve_waiters(self) -> None:
+        """Code that broke in may have changed the channel, just before a waiter was queued."""
+        while len(self._buffer) < self._capacity and self._senders and not self._closed:
+            self._admit_sender()
+        if self._receivers and self._buffer:
+            (waiter, position), _ = self._receivers.popitem(last=False)
+            if not waiter.settle((position, item := self._buffer.popleft())):
+                self._buffer.appendleft(item)
+        if self._closed:
+            self.close()
+
+    def _admit_sender(self) -> bool:
+        """Move the oldest sender's item into the buffer. False if that sender has given up."""
+        (waiter, position), item = self._senders.popitem(last=False)
+        if is_sent := waiter.settle((position, SENT)):
+            self._buffer.append(item)
+        return is_sent
 
     def _put(self, item: T) -> Status:
         """Try to send. The caller holds the lock."""
@@ -189,11 +210,8 @@ class Chan(Generic[T]):
     def _take(self) -> T | Status:
         """Try to receive. The caller holds the lock."""
         # The oldest sender's item goes behind the buffered ones, into the slot about to be freed.
-        while self._senders:
-            (waiter, position), item = self._senders.popitem(last=False)
-            if waiter.settle((position, SENT)):
-                self._buffer.append(item)
-                break
+        while self._senders and not self._admit_sender():
+            pass
         if self._buffer:
             return self._buffer.popleft()
         return CLOSED if self._closed else NOT_READY

@@ -6,6 +6,9 @@ is handed over in the same step, so the waiter always learns what really happene
 
 Lock order: channel locks by ascending `id`, then one waiter's lock. A waiter is woken under a
 channel's lock, so that the peer keeps its item if the waiter's loop turns out to be closed.
+
+A finalizer or a signal handler can break in at any call, and use the same channel. So the locks are
+reentrant, and a channel looks at its waiters again once a ticket has been added.
 """
 
 import asyncio
@@ -51,30 +54,28 @@ class Waiter:
 
     def __init__(self, wake: Callable[[], object]) -> None:
         self._wake = wake
-        self._lock = threading.Lock()
-        self._outcome: Outcome | None = None  # Guarded by _lock. Set once.
+        self._lock = threading.RLock()
+        self._outcome: Outcome | None = None  # Guarded by _lock.
 
     def settle(self, outcome: Outcome) -> bool:
         """Decide the wait and wake the waiter, from any thread. False if it is too late."""
         with self._lock:
             if self._outcome is not None:
                 return False
+            self._outcome = outcome
             try:
                 self._wake()
             except RuntimeError:  # Its loop is closed, so it can never resume.
                 self._outcome = GAVE_UP
                 return False
-            self._outcome = outcome
             return True
 
     def leave(self, operations: Sequence["Operation"]) -> Outcome:
         """End the wait, take back its tickets and return what happened."""
         with self._lock:
             outcome = self._outcome = self._outcome or GAVE_UP
-        for index, lock, queue, _, _ in operations:
-            # Test before locking: the collector may close a waiting coroutine on a thread that
-            # holds this lock already. Nobody else adds this ticket, so if it is gone it stays gone.
-            if (self, index) in queue:
+        for index, lock, queue, _, _, _ in operations:
+            if (self, index) in queue:  # Nobody else adds this ticket, so once gone it stays gone.
                 with lock:
                     queue.pop((self, index), None)
         return outcome
@@ -88,9 +89,10 @@ class Operation(NamedTuple):
     """A send or a receive, as the waiting code sees it."""
 
     position: int
-    lock: threading.Lock
+    lock: "threading.RLock"
     queue: WaitQueue
     attempt: Callable[[], Any]  # Call it with the lock held. It returns an item or a Status.
+    serve_waiters: Callable[[], None]  # The same, after adding a ticket.
     item: Any
 
 
@@ -120,6 +122,7 @@ def _attempt_locked(operations: Sequence[Operation], waiter: Waiter | None) -> O
     if waiter is not None:
         for operation in operations:
             operation.queue[waiter, operation.position] = operation.item
+            operation.serve_waiters()
     return GAVE_UP
 
 
