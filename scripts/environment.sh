@@ -67,7 +67,6 @@ prepare() {
 
 # lay_over GROUP: after `prepare`, have $python find a group's versions before the installed ones.
 lay_over() {
-    # By this name gmploop tells libraries from the application.
     local folder=${python%/bin/python}/groups/$1-packages
     if ! cmp -s pyproject.toml "$folder.installed"; then
         say "Installing the '$1' dependencies"

@@ -91,12 +91,19 @@ def _installed_in(folder: str) -> frozenset[str]:
 
 
 @functools.cache
+def install_folder(path: str) -> str:
+    """The site-packages, or other folder, into which an installer has put a file. Else empty."""
+    for usual in "/site-packages/", "/dist-packages/":
+        if usual in path:
+            return "".join(path.rpartition(usual)[:2])
+    folder, separator, name = path.rpartition(os.sep)
+    if not (folder and name):
+        return ""
+    return folder + separator if name in _installed_in(folder) else install_folder(folder)
+
+
 def is_installed(path: str) -> bool:
-    """Whether a file or folder is in site-packages or dist-packages, or an installer made it."""
-    if "-packages" in path:
-        return True
-    folder, _, name = path.rpartition(os.sep)
-    return bool(folder and name) and (name in _installed_in(folder) or is_installed(folder))
+    return bool(install_folder(path))
 
 
 @functools.cache

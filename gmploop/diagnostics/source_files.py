@@ -3,7 +3,7 @@
 import functools
 import os
 
-from gmploop.compat import runtime
+from gmploop.compat import runtime, versions
 
 
 @functools.cache
@@ -12,7 +12,7 @@ def package_of(file: str) -> str:
     if runtime.is_ours(file):
         first, *rest = file.removeprefix(runtime.OUR_FOLDER).split(os.sep)
         return rest[0] if first == "integrations" and len(rest) > 1 else "gmploop"
-    inside = file.rpartition(f"-packages{os.sep}")[2].removeprefix(runtime.STANDARD_FOLDER)
+    inside = file.removeprefix(versions.install_folder(file) or runtime.STANDARD_FOLDER)
     return inside.removeprefix("<frozen ").split(os.sep)[0].partition(".")[0].strip("<>")
 
 

@@ -97,6 +97,7 @@ assert "gmploop.isolation.entries.shipped" in sys.modules
 @pytest.mark.parametrize(
     ("file", "is_installed"),
     [
+        ("my-packages/app.py", False),
         ("shiny/__init__.py", True),
         ("shiny/deep/part.py", True),
         ("single.py", True),
