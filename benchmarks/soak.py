@@ -7,6 +7,7 @@ meets a half-hour boundary, at which aiohttp renews the time zone, every few sec
 import argparse
 import asyncio
 import collections
+import gc
 import itertools
 import logging
 import os
@@ -50,10 +51,7 @@ class Resources(NamedTuple):
 
 
 SLACK = Resources(megabytes=20, descriptors=VISITORS, threads=4)
-"""How far each may rise and still count as level.
-
-Visitors and idle threads come and go, and without the GIL, cycles pile up between rare collections.
-"""
+"""How far each may rise and still count as level. Visitors and idle threads come and go."""
 
 
 async def block(request: web.Request) -> web.Response:
@@ -67,6 +65,7 @@ async def half_hours(_: web.Application) -> AsyncIterator[None]:
         while True:
             await asyncio.sleep(HALF_HOUR)
             web_log.AccessLogger._cached_tz_expires = 0.0
+            gc.collect()  # Without the GIL it runs so rarely that garbage would pass for a leak.
 
     task = asyncio.create_task(expire())
     yield
