@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import socket
+import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -80,7 +81,10 @@ class Loop(TaskLoop):
         self, sock: socket.socket, protocol: object, waiter: object = None, **options: Any
     ) -> Any:
         self._ensure_fd_no_transport(sock)
-        return SocketTransport(self, sock, protocol, waiter, **options)
+        transport = SocketTransport(self, sock, protocol, waiter, **options)
+        if options.get("server") is None and self._here.g is self._home:
+            self.decision.connections.note_new(transport, sys._getframe())
+        return transport
 
     def _make_datagram_transport(self, sock: socket.socket, *args: Any, **options: Any) -> Any:
         self._ensure_fd_no_transport(sock)

@@ -47,6 +47,8 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     _shelf: lending.Shelf | None = None  # Set by the owner, when it first puts the transport back.
     _holds = 0  # The owner's. See `hold_back`.
     _held: tuple[AnyHandle, ...] = ()  # The owner's: what has been put off for those.
+    before_end: Callable[[SocketTransport], None] | None = None
+    """Home calls it once, before the protocol is told of the end. It may hold that back."""
 
     def __init__(self, loop: BaseLoop, *args: Any, **kwargs: Any) -> None:
         self.owner: G = loop.scheduler.here.g  # Written by the owner, to hand the transport over.
@@ -140,11 +142,13 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             self._catch_up()
             self._with_buffer().writelines(list_of_data)
 
-    # While the task that serves it is away in mid-step.
+    # While a task is away in mid-step.
 
-    def hold_back(self) -> Callable[[], None]:
+    def hold_back(self, *, data_too: bool = False) -> Callable[[], None]:
         """Keep the connection's end from the protocol, until the returned function is called."""
         self._holds += 1
+        if data_too and not self._closing:
+            self._read_later()
         return self._release
 
     def _release(self) -> None:
@@ -159,16 +163,22 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
 
     def _read_ready__on_eof(self) -> None:
         if self._holds:
-            self._loop._remove_reader(self._sock_fd)
-            self._put_off(self._read_again)
+            self._read_later()
         else:
             super()._read_ready__on_eof()
+
+    def _read_later(self) -> None:
+        if self._loop._remove_reader(self._sock_fd):
+            self._put_off(self._read_again)
 
     def _read_again(self) -> None:
         if self.is_reading():
             self._add_reader(self._sock_fd, self._read_ready)
 
     def _call_connection_lost(self, error: BaseException | None) -> None:
+        if self.before_end is not None and self._here.g is self.owner.scheduler.home:
+            self.before_end(self)
+            self.before_end = None
         if self._holds:
             self._put_off(self._call_connection_lost, error)
         else:

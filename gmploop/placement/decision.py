@@ -16,6 +16,7 @@ from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import recompiled, refcounts, runtime
 from gmploop.placement import granting
 from gmploop.placement.background import Judges
+from gmploop.placement.gates.connections import Connections
 from gmploop.placement.guesses import Guess
 from gmploop.placement.sites import Site
 from gmploop.placement.trial import Trial
@@ -81,6 +82,7 @@ class Decision:
         self._announced: weakref.WeakSet[object] = weakref.WeakSet()  # Written by home.
         self.judges = Judges(scheduler, has_budget=self.weighs_costs)
         self.trial = Trial(scheduler)
+        self.connections = Connections()
         if self.weighs_costs:
             scheduler.monitor.duties += Crowding(scheduler).tick, self.trial.tick
 

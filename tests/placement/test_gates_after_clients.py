@@ -1,5 +1,6 @@
 """A client's call is a wait, and a look at its result belongs to that wait."""
 
+import asyncio
 import textwrap
 
 import gated
@@ -192,14 +193,69 @@ def test_no_cancellation_can_lose_a_job_that_has_been_taken(request, tmp_path):
     assert places_after(request, tmp_path, "redis", REDIS, body) == {"home"}
 
 
-def test_gates_stay_on_to_see_who_uses_a_single_connection(request, tmp_path, monkeypatch):
-    """A request that was made while they were off would not be known to be in line."""
-    monkeypatch.setattr("gmploop.placement.gates.runs._LATELY", 0)
-    body = """await client.get('key')
-measure('')
-await client.get('key')
-here = __import__('gmploop').placement.gates.waits.here
-log.append((here.is_on, here.last_heavy))
-globals()['whole_task_stays'] = True
-return"""
-    assert places_after(request, tmp_path, "redis", REDIS, body, limit=1) == {(True, float("inf"))}
+@pytest.mark.parametrize(
+    "request_made",
+    [
+        "(lambda: client.get('/'))()",
+        "getattr(client, 'get')('/')",
+        "aiohttp.request('GET', client._base_url, connector=client.connector)",
+    ],
+)
+def test_a_single_connection_is_seen_however_it_is_used(request, tmp_path, request_made):
+    body = f"async with {request_made} as r:\n    await r.text()"
+    assert places_after(request, tmp_path, "aiohttp", AIOHTTP, body, limit=1) == {"home"}
+
+
+def test_closing_a_pool_waits_for_the_steps_of_its_borrowers(tmp_path, postgresql_url):
+    require_library("asyncpg")
+    source = """
+        import asyncpg
+        async def job(pool, acquired):
+            async with pool.acquire() as connection:
+                acquired.set()
+                await connection.fetch("SELECT 1")
+            place = heavy(500_000)
+            log.append(place)
+        async def main(url):
+            counts = []
+            for _ in range(5):
+                pool = await asyncpg.create_pool(url, min_size=2, max_size=2)
+                task = asyncio.create_task(job(pool, acquired := asyncio.Event()))
+                await acquired.wait()
+                await pool.close()
+                counts.append(len(log))
+                await task
+            return counts
+    """
+    program = gated.load(tmp_path, source)
+    assert gmploop.run(program["main"](postgresql_url)) == [1, 2, 3, 4, 5]
+    assert "away" in program["log"]
+
+
+def test_a_websocket_that_says_goodbye_meanwhile_gets_its_reply(tmp_path):
+    require_library("websockets")
+    source = """
+        from websockets.asyncio.server import serve
+        from websockets.sync.client import connect
+        async def handler(websocket):
+            async for message in websocket:
+                place = heavy(2_000_000)
+                await websocket.send(place)
+                log.append(place)
+        def ask(port):
+            with connect(f"ws://127.0.0.1:{port}", proxy=None) as websocket:
+                count = len(log)
+                websocket.send("job")
+                while not BUSY() and len(log) == count:
+                    time.sleep(0.001)
+        async def main():
+            async with serve(handler, "127.0.0.1", 0) as server:
+                for _ in range(5):
+                    await asyncio.to_thread(ask, server.sockets[0].getsockname()[1])
+    """
+    program, loop = gated.load(tmp_path, source), gmploop.new_event_loop()
+    program["BUSY"] = lambda: any(m.in_step for m in loop.scheduler.ms.copy())
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.run(program["main"]())
+    assert len(program["log"]) == 5
+    assert "away" in program["log"]

@@ -15,4 +15,5 @@ wait itself. A task's first statements can also run early.
   `plans` lists the candidates, from what `statements` and `updates` read in their syntax.
 - `trip` takes a span to a worker and back, and `early` runs one before its task starts.
   `away` is what the two have in common, and `reads` tells whether a span has to be run again.
+- `connections` keeps a trip from showing in what the program's connections do.
 """

@@ -1,9 +1,10 @@
-"""What the gates must know of a task's connections, for its step to look as it does on asyncio."""
+"""What the gates must know of a loop's connections, for a step to look as it does on asyncio."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -11,20 +12,74 @@ from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
 from gmploop.compat.runtime import variables_of
 
+Release = Callable[[], object]
+
 _SERVERS = ("aiohttp", "asyncio", "gmploop", "uvicorn", "websockets")
 """Packages with objects that name the transport of the connection that they serve."""
+
+_CLOSE_LAST = ("asyncpg",)
+"""Packages whose pools wait for their borrowers as they close, and then for their connections."""
 
 _LIMITS: dict[str, Callable[[Any], tuple[object, ...]]] = {
     "aiohttp": lambda session: (session.connector.limit, session.connector.limit_per_host),
     "asyncpg": lambda pool: (pool.get_max_size(),),
     "httpx": lambda client: (client._transport._pool._max_connections,),
-    "redis": lambda client: (
-        client.connection_pool.max_connections,
-        getattr(client, "single_connection_client", False),
+    "redis": lambda user: (
+        getattr(user, "connection_pool", user).max_connections,
+        getattr(user, "single_connection_client", False),
     ),
     "sqlalchemy": lambda user: _limits_of_engine(getattr(user, "bind", user).engine),
 }
 """For a package's client, the limits on the number of its connections."""
+
+
+class Connections:
+    """One for each loop. It belongs to home."""
+
+    def __init__(self) -> None:
+        self.in_line: set[str] = set()
+        """Packages of which the program has a client with only one connection.
+
+        That puts its users in order, so their replies may not seem to come later.
+        """
+        # For each task that is suspended in mid-step, what lets go of the ends that wait for it.
+        self._held: dict[object, list[Release]] = {}
+
+    def note_new(self, transport: Any, frame: FrameType | None) -> None:
+        """For a connection that the program has made. Its client is among the callers."""
+        while frame is not None:
+            if (package := _package_of(frame)) in _LIMITS:
+                self.note_call(frame)
+            if package in _CLOSE_LAST:
+                transport.before_end = self._hold_for_all
+            frame = frame.f_back
+
+    def note_call(self, frame: FrameType) -> None:
+        """Look whether a frame of such a package is a method of a client with one connection."""
+        with suppress(AttributeError):  # It is no client.
+            if 1 in _LIMITS[package := _package_of(frame)](variables_of(frame).get("self")):
+                self.in_line.add(package)
+
+    def hold(self, task: asyncio.Task[Any], frame: FrameType) -> None:
+        """The running task is about to be suspended in mid-step.
+
+        On asyncio nothing is read then, so the end of a connection that it serves cannot overtake
+        a reply. Data is held back only on a websocket, whose end comes as data. Elsewhere a timer
+        may be waiting for it.
+        """
+        held = self._held[task] = []
+        if (server := _server_of(task, frame)) is not None:
+            transport = internals.layers_of(server.transport)[-1]
+            held.append(transport.hold_back(data_too="websocket" in type(server).__module__))
+
+    def release(self, task: asyncio.Task[Any]) -> None:
+        for release in self._held.pop(task, ()):
+            release()
+
+    def _hold_for_all(self, transport: Any) -> None:
+        """A task that has returned its connection must end its step before the pool is closed."""
+        for held in self._held.values():
+            held.append(transport.hold_back())
 
 
 def _package_of(value: object) -> str:
@@ -33,29 +88,17 @@ def _package_of(value: object) -> str:
     return str(module).partition(".")[0]
 
 
-def hold_own(task: asyncio.Task[Any], frame: FrameType | None) -> Callable[[], object]:
-    """If the running task serves a connection, hold back its end. Return what lets that come.
-
-    On asyncio nothing is read in mid-step, so the peer's end cannot overtake a reply, or data that
-    has already come. Data is not held back, since a timer may be waiting for it.
-    """
+def _server_of(task: asyncio.Task[Any], frame: FrameType | None) -> Any:
+    """Find an object with the transport that the running task serves, or None."""
     first = getattr(asyncio.Task.get_coro(task), "cr_frame", None)
     while frame is not None:
         if _package_of(frame) in _SERVERS or (frame is first and cancels.serves_a_stream(task)):
             for value in variables_of(frame).values():
                 transport = _package_of(value) in _SERVERS and getattr(value, "transport", None)
-                if hold := getattr(internals.layers_of(transport)[-1], "hold_back", None):
-                    return hold()  # type: ignore[no-any-return]
+                if hasattr(internals.layers_of(transport)[-1], "hold_back"):
+                    return value
         frame = None if frame is first else frame.f_back
-    return bool
-
-
-def has_only_one(client: object, package: str) -> bool:
-    """Say whether this is a client of that package's, with only one connection."""
-    try:
-        return package in _LIMITS and 1 in _LIMITS[package](client)
-    except AttributeError:  # It is no client.
-        return False
+    return None
 
 
 def _limits_of_engine(engine: Any) -> tuple[int]:

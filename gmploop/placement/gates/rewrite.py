@@ -325,11 +325,6 @@ class Rewriter(ast.NodeVisitor):
     def _async_with(self, node: ast.AsyncWith) -> list[ast.stmt]:
         for item in node.items:
             manager = self._after_awaits(item.context_expr)
-            if isinstance(manager, ast.Call) and isinstance(method := manager.func, ast.Attribute):
-                named = self._code("WAITS.opening(IT)", method, IT=method)[0].value
-                manager = ast.copy_location(
-                    ast.Call(named, manager.args, manager.keywords), manager
-                )
             item.context_expr = self._code("WAITS.around(IT)", manager, IT=manager)[0].value
             ast.copy_location(item.context_expr, manager)
         node.body = self._clear(node.body[0]) + self._block(node.body)

@@ -113,7 +113,6 @@ class Run:
 
     def _try_to_leave(self, decision: Decision, frame: FrameType) -> bool:
         if self._is_worth_a_verdict(decision):
-            here.last_heavy = max(here.last_heavy, monotonic())
             self._departures.ask_for_plans(decision, frame, self._seconds)
         return bool(self._departures.plans) and self._departures.begin(decision, frame)
 

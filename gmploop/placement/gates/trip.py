@@ -16,7 +16,6 @@ from gmploop.compat import asyncio_internals as internals
 from gmploop.compat import cancels
 from gmploop.placement import hops
 from gmploop.placement.driver import Driver, cancelled_awaiters
-from gmploop.placement.gates import connections
 from gmploop.placement.gates.away import Away
 from gmploop.placement.gates.waits import here
 from gmploop.scheduler.g import G
@@ -54,14 +53,12 @@ class _Delay(internals.ForeignFuture):
         self._waiting_task, self._ends_its_step = task, ends_its_step
         self._messages: list[object] = []  # Of the cancellations that come at the delay's end.
         self._later: list[Callable[[], object]] = []  # Each puts another off until the step's.
-        self._release = connections.hold_own(task, frame)
-
-    def _release_connection(self) -> None:
-        release, self._release = self._release, bool
-        release()
+        assert here.decision is not None
+        self._connections = here.decision.connections
+        self._connections.hold(task, frame)
 
     def _end_delay(self) -> None:
-        self._release_connection()
+        self._connections.release(self._waiting_task)
         for put_off in self._later:
             put_off()
         if self._messages and self._waiting_task.cancelling():
@@ -89,7 +86,7 @@ class _Delay(internals.ForeignFuture):
             self._later.append(partial(loop.call_soon, cancels.repeat, task, msg))
         else:
             self._messages.append(msg)
-            self._release_connection()  # A server that shuts down must not wait for a blocked call.
+            self._connections.release(task)  # A shutdown must not wait for a blocked call.
         self._on_cancel()
         return True
 
@@ -131,6 +128,7 @@ class Trip(Driver, _Delay):
         try:
             yield self
         except BaseException:  # The coroutine is being closed.
+            self._connections.release(self._waiting_task)
             self._away.end()
             raise
 

@@ -13,15 +13,13 @@ import asyncio
 import inspect
 import sys
 import threading
-import weakref
 from collections.abc import Awaitable
 from math import inf
 from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gmploop.compat import asyncio_internals as internals
-from gmploop.compat import cancels, runtime
-from gmploop.placement.gates import connections
+from gmploop.compat import cancels
 
 if TYPE_CHECKING:
     from gmploop.placement.decision import Decision
@@ -29,6 +27,9 @@ if TYPE_CHECKING:
     from gmploop.placement.gates.runs import Run
 
 T = TypeVar("T")
+_Awaited = tuple[
+    int, int, object
+]  # A sort of wait, the round that it must outlast, and its module.
 
 # Each name stands for its submodules too.
 CLIENTS = (
@@ -38,6 +39,7 @@ CLIENTS = (
 )  # fmt: skip
 """Modules whose awaitables wait for the network."""
 _ADAPTERS = "gmploop.integrations.pools"  # It wraps some of their methods.
+_CONNECTS_APART = "httpx._client"  # In a task of its own, where its client cannot be seen.
 _RETURN_FUTURES = ("motor", "tornado.httpclient")
 """The same, for those whose methods return a plain future."""
 _STREAMS = (
@@ -127,7 +129,6 @@ here = _Here()
 switched_on: set[int] = set()  # The threads whose `here.is_on` is true.
 gated: set[int] = set()  # The ids of the code objects that call these functions.
 last_awaits: set[tuple[str, int]] = set()  # The lines on which those end with `return await`.
-_in_line: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()  # See `_note_client`.
 _handler_calls: set[tuple[str, int, str, int]] = set()
 _waits: dict[object, int] = {}
 _is_in: dict[tuple[object, int], bool] = {}
@@ -165,13 +166,10 @@ def note_handler(middleware: CodeType, handler: CodeType) -> None:
     _handler_calls.add(_call(middleware, handler))
 
 
-def _note_client(client: object, module: object) -> None:
-    """A pool of one connection puts its users in order, so their replies may not seem later."""
-    package = str(module).partition(".")[0]
-    if connections.has_only_one(client, package) and (task := asyncio.current_task()):
-        _in_line.add(task)
-        if here.last_heavy:  # A task that asked while the gates were off would be missed.
-            keep_on()
+def _is_in_line(module: object) -> bool:
+    if here.decision is None or not (packages := here.decision.connections.in_line):
+        return False
+    return module == _ADAPTERS or str(module).partition(".")[0] in packages
 
 
 def is_framework(module: object) -> bool:
@@ -281,24 +279,15 @@ def naming(method: T) -> T:
     """A future does not say whose it is, so `note` goes by the method that made it."""
     found: object = method
     if type(found) is MethodType and type(function := found.__func__) is FunctionType:
-        here.callee = (module := function.__globals__.get("__name__")), function.__name__
-        _note_client(found.__self__, module)
-    return method
-
-
-def opening(method: T) -> T:
-    """This is called for the manager of an `async with`."""
-    if here.is_on:
-        naming(method)
-        here.callee = _NO_CALLEE
+        here.callee = function.__globals__.get("__name__"), function.__name__
     return method
 
 
 # `await x` becomes `after(note(x), await take())`.
 
 
-def note(awaitable: Any) -> int | tuple[int, int] | None:
-    """Return the id of a gated frame, or a sort of wait with the round that it has to outlast."""
+def note(awaitable: Any) -> int | _Awaited | None:
+    """Return the id of a gated frame, or what is known of a wait."""
     here.awaitable, (callee, name), here.callee = awaitable, here.callee, _NO_CALLEE
     if here.timed is not None:
         here.timed.end_timing()
@@ -308,22 +297,25 @@ def note(awaitable: Any) -> int | tuple[int, int] | None:
     if frame is not None and frame.f_code is _WAIT_FOR:
         if type(awaitable := frame.f_locals.get("fut")) is not CoroutineType:
             return None
-        if (frame := awaitable.cr_frame) is not None:
-            _note_client(runtime.variables_of(frame).get("self"), frame.f_globals.get("__name__"))
+        frame = awaitable.cr_frame
     if frame is not None and id(frame.f_code) in gated:
         return id(frame)
     if frame is not None and frame.f_code is _SLEEP:
-        return Wait.CALL, _round()
+        return Wait.CALL, _round(), ""
     if frame is not None and frame.f_code is _TO_THREAD:
         is_ordered = internals.has_one_executor_thread(here.decision.scheduler.loop)
-        return None if is_ordered else (Wait.REQUEST, _round())
+        return None if is_ordered else (Wait.REQUEST, _round(), "")
     if type(awaitable) is asyncio.Future:
-        return (Wait.REQUEST, _round()) if _belongs(callee, _RETURN_FUTURES) else None
-    wait = _wait_in(frame.f_globals.get("__name__") if frame else type(awaitable).__module__)
+        return (Wait.REQUEST, _round(), "") if _belongs(callee, _RETURN_FUTURES) else None
+    wait = _wait_in(
+        module := frame.f_globals.get("__name__") if frame else type(awaitable).__module__
+    )
+    if frame is not None and module == _CONNECTS_APART:
+        here.decision.connections.note_call(frame)
     is_read = frame is not None and frame.f_code.co_name in _READS
     if wait and name in _TAKES:
         wait = Wait.MESSAGE
-    return (wait, -1 if is_read else _round()) if wait else None
+    return (wait, -1 if is_read else _round(), module) if wait else None
 
 
 def take() -> Any:
@@ -331,13 +323,13 @@ def take() -> Any:
     return awaitable
 
 
-def after(awaited: int | tuple[int, int] | None, result: T) -> T:
+def after(awaited: int | _Awaited | None, result: T) -> T:
     if not here.is_on:
         return clear(result)
     if type(awaited) is tuple:
         if awaited[1] == _round() or here.called_back == _step():
             return clear(result)
-        if _in_line and awaited[0] == Wait.REQUEST and asyncio.current_task() in _in_line:
+        if awaited[0] == Wait.REQUEST and _is_in_line(awaited[2]):
             return clear(result)
         here.wait, here.results = awaited[0], [id(result)]
     elif awaited != here.fresh:
