@@ -104,13 +104,13 @@ class Broadcast(Http):
             return announcing.result()
 
 
-def shop(name: str, title: str, measure: Http, target: Target, **settings: object) -> Row:
+def shop(name: str, title: str, measure: Http, *targets: Target, **settings: object) -> Row:
     measure = replace(measure, app=SHOP, headers=(OWNER,))
     return Row(
         f"shop-{name}",
         f"Shop: {title}",
         measure,
-        (target,),
+        targets,
         setup=lambda: backends(**QUICK),
         **settings,
     )
@@ -126,7 +126,7 @@ PARALLEL = Target(1.7, "uvloop")
 MOSTLY_PARALLEL = Target(1.5, "uvloop")
 
 ROWS = [
-    shop("page", "a template page", Http("/"), PARALLEL, stretch=2),
+    shop("page", "a template page", Http("/"), PARALLEL, Target(0.95, PER_CORE), stretch=2),
     shop("login", "a bcrypt login", Http("/login", 8 * CORES, body=LOGIN), PARALLEL, stretch=2),
     shop("thumbnail", "a thumbnail", Http("/thumbnails/128/1.jpg", 8 * CORES), PARALLEL, stretch=2),
     shop("query-page", "a query, then a page", Http("/categories/garden"), MOSTLY_PARALLEL,
@@ -135,10 +135,10 @@ ROWS = [
     shop("cache", "a value from Redis", Http("/api/categories"), STOCK),
     shop("proxy", "a proxy call", Http("/api/rates"), STOCK),
     shop("broadcast", f"a broadcast to {LISTENERS} websockets",
-         Broadcast("/api/announcements", body='{"text": "Sale!"}'), STOCK),
+         Broadcast("/api/announcements", body='{"text": "Sale!"}'), STOCK, Target(0.95, "uvloop")),
     table(1, MOSTLY_PARALLEL),
     table(10, STOCK),
-    table(50, STOCK),
+    table(50, Target(1, "uvloop")),
     Row("stateful-middleware", "1 ms handler behind a middleware that counts",
         Http("/cpu/1", app=f"{SHARING}:make_counting_app"), (MOSTLY_PARALLEL,), stretch=2),
     Row("table-memory", "Lookup table of 200 MB", Http("/", app=f"{SHARING}:make_large_app"),

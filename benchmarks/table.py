@@ -20,6 +20,8 @@ from benchmarks.row import Row, Target
 STOCK = Target(1, "asyncio")
 NEAR_STOCK = Target(0.95, "asyncio")
 NEAR_UVLOOP = Target(0.9, "uvloop")
+UVLOOP = Target(1, "uvloop")
+PLAIN_IO = (STOCK, Target(0.95, "uvloop"))
 TRIVIAL = (NEAR_STOCK, Target(0.95, "asyncio", "memory"))
 LIGHT_P99 = (Target(10, PER_CORE, "p99"),)
 QUEUES = (Target(1, "janus"), Target(1, "culsans"))
@@ -42,7 +44,7 @@ HANDLERS = [
     Row("http-json", "Handler: 100 JSON rows", Http("/rows"),
         (Target(1.6, "uvloop"), Target(1, PER_CORE))),
     Row("http-hello", "Handler: hello world", Http("/"),
-        (Target(1.15, "uvloop"), Target(0.95, PER_CORE)), (NEAR_STOCK,)),
+        (Target(1.15, "uvloop"), Target(1, PER_CORE)), (NEAR_STOCK,)),
     Row("http-browser", "Handler: hello world, with a browser's headers",
         Http("/", headers=load.BROWSER), (Target(0.95, PER_CORE),)),
     Row("http-shared", "Handler: hello world that counts its hits", Http("/count"),
@@ -63,18 +65,20 @@ TRAFFIC = [
     Row("connections-1", "One connection", Http("/", connections=1), (Target(0.9, "asyncio"),)),
     Row("connections-2000", "2,000 connections", Http("/", connections=2000), stretch=2),
     Row("connections-new", "A connection for each request",
-        Http("/", headers=("Connection: close",))),
+        Http("/", headers=("Connection: close",)), (STOCK, UVLOOP)),
     Row("tls", "Hello world over TLS", Http("/", scheme="https"), (Target(0.95, PER_CORE),),
         setup=setups.certificate),
     Row("body-100b", "Response of 100 B", Http("/download/2")),
     Row("body-100kb", "Response of 100 kB", Http("/download/5")),
-    Row("body-10mb", "Response of 10 MB", Http("/download/7", connections=8)),
+    Row("body-10mb", "Response of 10 MB", Http("/download/7", connections=8), PLAIN_IO),
     Row("body-upload", "Request of 100 kB", Http("/upload", body="x" * 100_000)),
-    Row("static-10kb", "Static file of 10 kB", Http("/static/small"), setup=setups.static_files),
-    Row("static-1mb", "Static file of 1 MB", Http("/static/large"), setup=setups.static_files),
-    Row("websocket", "Websocket echo, 100 B", Conversation(load.websocket_echo("/echo"))),
-    Row("echo-protocol", "Protocol echo, 1 kB", echo("protocol", 1000)),
-    Row("echo-stream", "Stream echo, 1 kB", echo("stream", 1000)),
+    Row("static-10kb", "Static file of 10 kB", Http("/static/small"), PLAIN_IO,
+        setup=setups.static_files),
+    Row("static-1mb", "Static file of 1 MB", Http("/static/large"), PLAIN_IO,
+        setup=setups.static_files),
+    Row("websocket", "Websocket echo, 100 B", Conversation(load.websocket_echo("/echo")), PLAIN_IO),
+    Row("echo-protocol", "Protocol echo, 1 kB", echo("protocol", 1000), PLAIN_IO),
+    Row("echo-stream", "Stream echo, 1 kB", echo("stream", 1000), PLAIN_IO),
     Row("echo-udp", "UDP echo, 100 B", echo("datagram", 100, socket.SOCK_DGRAM)),
 ]  # fmt: skip
 
@@ -96,9 +100,9 @@ PROGRAMS = [
     Row("gather-gated", "gather: 48 CPU-bound tasks that append to one list",
         Program("tasks:gather_recording"), (Target(1.5, "uvloop"),)),
     Row("gather-blocking", "gather: 50 tasks that block for 20 ms",
-        Program("tasks:gather_blocking"), (Target(20, "uvloop"),), (Target(15, "asyncio"),)),
+        Program("tasks:gather_blocking"), (Target(30, "uvloop"),), (Target(15, "asyncio"),)),
     Row("gather-trivial", "gather: 100,000 trivial tasks", Program("tasks:gather_trivial"),
-        TRIVIAL, (NEAR_STOCK,)),
+        TRIVIAL, (Target(0.98, "asyncio"),)),
     Row("client-users", "Load test: a session for each user", Program("clients:load_test"),
         (Target(1.5, "uvloop"),), setup=setups.nginx),
     Row("client-shared", "Client: one shared session", Program("clients:shared_session"),
@@ -117,8 +121,8 @@ AT_HOME = [
         ("timers", "Timers that fire", STOCK),
         ("sleep_zero", "sleep(0)", NEAR_UVLOOP),
         ("timeouts", "Timeouts that do not fire", NEAR_UVLOOP),
-        ("queue_ping_pong", "Queue ping-pong", NEAR_UVLOOP),
-        ("tiny_tasks", "Tiny tasks, one at a time", NEAR_UVLOOP),
+        ("queue_ping_pong", "Queue ping-pong", UVLOOP),
+        ("tiny_tasks", "Tiny tasks, one at a time", UVLOOP),
     ]
 ]
 
