@@ -156,7 +156,7 @@ async def soak(
     async with asyncio.TaskGroup() as group:
         for seed in range(VISITORS):
             group.create_task(visitor(url, seed, until, outcomes))
-        for share in 0.05, 0.5:  # In the quarters that are not compared.
+        for share in 0.05, 0.15:  # In the warm-up, since CPython keeps memory for each thread.
             group.create_task(overload(url, seconds * share, outcomes))
         for _ in range(SAMPLES):
             megabytes = server.memory_info().rss / 2**20
