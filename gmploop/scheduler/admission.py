@@ -34,20 +34,16 @@ class Admission:
 
     def admit(self, g: G, permit: Permit) -> bool:
         """Call this before or during a step. If it returns False, the code must not run."""
-        scheduler = self._m.scheduler
-        turns = scheduler.turns
+        turns, section = self._m.scheduler.turns, permit.section
         self.refused_by = None
         self.stopwatch.reset()
-        if (section := permit.section) is not None and not (section.pays() or g.ordered):
+        may_run = section is None or section.pays() or bool(g.ordered)
+        if may_run and permit.reads and not self._reading_since:
+            may_run = self._begin_reading(g)
+        if g.refusals:
+            turns.note_arrival()
+        if not may_run:
             return False
-        if permit.reads and not self._reading_since:
-            is_starved = g.refusals > _MOST_REFUSALS and not g.is_task  # That would stay for good.
-            if is_starved or not (turns.are_worthwhile() or g.ordered):
-                return False
-            if not turns.enter():
-                self.refused_by = turns
-                return False
-            self._reading_since = monotonic()
         if permit.checked != turns.epoch and not turns.still_holds(permit):
             return False
         if permit.may_block or not permit.cost.light:
@@ -61,6 +57,17 @@ class Admission:
         if g.refusals:
             g.forget_refusals()
         self.permit = permit
+        return True
+
+    def _begin_reading(self, g: G) -> bool:
+        turns = self._m.scheduler.turns
+        is_starved = g.refusals > _MOST_REFUSALS and not g.is_task  # A task would stay for good.
+        if is_starved or not (turns.are_worthwhile() or g.ordered):
+            return False
+        if not turns.enter():
+            self.refused_by = turns
+            return False
+        self._reading_since = monotonic()
         return True
 
     def _change_section(self, section: Section | None) -> None:

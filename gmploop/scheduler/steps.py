@@ -86,7 +86,7 @@ def _run_steps(m: M, g: G, until: float) -> int:
         here.g = m.g = g
         started, permit = now, g.permit
         is_admitted = permit is admission.permit and (not permit or permit.checked == turns.epoch)
-        if not is_admitted and permit is not None and not admission.admit(g, permit):
+        if (g.refusals or not is_admitted) and permit and not admission.admit(g, permit):
             if admission.refused_by is None:
                 g.leave_for(scheduler.home)
                 g.forget_refusals()  # Now, since home may merge it only after one that still waits.

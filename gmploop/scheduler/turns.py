@@ -92,11 +92,15 @@ class Turns(Barrier):
             if self.epoch & 1:
                 return False
             self._readers += 1
+            return True
+
+    def note_arrival(self) -> None:
+        """A G that had to wait has tried again. It may share a turn, or no longer want one."""
+        with self._lock:
             if self._expected:
                 self._expected -= 1
                 if not self._expected:
                     self._news.ring()
-            return True
 
     def leave(self, seconds: float) -> None:
         with self._lock:

@@ -75,7 +75,10 @@ class Departures:
         self._cost.blocking = float(self.may_block)
         self._await_verdict()
         self._began = monotonic()
-        if decision.judges.load_analyser(waiting := self._waiting(decision)):
+        waiting, statements = self._waiting(decision), self._run.statements
+        if not (here.fresh == id(frame) or statements.starts_function or statements.ends_function):
+            waiting = waiting._replace(until=0.0)  # This pass cannot leave in any case.
+        if decision.judges.load_analyser(waiting):
             work = partial(self._plan, code, frame.f_globals, seconds)
             decision.judges.while_waiting(waiting, work)
 
