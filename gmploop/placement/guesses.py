@@ -64,6 +64,10 @@ def may_wait(code: CodeType) -> bool:
     return dis.opmap["SEND"] in recompiled.original(code).co_code[::2]
 
 
+def awaits_in_a_loop(code: CodeType) -> bool:
+    return any(_loops_in(code))
+
+
 class Guess(NamedTuple):
     """What a new coroutine seems to do, with the application's functions that it names."""
 

@@ -107,10 +107,11 @@ class Gating:
             self._scheduler.home.call(waits.keep_on)
 
     def _may_start_early(self, code: CodeType) -> bool:
-        """A guess that spares other programs the gates: it looks as if it shares its result."""
+        """A guess that spares other programs the gates: it shares a result, and then ends."""
         if (count := self._remade.get(code)) is None:
             stores = any(opcode.opname[each] in _STORES for each in code.co_code[::2])
-            count = 0 if stores or not _SHARING.isdisjoint(code.co_names) else _MOST_REMADE
+            shares = stores or not _SHARING.isdisjoint(code.co_names)
+            count = 0 if shares and not guesses.awaits_in_a_loop(code) else _MOST_REMADE
         self._remade[code] = count + 1
         return count < _MOST_REMADE and asyncio.current_task(self._scheduler.loop) is not None
 
