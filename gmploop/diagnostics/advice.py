@@ -10,10 +10,10 @@ from types import FunctionType
 from gmploop import isolation
 from gmploop.compat import runtime
 from gmploop.diagnostics.blockers import Blocker, blockers_for, blockers_in, calls_of, reasons_in
-from gmploop.diagnostics.findings import OWN_WORK, Findings, Spending, Statement
+from gmploop.diagnostics.findings import Findings, Spending, Statement
 from gmploop.diagnostics.outline import Function, end_of, name_of, source_of, spans
 from gmploop.diagnostics.rows import HotLine, Row, reason_of
-from gmploop.diagnostics.sampler import ANALYSIS
+from gmploop.diagnostics.sampler import ANALYSIS, OWN_WORK
 from gmploop.diagnostics.unjudged import why_unjudged
 from gmploop.isolation.domain.analysis import HAND_BACK
 from gmploop.placement.gates.statements import awaits
@@ -48,6 +48,7 @@ _HANDING_OVER = (
     " each with more to do."
 )
 _IN_A_CACHE = "If this fills a cache, two tasks may then work out the same entry."
+_BOUND = OWN_WORK, "websockets"  # No other thread may call these.
 _THREADS = "to_thread", "run_in_executor", "run_in_threadpool"
 _PLUMBING = "append", "create_task", "gather", "get_event_loop", "get_running_loop"
 _OTHERWISE = f"Otherwise it cannot be freed. {_PROCESSES}"
@@ -186,7 +187,7 @@ def _diagnose(
         return blockers, _MAIN_TASK
     if may_judge and not held_by:
         held_by = why_unjudged(statement)
-    if callee is None and (spent.ends.largest()[1] in ("asyncio", OWN_WORK) or _is_update(node)):
+    if callee is None and (spent.ends.largest()[1] in _BOUND or _is_update(node)):
         return [], _NO_THREAD
     called = _as_it_is_called(node, callee) if callee and function else ""
     advice = _for_its_position(held_by, called, is_held=bool(blockers))

@@ -12,13 +12,12 @@ from typing import NamedTuple, TypeVar
 from gmploop.compat import runtime
 from gmploop.diagnostics.outline import Function, Outline, source_of, spans
 from gmploop.diagnostics.rows import Row, Usage
-from gmploop.diagnostics.sampler import Period, Samples, Work
+from gmploop.diagnostics.sampler import OWN_WORK, Period, Samples, Work
 from gmploop.diagnostics.stacks import Line
 from gmploop.integrations import previews
 
 T = TypeVar("T")
 
-OWN_WORK = "asyncio and gmploop"
 _IDLE = 0.02  # A period counts only if there was work for this share of it.
 _SPAN = re.compile(r"(.*), line (\d+)")
 

@@ -50,6 +50,7 @@ _ANALYSER = (
 )
 
 ANALYSIS = "gmploop's analysis"
+OWN_WORK = "asyncio and gmploop"
 
 
 class Work(NamedTuple):
@@ -253,7 +254,9 @@ def _work_in(stack: list[Line]) -> Work | None:
             library = ""
         elif (package := source_files.package_of(line.file)) not in _MACHINERY:
             caller = caller or ("" if lines else package)
-            library = library or package
+            library = package if library in ("", OWN_WORK) else library
+        elif lines and package in ("asyncio", "gmploop"):
+            library = library or OWN_WORK
     is_waiting = (os.path.basename(stack[0].file), stack[0].function) in _IDLE
     if is_waiting and not (lines and edge < len(stack)):  # Home is held if its code waits.
         return None

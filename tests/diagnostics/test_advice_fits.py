@@ -114,6 +114,12 @@ def test_a_line_that_uses_a_thread_is_not_told_to(tmp_path, call):
     assert "to_thread" not in advice.partition("Mostly in")[2]
 
 
+def test_a_line_that_uses_the_loop_is_not_told_to_use_a_thread(tmp_path):
+    source = job("await asyncio.sleep(0)\nfor _ in range(20_000): wire.put_nowait(k)")
+    source += "\nwire = asyncio.Queue()"
+    advice_with(["put_nowait", "Mostly in asyncio", "would not be safe"], tmp_path, source)
+
+
 @pytest.mark.parametrize(("head", "end"), [("try:", "except OSError: pass"), ("with db:", "")])
 def test_the_work_in_a_block_is_quoted(tmp_path, head, end):
     body = f"""
