@@ -257,6 +257,11 @@ def layers_of(transport: Any) -> tuple[Any, ...]:
     return (transport,) if tls is None else (transport, tls, tls._transport)
 
 
+def protocol_above(transport: Any) -> Any:
+    """Return the protocol that is given a socket's data, after any TLS."""
+    return getattr(protocol := transport.get_protocol(), "_app_protocol", protocol)
+
+
 def clients_of(server: Any) -> Any:
     """The weak set of a server's transports, from 3.13 on."""
     return server._clients

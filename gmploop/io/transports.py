@@ -144,12 +144,15 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
 
     # While a task is away in mid-step.
 
-    def hold_back(self, *, data_too: bool = False) -> Callable[[], None]:
+    def hold_back(self) -> Callable[[], None]:
         """Keep the connection's end from the protocol, until the returned function is called."""
         self._holds += 1
-        if data_too and not self._closing:
-            self._read_later()
         return self._release
+
+    def receive_later(self, receive: Callable[[bytes], object], data: bytes) -> None:
+        """During a hold, keep some data from the protocol too, and read no more."""
+        self._put_off(lambda: self._closing or receive(data))
+        self._read_later()
 
     def _release(self) -> None:
         self._holds -= 1
@@ -158,8 +161,14 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
             for handle in held:
                 self.owner.post(handle)
 
-    def _put_off(self, callback: Callable[..., None], *args: object) -> None:
-        self._held += (make_handle(self.owner.scheduler.loop, callback, args, copy_context()),)
+    def _put_off(self, callback: Callable[..., object], *args: object) -> None:
+        self._held += (make_handle(self.owner.scheduler.loop, self._go_on, (callback, *args)),)
+
+    def _go_on(self, callback: Callable[..., object], *args: object) -> None:
+        if self._holds:  # The task has left again in the same step.
+            self._put_off(callback, *args)
+        else:
+            callback(*args)
 
     def _read_ready__on_eof(self) -> None:
         if self._holds:

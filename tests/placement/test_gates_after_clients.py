@@ -232,9 +232,40 @@ def test_closing_a_pool_waits_for_the_steps_of_its_borrowers(tmp_path, postgresq
     assert "away" in program["log"]
 
 
-def test_a_websocket_that_says_goodbye_meanwhile_gets_its_reply(tmp_path):
-    require_library("websockets")
+def test_a_connection_that_the_server_ends_is_not_lent_again(tmp_path, postgresql_url):
+    require_library("asyncpg")
     source = """
+        import asyncpg
+        async def main(url):
+            async with asyncpg.create_pool(url, min_size=2, max_size=2) as pool:
+                async with pool.acquire() as doomed, pool.acquire() as other:
+                    connections = asyncio.get_running_loop().decision.connections
+                    connections.hold(task := asyncio.current_task(), None)  # As during a trip.
+                    doomed.add_termination_listener(lambda _: ended.set())
+                    ended, process = asyncio.Event(), doomed.get_server_pid()
+                    try:
+                        await other.execute("SELECT pg_terminate_backend($1)", process)
+                        await asyncio.wait_for(ended.wait(), 10)
+                    finally:
+                        connections.release(task)
+                return await asyncio.gather(*(pool.fetchval("SELECT 1") for _ in range(4)))
+    """
+    assert gmploop.run(gated.load(tmp_path, source)["main"](postgresql_url)) == [1] * 4
+
+
+def test_a_single_connection_is_seen_if_a_commit_opens_it(request, tmp_path):
+    client = SQLALCHEMY + "\nFIRST = [lambda session: session.execute(ONE)]"
+    body = """if FIRST:
+    async with orm.async_sessionmaker(client).begin() as session:
+        sqlalchemy.event.listen(session.sync_session, "before_commit", FIRST.pop())
+async with client.connect() as c:
+    await c.scalar(ONE)"""
+    assert places_after(request, tmp_path, "sqlalchemy", client, body, limit=1) == {"home"}
+
+
+def test_a_websocket_that_says_goodbye_meanwhile_gets_its_replies(tmp_path):
+    require_library("websockets")
+    source = r"""
         from websockets.asyncio.server import serve
         from websockets.sync.client import connect
         async def handler(websocket):
@@ -245,7 +276,7 @@ def test_a_websocket_that_says_goodbye_meanwhile_gets_its_reply(tmp_path):
         def ask(port):
             with connect(f"ws://127.0.0.1:{port}", proxy=None) as websocket:
                 count = len(log)
-                websocket.send("job")
+                websocket.socket.sendall(b"\x81\x81\0\0\0\0j" * 2)  # Two messages at once.
                 while not BUSY() and len(log) == count:
                     time.sleep(0.001)
         async def main():
@@ -257,5 +288,29 @@ def test_a_websocket_that_says_goodbye_meanwhile_gets_its_reply(tmp_path):
     program["BUSY"] = lambda: any(m.in_step for m in loop.scheduler.ms.copy())
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
         runner.run(program["main"]())
-    assert len(program["log"]) == 5
+    assert len(program["log"]) == 10
     assert "away" in program["log"]
+
+
+def test_a_websocket_still_gets_its_pongs_meanwhile(tmp_path):
+    require_library("websockets")
+    source = """
+        import sys
+        from websockets.asyncio.client import connect
+        from websockets.asyncio.server import serve
+        async def handler(websocket):
+            connections = asyncio.get_running_loop().decision.connections
+            connections.hold(task := asyncio.current_task(), sys._getframe())  # As during a trip.
+            try:
+                assert websocket.transport._holds
+                await asyncio.wait_for(await websocket.ping(), 10)
+            finally:
+                connections.release(task)
+            await websocket.send("answered")
+        async def main():
+            async with serve(handler, "127.0.0.1", 0) as server:
+                url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+                async with connect(url, proxy=None) as websocket:
+                    return await websocket.recv()
+    """
+    assert gmploop.run(gated.load(tmp_path, source)["main"]()) == "answered"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -28,7 +29,7 @@ _LIMITS: dict[str, Callable[[Any], tuple[object, ...]]] = {
         getattr(user, "connection_pool", user).max_connections,
         getattr(user, "single_connection_client", False),
     ),
-    "sqlalchemy": lambda user: _limits_of_engine(getattr(user, "bind", user).engine),
+    "sqlalchemy": lambda pool: (pool._max_overflow == 0 and pool.size(),),
 }
 """For a package's client, the limits on the number of its connections."""
 
@@ -50,6 +51,9 @@ class Connections:
         while frame is not None:
             if (package := _package_of(frame)) in _LIMITS:
                 self.note_call(frame)
+            if frame.f_code.co_name == "greenlet_spawn":  # SQLAlchemy's pool is in that greenlet.
+                greenlet = variables_of(frame).get("context")
+                self.note_new(transport, getattr(greenlet, "gr_frame", None))
             if package in _CLOSE_LAST:
                 transport.before_end = self._hold_for_all
             frame = frame.f_back
@@ -60,26 +64,31 @@ class Connections:
             if 1 in _LIMITS[package := _package_of(frame)](variables_of(frame).get("self")):
                 self.in_line.add(package)
 
-    def hold(self, task: asyncio.Task[Any], frame: FrameType) -> None:
+    def hold(self, task: asyncio.Task[Any], frame: FrameType | None) -> None:
         """The running task is about to be suspended in mid-step.
 
         On asyncio nothing is read then, so the end of a connection that it serves cannot overtake
-        a reply. Data is held back only on a websocket, whose end comes as data. Elsewhere a timer
-        may be waiting for it.
+        a reply. Data is not held back, since a timer may be waiting for it.
         """
         held = self._held[task] = []
         if (server := _server_of(task, frame)) is not None:
             transport = internals.layers_of(server.transport)[-1]
-            held.append(transport.hold_back(data_too="websocket" in type(server).__module__))
+            held.append(transport.hold_back())
+            if "websocket" in type(protocol := server.transport.get_protocol()).__module__:
+                held.append(_hold_goodbye(protocol, transport))
 
     def release(self, task: asyncio.Task[Any]) -> None:
         for release in self._held.pop(task, ()):
             release()
 
     def _hold_for_all(self, transport: Any) -> None:
-        """A task that has returned its connection must end its step before the pool is closed."""
-        for held in self._held.values():
-            held.append(transport.hold_back())
+        """A task that has returned its connection must end its step before the pool is closed.
+
+        An end that the server has caused is told at once, or the pool would lend the connection.
+        """
+        if getattr(internals.protocol_above(transport), "is_closed", bool)():
+            for held in self._held.values():
+                held.append(transport.hold_back())
 
 
 def _package_of(value: object) -> str:
@@ -101,5 +110,24 @@ def _server_of(task: asyncio.Task[Any], frame: FrameType | None) -> Any:
     return None
 
 
-def _limits_of_engine(engine: Any) -> tuple[int]:
-    return (engine.pool.size() if engine.pool._max_overflow == 0 else 0,)
+def _hold_goodbye(protocol: Any, transport: Any) -> Release:
+    """A websocket's end comes as data. Other data must pass, since a timer may wait for a pong."""
+    receive, is_holding = protocol.data_received, False
+
+    def look(data: bytes) -> None:
+        nonlocal is_holding
+        if is_holding := is_holding or _ends_with_close_frame(data):
+            transport.receive_later(receive, data)
+        else:
+            receive(data)
+
+    protocol.data_received = look
+    return partial(vars(protocol).pop, "data_received", None)
+
+
+def _ends_with_close_frame(data: bytes) -> bool:
+    """A client's is 0x88, then 0x80 plus a size under 126, four bytes of mask, and the payload."""
+    tail = data[-131:]
+    return any(
+        tail[at + 1] == 0x80 + len(tail) - at - 6 for at in range(len(tail) - 5) if tail[at] == 0x88
+    )
