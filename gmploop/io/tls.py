@@ -129,9 +129,15 @@ class TlsProtocol(_stock.SSLProtocol):  # type: ignore[misc]
             pass
         if records:
             self._app_protocol.data_received(b"".join(records))
-        if record == b"":  # The peer's close_notify.
-            self._call_eof_received()
-            self._start_shutdown()
+        if record == b"":
+            if type(raw := self._transport) is SocketTransport:
+                raw.after_holds(self._on_close_notify)
+            else:
+                self._on_close_notify()
+
+    def _on_close_notify(self) -> None:
+        self._call_eof_received()
+        self._start_shutdown()
 
     def _write_appdata(self, pieces: Any) -> None:
         if (

@@ -47,6 +47,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     _shelf: lending.Shelf | None = None  # Set by the owner, when it first puts the transport back.
     _holds = 0  # The owner's. See `hold_back`.
     _held: tuple[AnyHandle, ...] = ()  # The owner's: what has been put off for those.
+    _is_broken = False  # The owner's: an error has closed it. What was read before still counts.
     before_end: Callable[[SocketTransport], None] | None = None
     """Home calls it once, before the protocol is told of the end. It may hold that back."""
 
@@ -151,8 +152,15 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
 
     def receive_later(self, receive: Callable[[bytes], object], data: bytes) -> None:
         """During a hold, keep some data from the protocol too, and read no more."""
-        self._put_off(lambda: self._closing or receive(data))
+        self._put_off(lambda: (self._is_broken or not self._closing) and receive(data))
         self._read_later()
+
+    def after_holds(self, callback: Callable[..., object], *args: object) -> None:
+        """Call something now, or else once the connection's end is no longer held back."""
+        if self._holds:
+            self._put_off(callback, *args)
+        else:
+            callback(*args)
 
     def _release(self) -> None:
         self._holds -= 1
@@ -162,13 +170,8 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
                 self.owner.post(handle)
 
     def _put_off(self, callback: Callable[..., object], *args: object) -> None:
-        self._held += (make_handle(self.owner.scheduler.loop, self._go_on, (callback, *args)),)
-
-    def _go_on(self, callback: Callable[..., object], *args: object) -> None:
-        if self._holds:  # The task has left again in the same step.
-            self._put_off(callback, *args)
-        else:
-            callback(*args)
+        """The task may leave again in the step that ends this hold."""
+        self._held += (make_handle(self.owner.scheduler.loop, self.after_holds, (callback, *args)),)
 
     def _read_ready__on_eof(self) -> None:
         if self._holds:
@@ -242,6 +245,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     def _force_close(self, error: BaseException | None) -> None:
         self.take()
         self._catch_up()
+        self._is_broken = error is not None and not self._closing
         super()._force_close(error)
 
     def hand_to(self, g: G) -> None:

@@ -12,6 +12,7 @@ import pytest
 import trustme
 
 from gmploop.io import tls
+from support.loops import until
 from support.network import LARGE, Recorder, socket_pair, tls_contexts
 from support.places import anywhere
 from support.services import HOST
@@ -215,3 +216,15 @@ async def test_an_open_connection_stays_home_if_the_context_that_sni_chose_calls
         assert tls.may_leave_home(transport) is not traced
         transport.close()
         await asyncio.gather(client.lost, server.lost)
+
+
+@pytest.mark.gmploop_only
+async def test_a_close_notify_waits_while_the_end_is_held_back():
+    async with secured() as (sending, receiving):
+        raw = receiving.transport._ssl_protocol._transport
+        release = raw.hold_back()
+        sending.transport.close()
+        await until(lambda: raw._held or "eof" in receiving.events)
+        events = receiving.events.copy()
+        release()
+    assert (events, receiving.events) == (["made"], ["made", "eof", "lost"])
