@@ -157,7 +157,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
 
     def after_holds(self, callback: Callable[..., object], *args: object) -> None:
         """Call something now, or else once the connection's end is no longer held back."""
-        if self._holds:
+        if self._holds or self._held:
             self._put_off(callback, *args)
         else:
             callback(*args)
@@ -165,16 +165,18 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     def _release(self) -> None:
         self._holds -= 1
         if self._held and not self._holds:
-            held, self._held = self._held, ()
-            for handle in held:
-                self.owner.post(handle)
+            self.owner.call(self._run_held)
+
+    def _run_held(self) -> None:
+        while self._held and not self._holds:  # The task may have left again in the same step.
+            handle, self._held = self._held[0], self._held[1:]
+            internals.run_unless_cancelled(handle)
 
     def _put_off(self, callback: Callable[..., object], *args: object) -> None:
-        """The task may leave again in the step that ends this hold."""
-        self._held += (make_handle(self.owner.scheduler.loop, self.after_holds, (callback, *args)),)
+        self._held += (make_handle(self.owner.scheduler.loop, callback, args),)
 
     def _read_ready__on_eof(self) -> None:
-        if self._holds:
+        if self._holds or self._held:
             self._read_later()
         else:
             super()._read_ready__on_eof()
@@ -191,10 +193,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
         if self.before_end is not None and self._here.g is self.owner.scheduler.home:
             self.before_end(self)
             self.before_end = None
-        if self._holds:
-            self._put_off(self._call_connection_lost, error)
-        else:
-            super()._call_connection_lost(error)
+        self.after_holds(super()._call_connection_lost, error)
 
     # A reply that waits in an outbox.
 
