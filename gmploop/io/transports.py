@@ -49,7 +49,7 @@ class SocketTransport(internals.SocketTransport):  # type: ignore[misc]
     _held: tuple[AnyHandle, ...] = ()  # The owner's: what has been put off for those.
     _is_broken = False  # The owner's: an error has closed it. What was read before still counts.
     before_end: Callable[[SocketTransport], None] | None = None
-    """Home calls it once, before the protocol is told of the end. It may hold that back."""
+    """Home sets it, and calls it once before the protocol is told of the end, to hold that back."""
 
     def __init__(self, loop: BaseLoop, *args: Any, **kwargs: Any) -> None:
         self.owner: G = loop.scheduler.here.g  # Written by the owner, to hand the transport over.

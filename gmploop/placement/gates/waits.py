@@ -27,9 +27,8 @@ if TYPE_CHECKING:
     from gmploop.placement.gates.runs import Run
 
 T = TypeVar("T")
-_Awaited = tuple[
-    int, int, object
-]  # A sort of wait, the round that it must outlast, and its module.
+_Awaited = tuple[int, int, object]
+"""A sort of wait, the round that it must outlast, and its module."""
 
 # Each name stands for its submodules too.
 CLIENTS = (
@@ -307,9 +306,8 @@ def note(awaitable: Any) -> int | _Awaited | None:
         return None if is_ordered else (Wait.REQUEST, _round(), "")
     if type(awaitable) is asyncio.Future:
         return (Wait.REQUEST, _round(), "") if _belongs(callee, _RETURN_FUTURES) else None
-    wait = _wait_in(
-        module := frame.f_globals.get("__name__") if frame else type(awaitable).__module__
-    )
+    module = frame.f_globals.get("__name__") if frame else type(awaitable).__module__
+    wait = _wait_in(module)
     if frame is not None and module == _CONNECTS_APART:
         here.decision.connections.note_call(frame)
     is_read = frame is not None and frame.f_code.co_name in _READS
